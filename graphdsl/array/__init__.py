@@ -1,0 +1,1 @@
+"""The array library: a module for each subject, with its op classes and the functions to call."""

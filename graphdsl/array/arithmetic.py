@@ -1,0 +1,203 @@
+"""Elementwise arithmetic. Integers wrap around, as NumPy's do."""
+
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array.calling import binary, unary
+from graphdsl.array.casting import astype, wide_call, widened
+from graphdsl.array.families import Binary, FloatUnary, Unary
+from graphdsl.array.logic import where
+from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.rules import ValueFault
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+
+NEGATIVE_POWER = "an integer cannot be raised to a negative power, such as {}"
+
+
+class Add(Binary):
+    """Adds elements."""
+
+    NUMPY = np.add
+
+
+class Subtract(Binary):
+    """Subtracts the elements of `x2` from those of `x1`."""
+
+    NUMPY = np.subtract
+
+
+class Multiply(Binary):
+    """Multiplies elements."""
+
+    NUMPY = np.multiply
+
+
+class Divide(Binary):
+    """Divides floats. For integers, use `floor_divide` or cast them."""
+
+    ACCEPTS = FLOAT
+    NUMPY = np.divide
+
+
+class TruncateDivide(Binary):
+    """Divides integers, rounding towards zero. Dividing by zero gives 0."""
+
+    ACCEPTS = INTEGER
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        return np.asarray((x1 - np.fmod(x1, x2)) // x2)
+
+
+class TruncateRemainder(Binary):
+    """The remainder that has the sign of `x1`. For integers, that of a division by zero is 0."""
+
+    NUMPY = np.fmod
+
+
+def _rounds_up(remainder: Output, divisor: Output) -> Output:
+    """Where a division towards zero came out above the floor."""
+    return (remainder != 0) & ((remainder < 0) != (divisor < 0))
+
+
+class FloorDivide(Binary):
+    """Divides, rounding down. For integers, dividing by zero gives 0."""
+
+    def expand(self, scope: Scope) -> Output:
+        x, y = widened(self.x1), widened(self.x2)
+        left = TruncateRemainder.create(scope, x, y).y
+        excess = astype(_rounds_up(left, y), x.dtype)
+        if x.dtype in INTEGER:
+            return TruncateDivide.create(scope, x, y).y - excess
+        # floor(x / y) would be one too high where the quotient rounds up to a whole number.
+        whole = round((x - left) / y) - excess
+        signed_zero = x / y * 0
+        return astype(where(y == 0, x / y, where(whole == 0, signed_zero, whole)), self.x1.dtype)
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        return wide_call(np.floor_divide, x1, x2)
+
+
+class Remainder(Binary):
+    """The remainder that has the sign of `x2`. For integers, that of a division by zero is 0."""
+
+    def expand(self, scope: Scope) -> Output:
+        left = TruncateRemainder.create(scope, self.x1, self.x2).y
+        moved = where(_rounds_up(left, self.x2), left + self.x2, left)
+        if left.dtype in INTEGER:
+            return moved
+        return where(left == 0, where(self.x2 < 0, -abs(left), abs(left)), moved)
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        return wide_call(np.remainder, x1, x2)
+
+
+class Pow(Binary):
+    """Raises `x1` to the power `x2`. For integers, a negative power is an error."""
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        bases, powers = np.broadcast_arrays(x1, x2)
+        if self.x1.dtype in INTEGER and np.any(powers < 0):
+            raise ValueFault(NEGATIVE_POWER.format(powers[powers < 0].max()))
+        # Given one exponent for all, NumPy takes short cuts that differ at -inf and -0.0.
+        return wide_call(np.power, bases.flatten(), powers.flatten()).reshape(bases.shape)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER)
+        within = (0, 127) if x.dtype in INTEGER else None
+        return cls(x, g.tensor(x.dtype, g.broadcastable(x.shape), within=within))
+
+
+class Maximum(Binary):
+    """The larger of two elements, or NaN if either is."""
+
+    ACCEPTS = NUMBER_OR_BOOL
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        return wide_call(np.maximum, x1, x2)
+
+
+class Minimum(Binary):
+    """The smaller of two elements, or NaN if either is."""
+
+    ACCEPTS = NUMBER_OR_BOOL
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        return wide_call(np.minimum, x1, x2)
+
+
+class Negative(Unary):
+    """Negates each element."""
+
+    NUMPY = np.negative
+
+
+class Positive(Unary):
+    """Leaves each number as it is."""
+
+    NUMPY = np.positive
+
+    def expand(self, scope: Scope) -> Output:
+        return self.x
+
+
+class Abs(Unary):
+    """The absolute value of each element."""
+
+    NUMPY = np.absolute
+
+
+class Square(Unary):
+    """Multiplies each element by itself."""
+
+    NUMPY = np.square
+
+    def expand(self, scope: Scope) -> Output:
+        return self.x * self.x
+
+
+class Sqrt(FloatUnary):
+    """The square root of each element."""
+
+    NUMPY = np.sqrt
+
+
+class Floor(Unary):
+    """Rounds each element down."""
+
+    NUMPY = np.floor
+
+
+class Ceil(Unary):
+    """Rounds each element up."""
+
+    NUMPY = np.ceil
+
+
+class Round(Unary):
+    """Rounds each element to the nearest integer, and a half to the even one."""
+
+    def reference(self, x: Array) -> Array:
+        return x if self.x.dtype in INTEGER else np.asarray(np.rint(x))
+
+
+add = binary(Add, "add")
+subtract = binary(Subtract, "subtract")
+multiply = binary(Multiply, "multiply")
+divide = binary(Divide, "divide")
+floor_divide = binary(FloorDivide, "floor_divide")
+remainder = binary(Remainder, "remainder")
+pow = binary(Pow, "pow")
+maximum = binary(Maximum, "maximum")
+minimum = binary(Minimum, "minimum")
+negative = unary(Negative, "negative")
+positive = unary(Positive, "positive")
+abs = unary(Abs, "abs")
+square = unary(Square, "square")
+sqrt = unary(Sqrt, "sqrt")
+floor = unary(Floor, "floor")
+ceil = unary(Ceil, "ceil")
+round = unary(Round, "round")

@@ -1,0 +1,81 @@
+"""Changes of dtype."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, HALF, INTEGER, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.fields import DTypeAttr, Input, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import Fault, expect
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.shapes import TensorType
+
+
+class Cast(Op):
+    """Converts each element to `dtype`.
+
+    A float becomes an integer by dropping its fraction. One that is out of range becomes the
+    nearest end of the range, and NaN becomes 0. An integer that is out of range wraps around.
+    """
+
+    x: Input
+    dtype: DTypeAttr
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        if self.dtype not in NUMBER_OR_BOOL:
+            raise Fault(f"a cast gives a number or bool, not {self.dtype}")
+        return TensorType(self.dtype, expect(self.x, NUMBER_OR_BOOL).shape)
+
+    def reference(self, x: Array) -> Array:
+        if self.x.dtype not in FLOAT or self.dtype not in INTEGER:
+            return x.astype(self.dtype.dtype)
+        low, high = (np.array(end, self.dtype.dtype) for end in dtypes.limits(self.dtype))
+        wide = np.nan_to_num(x.astype(np.float64), nan=0.0)
+        inside = wide.astype(self.dtype.dtype)
+        return np.where(wide <= float(low), low, np.where(wide >= float(high), high, inside))
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(NUMBER_OR_BOOL, wide=True), g.dtype(NUMBER_OR_BOOL))
+
+
+def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: None = None) -> Output:
+    """`x` converted to `dtype`, as `ops.Cast` describes."""
+    if isinstance(x, Output) and x.dtype is dtype:
+        return x
+    return Cast.create(scope_for([x]), x, dtype).y
+
+
+def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
+    """The operands as tensors of one dtype, by visible casts.
+
+    If they have no common dtype they are left as they are, for the op's own rule to refuse.
+    """
+    tensors = scope.lift_together(operands, op_name)
+    kinds = [x.dtype for x in tensors]
+    common = functools.reduce(
+        lambda a, b: a and dtypes.promote(a, b), kinds, kinds[0] if kinds else None
+    )
+    return [
+        x if common is None or x.dtype is common else Cast.create(scope.unnamed, x, common).y
+        for x in tensors
+    ]
+
+
+def widened(x: Output) -> Output:
+    """A 16-bit float as float32, in which a composite's steps lose less."""
+    return astype(x, dtypes.float32) if x.dtype in HALF else x
+
+
+def wide_call(function: Callable[..., Any], *arrays: Array, **options: Any) -> Array:
+    """For references: computes 16-bit floats in float32, and gives the first array's dtype."""
+    half = any(arrays[0].dtype == each.dtype for each in HALF.members)
+    operands = [array.astype(np.float32) for array in arrays] if half else arrays
+    return np.asarray(function(*operands, **options)).astype(arrays[0].dtype, copy=False)

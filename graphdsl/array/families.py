@@ -1,0 +1,59 @@
+"""Base classes for elementwise ops, each of which is then a docstring and a reference."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, NUMBER, DType, Family
+from graphdsl.ir.fields import Input, result
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import broadcast, expect, same_dtype
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.shapes import TensorType
+
+
+class Elementwise(Op, family=True):
+    ACCEPTS: ClassVar[Family] = NUMBER
+    GIVES: ClassVar[DType | None] = None  # None for the operands' dtype
+    NUMPY: ClassVar[Callable[..., Any]]
+
+    def reference(self, *args: Any, **kwargs: Any) -> Any:
+        return type(self).NUMPY(*args)
+
+
+class Unary(Elementwise, family=True):
+    x: Input
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        return TensorType(self.GIVES or self.x.dtype, expect(self.x, self.ACCEPTS).shape)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(cls.ACCEPTS, wide=True))
+
+
+class FloatUnary(Unary, family=True):
+    ACCEPTS = FLOAT
+
+
+class Binary(Elementwise, family=True):
+    x1: Input
+    x2: Input
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        dtype = same_dtype(self.ACCEPTS, self.x1, self.x2)
+        return TensorType(self.GIVES or dtype, broadcast(self.x1, self.x2))
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(cls.ACCEPTS, wide=True)
+        other = g.tensor(x.dtype, g.broadcastable(x.shape), wide=True)
+        return cls(other, x) if g.flag() else cls(x, other)
+
+
+class Comparison(Binary, family=True):
+    ACCEPTS = dtypes.NUMBER_OR_BOOL
+    GIVES = dtypes.bool_

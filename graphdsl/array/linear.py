@@ -1,0 +1,46 @@
+"""Matrix products."""
+
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array.calling import binary
+from graphdsl.array.casting import wide_call
+from graphdsl.ir.dtypes import NUMBER, Array
+from graphdsl.ir.fields import Input, result
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import broadcast, expect, same_dtype, same_size
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.shapes import TensorType
+
+
+class MatMul(Op):
+    """Multiplies matrices, held in the last two axes. Leading axes broadcast.
+
+    An operand with one axis is a vector, and that axis is not in the result.
+    """
+
+    x1: Input
+    x2: Input
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        dtype = same_dtype(NUMBER, self.x1, self.x2)
+        left, right = expect(self.x1, min_rank=1).shape, expect(self.x2, min_rank=1).shape
+        same_size((self.x1, -1), (self.x2, -min(2, len(right))), "the inner sizes")
+        batch = broadcast(self.x1, self.x2, skip_last=2)
+        return TensorType(dtype, [*batch, *left[-2:-1], *right[1:][-1:]])
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        return wide_call(np.matmul, x1, x2)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER, min_rank=1)
+        inner = g.alike(x.shape[-1:])
+        shape = [*g.broadcastable(x.shape[:-2]), *inner, g.size()]
+        return cls(x, g.tensor(x.dtype, g.choice([shape, shape, list(inner)])))
+
+
+matmul = binary(MatMul, "matmul")

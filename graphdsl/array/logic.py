@@ -1,0 +1,202 @@
+"""Comparisons, logic on bools and bits, and `where`."""
+
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array.calling import BinaryFunction, binary, build, common, documented, unary
+from graphdsl.array.families import Binary, Comparison, Unary
+from graphdsl.ir import dtypes, values
+from graphdsl.ir.dtypes import BITS, BOOL, DATA, INTEGER, Array
+from graphdsl.ir.fields import Input, SideInput, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import broadcast, expect, same_dtype
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.shapes import TensorType
+
+
+class Equal(Comparison):
+    """Whether elements are equal. NaN equals nothing."""
+
+    ACCEPTS = DATA
+    NUMPY = np.equal
+
+
+class NotEqual(Comparison):
+    """Whether elements differ. NaN differs from everything."""
+
+    ACCEPTS = DATA
+    NUMPY = np.not_equal
+
+
+class Less(Comparison):
+    """Whether `x1 < x2`."""
+
+    NUMPY = np.less
+
+
+class LessEqual(Comparison):
+    """Whether `x1 <= x2`."""
+
+    NUMPY = np.less_equal
+
+
+class Greater(Comparison):
+    """Whether `x1 > x2`."""
+
+    NUMPY = np.greater
+
+
+class GreaterEqual(Comparison):
+    """Whether `x1 >= x2`."""
+
+    NUMPY = np.greater_equal
+
+
+class BitwiseAnd(Binary):
+    """The bits that are set in both elements."""
+
+    ACCEPTS = BITS
+    NUMPY = np.bitwise_and
+
+
+class BitwiseOr(Binary):
+    """The bits that are set in either element."""
+
+    ACCEPTS = BITS
+    NUMPY = np.bitwise_or
+
+
+class BitwiseXor(Binary):
+    """The bits that are set in one element but not the other."""
+
+    ACCEPTS = BITS
+    NUMPY = np.bitwise_xor
+
+
+class BitwiseInvert(Unary):
+    """Flips every bit."""
+
+    ACCEPTS = BITS
+    NUMPY = np.invert
+
+
+class BitwiseLeftShift(Binary):
+    """Shifts `x1` left by `x2` bits. A count that is negative or too large shifts all bits out."""
+
+    ACCEPTS = INTEGER
+    NUMPY = np.left_shift
+
+
+class BitwiseRightShift(Binary):
+    """Shifts `x1` right by `x2` bits, keeping its sign."""
+
+    ACCEPTS = INTEGER
+    NUMPY = np.right_shift
+
+
+class LogicalAnd(Binary):
+    """Whether both elements are true."""
+
+    ACCEPTS = BOOL
+    NUMPY = np.logical_and
+
+    def expand(self, scope: Scope) -> Output:
+        return self.x1 & self.x2
+
+
+class LogicalOr(Binary):
+    """Whether either element is true."""
+
+    ACCEPTS = BOOL
+    NUMPY = np.logical_or
+
+    def expand(self, scope: Scope) -> Output:
+        return self.x1 | self.x2
+
+
+class LogicalXor(Binary):
+    """Whether exactly one of two elements is true."""
+
+    ACCEPTS = BOOL
+    NUMPY = np.logical_xor
+
+    def expand(self, scope: Scope) -> Output:
+        return self.x1 ^ self.x2
+
+
+class LogicalNot(Unary):
+    """Whether each element is false."""
+
+    ACCEPTS = BOOL
+    NUMPY = np.logical_not
+
+    def expand(self, scope: Scope) -> Output:
+        return ~self.x
+
+
+class Where(Op):
+    """Takes elements from `x1` where `condition` is true, and from `x2` elsewhere."""
+
+    condition: SideInput
+    x1: Input
+    x2: Input
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        expect(self.condition, BOOL)
+        dtype = same_dtype(DATA, self.x1, self.x2)
+        return TensorType(dtype, broadcast(self.condition, self.x1, self.x2))
+
+    def reference(self, condition: Array, x1: Array, x2: Array) -> Array:
+        return np.where(condition, x1, x2)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA)
+        condition = g.tensor(BOOL, g.broadcastable(x.shape))
+        return cls(condition, x, g.tensor(x.dtype, g.broadcastable(x.shape, grow=False)))
+
+
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> Output:
+    """Takes elements from `x1` where `condition` is true, and from `x2` elsewhere."""
+    with scope_for([condition, x1, x2]):
+        return build(Where, condition, *common(Where, x1, x2))
+
+
+def _comparison(op_class: type[Comparison], name: str) -> BinaryFunction:
+    compare = binary(op_class, name)
+
+    def function(x1: Operand, x2: Operand, /) -> Output:
+        return compare(_widened_for(x1, x2), _widened_for(x2, x1))
+
+    return documented(function, op_class, name)
+
+
+def _widened_for(value: Operand, other: Operand) -> Operand:
+    """Lets `uint8_tensor < 256` widen, as arithmetic may not: a bool shows nothing of it."""
+    if type(value) is int and isinstance(other, Output) and other.dtype in INTEGER:
+        low, high = dtypes.limits(other.dtype)
+        if not low <= value <= high and -(2**63) <= value < 2**63:
+            return values.to_array(value)
+    return value
+
+
+equal = _comparison(Equal, "equal")
+not_equal = _comparison(NotEqual, "not_equal")
+less = _comparison(Less, "less")
+less_equal = _comparison(LessEqual, "less_equal")
+greater = _comparison(Greater, "greater")
+greater_equal = _comparison(GreaterEqual, "greater_equal")
+bitwise_and = binary(BitwiseAnd, "bitwise_and")
+bitwise_or = binary(BitwiseOr, "bitwise_or")
+bitwise_xor = binary(BitwiseXor, "bitwise_xor")
+bitwise_invert = unary(BitwiseInvert, "bitwise_invert")
+bitwise_left_shift = binary(BitwiseLeftShift, "bitwise_left_shift")
+bitwise_right_shift = binary(BitwiseRightShift, "bitwise_right_shift")
+logical_and = binary(LogicalAnd, "logical_and")
+logical_or = binary(LogicalOr, "logical_or")
+logical_xor = binary(LogicalXor, "logical_xor")
+logical_not = unary(LogicalNot, "logical_not")

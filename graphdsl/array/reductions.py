@@ -1,0 +1,205 @@
+"""Reductions over any set of axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from graphdsl.array.calling import build
+from graphdsl.array.casting import Cast, astype, wide_call, widened
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import BOOL, FLOAT, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
+from graphdsl.ir.fields import AxesAttr, Input, default, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import axes_of, expect, require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size, product
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+class Reduction(Op, family=True):
+    ACCEPTS: ClassVar[Family] = NUMBER
+
+    x: Input
+    axis: AxesAttr = default(None)
+    keepdims: bool = False
+    y: Output = result()
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return axes_of(self.x, self.axis)
+
+    @property
+    def count(self) -> Size:
+        """How many elements go into each result."""
+        return product(*(self.x.shape[axis] for axis in self.axes))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"axis": self.axis, "keepdims": self.keepdims}
+
+    def infer(self) -> TensorType:
+        axes, sizes = self.axes, enumerate(expect(self.x, self.ACCEPTS).shape)
+        shape = [1 if i in axes else size for i, size in sizes if self.keepdims or i not in axes]
+        return TensorType(self.x.dtype, shape)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(cls.ACCEPTS)
+        return cls(x, g.axes(x) if g.flag() else None, g.flag())
+
+
+class Sum(Reduction):
+    """Adds up elements. 16-bit floats are added in float32."""
+
+    def reference(self, x: Array) -> Array:
+        return wide_call(np.sum, x, **self.options)
+
+
+class Prod(Reduction):
+    """Multiplies elements together."""
+
+    def reference(self, x: Array) -> Array:
+        return wide_call(np.prod, x, **self.options)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER, max_rank=2)  # whether a longer product overflows depends on its order
+        return cls(x, g.axes(x) if g.flag() else None, g.flag())
+
+
+class Mean(Reduction):
+    """The mean of the elements. That of none is NaN."""
+
+    ACCEPTS = FLOAT
+
+    def expand(self, scope: Scope) -> Output:
+        return astype(sum(widened(self.x), **self.options) / self.count, self.x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        # np.mean gives the same, but warns of an empty axis in a way that np.errstate misses.
+        count = math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))
+        return wide_call(lambda wide: np.sum(wide, **self.options) / count, x)
+
+
+class Extreme(Reduction, family=True):
+    ACCEPTS = NUMBER_OR_BOOL
+
+    allow_empty: bool = False
+
+    def check(self) -> None:
+        for axis in () if self.allow_empty else self.axes:
+            reason = f"an empty axis has no {self.OP_NAME.lower()}imum, and axis {axis} is empty"
+            require(self.x.shape[axis] >= 1, reason, (self.x, axis))
+
+    def reduce(self, function: Any, x: Array, initial: Any) -> Array:
+        start = {"initial": initial} if self.allow_empty else {}
+        return wide_call(function, x, **self.options, **start)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        allow_empty = g.flag()
+        x = g.tensor(cls.ACCEPTS, min_size=0 if allow_empty else 1)
+        return cls(x, g.axes(x) if g.flag() else None, g.flag(), allow_empty)
+
+
+class Max(Extreme):
+    """The largest element, or NaN if there is one.
+
+    An empty axis is an error, unless `allow_empty` makes it give the dtype's lowest value.
+    """
+
+    def reference(self, x: Array) -> Array:
+        return self.reduce(np.max, x, dtypes.limits(self.x.dtype)[0])
+
+
+class Min(Extreme):
+    """The smallest element, or NaN if there is one.
+
+    An empty axis is an error, unless `allow_empty` makes it give the dtype's highest value.
+    """
+
+    def reference(self, x: Array) -> Array:
+        return self.reduce(np.min, x, dtypes.limits(self.x.dtype)[1])
+
+
+class AnyTrue(Reduction):
+    """Whether any element is true."""
+
+    OP_NAME = "Any"
+    ACCEPTS = BOOL
+
+    def expand(self, scope: Scope) -> Output:
+        return Max.create(scope, self.x, self.axis, self.keepdims, allow_empty=True).y
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.any(x, **self.options))
+
+
+class All(Reduction):
+    """Whether every element is true."""
+
+    ACCEPTS = BOOL
+
+    def expand(self, scope: Scope) -> Output:
+        return Min.create(scope, self.x, self.axis, self.keepdims, allow_empty=True).y
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.all(x, **self.options))
+
+
+def accumulating(x: Operand, dtype: DTypeLike | None, op_class: type[Op]) -> Output:
+    """`x` as the dtype in which to add or multiply it up: at least 32 bits for an integer."""
+    scope = scope_for([x])
+    tensor = scope.lift(x, None, op_class.OP_NAME)
+    if dtype is None and tensor.dtype in dtypes.BITS and tensor.dtype.bits < 32:
+        dtype = dtypes.uint32 if tensor.dtype.kind == "uint" else dtypes.int32
+    return (
+        tensor
+        if dtype is None or tensor.dtype == dtype
+        else Cast.create(scope.unnamed, tensor, dtype).y
+    )
+
+
+def sum(
+    x: Operand, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Output:
+    """Adds up elements. Bools and integers of under 32 bits are added in 32 bits."""
+    return build(Sum, accumulating(x, dtype, Sum), axis, keepdims)
+
+
+def prod(
+    x: Operand, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Output:
+    """Multiplies elements. Bools and integers of under 32 bits are multiplied in 32 bits."""
+    return build(Prod, accumulating(x, dtype, Prod), axis, keepdims)
+
+
+def mean(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
+    """The mean of floats. That of none is NaN."""
+    return build(Mean, x, axis, keepdims)
+
+
+def max(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
+    """The largest element, or NaN if there is one. An empty axis is an error."""
+    return build(Max, x, axis, keepdims)
+
+
+def min(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
+    """The smallest element, or NaN if there is one. An empty axis is an error."""
+    return build(Min, x, axis, keepdims)
+
+
+def any(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
+    """Whether any element is not zero."""
+    return build(AnyTrue, accumulating(x, dtypes.bool_, AnyTrue), axis, keepdims)
+
+
+def all(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
+    """Whether no element is zero."""
+    return build(All, accumulating(x, dtypes.bool_, All), axis, keepdims)

@@ -1,0 +1,106 @@
+"""Ordering. NaN sorts above every number, and equal elements keep their order."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from graphdsl.array.calling import build_all
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import HALF, NUMBER_OR_BOOL, Array
+from graphdsl.ir.fields import Input, SizeAttr, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import axis_of, expect, require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import SizeLike, TensorType
+
+
+def sort_keys(x: Array) -> Array:
+    """For references: NumPy does not place a bfloat16 NaN last."""
+    return x.astype(np.float32) if dtypes.as_dtype(x.dtype) in HALF else x
+
+
+def _sorted(x: Array, axis: int, descending: bool) -> tuple[Array, Array]:
+    if descending:
+        backwards = np.argsort(np.flip(sort_keys(x), axis), axis, kind="stable")
+        order = x.shape[axis] - 1 - np.flip(backwards, axis)
+    else:
+        order = np.argsort(sort_keys(x), axis, kind="stable")
+    return np.take_along_axis(x, order, axis), order.astype(np.int32)
+
+
+class Sort(Op):
+    """Sorts along an axis, and gives the position that each element came from."""
+
+    x: Input
+    axis: int = -1
+    descending: bool = False
+    values: Output = result()
+    indices: Output = result()
+
+    def infer(self) -> tuple[TensorType, TensorType]:
+        axis_of(self.x, self.axis)
+        return expect(self.x, NUMBER_OR_BOOL), TensorType(dtypes.int32, self.x.shape)
+
+    def reference(self, x: Array) -> tuple[Array, Array]:
+        return _sorted(x, self.axis, self.descending)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER_OR_BOOL, min_rank=1)
+        return cls(x, g.axis(x), g.flag())
+
+
+class TopK(Op):
+    """The `k` largest elements along the last axis, largest first, and their positions."""
+
+    x: Input
+    k: SizeAttr
+    values: Output = result()
+    indices: Output = result()
+
+    def infer(self) -> tuple[TensorType, TensorType]:
+        *batch, size = expect(self.x, NUMBER_OR_BOOL, min_rank=1).shape
+        require(self.k >= 0, f"k cannot be negative, but it is {self.k}")
+        require(size >= self.k, f"k is {self.k}, but the last axis is only {size}", (self.x, -1))
+        return TensorType(self.x.dtype, [*batch, self.k]), TensorType(
+            dtypes.int32, [*batch, self.k]
+        )
+
+    def expand(self, scope: Scope) -> tuple[Output, Output]:
+        ordered = Sort.create(scope, self.x, descending=True)
+        return ordered.values[..., : self.k], ordered.indices[..., : self.k]
+
+    def reference(self, x: Array) -> tuple[Array, Array]:
+        values, indices = _sorted(x, -1, descending=True)
+        if not 0 <= self.k <= x.shape[-1]:
+            raise ValueError("a slice would hide that there are not k elements")
+        return values[..., : self.k], indices[..., : self.k]
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER_OR_BOOL, min_rank=1)
+        return cls(x, g.size(0, g.value_of(x.shape[-1])))
+
+
+class TopKResult(NamedTuple):
+    values: Output
+    indices: Output
+
+
+def top_k(x: Operand, k: SizeLike) -> TopKResult:
+    """The `k` largest elements along the last axis, largest first, and their positions."""
+    return TopKResult(*build_all(TopK, x, k))
+
+
+def sort(x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Output:
+    """Sorts along an axis. NaN is above every number, and the sort is always stable."""
+    return build_all(Sort, x, axis, descending)[0]
+
+
+def argsort(
+    x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Output:
+    """The int32 positions that would sort `x` along an axis."""
+    return build_all(Sort, x, axis, descending)[1]

@@ -1,0 +1,75 @@
+"""Placeholders, constants, and the ops that hand a tensor on unchanged."""
+
+from typing import Any, Self
+
+from graphdsl.array.calling import unary
+from graphdsl.ir import dtypes, values
+from graphdsl.ir.dtypes import DATA, Array, DTypeLike
+from graphdsl.ir.fields import Input, result
+from graphdsl.ir.leaves import Const, Placeholder, SizeValue
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import scope_for
+from graphdsl.ir.shapes import ShapeLike, TensorType
+from graphdsl.ir.sites import misuse
+from graphdsl.ir.sizes.dims import Dim
+
+
+class Identity(Op):
+    """Gives its input, under a new name."""
+
+    x: Input
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        return self.x.type
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(DATA))
+
+
+class StopGradient(Identity):
+    """Gives its input, marked as a constant for differentiation."""
+
+
+def placeholder(dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None) -> Output:
+    """A tensor that is fed when the graph runs.
+
+    Each size is an integer, a name, a Dim, or None. A shape of None has an unknown rank.
+    """
+    return Placeholder.create(scope_for((), name), dtype, shape).output
+
+
+def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Output:
+    """A copy of `value` as a tensor.
+
+    Without `dtype`, an array keeps its own, Python floats are float32, and Python ints are int32
+    if they fit. With it, floats may be rounded, but no other value may change.
+    """
+    scope = scope_for((), name)
+    if isinstance(value, Dim):
+        return SizeValue.create(scope, value, dtypes.int32 if dtype is None else dtype).output
+    if isinstance(value, Output | Op):
+        raise misuse(
+            f"{value!r} is already a tensor", Const.OP_NAME, "use gd.identity or gd.astype"
+        )
+    try:
+        wanted = None if dtype is None else dtypes.as_dtype(dtype)
+        array = values.to_array(value, wanted, exact_across_kinds=True)
+    except (TypeError, values.ConversionError) as error:
+        reason = f"{values.summary(value)} cannot be a constant: {error}"
+        raise misuse(reason, name or Const.OP_NAME) from None
+    return Const.create(scope, array).output
+
+
+def identity(x: Operand, name: str | None = None) -> Output:
+    """`x` under a new name, by which it can be fetched or fed."""
+    return Identity.create(scope_for([x], name), x).y
+
+
+stop_gradient = unary(StopGradient, "stop_gradient")

@@ -1,0 +1,159 @@
+"""Explains a fault: the op and its operands, where the clashing sizes came from, and a fix."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+
+from graphdsl.errors import Diagnostic
+from graphdsl.ir import dtypes
+from graphdsl.ir.dump import call_text
+from graphdsl.ir.inference import infer
+from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.rules import Axis
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Signature
+from graphdsl.ir.sizes.dims import Size, broadcast_size, symbol, symbols_in
+
+_MOST_OPERANDS = 8  # shown in a message, and tried for a fix
+
+
+def of_fault(
+    operation: Operation,
+    signature: Signature,
+    fed: Container[Output] = (),
+    sizes: Mapping[str, int] | None = None,
+) -> Diagnostic:
+    """The fault in `signature`, which is the operation's own or the one it has in a run."""
+    fault = signature.fault
+    assert fault is not None
+    notes = [typed_call(operation, signature, fault.sizes)]
+    notes += origins(operation, signature, fault.sizes, fed)
+    declared = [size for x in operation.inputs if x.rank for size in x.shape]
+    involved = operation.signature.spec.symbols.union(*map(symbols_in, declared))
+    if known := [f"{name} = {sizes[name]}" for name in sorted(involved) if sizes and name in sizes]:
+        notes.append(f"in this run {', '.join(known)}")
+    if hint := fault.hint or next(_fixes(operation, signature), ""):
+        notes.append(f"hint: {hint}")
+    return operation.site.diagnostic(operation.name, fault.reason, notes)
+
+
+def of_values(operation: Operation, signature: Signature, reason: str) -> Diagnostic:
+    """A fault that is not in the types, such as an index out of range."""
+    return operation.site.diagnostic(operation.name, reason, [typed_call(operation, signature)])
+
+
+def typed_call(operation: Operation, signature: Signature, blamed: Sequence[Axis] = ()) -> str:
+    shown = {x.op.position for x, _ in blamed}.union(range(_MOST_OPERANDS))
+    operands = [
+        f"{label(x)}: {type_}" if position in shown else ""
+        for position, (x, type_) in enumerate(
+            zip(operation.inputs, signature.operands, strict=True)
+        )
+    ]
+    for position, text in enumerate(operands):
+        if not text and position - 1 in shown:
+            operands[position] = "..."
+    text = call_text(signature.spec, operands)
+    return f"op: {', '.join(filter(None, text.split(', '))).replace(', ]', ']')}"
+
+
+def origins(
+    operation: Operation, signature: Signature, blamed: Sequence[Axis], fed: Container[Output] = ()
+) -> list[str]:
+    """One note for each blamed size, naming the op that brought it into the graph."""
+    notes = []
+    for stand_in, either_way in blamed:
+        x, size = operation.inputs[stand_in.op.position], stand_in.shape[either_way]
+        if signature.operands[stand_in.op.position].shape.rank is None:
+            continue
+        axis = either_way % len(stand_in.shape)
+        source, source_axis = x, axis
+        while source not in fed and (earlier := _passed_on_from(source, source_axis)):
+            source, source_axis = earlier
+        where = "" if source is x else f"axis {source_axis} of "
+        what = "the feed for " if source in fed else ""
+        notes.append(
+            f"{size} (axis {axis} of {label(x)}) comes from {where}{what}"
+            f"{source.op.type} {label(source)!r} at {source.op.site}"
+        )
+    return list(dict.fromkeys(notes))
+
+
+def _passed_on_from(x: Output, axis: int) -> Axis | None:
+    """The input axis whose size an op hands on to this one, or None if the op makes the size.
+
+    No op states this. Its rule runs again with a marker on each input axis that has the size, and
+    the result shows which marker came through.
+    """
+    operation = x.op
+    if operation.signature.fault or x.rank is None or len(operation.inputs) > _MOST_OPERANDS**2:
+        return None
+    markers: dict[str, Axis] = {}
+
+    def marked(operand: Output) -> Iterator[Size]:
+        for position, size in enumerate(operand.shape):
+            if size == x.shape[axis]:
+                name = f"?{len(markers)}"
+                markers[name] = (operand, position)
+                size = symbol(name)  # noqa: PLW2901
+            yield size
+
+    types = [TensorType(y.dtype, marked(y)) if y.rank else y.type for y in operation.inputs]
+    traced = infer(operation.signature.spec, tuple(types))
+    if traced.fault or traced.results[x.index].shape.rank != x.rank:
+        return None
+    size = traced.results[x.index].shape[axis]
+    arrived = [name for name in markers if name in symbols_in(size)]
+    joined: Size = 1
+    for name in arrived:
+        joined = broadcast_size(joined, symbol(name))
+    return markers[arrived[0]] if arrived and joined == size else None
+
+
+def _fixes(operation: Operation, signature: Signature) -> Iterator[str]:
+    """Small changes to the operands that the op's own rules accept, the likeliest first."""
+    types = signature.operands
+    if len(types) > _MOST_OPERANDS or any(
+        type_.shape.rank is None or type_.dtype is dtypes.UNKNOWN for type_ in types
+    ):
+        return
+    names = [label(x) for x in operation.inputs]
+    for changes, advice in (*_casts(types, names), *_reshapes(types, names, signature)):
+        attempt = infer(signature.spec, tuple(changes.get(i, t) for i, t in enumerate(types)))
+        if not attempt.fault and not attempt.requirements:
+            yield advice
+
+
+_Fix = tuple[dict[int, TensorType], str]
+
+
+def _casts(types: Sequence[TensorType], names: Sequence[str]) -> Iterator[_Fix]:
+    present = [type_.dtype for type_ in types if type_.dtype in dtypes.NUMBER]
+    present.sort(key=lambda dtype: (dtype not in dtypes.FLOAT, -dtype.bits))
+    for target in dict.fromkeys([*present, dtypes.float32, dtypes.int32, dtypes.bool_]):
+        others = [
+            i
+            for i, type_ in enumerate(types)
+            if type_.dtype is not target and type_.dtype in dtypes.NUMBER_OR_BOOL
+        ]
+        for chosen in [*([i] for i in others), others] if others else ():
+            which = " and ".join(dict.fromkeys(names[i] for i in chosen))
+            changes = {i: TensorType(target, types[i].shape) for i in chosen}
+            yield changes, f"cast {which} with gd.astype(..., gd.{target})"
+
+
+def _reshapes(
+    types: Sequence[TensorType], names: Sequence[str], signature: Signature
+) -> Iterator[_Fix]:
+    backwards = list(enumerate(types))[::-1]
+    for i, type_ in backwards:
+        if len(type_.shape) > 1 and len(types) > 1:
+            *batch, rows, columns = type_.shape
+            swapped = TensorType(type_.dtype, [*batch, columns, rows])
+            yield {i: swapped}, f"transpose {names[i]} with .mT, which makes it {swapped}"
+    most_axes = max((len(type_.shape) for type_ in types), default=0)
+    sizes_clash = bool(signature.fault and signature.fault.sizes)
+    for i, type_ in backwards:
+        shape = type_.shape
+        for axis in range(len(shape) + 1) if len(shape) < most_axes or not sizes_clash else ():
+            wider = TensorType(type_.dtype, [*shape[:axis], 1, *shape[axis:]])
+            index = ", ".join([":"] * axis + ["None"])
+            yield {i: wider}, f"add an axis to {names[i]} with [{index}], which makes it {wider}"

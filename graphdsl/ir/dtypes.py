@@ -1,0 +1,117 @@
+"""Element types, the families that ops accept, and how two of them promote."""
+
+from typing import Any, Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike as NumpyDTypeLike
+
+Kind: TypeAlias = Literal["bool", "int", "uint", "float", "string", "opaque"]
+Array: TypeAlias = np.ndarray[Any, Any]
+
+_by_name: dict[str, "DType"] = {}
+
+
+class DType:
+    """An element type. It equals the NumPy dtype of the same name, and NumPy accepts it as one."""
+
+    __slots__ = ("bits", "dtype", "kind", "name")
+
+    def __init__(self, name: str, kind: Kind, storage: Any = None) -> None:
+        self.name, self.kind = name, kind
+        self.dtype: np.dtype[Any] = np.dtype(storage or name)  # the attribute that NumPy looks for
+        self.bits = 8 * self.dtype.itemsize
+        _by_name[name] = self
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (not isinstance(other, DType) and self is _find(other))
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _by_name_only, (self.name,)
+
+
+def _by_name_only(name: str) -> DType:
+    return _by_name[name]
+
+
+DTypeLike: TypeAlias = DType | NumpyDTypeLike
+
+bool_ = DType("bool", "bool")
+int8, int16, int32, int64 = (DType(f"int{bits}", "int") for bits in (8, 16, 32, 64))
+uint8, uint16, uint32, uint64 = (DType(f"uint{bits}", "uint") for bits in (8, 16, 32, 64))
+float16, float32, float64 = (DType(f"float{bits}", "float") for bits in (16, 32, 64))
+bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
+string = DType("string", "string", object)
+resource, variant = DType("resource", "opaque", object), DType("variant", "opaque", object)
+
+UNKNOWN = DType("?", "opaque", object)
+"""Stands in, during validation only, for the dtype of a faulty op's result."""
+
+
+class Family:
+    """The dtypes that an op accepts, and what its errors call them."""
+
+    def __init__(self, description: str, *members: DType) -> None:
+        self.description, self.members = description, members
+        self._lookup = frozenset(members)
+
+    def __contains__(self, dtype: DType) -> bool:
+        return dtype in self._lookup
+
+
+BOOL = Family("bool", bool_)
+INTEGER = Family("an integer", int32, int64, int8, int16, uint8, uint16, uint32, uint64)
+FLOAT = Family("a float", float32, float64, float16, bfloat16)
+HALF = Family("a 16-bit float", float16, bfloat16)
+NUMBER = Family("a number", *FLOAT.members, *INTEGER.members)
+BITS = Family("an integer or bool", *INTEGER.members, bool_)
+NUMBER_OR_BOOL = Family("a number or bool", *NUMBER.members, bool_)
+DATA = Family("a number, bool or string", *NUMBER_OR_BOOL.members, string)
+
+_PYTHON_TYPES = {bool: bool_, int: int32, float: float32, str: string, bytes: string}
+
+
+def _find(value: Any) -> DType | None:
+    if isinstance(value, type) and value in _PYTHON_TYPES:
+        return _PYTHON_TYPES[value]
+    if isinstance(value, str) and value in _by_name:
+        return None if value == UNKNOWN.name else _by_name[value]
+    try:
+        dtype = None if value is None else np.dtype(value)
+    except (TypeError, ValueError, SyntaxError):
+        return None
+    return None if dtype is None else string if dtype.kind in "OSUT" else _by_name.get(dtype.name)
+
+
+def as_dtype(value: DTypeLike) -> DType:
+    """Reads a DType, a NumPy dtype, or the name of either."""
+    dtype = value if isinstance(value, DType) else _find(value)
+    if dtype is None:
+        names = ", ".join(each.name for each in DATA.members)
+        raise TypeError(f"{value!r} is not a dtype of graphdsl, which has {names}")
+    return dtype
+
+
+def limits(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest value of a number or bool, infinities included."""
+    if dtype in INTEGER:
+        info = np.iinfo(dtype.dtype)
+        return int(info.min), int(info.max)
+    return (False, True) if dtype is bool_ else (-np.inf, np.inf)
+
+
+def promote(a: DType, b: DType) -> DType | None:
+    """The array API standard's common type, or None where it defines none."""
+    if a is b:
+        return a
+    if a.kind == b.kind == "float":
+        return float32 if a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
+    if a in INTEGER and b in INTEGER:
+        common = as_dtype(np.promote_types(a.dtype, b.dtype))
+        return common if common in INTEGER else None
+    return None

@@ -1,0 +1,41 @@
+"""Runs one operation's reference, and holds it to the op's type rule."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphdsl.errors import GraphError, InternalError, InvalidArgumentError, ResourceExhaustedError
+from graphdsl.ir import diagnostics
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.nodes import Operation
+from graphdsl.ir.rules import ValueFault
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Signature
+
+
+def evaluate(
+    operation: Operation, signature: Signature, operands: Sequence[Array]
+) -> Sequence[Array]:
+    def error(kind: type[GraphError], reason: str) -> GraphError:
+        return kind([diagnostics.of_values(operation, signature, reason)])
+
+    try:
+        with np.errstate(all="ignore"):
+            results = signature.compute(operands)
+    except ValueFault as fault:
+        raise error(InvalidArgumentError, str(fault)) from fault.__cause__
+    except MemoryError:
+        raise error(ResourceExhaustedError, "there is not enough memory for it") from None
+    except Exception as problem:
+        raise error(InternalError, f"its reference failed with {problem!r}") from problem
+    if len(results) != len(signature.results) or not all(map(_fits, results, signature.results)):
+        found = ", ".join(f"{array.dtype}{list(array.shape)}" for array in results)
+        inferred = ", ".join(map(str, signature.results))
+        raise error(InternalError, f"its reference gave {found}, but its rule says {inferred}")
+    return results
+
+
+def _fits(array: Array, type_: TensorType) -> bool:
+    shape = type_.shape
+    same = array.shape == shape if type_.is_static else shape.is_compatible_with(array.shape)
+    return same and array.dtype == type_.dtype.dtype

@@ -1,0 +1,97 @@
+"""Graph, the environment that records ops so that a session can run them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from graphdsl.errors import NotFoundError, ValidationError
+from graphdsl.ir import diagnostics, dump, naming, recovery
+from graphdsl.ir.inference import named_results
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.rules import Fault
+from graphdsl.ir.scope import Environment
+from graphdsl.ir.sites import here
+
+
+class Graph(Environment):
+    """Operations in the order they were made, which is also an order in which they can run.
+
+    An op that can never be valid raises from the line that makes it. With `defer_errors`, it is
+    added instead, and `validate` reports every such op at once.
+    """
+
+    def __init__(self, defer_errors: bool = False) -> None:
+        super().__init__()
+        self.defer_errors = defer_errors
+        self._by_name: dict[str, Operation] = {}
+
+    def accept(self, operation: Operation) -> None:
+        signature = operation.signature
+        if signature.fault:
+            if not self.defer_errors:
+                raise ValidationError([diagnostics.of_fault(operation, signature)])
+            signature = recovery.best_guess(signature)
+        types = named_results(signature, operation.name) if signature.unnamed else signature.results
+        if len(types) == 1:
+            operation.outputs = (Output(operation, 0, types[0]),)
+        else:
+            operation.outputs = tuple(Output(operation, *each) for each in enumerate(types))
+        operation.position = len(self._by_name)
+        self._by_name[operation.name] = operation
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        with self.lock:
+            return tuple(self._by_name.values())
+
+    def operation(self, name: str) -> Operation:
+        """The operation with this full name."""
+        found = self._by_name.get(name)
+        if found is None:
+            hint = naming.suggestion(str(name), (operation.name for operation in self.operations))
+            raise NotFoundError(here(f"the graph has no op called {name!r}", hint=hint))
+        return found
+
+    def output(self, name: str) -> Output:
+        """The output called `op:index`. A name without an index means the first."""
+        op_name, colon, index = str(name).partition(":")
+        outputs = self.operation(op_name).outputs
+        found = next((x for x in outputs if str(x.index) == (index if colon else "0")), None)
+        if found is None:
+            have = ", ".join(repr(x.name) for x in outputs) or "no outputs"
+            raise NotFoundError(here(f"there is no output {name!r}; the op has {have}", op_name))
+        return found
+
+    def source_of(self, size: str) -> Output | None:
+        output, _, _ = size.rpartition(".")
+        return self.output(output.removeprefix("?")) if output else None
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return dump.to_text(self.operations)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} ops>"
+
+
+class Expansion(Environment):
+    """Receives the ops that one composite expands into."""
+
+    def __init__(self, parameters: Iterable[Output]) -> None:
+        super().__init__()
+        self.built: list[Operation] = []
+        for parameter in parameters:
+            parameter.op.env = self
+
+    def accept(self, operation: Operation) -> None:
+        signature = operation.signature
+        if signature.fault:
+            raise Fault(f"in its expansion, {operation.type}: {signature.fault.reason}")
+        types = named_results(signature, None) if signature.unnamed else signature.results
+        operation.outputs = tuple(Output(operation, *each) for each in enumerate(types))
+        self.built.append(operation)

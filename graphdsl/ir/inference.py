@@ -1,0 +1,229 @@
+"""Runs an op's rules on its operands' types. Building, validation and runs all come here."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from graphdsl.errors import InternalError, MisuseError, ValidationError
+from graphdsl.ir import dtypes, rules
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.rules import Fault, Requirement
+from graphdsl.ir.shapes import MAX_RANK, TensorType
+from graphdsl.ir.signature import Body, Signature, Spec
+from graphdsl.ir.sizes import solver
+from graphdsl.ir.sizes.dims import Dim, Size, follows_from_sizes, symbol, symbols_in, unknown_size
+
+T = TypeVar("T")
+
+_MOST_SIGNATURES = 10_000
+_HEAVIEST_SIZE = 1000  # atoms; a longer expression gets a name, and a run finds its value
+_MOST_BYTES = 2**63 - 1
+
+_signatures: dict[Hashable, Signature] = {}
+
+
+def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
+    """What the rules say of `spec` at these types. A fault is returned in it, not raised."""
+    signature = _signatures.get((spec, operands))
+    if signature is None:
+        vague = any(t.shape.rank is None or t.dtype is dtypes.UNKNOWN for t in operands)
+        signature = _probe(spec, operands) if vague else _apply_rules(spec, operands)
+        signature.unnamed = any(_unnamed_sizes(signature))
+        if spec.shared:
+            if len(_signatures) > _MOST_SIGNATURES:
+                _signatures.clear()
+            _signatures[spec, operands] = signature
+    return signature
+
+
+def instantiate(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
+    """A signature whose op has stand-ins for inputs, and on which no rule has run."""
+    signature = Signature(spec, operands)
+    operation = Operation()
+    operation.name, operation.signature, operation.outputs = spec.op_class.OP_NAME, signature, ()
+    parameters = []
+    names = spec.op_class.schema.operand_names(spec.arity)
+    for position, (name, type_) in enumerate(zip(names, operands, strict=True)):
+        source = Operation()
+        source.name, source.position = name, position
+        parameters.append(Output(source, 0, type_))
+    operation.inputs = tuple(parameters)
+    signature.op = spec.op_class.wrap(operation)
+    return signature
+
+
+def _apply_rules(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
+    signature = instantiate(spec, operands)
+    op = signature.op
+    needs: list[Requirement] = []
+    token = rules.recorded.set(needs)
+    try:
+        op.check()
+        if op.defines("infer"):
+            types = op.infer()
+            results = (types,) if isinstance(types, TensorType) else tuple(types)
+        else:
+            body = expansion(signature)
+            results = tuple(output.type for output in body.results)
+            needs += _inherited(body)
+        _check_limits(results)
+        signature.requirements = _consistent(needs, signature)
+        signature.results = results
+        op.op.outputs = tuple(Output(op.op, *each) for each in enumerate(results))
+        signature.op = op.wrap(op.op)
+    except Fault as fault:
+        signature.fault = fault.with_traceback(None)
+    finally:
+        rules.recorded.reset(token)
+    return signature
+
+
+def expansion(signature: Signature) -> Body:
+    """The ops that a composite stands for at these types."""
+    if signature.body is None:
+        from graphdsl.ir.graph import Expansion  # it builds ops, whose rules bring us back here
+
+        parameters = signature.op.op.inputs
+        env = Expansion(parameters)
+        try:
+            with env.scope:
+                built = signature.op.expand(env.scope)
+        except MisuseError as error:
+            name = signature.spec.op_class.OP_NAME
+            raise InternalError(f"expand() of {name} is wrong for {signature.operands}") from error
+        except ValidationError as error:
+            raise Fault(f"in its expansion, {str(error).splitlines()[0]}") from None
+        outputs = built if isinstance(built, tuple | list) else [built]
+        signature.body = Body(parameters, env.built, tuple(x.as_output() for x in outputs))
+    return signature.body
+
+
+def _inherited(body: Body) -> Iterator[Requirement]:
+    parameters = set(body.parameters)
+    for operation in body.operations:
+        for need in operation.signature.requirements:
+            sizes = [(operation.inputs[x.op.position], axis) for x, axis in need.sizes]
+            outer = tuple(size for size in sizes if size[0] in parameters)
+            yield Requirement(need.condition, need.reason, outer)
+
+
+def _check_limits(results: Sequence[TensorType]) -> None:
+    for type_ in results:
+        if (type_.shape.rank or 0) > MAX_RANK:
+            raise Fault(f"a tensor has at most {MAX_RANK} axes, not {type_.shape.rank}")
+        span = type_.dtype.bits // 8
+        for size in type_.shape if type_.shape.rank else ():
+            span *= size if isinstance(size, int) and size else 1
+        if span > _MOST_BYTES:
+            raise Fault(f"{type_} is too large to address")
+
+
+def _consistent(needs: list[Requirement], signature: Signature) -> tuple[Requirement, ...]:
+    """The distinct requirements on known sizes. The others wait for the rules to see integers."""
+    distinct: dict[solver.Clause, Requirement] = {}
+    known = _given_symbols(signature)
+    sizes = list(_operand_sizes(signature))
+    for need in needs:
+        statable = solver.symbols_of((need.condition.clause,)) <= known
+        if statable and not follows_from_sizes(need.condition, sizes):
+            distinct.setdefault(need.condition.clause, need)
+    if 1 < len(distinct) <= MAX_RANK and solver.is_impossible(tuple(distinct)):
+        facts = "; ".join(str(need.condition) for need in distinct.values())
+        blamed = [axis for need in distinct.values() for axis in need.sizes]
+        raise Fault(f"it needs all of these, which no sizes satisfy: {facts}", *blamed)
+    return tuple(distinct.values())
+
+
+def _operand_sizes(signature: Signature) -> Iterator[Size]:
+    return (size for type_ in signature.operands if type_.shape.rank for size in type_.shape)
+
+
+def _given_symbols(signature: Signature) -> set[str]:
+    return signature.spec.symbols.union(*map(symbols_in, _operand_sizes(signature)))
+
+
+def _unnamed_sizes(signature: Signature) -> Iterator[tuple[int, int, Dim]]:
+    known = _given_symbols(signature)
+    for index, type_ in enumerate(signature.results):
+        for axis, size in enumerate(type_.shape if type_.shape.rank else ()):
+            if isinstance(size, Dim) and (
+                size.poly.weight > _HEAVIEST_SIZE or not size.poly.symbols <= known
+            ):
+                yield index, axis, size
+
+
+def named_results(signature: Signature, op_name: str | None) -> tuple[TensorType, ...]:
+    """The result types, with each size that no rule could give named after its op and axis."""
+    shapes = [list(type_.shape) if type_.shape.rank else None for type_ in signature.results]
+    names: dict[Dim, Dim] = {}
+    for index, axis, size in _unnamed_sizes(signature):
+        output = f"{op_name}:{index}" if index else op_name
+        fresh = unknown_size() if op_name is None else symbol(f"?{output}.{axis}")
+        (shapes[index] or [])[axis] = names.setdefault(size, fresh)
+    return tuple(
+        TensorType(type_.dtype, shape) if shape else type_
+        for type_, shape in zip(signature.results, shapes, strict=True)
+    )
+
+
+def _probe(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
+    """Tries the ranks and dtypes that vague operands may have, and keeps what all results share.
+
+    This way no rule has to know of an unknown rank or dtype.
+    """
+    signature = instantiate(spec, operands)
+    unranked = [i for i, type_ in enumerate(operands) if type_.shape.rank is None]
+    untyped = [i for i, type_ in enumerate(operands) if type_.dtype is dtypes.UNKNOWN]
+    likely = max((type_.shape.rank or 0 for type_ in operands), default=0) or 2
+    passed: list[Signature] = []
+    failed: list[Signature] = []
+    for ranks in _choices([likely, *range(MAX_RANK + 1)], range(5), len(unranked)):
+        shapes = {i: [None] * rank for i, rank in zip(unranked, ranks, strict=True)}
+        common = (dtypes.float32, dtypes.int32, dtypes.bool_)
+        for kinds in _choices(dtypes.DATA.members, common, len(untyped)):
+            chosen = dict(zip(untyped, kinds, strict=True))
+            types = (
+                TensorType(chosen.get(i, type_.dtype), shapes.get(i, type_.shape))
+                for i, type_ in enumerate(operands)
+            )
+            attempt = _apply_rules(spec, tuple(types))
+            (failed if attempt.fault else passed).append(attempt)
+        if len({tuple(t.shape.rank for t in attempt.results) for attempt in passed}) > 1:
+            break
+    if not passed:
+        signature.fault = failed[0].fault
+        return signature
+    # Several unknown ranks have too many combinations to try, so nothing is concluded from them.
+    signature.results = tuple(
+        TensorType(
+            _shared_dtype(types, passed, untyped),
+            _shared_shape(types) if len(unranked) < 2 else None,
+        )
+        for types in zip(*(attempt.results for attempt in passed), strict=True)
+    )
+    return signature
+
+
+def _choices(alike: Sequence[T], mixed: Sequence[T], count: int) -> Iterable[tuple[T, ...]]:
+    """Ways to choose for `count` operands: all alike, and, for a few operands, each differently."""
+    differently = itertools.product(mixed, repeat=count) if count <= 3 else ()
+    return dict.fromkeys([*((choice,) * count for choice in alike), *differently])
+
+
+def _shared_dtype(
+    types: Sequence[TensorType], passed: Sequence[Signature], untyped: Sequence[int]
+) -> dtypes.DType:
+    # If only one dtype passed, a cast that the user's fix brings in could still change the result.
+    tried = {tuple(attempt.operands[i].dtype for i in untyped) for attempt in passed}
+    settled = len({type_.dtype for type_ in types}) == 1 and (not untyped or len(tried) > 1)
+    return types[0].dtype if settled else dtypes.UNKNOWN
+
+
+def _shared_shape(types: Sequence[TensorType]) -> list[Size | None] | None:
+    ranks = {type_.shape.rank for type_ in types}
+    if len(ranks) > 1 or None in ranks:
+        return None
+    axes = zip(*(type_.shape for type_ in types), strict=True)
+    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]

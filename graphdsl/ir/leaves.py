@@ -1,0 +1,85 @@
+"""The ops with no inputs, through which values enter a graph."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DATA, INTEGER, NUMBER, Array
+from graphdsl.ir.fields import DTypeAttr, Field, ShapeAttr, SizeAttr, default, result
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import Fault, ValueFault, not_negative
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.values import to_array
+
+
+class Placeholder(Op):
+    """A tensor that is fed when the graph runs."""
+
+    dtype: DTypeAttr
+    shape: ShapeAttr = default(None)
+    output: Output = result()
+
+    def infer(self) -> TensorType:
+        not_negative(self.shape or ())
+        return TensorType(self.dtype, self.shape)
+
+    def reference(self) -> Array:
+        raise ValueFault("it must be fed")
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.dtype(DATA), g.shape())
+
+
+class ArrayAttr(Field[Any, Array]):
+    """An array. The graph keeps a copy, which later changes to the original do not reach."""
+
+    @staticmethod
+    def convert(value: Any) -> Array:
+        array = np.array(to_array(value), order="C")
+        array.flags.writeable = False
+        return array
+
+
+class Const(Op):
+    """A fixed tensor."""
+
+    value: ArrayAttr
+    output: Output = result()
+
+    def infer(self) -> TensorType:
+        return TensorType(dtypes.as_dtype(self.value.dtype), self.value.shape)
+
+    def reference(self) -> Array:
+        return self.value
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.array(g.dtype(DATA), [g.value_of(size) for size in g.shape()]))
+
+
+class SizeValue(Op):
+    """The value that a size has in a run, as a scalar."""
+
+    value: SizeAttr
+    dtype: DTypeAttr
+    output: Output = result()
+
+    def infer(self) -> TensorType:
+        if self.dtype not in NUMBER:
+            raise Fault(f"a size is a number, so it cannot be {self.dtype}")
+        if self.dtype in INTEGER and isinstance(self.value, int):
+            low, high = dtypes.limits(self.dtype)
+            if not low <= self.value <= high:
+                raise Fault(f"{self.value} does not fit in {self.dtype}")
+        return TensorType(self.dtype, ())
+
+    def reference(self) -> Array:
+        return np.array(self.value, self.dtype.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.size(), g.dtype(NUMBER))

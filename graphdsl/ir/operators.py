@@ -1,0 +1,106 @@
+"""Python's operators on Output. This is the one place where `ir` reaches up to the functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import graphdsl
+from graphdsl.ir.sites import misuse
+
+if TYPE_CHECKING:
+    from graphdsl.ir.dtypes import DTypeLike
+    from graphdsl.ir.nodes import Operand, Output
+
+    _Binary = Callable[["Operators", Operand], Output]
+
+
+def _unary(function: str) -> Callable[[Operators], Output]:
+    return lambda self: getattr(graphdsl, function)(self)
+
+
+def _binary(function: str) -> _Binary:
+    return lambda self, other: getattr(graphdsl, function)(self, other)
+
+
+def _both_ways(function: str) -> tuple[_Binary, _Binary]:
+    return _binary(function), lambda self, other: getattr(graphdsl, function)(other, self)
+
+
+def _equality(function: str) -> Callable[[Operators, object], Output]:
+    def method(self: Operators, other: object) -> Any:
+        # `x == None` is False, as it is for other objects.
+        return NotImplemented if other is None else getattr(graphdsl, function)(self, other)
+
+    return method
+
+
+class Operators:
+    """What lets an Output be used as NumPy's arrays are."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # so that an array on the left leaves the operation to us
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("pow")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("bitwise_left_shift")
+    __rshift__, __rrshift__ = _both_ways("bitwise_right_shift")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__ = _equality("equal")  # type: ignore[assignment]
+    __ne__ = _equality("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
+
+    @property
+    def _output(self) -> Output:
+        return cast("Output", self)
+
+    @property
+    def T(self) -> Output:
+        """The axes in reverse order."""
+        return graphdsl.transpose(self._output)
+
+    @property
+    def mT(self) -> Output:
+        """The last two axes swapped."""
+        return graphdsl.matrix_transpose(self._output)
+
+    def astype(self, dtype: DTypeLike) -> Output:
+        return graphdsl.astype(self._output, dtype)
+
+    def __getitem__(self, key: Any) -> Output:
+        return graphdsl.array.indexing.subscript(self._output, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        hint = "make a new one with gd.where"
+        raise misuse("a tensor cannot be changed in place", self._output.op.name, hint)
+
+    def __iter__(self) -> Iterator[Output]:
+        x = self._output
+        if not x.rank or not isinstance(x.shape[0], int):
+            raise misuse(
+                f"only a first axis of fixed size can be iterated, not {x.type}", x.op.name
+            )
+        return (x[row] for row in range(x.shape[0]))
+
+    def _no_value(self, *_: Any, **__: Any) -> NoReturn:
+        raise misuse(
+            "a tensor in a graph has no value until a session runs it, so Python and NumPy "
+            "cannot read it",
+            self._output.op.name,
+            "choose with gd.where, combine conditions with & and |, compare objects with `is`, "
+            "or fetch the value with Session.run",
+        )
+
+    __bool__ = __int__ = __float__ = __index__ = __array__ = _no_value

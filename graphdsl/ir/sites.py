@@ -1,0 +1,92 @@
+"""The place in the user's source that made an op, and errors that point there."""
+
+import bisect
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Iterable
+from types import CodeType, FrameType
+
+from graphdsl.errors import Diagnostic, MisuseError, ValidationError
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MOST_SITES = 10_000
+
+
+class Site:
+    """An instruction in the user's code. Its line is looked up only when asked for."""
+
+    __slots__ = ("_code", "_offset")
+
+    def __init__(self, code: CodeType, offset: int) -> None:
+        self._code, self._offset = code, offset
+
+    @property
+    def file(self) -> str:
+        return self._code.co_filename
+
+    @property
+    def line(self) -> int:
+        starts, lines = _line_table(_Identity(self._code))
+        return lines[bisect.bisect_right(starts, self._offset) - 1] or self._code.co_firstlineno
+
+    def diagnostic(self, op_name: str, reason: str, notes: Iterable[str] = ()) -> Diagnostic:
+        """A fault here, laid out as every error is: the reason, the source line, then notes."""
+        source = linecache.getline(self.file, self.line).strip()
+        lines = [f"{op_name}: {reason}" if op_name else reason]
+        lines += [f"    {source}"] if source else []
+        lines += [f"  {note}" for note in notes]
+        return Diagnostic(op_name, "\n".join(lines), self.file, self.line)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class _Identity:
+    """Hashing a code object reads all of it, which is quadratic over a long generated function."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.code = code
+
+    def __hash__(self) -> int:
+        return id(self.code)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.code is self.code
+
+
+@functools.lru_cache(maxsize=256)
+def _line_table(key: _Identity) -> tuple[list[int], list[int | None]]:
+    ranges = list(key.code.co_lines())
+    return [start for start, _, _ in ranges], [line for _, _, line in ranges]
+
+
+_sites: dict[tuple[int, int], Site] = {}
+
+
+def caller(skip: int = 1) -> Site:
+    """The nearest call from outside graphdsl, at least `skip` frames up."""
+    frame: FrameType = sys._getframe(skip)
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    key = (id(frame.f_code), frame.f_lasti)
+    site = _sites.get(key)
+    if site is None:
+        if len(_sites) > _MOST_SITES:
+            _sites.clear()
+        site = _sites[key] = Site(frame.f_code, frame.f_lasti)
+    return site
+
+
+def here(reason: str, op_name: str = "", hint: str = "") -> list[Diagnostic]:
+    """A fault in the call that the user is making now."""
+    return [caller().diagnostic(op_name, reason, [f"hint: {hint}"] if hint else [])]
+
+
+def refusal(reason: str, op_name: str = "", hint: str = "") -> ValidationError:
+    return ValidationError(here(reason, op_name, hint))
+
+
+def misuse(reason: str, op_name: str = "", hint: str = "") -> MisuseError:
+    return MisuseError(here(reason, op_name, hint))

@@ -1,0 +1,157 @@
+"""Takes a graph to the sizes of one run: what to run, and each op's signature on integers."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir import diagnostics, validation
+from graphdsl.ir.inference import infer
+from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Signature
+from graphdsl.ir.sites import caller
+from graphdsl.ir.sizes.bindings import Bindings
+from graphdsl.ir.sizes.dims import Dim, symbols_in
+
+
+def declared_symbols(outputs: Iterable[Output]) -> set[str]:
+    return {name for x in outputs if x.rank for size in x.shape for name in symbols_in(size)}
+
+
+def size_sources(operation: Operation, given: Collection[str] = ()) -> list[Output]:
+    """The outputs that give their values to the unnamed sizes in the op's attributes."""
+    names = (name for name in operation.signature.spec.symbols if name not in given)
+    found = (operation.env.source_of(name) for name in sorted(names))
+    return [output for output in found if output is not None]
+
+
+def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> list[Operation]:
+    """The operations that the fetches need, validated and in order."""
+    fed, given = set(feeds), declared_symbols(feeds)
+
+    def is_fed(operation: Operation) -> bool:
+        return bool(operation.outputs) and fed.issuperset(operation.outputs)
+
+    pending = [x.op for x in fetches if isinstance(x, Output) and x not in fed]
+    pending += [op for op in fetches if isinstance(op, Operation) and not is_fed(op)]
+    needed = set()
+    while pending:
+        operation = pending.pop()
+        if operation in needed:
+            continue
+        needed.add(operation)
+        for x in operation.inputs:
+            if x not in fed:
+                pending.append(x.op)
+        if operation.scope.control_dependencies:
+            pending += [each for each in operation.control_inputs if not is_fed(each)]
+        if operation.signature.spec.symbols:
+            pending += [x.op for x in size_sources(operation, given) if x not in fed]
+    operations = sorted(needed, key=_position)
+    validation.check(operations)
+    missing = [op for op in operations if op.signature.spec.op_class is Placeholder]
+    if missing:
+        raise InvalidArgumentError(
+            op.site.diagnostic(
+                op.name, f"this placeholder, {op.outputs[0].type}, must be fed", [_run_site()]
+            )
+            for op in missing
+        )
+    return operations
+
+
+def _position(operation: Operation) -> int:
+    return operation.position
+
+
+def _run_site() -> str:
+    return f"the run is at {caller()}"
+
+
+def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
+    text = f"the feed for {output.type} {reason}"
+    diagnostic = output.op.site.diagnostic(output.op.name, text, [*notes, _run_site()])
+    return InvalidArgumentError([diagnostic])
+
+
+class Specialiser:
+    """Binds the named sizes from the shapes of some inputs, then types each op that follows."""
+
+    def __init__(
+        self, inputs: Mapping[Output, TensorType], sizes: Mapping[str, int] | None = None
+    ) -> None:
+        self.inputs, self.sizes = inputs, Bindings(sizes or {})
+        axes = []
+        for x, type_ in self.inputs.items():
+            if x.rank not in (None, len(type_.shape)):
+                raise bad_feed(x, f"has shape {type_.shape}, with another number of axes")
+            axes += [(x, axis) for axis in range(x.rank or 0)]
+        # Plain sizes go first, so that an error blames the axis that was derived from them.
+        axes.sort(key=lambda each: len(str(each[0].shape[each[1]]).split()) > 1)
+        for count, (x, axis) in enumerate(axes):
+            if not self.sizes.bind(x.shape[axis], int(self.inputs[x].shape[axis])):
+                raise self._misfit(x, axis, axes[:count])
+
+    def _misfit(
+        self, x: Output, axis: int, earlier: Sequence[tuple[Output, int]]
+    ) -> InvalidArgumentError:
+        declared, shape = x.shape[axis], self.inputs[x].shape
+        notes: dict[Dim | int, str] = {}
+        for other, position in earlier:
+            if symbols_in(size := other.shape[position]) & symbols_in(declared):
+                fed = self.inputs[other].shape
+                source = f"{label(other)!r}, {other.type} at {other.op.site}"
+                notes.setdefault(size, f"{size} is {fed[position]} in the feed {fed} for {source}")
+        reason = f"has shape {shape}: axis {axis} is {shape[axis]}, "
+        if isinstance(declared, int):
+            return bad_feed(x, f"{reason}not {declared}")
+        return bad_feed(x, f"{reason}which {declared} cannot be", *notes.values())
+
+    def signature(self, operation: Operation, operands: tuple[TensorType, ...]) -> Signature:
+        """The op's signature at static operand types. It raises if the op is not valid there."""
+        declared = operation.signature
+        spec = declared.spec
+        if spec.symbols:
+            spec = spec.with_sizes(lambda size: self._value(size, operation))
+        elif operands == declared.operands and not declared.unnamed:
+            return declared
+        signature = infer(spec, operands)
+        if signature.fault:
+            found = diagnostics.of_fault(operation, signature, self.inputs, self.sizes.values)
+            raise InvalidArgumentError([found])
+        if declared.spec.symbols:
+            # An integer can pass for something else, as a size of -1 does in a reshape.
+            for need in declared.requirements:
+                if self.sizes.rules_out(need.condition):
+                    reason = f"it requires {need.condition}, which is false in this run"
+                    raise InvalidArgumentError(
+                        [diagnostics.of_values(operation, signature, reason)]
+                    )
+        if declared.unnamed:
+            for output, type_ in zip(operation.outputs, signature.results, strict=True):
+                for size, actual in (
+                    zip(output.shape, type_.shape, strict=True) if output.rank else ()
+                ):
+                    if isinstance(actual, int) and output not in self.inputs:
+                        self.sizes.bind(size, actual)
+        return signature
+
+    def _value(self, size: Dim, operation: Operation) -> int:
+        try:
+            value = self.sizes.resolve(size)
+        except ZeroDivisionError:
+            reason = f"the size {size} divides by zero in this run"
+            found = diagnostics.of_values(operation, operation.signature, reason)
+            raise InvalidArgumentError([found]) from None
+        if value is not None:
+            return value
+        names = size.poly.symbols - self.sizes.values.keys()
+        notes = [diagnostics.typed_call(operation, operation.signature)]
+        notes += [
+            f"the feed for {label(x)!r} says only that {x.shape} is {type_.shape}"
+            for x, type_ in self.inputs.items()
+            if names & declared_symbols([x])
+        ]
+        notes.append(f"hint: feed a tensor that has {min(names)} as the size of an axis")
+        reason = f"it needs the size {size}, which the feeds do not determine"
+        raise InvalidArgumentError([operation.site.diagnostic(operation.name, reason, notes)])

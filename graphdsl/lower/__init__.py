@@ -1,0 +1,5 @@
+"""A graph at given sizes, written as StableHLO text. Each primitive op has one rule here."""
+
+from graphdsl.lower import elementwise, indexing, linear, reductions, special, structure
+
+__all__ = ["elementwise", "indexing", "linear", "reductions", "special", "structure"]

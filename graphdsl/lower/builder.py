@@ -1,0 +1,204 @@
+"""Builder writes StableHLO statements, and RULES says which ones each primitive needs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import Array, DType
+from graphdsl.ir.op import Op
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size
+from graphdsl.lower import syntax
+
+STATUS = TensorType(dtypes.int64, (2,))
+"""The status word: the number of the first check that failed, or 0, and the value at fault."""
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    """A result in the text. `literal` holds its elements if they are known."""
+
+    name: str
+    type: TensorType
+    literal: Array | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.type.shape  # type: ignore[return-value]  # lowering sees no symbols
+
+
+Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
+"""Called with the builder, the op, the type of its first result, and a Value for each input."""
+
+RULES: dict[type[Op], Rule] = {}
+CHECKS_WHEN_EMPTY: set[type[Op]] = set()
+R = TypeVar("R", bound=Rule)
+
+
+def lowers(*op_classes: type[Op], even_if_empty: bool = False) -> Callable[[R], R]:
+    """Registers a rule. It is spared empty results, unless it has a check to make for them too."""
+
+    def register(rule: R) -> R:
+        CHECKS_WHEN_EMPTY.update(op_classes if even_if_empty else ())
+        RULES.update(dict.fromkeys(op_classes, rule))
+        return rule
+
+    return register
+
+
+class Builder:
+    """The body of one function. Every statement carries the current `location`."""
+
+    def __init__(self, *, checked: bool, precision: str | None) -> None:
+        self.lines: list[str] = []
+        self.location = "unknown"
+        self.checked, self.precision = checked, precision
+        self.status: Value | None = None
+        self.failures: list[tuple[str, DType]] = []  # each check's reason and its value's dtype
+        self._indent = "    "
+        self._count = 0
+
+    def emit(self, statement: str, type_: TensorType) -> Value:
+        self._count += 1
+        name = f"%{self._count}"
+        self.lines.append(f"{self._indent}{name} = stablehlo.{statement} loc({self.location})")
+        return Value(name, type_)
+
+    def call(
+        self, op: str, operands: Sequence[Value], type_: TensorType, options: str = ""
+    ) -> Value:
+        """An op in the short syntax that most have: operands, options, then all the types."""
+        words = ", ".join([x.name for x in operands] + ([options] if options else []))
+        return self.emit(f"{op} {words} : {function_type(operands, [type_])}", type_)
+
+    def generic(
+        self,
+        op: str,
+        operands: Sequence[Value],
+        results: Sequence[TensorType],
+        properties: str,
+        region: tuple[Sequence[DType], Callable[..., Sequence[Value]]] | None = None,
+    ) -> list[Value]:
+        """Any op, in MLIR's generic syntax. A region is its scalars' dtypes and what builds it."""
+        values = [self._fresh(type_) for type_ in results]
+        names, inputs = (", ".join(x.name for x in group) for group in (values, operands))
+        line = f'{self._indent}{names} = "stablehlo.{op}"({inputs}) <{{{properties}}}>'
+        if region:
+            args = [self._fresh(TensorType(dtype, ())) for dtype in region[0]]
+            self.lines += [f"{line} ({{", f"{self._indent}^bb0({parameters(args)}):"]
+            outer, self._indent = self._indent, f"{self._indent}  "
+            self.lines.append(f"{self._indent}stablehlo.{returning(region[1](*args))}")
+            self._indent, line = outer, f"{outer}}})"
+        self.lines.append(f"{line} : {function_type(operands, results)} loc({self.location})")
+        return values
+
+    def _fresh(self, type_: TensorType) -> Value:
+        self._count += 1
+        return Value(f"%{self._count}", type_)
+
+    def constant(self, value: Any, type_: TensorType) -> Value:
+        """A constant, from all its elements or from one that stands for all."""
+        array = np.asarray(value, type_.dtype.dtype)
+        result = self.emit(
+            f"constant {syntax.dense(array, type_.dtype)} : {syntax.tensor(type_)}", type_
+        )
+        result.literal = array
+        return result
+
+    def scalar(self, value: Any, dtype: DType) -> Value:
+        return self.constant(value, TensorType(dtype, ()))
+
+    def like(self, value: "Value | float", x: Value) -> Value:
+        return value if isinstance(value, Value) else self.constant(value, x.type)
+
+    def map(self, op: str, x: Value, *others: Value | float) -> Value:
+        """An elementwise op on operands of one type."""
+        names = ", ".join([x.name, *(self.like(other, x).name for other in others)])
+        return self.emit(f"{op} {names} : {syntax.tensor(x.type)}", x.type)
+
+    def compare(self, direction: str, x: Value, y: Value | float) -> Value:
+        return self.call(
+            f"compare {direction},", [x, self.like(y, x)], TensorType(dtypes.bool_, x.shape)
+        )
+
+    def select(self, condition: Value, x: Value | float, y: Value) -> Value:
+        return self.call("select", [condition, self.like(x, y), y], y.type)
+
+    def convert(self, x: Value, dtype: DType) -> Value:
+        return x if x.dtype is dtype else self.call("convert", [x], TensorType(dtype, x.shape))
+
+    def widen(self, x: Value) -> Value:
+        return self.convert(x, dtypes.float32) if x.dtype in dtypes.HALF else x
+
+    def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
+        type_ = TensorType(x.dtype, shape)
+        return x if type_ is x.type else self.call("reshape", [x], type_)
+
+    def broadcast(self, x: Value, shape: Sequence[Size]) -> Value:
+        if x.type.shape == shape:
+            return x
+        type_ = TensorType(x.dtype, shape)
+        axes = syntax.integers(range(len(shape) - len(x.shape), len(shape)))
+        return self.call("broadcast_in_dim", [x], type_, f"dims = {axes}")
+
+    def iota(self, type_: TensorType, axis: int) -> Value:
+        return self.emit(f"iota dim = {axis} : {syntax.tensor(type_)}", type_)
+
+    def concatenate(self, values: Sequence[Value], axis: int) -> Value:
+        shape = list(values[0].shape)
+        shape[axis] = sum(x.shape[axis] for x in values)
+        type_ = TensorType(values[0].dtype, shape)
+        return self.call("concatenate", values, type_, f"dim = {axis}") if values[1:] else values[0]
+
+    def reduce(self, op: str, x: Value, initial: Any, axes: Sequence[int]) -> Value:
+        start = self.scalar(initial, x.dtype)
+        type_ = TensorType(x.dtype, [size for axis, size in enumerate(x.shape) if axis not in axes])
+        return self.emit(
+            f"reduce({x.name} init: {start.name}) applies stablehlo.{op} across dimensions = "
+            f"{syntax.integers(sorted(axes))} : {function_type([x, start], [type_])}",
+            type_,
+        )
+
+    def fail_where(self, bad: Value, values: Value, reason: str) -> None:
+        """Sets the status word if any of `bad` is true and no earlier check has failed.
+
+        `reason` may hold `{}` for the largest of the integer `values` that are bad.
+        """
+        axes = range(len(bad.shape))
+        lowest = dtypes.limits(values.dtype)[0]
+        masked = self.select(bad, values, self.constant(lowest, values.type))
+        worst = self.convert(self.reduce("maximum", masked, lowest, axes), dtypes.int64)
+        self.failures.append((reason, values.dtype))
+        number = self.constant(len(self.failures), TensorType(dtypes.int64, (1,)))
+        failed = self.concatenate([number, self.reshape(worst, (1,))], 0)
+        clear = self.constant(0, STATUS)
+        status = self.select(self.reduce("or", bad, False, axes), failed, clear)
+        if self.status:
+            earlier = self.reduce("or", self.compare("NE", self.status, clear), False, [0])
+            status = self.select(earlier, self.status, status)
+        self.status = status
+
+
+def function_type(operands: Sequence[Value], results: Sequence[TensorType]) -> str:
+    given = ", ".join([syntax.tensor(x.type) for x in operands])
+    returned = ", ".join(map(syntax.tensor, results))
+    return f"({given}) -> {returned if len(results) == 1 else f'({returned})'}"
+
+
+def parameters(values: Sequence[Value]) -> str:
+    return ", ".join(f"{x.name}: {syntax.tensor(x.type)}" for x in values)
+
+
+def returning(values: Sequence[Value]) -> str:
+    names, types = (
+        ", ".join(x.name for x in values),
+        ", ".join(syntax.tensor(x.type) for x in values),
+    )
+    return f"return {names} : {types}" if values else "return"

@@ -1,0 +1,129 @@
+"""Rules for the elementwise primitives."""
+
+from graphdsl.array import arithmetic, exponential, logic
+from graphdsl.array.casting import Cast
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, INTEGER
+from graphdsl.ir.op import Op
+from graphdsl.ir.shapes import TensorType
+from graphdsl.lower import syntax
+from graphdsl.lower.builder import RULES, Builder, Rule, Value, lowers
+
+
+def _unary(name: str) -> Rule:
+    return lambda b, op, out, x: b.emit(f"{name} {x.name} : {syntax.tensor(out)}", out)
+
+
+def _binary(name: str) -> Rule:
+    def rule(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+        if x.type is not out:
+            x = b.broadcast(x, out.shape)
+        if y.type is not out:
+            y = b.broadcast(y, out.shape)
+        return b.emit(f"{name} {x.name}, {y.name} : {syntax.tensor(out)}", out)
+
+    return rule
+
+
+def _rounding(name: str) -> Rule:
+    return lambda b, op, out, x: b.map(name, x) if x.dtype in FLOAT else x
+
+
+def _comparison(direction: str) -> Rule:
+    return lambda b, op, out, *xs: b.compare(direction, *(b.broadcast(x, out.shape) for x in xs))
+
+
+RULES.update(
+    {
+        arithmetic.Add: _binary("add"),
+        arithmetic.Subtract: _binary("subtract"),
+        arithmetic.Multiply: _binary("multiply"),
+        arithmetic.Divide: _binary("divide"),
+        arithmetic.Maximum: _binary("maximum"),
+        arithmetic.Minimum: _binary("minimum"),
+        arithmetic.Negative: _unary("negate"),
+        arithmetic.Sqrt: _unary("sqrt"),
+        arithmetic.Floor: _rounding("floor"),
+        arithmetic.Ceil: _rounding("ceil"),
+        arithmetic.Round: _rounding("round_nearest_even"),
+        exponential.Exp: _unary("exponential"),
+        exponential.Expm1: _unary("exponential_minus_one"),
+        exponential.Log: _unary("log"),
+        exponential.Log1p: _unary("log_plus_one"),
+        exponential.Tanh: _unary("tanh"),
+        logic.Equal: _comparison("EQ"),
+        logic.NotEqual: _comparison("NE"),
+        logic.Less: _comparison("LT"),
+        logic.LessEqual: _comparison("LE"),
+        logic.Greater: _comparison("GT"),
+        logic.GreaterEqual: _comparison("GE"),
+        logic.BitwiseAnd: _binary("and"),
+        logic.BitwiseOr: _binary("or"),
+        logic.BitwiseXor: _binary("xor"),
+        logic.BitwiseInvert: _unary("not"),
+        logic.BitwiseLeftShift: _binary("shift_left"),
+    }
+)
+
+
+@lowers(logic.BitwiseRightShift)
+def _right_shift(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
+    kind = "logical" if out.dtype.kind == "uint" else "arithmetic"
+    return b.map(f"shift_right_{kind}", *(b.broadcast(x, out.shape) for x in xs))
+
+
+@lowers(logic.Where)
+def _where(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
+    return b.select(*(b.broadcast(x, out.shape) for x in xs))
+
+
+@lowers(arithmetic.Abs)
+def _abs(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+    if x.dtype.kind == "int":
+        # XLA drops the abs of a square, which is wrong once the square has wrapped around.
+        return b.map("maximum", x, b.map("negate", x))
+    return b.map("abs", x) if x.dtype in FLOAT else x
+
+
+@lowers(arithmetic.TruncateDivide, arithmetic.TruncateRemainder)
+def _truncating(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+    name = "divide" if isinstance(op, arithmetic.TruncateDivide) else "remainder"
+    x, y = b.broadcast(x, out.shape), b.broadcast(y, out.shape)
+    if out.dtype in FLOAT:
+        return b.map(name, x, y)
+    # StableHLO leaves open what dividing by zero gives, and dividing the lowest integer by -1.
+    by_zero = unsafe = b.compare("EQ", y, 0)
+    if out.dtype.kind == "int":
+        lowest = b.compare("EQ", x, dtypes.limits(out.dtype)[0])
+        unsafe = b.map("or", by_zero, b.map("and", lowest, b.compare("EQ", y, -1)))
+    return b.select(by_zero, 0, b.map(name, x, b.select(unsafe, 1, y)))
+
+
+@lowers(arithmetic.Pow)
+def _pow(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+    base, power = b.broadcast(x, out.shape), b.broadcast(y, out.shape)
+    if out.dtype in FLOAT:
+        return b.map("power", base, power)
+    known = y.literal is not None and y.literal.min() >= 0
+    if b.checked and out.dtype.kind == "int" and not known:
+        b.fail_where(b.compare("LT", y, 0), y, arithmetic.NEGATIVE_POWER)
+    # XLA's integer power reads only the exponent's low bits, so square and multiply here.
+    bits = int(y.literal.max()).bit_length() if known and y.literal is not None else out.dtype.bits
+    result = one = b.constant(1, out)
+    for bit in range(bits):
+        unset = b.compare("EQ", b.map("and", b.map("shift_right_logical", power, bit), one), 0)
+        result = b.map("multiply", result, b.select(unset, one, base))
+        base = b.map("multiply", base, base)
+    return result
+
+
+@lowers(Cast)
+def _cast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+    if x.dtype not in FLOAT or out.dtype not in INTEGER:
+        return b.convert(x, out.dtype)
+    # StableHLO leaves open what a float outside the integer's range becomes.
+    x = b.widen(x)
+    low, high = dtypes.limits(out.dtype)
+    result = b.select(b.compare("LE", x, float(low)), low, b.convert(x, out.dtype))
+    result = b.select(b.compare("GE", x, float(high)), high, result)
+    return b.select(b.compare("NE", x, x), 0, result)

@@ -1,0 +1,56 @@
+"""How MLIR spells types, constants and strings."""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import Array, DType
+from graphdsl.ir.shapes import TensorType
+
+_PREFIXES = {"int": "i", "uint": "ui", "float": "f"}
+_SPECIAL = {dtypes.bool_: "i1", dtypes.bfloat16: "bf16"}
+
+
+@functools.lru_cache(maxsize=4096)
+def tensor(type_: TensorType) -> str:
+    dtype = type_.dtype
+    element = _SPECIAL.get(dtype) or f"{_PREFIXES[dtype.kind]}{dtype.bits}"
+    return f"tensor<{''.join(f'{size}x' for size in type_.shape)}{element}>"
+
+
+def integers(values: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, values))}]"
+
+
+def array(values: Iterable[object]) -> str:
+    items = ", ".join(map(str, values))
+    return f"array<i64: {items}>" if items else "array<i64>"
+
+
+def dense(value: Array, dtype: DType) -> str:
+    """A constant's elements, exactly. One element stands for all."""
+    if value.size == 0:
+        return "dense<>"
+    if value.size == 1:
+        return f"dense<{_element(value.reshape(()), dtype)}>"
+    if dtype is dtypes.bool_:  # releases of MLIR differ on how these are packed in hexadecimal
+        return f"dense<{str(value.tolist()).lower()}>"
+    return f'dense<"0x{value.tobytes().hex().upper()}">'
+
+
+def _element(value: Array, dtype: DType) -> str:
+    if dtype.kind != "float":
+        return str(value.item()).lower()
+    if not np.isfinite(value):
+        return f"0x{int(value.view(f'u{dtype.bits // 8}')):0{dtype.bits // 4}X}"
+    wide = value.astype(np.float64 if dtype.bits == 64 else np.float32)[()]
+    return np.format_float_scientific(wide, unique=True, trim="0")
+
+
+def string(text: str) -> str:
+    """A quoted string. Anything that could end it, or is not ASCII, goes in as bytes."""
+    content = text.encode(errors="backslashreplace")
+    plain = (chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in content)
+    return f'"{"".join(plain)}"'

@@ -1,0 +1,95 @@
+"""Normalisation layers."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array.arithmetic import sqrt
+from graphdsl.array.calling import build, common_or_none
+from graphdsl.array.casting import astype, widened
+from graphdsl.array.reductions import mean
+from graphdsl.ir.dtypes import FLOAT, Array
+from graphdsl.ir.fields import Input, IntsAttr, OptionalInput, default, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import axes_of, broadcasts_to, same_dtype
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import TensorType
+
+
+def _type_with(x: Output, *parameters: Output | None) -> TensorType:
+    same_dtype(FLOAT, x, *parameters)
+    for parameter in parameters:
+        if parameter is not None:
+            broadcasts_to(parameter, x.shape, like=x)
+    return x.type
+
+
+def _scaled(y: Output, scale: Output | None, offset: Output | None) -> Output:
+    y = y if scale is None else y * widened(scale)
+    return y if offset is None else y + widened(offset)
+
+
+def _scaled_array(y: Array, scale: Array | None, offset: Array | None) -> Array:
+    y = np.array(y)
+    if scale is not None:
+        y *= scale.astype(y.dtype)
+    if offset is not None:
+        y += offset.astype(y.dtype)
+    return y
+
+
+def _sample_parameter(g: Gen, x: Output) -> Output:
+    return g.tensor(x.dtype, g.broadcastable(x.shape, grow=False))
+
+
+class LayerNorm(Op):
+    """Gives each slice along `axis` mean 0 and variance 1, then applies `scale` and `offset`."""
+
+    x: Input
+    scale: OptionalInput = default(None)
+    offset: OptionalInput = default(None)
+    axis: IntsAttr = default((-1,))
+    epsilon: float = 1e-5
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        axes_of(self.x, self.axis)
+        return _type_with(self.x, self.scale, self.offset)
+
+    def expand(self, scope: Scope) -> Output:
+        x = widened(self.x)
+        centred = x - mean(x, axis=self.axis, keepdims=True)
+        variance = mean(centred * centred, axis=self.axis, keepdims=True)
+        unit = centred * (1 / sqrt(variance + self.epsilon))
+        return astype(_scaled(unit, self.scale, self.offset), self.x.dtype)
+
+    def reference(self, x: Array, scale: Array | None, offset: Array | None) -> Array:
+        wide = x.astype(np.float64)
+        count = np.ones_like(wide).sum(self.axis, keepdims=True)
+        centred = wide - wide.sum(self.axis, keepdims=True) / count
+        variance = np.square(centred).sum(self.axis, keepdims=True) / count
+        return _scaled_array(centred / np.sqrt(variance + self.epsilon), scale, offset).astype(
+            x.dtype
+        )
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(FLOAT, min_rank=1)
+        scale, offset = (_sample_parameter(g, x) if g.flag() else None for _ in range(2))
+        return cls(x, scale, offset, g.axes(x) or -1, g.choice([0.1, 1.0]))
+
+
+def layer_norm(
+    x: Operand,
+    scale: Operand | None = None,
+    offset: Operand | None = None,
+    *,
+    axis: int | Sequence[int] = -1,
+    epsilon: float = 1e-5,
+) -> Output:
+    """Gives each slice along `axis` mean 0 and variance 1, then applies `scale` and `offset`."""
+    x, scale, offset = common_or_none(LayerNorm, x, scale, offset)
+    return build(LayerNorm, x, scale, offset, axis, epsilon)

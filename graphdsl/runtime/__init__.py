@@ -1,0 +1,1 @@
+"""Session, and what it needs to run a graph: plans, programs and the two backends."""

@@ -1,0 +1,104 @@
+"""Compiles segments with XLA, and runs them on one JAX device."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from graphdsl.errors import NotFoundError, UnavailableError
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.sites import here
+from graphdsl.ir.specialise import Specialiser
+from graphdsl.lower.module import Module, lower
+from graphdsl.runtime import link
+from graphdsl.runtime.backend import Cancellation, Program, Segment, translated
+
+_POLL_SECONDS = 0.0002
+
+
+class JaxBackend:
+    """One device, with the weights that have been sent to it."""
+
+    def __init__(self, platform: str | None, ordinal: int, precision: str | None) -> None:
+        try:
+            devices = jax.local_devices(backend=platform)
+        except RuntimeError as error:
+            reason = f"JAX cannot use the platform {platform!r}: {str(error).splitlines()[0]}"
+            raise UnavailableError(here(reason)) from None
+        if ordinal >= len(devices):
+            listed = ", ".join(f"{i} ({device.platform})" for i, device in enumerate(devices))
+            raise NotFoundError(here(f"there is no device {ordinal}; the devices are {listed}"))
+        self.device, self._precision = devices[ordinal], precision
+        self.sharding = jax.sharding.SingleDeviceSharding(self.device)
+        self.array_type = type(jax.device_put(False, self.device))
+        self._weights: dict[int, tuple[Array, jax.Array]] = {}  # the array keeps its id in use
+
+    def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
+        read = {x for operation in segment.operations for x in operation.inputs}
+        arguments = [x for x in segment.inputs if x in read]
+        module = lower(
+            segment.operations, specialiser, arguments, segment.outputs,
+            standalone=False, precision=self._precision,
+        )  # fmt: skip
+        types = [specialiser.inputs[x] for x in arguments]
+        shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in types]
+        try:
+            with jax.enable_x64(True):
+                weights = [self._weight(array) for array in module.weights]
+                function = jax.jit(
+                    link.as_function(module),
+                    in_shardings=self.sharding,
+                    out_shardings=self.sharding,
+                )
+                compiled = function.lower(*shapes, *weights).compile()
+        except Exception as error:
+            raise translated(error, "compile") from error
+        positions = [i for i, x in enumerate(segment.inputs) if x in read]
+        wide = any(type_.dtype.bits == 64 for type_ in types)
+        return self._program(compiled, module, weights, positions, wide)
+
+    def _weight(self, array: Array) -> jax.Array:
+        if id(array) not in self._weights:
+            self._weights[id(array)] = array, self.put(array)
+        return self._weights[id(array)][1]
+
+    def put(self, value: Any) -> Any:
+        with jax.enable_x64(True):
+            return jax.device_put(value, self.device)
+
+    def close(self) -> None:
+        self._weights = {}
+
+    def _program(
+        self, compiled: Any, module: Module, weights: list[Any], positions: list[int], wide: bool
+    ) -> Program:
+        checks = module.checks
+
+        def call(arguments: list[Any]) -> Sequence[Any]:
+            if not wide:
+                return compiled(*arguments, *weights)  # type: ignore[no-any-return]
+            with jax.enable_x64(True):  # or JAX narrows the arguments
+                return compiled(*arguments, *weights)  # type: ignore[no-any-return]
+
+        def program(inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+            arguments = [inputs[position] for position in positions]
+            try:
+                try:
+                    results = call(arguments)
+                except ValueError:  # an argument is held on another device
+                    results = call(self.put(arguments))
+                while cancellation.deadline and not all(each.is_ready() for each in results):
+                    cancellation.check()
+                    time.sleep(_POLL_SECONDS)
+                if not checks:
+                    return results
+                status = np.asarray(results[-1])
+            except (RuntimeError, ValueError) as error:
+                raise translated(error, "run") from error
+            if status[0]:
+                raise checks[status[0] - 1].error(status)
+            return results[:-1]
+
+        return program

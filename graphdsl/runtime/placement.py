@@ -1,0 +1,80 @@
+"""Decides where a session runs each op, and moves results to where the caller wants them."""
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.nodes import Operation
+from graphdsl.ir.sites import here
+from graphdsl.lower.module import runs_on_device
+from graphdsl.runtime.backend import Backend, translated
+from graphdsl.runtime.numpy_backend import NumpyBackend
+
+if TYPE_CHECKING:
+    from graphdsl.runtime.jax_backend import JaxBackend
+
+
+class Placement:
+    """The host, and the devices that a session has used."""
+
+    def __init__(
+        self, backend: str, platform: str | None, device: int, precision: str | None
+    ) -> None:
+        _one_of("backend", backend, "jax", "numpy")
+        _one_of("precision", precision, None, "default", "high", "highest")
+        if type(device) is not int or device < 0:
+            raise InvalidArgumentError(here(f"a device is an integer from 0 up, not {device!r}"))
+        self._platform, self._precision = platform, precision and precision.upper()
+        self._host = NumpyBackend()
+        self._devices: dict[int, JaxBackend] = {}
+        self._lock = threading.Lock()
+        self._default = self._device(device) if backend == "jax" else None
+        self.array_types = {np.ndarray, self._default.array_type if self._default else np.ndarray}
+        """The kinds of array that can be fed as they are."""
+
+    def _device(self, ordinal: int) -> "JaxBackend":
+        from graphdsl.runtime.jax_backend import JaxBackend  # importing jax takes a while
+
+        with self._lock:
+            if ordinal not in self._devices:
+                self._devices[ordinal] = JaxBackend(self._platform, ordinal, self._precision)
+            return self._devices[ordinal]
+
+    def place(self, operation: Operation | None) -> Backend:
+        if self._default is None or operation is None or not runs_on_device(operation):
+            return self._host
+        return self._default if operation.device is None else self._device(operation.device)
+
+    def to_host(self, values: Sequence[Any]) -> list[Any]:
+        """Results as the caller's own arrays, which share no memory with a feed or a constant."""
+        try:
+            arrays = [np.array(value, order="C") for value in values]
+        except (RuntimeError, ValueError, MemoryError) as error:
+            raise translated(error, "run") from error
+        return [a.item() if a.dtype.hasobject and not a.ndim else a for a in arrays]
+
+    def to_device(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        """Results as device arrays, but for those that no device can hold."""
+        device = self._default
+        for value in values:
+            if device is None or type(value) is not device.array_type:
+                return tuple(map(self._moved, values))
+        return tuple(values)
+
+    def _moved(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        (own,) = self.to_host([value])
+        return own if self._default is None or value.dtype.hasobject else self._default.put(own)
+
+    def close(self) -> None:
+        for device in list(self._devices.values()):
+            device.close()
+
+
+def _one_of(name: str, value: object, *choices: str | None) -> None:
+    if value not in choices:
+        raise InvalidArgumentError(here(f"{name} must be one of {list(choices)}, not {value!r}"))

@@ -1,0 +1,99 @@
+"""Plans a run: which operations execute, where, and what passes between them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphdsl.ir.leaves import Const
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.specialise import Specialiser, declared_symbols, prune, size_sources
+from graphdsl.runtime.backend import Backend, Cancellation, Program, Segment
+from graphdsl.runtime.cache import Cache
+
+
+class Plan:
+    """The steps from some feeds to some fetches. Without host ops there is one."""
+
+    def __init__(
+        self,
+        feeds: Sequence[Output],
+        fetches: Sequence[Output | Operation],
+        place: Callable[[Operation | None], Backend],
+        programs: Cache[Program],
+    ) -> None:
+        self.feeds, self.fetches, self._programs = list(feeds), fetches, programs
+        self.outputs = [x for x in fetches if isinstance(x, Output)]
+        self._segments = _cut(prune(fetches, feeds), {x.op for x in self.outputs}, place)
+        _connect(self._segments, self.feeds, self.outputs)
+        first = self._segments[0]
+        self._is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
+
+    def execute(self, values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+        """Takes an array of the right dtype for each feed, and gives one for each output."""
+        if self._is_direct:
+            return self._execute(self._segments[0], values, cancellation)
+        known = dict(zip(self.feeds, values, strict=True))
+        for segment in self._segments:
+            results = self._execute(segment, [known[x] for x in segment.inputs], cancellation)
+            known.update(zip(segment.outputs, results, strict=True))
+        return [known[x] for x in self.outputs]
+
+    def _execute(
+        self, segment: Segment, values: Sequence[Any], cancellation: Cancellation
+    ) -> Sequence[Any]:
+        key = (segment, *[value.shape for value in values])
+        program = self._programs.get(key)
+        if program is None:
+            pairs = zip(segment.inputs, values, strict=True)
+            specialiser = Specialiser({x: TensorType(x.dtype, value.shape) for x, value in pairs})
+            program = self._programs.make(
+                key, lambda: segment.backend.compile(segment, specialiser)
+            )
+            cancellation.check()
+        return program(values, cancellation)
+
+
+def _cut(
+    operations: list[Operation],
+    fetched: set[Operation],
+    place: Callable[[Operation | None], Backend],
+) -> list[Segment]:
+    """Starts a new segment at each change of place, and after each size that data decides."""
+    segments: list[Segment] = []
+    finished = True
+    for operation in operations:
+        op_class = operation.signature.spec.op_class
+        if op_class is Const and operation not in fetched:
+            continue  # made in each segment that reads it, so that no weight passes between them
+        backend = place(operation)
+        if finished or backend is not segments[-1].backend:
+            segments.append(Segment(backend))
+        segments[-1].operations.append(operation)
+        finished = op_class.SIZED_BY_DATA
+    return segments or [Segment(place(None))]
+
+
+def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]) -> None:
+    fed, given = set(feeds), declared_symbols(feeds)
+    home: dict[Operation, Segment] = {}
+    needed: dict[Output, None] = dict.fromkeys(x for x in outputs if x not in fed)
+    for segment in segments:
+        home |= dict.fromkeys(segment.operations, segment)
+        constants: dict[Operation, None] = {}
+        carried: dict[Output, None] = {}
+        for operation in segment.operations:
+            sized = operation.signature.spec.symbols
+            for x in (
+                (*operation.inputs, *size_sources(operation, given)) if sized else operation.inputs
+            ):
+                source = home.get(x.op)
+                if source is segment or x in fed:
+                    continue
+                if source is None:
+                    constants[x.op] = None
+                else:
+                    carried[x] = needed[x] = None
+        segment.inputs = feeds + list(carried)
+        segment.operations[:0] = constants
+    for x in needed:
+        home[x.op].outputs.append(x)

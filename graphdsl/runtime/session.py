@@ -1,0 +1,146 @@
+"""Session, which runs a graph."""
+
+import numbers
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Self
+
+from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
+from graphdsl.ir import values
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.resolve import distinct_inputs, fetch_of, outputs_of
+from graphdsl.ir.sites import here
+from graphdsl.ir.specialise import bad_feed
+from graphdsl.ir.validation import refuse_mesh
+from graphdsl.runtime import nesting
+from graphdsl.runtime.backend import Cancellation, Program
+from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.placement import Placement
+from graphdsl.runtime.plan import Plan
+
+_MOST_PLANS = 256
+_MOST_PROGRAMS = 256
+
+
+class Session:
+    """Runs parts of a graph, compiling each part once for each shape. It is safe across threads.
+
+    `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
+    choose a JAX device. `precision` is that of matrix products and convolutions on an accelerator.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        backend: Literal["jax", "numpy"] = "jax",
+        platform: str | None = None,
+        device: int = 0,
+        mesh: None = None,
+        precision: Literal["default", "high", "highest"] | None = None,
+        seed: int | None = None,
+        optimize: bool = True,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
+        refuse_mesh(mesh)
+        self.graph = graph
+        self._placement = Placement(backend, platform, device, precision)
+        self._plans: Cache[Plan] = Cache(_MOST_PLANS)
+        self._programs: Cache[Program] = Cache(_MOST_PROGRAMS)
+        self._closed = threading.Event()
+        self._until_closed = Cancellation(self._closed.is_set)
+
+    def run(
+        self, fetches: Any, feeds: Mapping[Any, Any] | None = None, timeout: float | None = None
+    ) -> Any:
+        """Computes `fetches`, and gives NumPy arrays in the same lists, tuples and dicts.
+
+        A fetch is an output, an operation or a name. Any tensor can be fed, and only the ops
+        between the feeds and the fetches run.
+        """
+        cancellation = self._start(timeout)
+        single = type(fetches) is Output
+        flat = (fetches,) if single else tuple(nesting.flatten(fetches))
+        try:
+            fed = () if feeds is None else tuple(feeds.keys())
+            plan = self._plans.get((flat, fed))
+        except (AttributeError, TypeError):
+            plan, fed = None, _feed_keys(feeds)
+        plan = plan or self._plan(flat, fed)
+        arrays = self._placement.to_host(
+            plan.execute(self._converted(plan, feeds.values() if feeds else ()), cancellation)
+        )
+        if single:
+            return arrays[0]
+        computed = iter(arrays)
+        results = (None if isinstance(x, Operation) else next(computed) for x in plan.fetches)
+        return nesting.rebuild(fetches, results)
+
+    def compile(
+        self, inputs: Sequence[SupportsOutput | str], outputs: Sequence[SupportsOutput | str]
+    ) -> Callable[..., tuple[Any, ...]]:
+        """A function from an array for each input to a tuple of device arrays: the fast path."""
+        self._start(None)
+        fetches, feeds = outputs_of(self.graph, outputs), distinct_inputs(self.graph, inputs)
+        plan = self._plan(tuple(fetches), tuple(feeds))
+
+        def compiled(*arrays: Any) -> tuple[Any, ...]:
+            if len(arrays) != len(feeds):
+                names = ", ".join(x.name for x in feeds)
+                reason = f"the function takes {len(feeds)} arrays ({names}), not {len(arrays)}"
+                raise InvalidArgumentError(here(reason))
+            return self._placement.to_device(
+                plan.execute(self._converted(plan, arrays), self._start(None))
+            )
+
+        return compiled
+
+    def close(self) -> None:
+        """Frees the programs and weights, and ends runs in progress with CancelledError."""
+        self._closed.set()
+        self._plans.clear()
+        self._programs.clear()
+        self._placement.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start(self, timeout: float | None) -> Cancellation:
+        if self._closed.is_set():
+            raise FailedPreconditionError(here("the session is closed"))
+        if timeout is None:
+            return self._until_closed
+        if not isinstance(timeout, numbers.Real) or not timeout >= 0:
+            raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
+        return self._until_closed.with_timeout(timeout)
+
+    def _plan(self, fetches: tuple[Any, ...], fed: tuple[Any, ...]) -> Plan:
+        nodes = tuple(fetch_of(self.graph, item) for item in fetches)
+        feeds = tuple(distinct_inputs(self.graph, fed))
+        # However they are spelled, the same tensors share a plan, and so its programs.
+        plan = self._plans.make(
+            (nodes, feeds), lambda: Plan(feeds, nodes, self._placement.place, self._programs)
+        )
+        return self._plans.make((fetches, fed), lambda: plan)
+
+    def _converted(self, plan: Plan, given: Any) -> list[Any]:
+        arrays, ready = list(given), self._placement.array_types
+        for position, x in enumerate(plan.feeds):
+            value, dtype = arrays[position], x.type.dtype
+            if type(value) not in ready or value.dtype is not dtype.dtype or dtype.kind == "string":
+                try:
+                    arrays[position] = values.to_array(value, dtype)
+                except values.ConversionError as error:
+                    raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
+        return arrays
+
+
+def _feed_keys(feeds: Any) -> tuple[Any, ...]:
+    if feeds is not None and not isinstance(feeds, Mapping):
+        reason = f"feeds are a dict from tensors or names to values, not a {type(feeds).__name__}"
+        raise InvalidArgumentError(here(reason))
+    return tuple(feeds or ())

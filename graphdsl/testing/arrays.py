@@ -1,0 +1,75 @@
+"""Test data: arrays to feed, and how closely results must agree."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, INTEGER, Array, DType
+
+Style: TypeAlias = Literal["counting", "small", "special", "wide"]
+
+TOLERANCES = {
+    dtypes.float64: 1e-10,
+    dtypes.float32: 2e-5,
+    dtypes.float16: 4e-3,
+    dtypes.bfloat16: 3e-2,
+}
+"""Relative and absolute alike."""
+
+_STRINGS = (b"", b"a", b"b", b'"\\\n', "é".encode(), b"\xff\x00")
+_SPECIAL_FLOATS = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0)
+_INTEGER_ENDS = (127.5, -128.5, 256.0, 2.0**31, -(2.0**31), 2.0**32, 2.0**63, 2.0**64)
+
+
+def make_array(
+    dtype: DType, shape: Sequence[int], style: Style, seed: int, within: tuple[int, int] | None
+) -> Array:
+    rng, count = np.random.default_rng(seed), math.prod(shape)
+    if dtype is dtypes.string:
+        return rng.choice(np.array(_STRINGS, object), count).reshape(shape)
+    lowest, highest = dtypes.limits(dtype)
+    low, high = within or (-4, 4)
+    low, high = int(max(low, lowest)), int(min(high, highest))
+    if style == "counting":
+        values = ((np.arange(count) - low) % (high - low + 1) + low).astype(dtype.dtype)
+    elif dtype in FLOAT:
+        values = (rng.integers(low * 8, high * 8 + 1, count) / 8).astype(dtype.dtype)
+    else:
+        values = rng.integers(low, high + 1, count).astype(dtype.dtype)
+    if style in ("special", "wide") and within is None and dtype is not dtypes.bool_:
+        with np.errstate(over="ignore"):
+            odd = _odd_values(dtype, rng, count, style == "wide")
+        values = np.where(rng.random(count) < (0.7 if style == "wide" else 0.3), odd, values)
+    return values.reshape(shape)
+
+
+def _odd_values(dtype: DType, rng: np.random.Generator, count: int, wide: bool) -> Array:
+    if dtype in INTEGER:
+        low, high = dtypes.limits(dtype)
+        ends = np.array([low, high, low + 1, high - 1, dtype.bits, 13], dtype.dtype)
+        pool = np.concatenate([ends, rng.integers(low, high, 3, dtype.dtype)])
+    elif wide:
+        spread = rng.normal(size=24) * 10.0 ** np.append(
+            rng.uniform(-12, 12, 12), rng.uniform(0, 2, 12)
+        )
+        pool = np.concatenate([_SPECIAL_FLOATS, _INTEGER_ENDS, spread])
+    else:
+        pool = np.array(_SPECIAL_FLOATS)
+    return rng.choice(pool, count).astype(dtype.dtype)
+
+
+def disagreement(actual: Array, expected: Array) -> str | None:
+    """How a result differs from the reference's, if it does. Only floats have a tolerance."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"{actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
+    same = actual == expected
+    if tolerance := TOLERANCES.get(dtypes.as_dtype(expected.dtype)):
+        wide = actual.astype(np.float64), expected.astype(np.float64)
+        same = np.isclose(*wide, rtol=tolerance, atol=tolerance, equal_nan=True)
+    if np.all(same):
+        return None
+    at = tuple(np.argwhere(~np.asarray(same))[0].tolist())
+    return f"{actual[at]!r} at {list(at)}, not {expected[at]!r}"

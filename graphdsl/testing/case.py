@@ -1,0 +1,35 @@
+"""A drawn test case."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.nodes import Output
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    """A graph, with all that is needed to run it and to judge the result."""
+
+    graph: Graph
+    feeds: dict[Output, Array]
+    fetches: list[Output]
+    dims: dict[str, int]
+    """The size that the feeds give each name."""
+    expected: dict[Output, Array] | None
+    """Each tensor's value, from the references alone. None if the case must be refused."""
+
+    def __repr__(self) -> str:
+        feeds = [f"feed {x.op.name} = {_short(value)}" for x, value in self.feeds.items()]
+        sizes = [", ".join(f"{name} = {size}" for name, size in self.dims.items())]
+        body = "\n".join(filter(None, [str(self.graph), *sizes, *feeds]))
+        return f"Case(\n{textwrap.indent(body, '    ')}\n)"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))  # or Hypothesis prints the fields
+
+
+def _short(value: Array) -> str:
+    return str(value.tolist()) if value.size else f"an empty array of shape {value.shape}"

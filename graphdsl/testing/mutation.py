@@ -1,0 +1,98 @@
+"""Small corruptions of a valid use of an op. NumPy says whether the result is still valid."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.inference import infer
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Spec, spec_of
+from graphdsl.testing.arrays import make_array
+from graphdsl.testing.case import Case
+from graphdsl.testing.drawing import Drawer, by_reference
+
+Use: TypeAlias = tuple[Spec, Sequence[Array]]
+
+
+def mutants(spec: Spec, operands: Sequence[Array]) -> list[Use]:
+    """Uses with one size, rank or integer attribute changed."""
+    found: list[Use] = []
+    for position, x in enumerate(operands):
+        for shape in _other_shapes(x.shape):
+            filler = x if x.size else make_array(dtypes.as_dtype(x.dtype), [1], "counting", 0, None)
+            changed = np.resize(filler, shape)
+            found.append((spec, [*operands[:position], changed, *operands[position + 1 :]]))
+    for name, value in spec.attrs.items():
+        for other in _other_values(value):
+            try:
+                attrs = {**spec.attrs, name: spec.op_class.schema.converters[name](other)}
+            except (TypeError, ValueError):
+                continue
+            found.append((spec_of(spec.op_class, attrs, spec.arity), operands))
+    return found
+
+
+def retyped(spec: Spec, operands: Sequence[Array]) -> list[Use]:
+    """Uses with another dtype for one operand, or for all that share its dtype."""
+
+    def cast(x: Array, dtype: dtypes.DType) -> Array:
+        return make_array(dtype, x.shape, "counting", 0, (0, 2))
+
+    found: list[Use] = []
+    for dtype in dtypes.DATA.members:
+        for position, old in enumerate(operands):
+            if old.dtype != dtype.dtype:
+                found.append(
+                    (spec, [cast(x, dtype) if x.dtype == old.dtype else x for x in operands])
+                )
+                found.append(
+                    (spec, [cast(x, dtype) if i == position else x for i, x in enumerate(operands)])
+                )
+    return found
+
+
+def _other_shapes(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    for axis, size in enumerate(shape):
+        for other in dict.fromkeys([size + 1, size - 1, 0, 1]):
+            if 0 <= other != size:
+                yield (*shape[:axis], other, *shape[axis + 1 :])
+        yield (*shape[:axis], *shape[axis + 1 :])
+    yield from [(2, *shape), (*shape, 1), ()]
+
+
+def _other_values(value: Any) -> Iterator[Any]:
+    if type(value) is int:
+        yield from dict.fromkeys([value + 1, value - 1, 0, -1, value + 4, value - 4])
+    elif isinstance(value, tuple):
+        for position, item in enumerate(value):
+            yield from ((*value[:position], x, *value[position + 1 :]) for x in _other_values(item))
+        yield from [value[1:], value + value[-1:]]
+
+
+def numpy_result(use: Use) -> Sequence[Array] | None:
+    try:
+        return by_reference(*use)
+    except Exception:  # NumPy refuses with errors of many kinds
+        return None
+
+
+def rules_refuse(use: Use) -> bool:
+    spec, operands = use
+    types = tuple(TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in operands)
+    return infer(spec, types).fault is not None
+
+
+def declare(g: Drawer, use: Use, results: Sequence[Array] | None, vague: bool = False) -> Case:
+    """A case for the use, whose operands have named sizes or, if `vague`, an unknown rank."""
+    spec, operands = use
+    inputs = tuple(
+        g.placeholder(x, None if vague and g.flag() else [g.size_of(size) for size in x.shape])
+        for x in operands
+    )
+    operation = g.graph.scope.apply(spec, inputs)
+    if results is not None:
+        g.record(operation, results)
+    return g.case(operation.outputs, valid=results is not None)

@@ -1,0 +1,112 @@
+"""The properties that every op and every graph must have."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from graphdsl.errors import InvalidArgumentError, ValidationError
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.specialise import declared_symbols
+from graphdsl.ir.validation import validate
+from graphdsl.runtime.session import Session
+from graphdsl.testing import strategies
+from graphdsl.testing.arrays import disagreement
+from graphdsl.testing.case import Case
+
+_Backend = Literal["jax", "numpy"]
+
+
+def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
+    """Checks an op's rules, its reference and its lowering against each other.
+
+    A failure is raised with the smallest case that shows it. The number of examples for each
+    property defaults to that of the current Hypothesis profile.
+    """
+    chosen = settings(
+        max_examples=max_examples or settings().max_examples,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+
+    def hold(cases: st.SearchStrategy[Any], check: Callable[[Any], None]) -> None:
+        @chosen
+        @given(cases)
+        def holds(case: Any) -> None:
+            check(case)
+
+        holds()
+
+    def check_rules(cases: list[Case]) -> None:
+        for case in cases:
+            _check(case, ["numpy"])
+
+    hold(strategies.op_cases(op_class), check_case)
+    hold(strategies.near_cases(op_class), check_rules)
+    hold(strategies.retyped_cases(op_class), check_case)
+
+
+def check_case(case: Case) -> None:
+    """Asserts that a valid case gets the reference's types and values, or an invalid one an error."""
+    _check(case, ["numpy", "jax"])
+
+
+def _check(case: Case, backends: list[_Backend]) -> None:
+    if case.expected is None:
+        _check_refused(case, "numpy")
+        _check_refused(case, "jax")
+        return
+    try:
+        validate(case.graph)
+    except ValidationError as error:
+        raise AssertionError(
+            f"not complete: NumPy accepts this, but the rules say {error}"
+        ) from None
+    _check_types(case, case.expected)
+    for backend in backends:
+        with Session(case.graph, backend, optimize=False) as session:
+            results = session.run(case.fetches, case.feeds)
+        for x, result in zip(case.fetches, results, strict=True):
+            actual = np.array(result, object) if isinstance(result, bytes) else result
+            difference = disagreement(actual, case.expected[x])
+            assert not difference, f"wrong result: on {backend}, {x.name} has {difference}"
+
+
+def _check_types(case: Case, expected: dict[Output, Array]) -> None:
+    excused: set[Output] = set()  # results whose sizes nothing in the graph can tell
+    from_data: dict[str, int] = {}
+    for x, value in expected.items():
+        actual = f"{value.dtype}{list(value.shape)}"
+        unsound = f"not sound: the rule gives {x.name} the type {x.type}, but NumPy gives {actual}"
+        if (
+            x.op.signature.spec.op_class.SIZED_BY_DATA
+            or not excused.isdisjoint(x.op.inputs)
+            or (x.rank is None and not x.op.inputs)
+        ):
+            excused.add(x)
+        assert value.dtype == x.dtype.dtype and x.rank in (None, value.ndim), unsound
+        known = x.rank is not None and declared_symbols([x]) <= case.dims.keys() | from_data.keys()
+        assert known or x in excused, (
+            f"not precise: {x.name} is {x.type}, though data decides nothing"
+        )
+        if x.rank:
+            for size, length in zip(x.shape, value.shape, strict=True):
+                if str(size).startswith("?") and " " not in str(size) and "*" not in str(size):
+                    from_data.setdefault(str(size), length)
+            assert x.shape.evaluate(case.dims | from_data) == value.shape, unsound
+
+
+def _check_refused(case: Case, backend: _Backend) -> None:
+    try:
+        validate(case.graph)
+        with Session(case.graph, backend, optimize=False) as session:
+            session.run(case.fetches, case.feeds)
+    except (ValidationError, InvalidArgumentError) as error:
+        assert "in its expansion" not in str(error), f"check() misses a fault: {error}"
+    else:
+        raise AssertionError(f"not complete: NumPy refuses this, but it ran on {backend}")

@@ -1,0 +1,101 @@
+"""The public strategies."""
+
+from collections.abc import Sequence
+
+from hypothesis import reject
+from hypothesis import strategies as st
+
+from graphdsl.ir.op import Op, registry
+from graphdsl.ir.shapes import Shape
+from graphdsl.ir.sites import misuse
+from graphdsl.testing import mutation
+from graphdsl.testing.case import Case
+from graphdsl.testing.drawing import Drawer
+from graphdsl.testing.growing import Grower
+
+
+@st.composite
+def shapes(draw: st.DrawFn, min_rank: int = 0, max_rank: int = 4, symbolic: bool = True) -> Shape:
+    """Shapes with small sizes, 0 and 1 among them, and with named sizes and expressions."""
+    g = Drawer(draw)
+    sizes = g.shape(min_rank, max_rank)
+    return Shape(sizes if symbolic else map(g.value_of, sizes))
+
+
+def op_cases(op_class: type[Op], valid: bool = True) -> st.SearchStrategy[Case]:
+    """Graphs that use one op: rightly, or so that validation or the run must refuse it."""
+    if not (isinstance(op_class, type) and issubclass(op_class, Op) and op_class.defines("sample")):
+        raise misuse(f"{op_class!r} is not an op class with a sample() method")
+    return _valid_cases(op_class) if valid else _invalid_cases(op_class)
+
+
+@st.composite
+def _valid_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
+    g = Drawer(draw)
+    return g.case(g.evaluate(g.graph.scope.add(op_class.sample(g))))
+
+
+def _valid_use(draw: st.DrawFn, op_class: type[Op]) -> mutation.Use:
+    g = Drawer(draw)
+    spec, inputs = g.graph.scope.prepare(op_class.sample(g))
+    return spec.with_sizes(g.value_of), [g.values[x] for x in inputs]
+
+
+@st.composite
+def _invalid_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
+    g, use = Drawer(draw), _valid_use(draw, op_class)
+    misshapen = [each for each in mutation.mutants(*use) if mutation.numpy_result(each) is None]
+    if not misshapen or g.choice([False, False, True]):
+        misshapen = [
+            each for each in mutation.retyped(*use) if mutation.rules_refuse(each)
+        ] or misshapen
+    if not misshapen:
+        reject()
+    return mutation.declare(g, g.choice(misshapen), None)
+
+
+@st.composite
+def near_cases(draw: st.DrawFn, op_class: type[Op]) -> list[Case]:
+    """Uses one small change away from a valid one, which NumPy has judged."""
+    use, chooser = _valid_use(draw, op_class), Drawer(draw)
+    cases = []
+    for _ in range(chooser.choice([1, 4, 4, 4])):
+        near = chooser.choice([use, *mutation.mutants(*use)])
+        cases.append(
+            mutation.declare(
+                Drawer(draw),
+                near,
+                mutation.numpy_result(near),
+                vague=chooser.choice([False, False, True]),
+            )
+        )
+    return cases
+
+
+@st.composite
+def retyped_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
+    """Uses at other dtypes than the sample's. The op's rules are free to refuse them."""
+    g, use = Drawer(draw), _valid_use(draw, op_class)
+    near = g.choice(mutation.retyped(*use) or [use])
+    return mutation.declare(
+        g, near, None if mutation.rules_refuse(near) else mutation.numpy_result(near)
+    )
+
+
+@st.composite
+def graphs(draw: st.DrawFn, max_ops: int = 10, ops: Sequence[type[Op]] | None = None) -> Case:
+    """Valid graphs of up to `max_ops` ops, beside their inputs. `ops` defaults to all of ours."""
+    choices = ops or sorted(
+        filter(lambda op: op.is_builtin(), registry.values()), key=lambda op: op.OP_NAME
+    )
+    g = Grower(draw)
+
+    @st.composite
+    def step(draw_step: st.DrawFn) -> None:
+        g.draw = draw_step
+        g.grow(g.choice(choices))
+
+    # As a list, the steps can be deleted one by one while a failure shrinks.
+    draw(st.lists(step(), min_size=1, max_size=max_ops))
+    used = {x for operation in g.graph.operations for x in operation.inputs}
+    return g.case([x for x in g.results if x not in used])

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import graphdsl as gd
+
+# Set before JAX starts, so that `with_device` has a second device to go to.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+patient = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("quick", patient, max_examples=25, derandomize=True)
+settings.register_profile("long", patient, max_examples=500, derandomize=False, print_blob=True)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(params=["jax", "numpy"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def graph():
+    with gd.Graph() as entered:
+        yield entered
