@@ -76,6 +76,6 @@ def widened(x: Output) -> Output:
 
 def wide_call(function: Callable[..., Any], *arrays: Array, **options: Any) -> Array:
     """For references: computes 16-bit floats in float32, and gives the first array's dtype."""
-    half = any(arrays[0].dtype == each.dtype for each in HALF.members)
+    half = dtypes.as_dtype(arrays[0].dtype) in HALF
     operands = [array.astype(np.float32) for array in arrays] if half else arrays
     return np.asarray(function(*operands, **options)).astype(arrays[0].dtype, copy=False)

@@ -7,6 +7,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.dump import call_text
 from graphdsl.ir.inference import infer
 from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.probing import is_vague
 from graphdsl.ir.rules import Axis
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
@@ -111,9 +112,7 @@ def _passed_on_from(x: Output, axis: int) -> Axis | None:
 def _fixes(operation: Operation, signature: Signature) -> Iterator[str]:
     """Small changes to the operands that the op's own rules accept, the likeliest first."""
     types = signature.operands
-    if len(types) > _MOST_OPERANDS or any(
-        type_.shape.rank is None or type_.dtype is dtypes.UNKNOWN for type_ in types
-    ):
+    if len(types) > _MOST_OPERANDS or any(map(is_vague, types)):
         return
     names = [label(x) for x in operation.inputs]
     for changes, advice in (*_casts(types, names), *_reshapes(types, names, signature)):

@@ -1,8 +1,8 @@
 """Element types, the families that ops accept, and how two of them promote."""
 
+import functools
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike as NumpyDTypeLike
 
@@ -15,13 +15,18 @@ _by_name: dict[str, "DType"] = {}
 class DType:
     """An element type. It equals the NumPy dtype of the same name, and NumPy accepts it as one."""
 
-    __slots__ = ("bits", "dtype", "kind", "name")
-
-    def __init__(self, name: str, kind: Kind, storage: Any = None) -> None:
-        self.name, self.kind = name, kind
-        self.dtype: np.dtype[Any] = np.dtype(storage or name)  # the attribute that NumPy looks for
-        self.bits = 8 * self.dtype.itemsize
+    def __init__(self, name: str, kind: Kind, bits: int = 64) -> None:
+        self.name, self.kind, self.bits = name, kind, bits
         _by_name[name] = self
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype, under the name by which NumPy looks for it."""
+        if self is bfloat16:
+            import ml_dtypes  # it can take longer to import than all the rest
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(object if self.kind in ("string", "opaque") else self.name)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (not isinstance(other, DType) and self is _find(other))
@@ -41,15 +46,15 @@ def _by_name_only(name: str) -> DType:
 
 DTypeLike: TypeAlias = DType | NumpyDTypeLike
 
-bool_ = DType("bool", "bool")
-int8, int16, int32, int64 = (DType(f"int{bits}", "int") for bits in (8, 16, 32, 64))
-uint8, uint16, uint32, uint64 = (DType(f"uint{bits}", "uint") for bits in (8, 16, 32, 64))
-float16, float32, float64 = (DType(f"float{bits}", "float") for bits in (16, 32, 64))
-bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
-string = DType("string", "string", object)
-resource, variant = DType("resource", "opaque", object), DType("variant", "opaque", object)
+bool_ = DType("bool", "bool", 8)
+int8, int16, int32, int64 = (DType(f"int{bits}", "int", bits) for bits in (8, 16, 32, 64))
+uint8, uint16, uint32, uint64 = (DType(f"uint{bits}", "uint", bits) for bits in (8, 16, 32, 64))
+float16, float32, float64 = (DType(f"float{bits}", "float", bits) for bits in (16, 32, 64))
+bfloat16 = DType("bfloat16", "float", 16)
+string = DType("string", "string")
+resource, variant = DType("resource", "opaque"), DType("variant", "opaque")
 
-UNKNOWN = DType("?", "opaque", object)
+UNKNOWN = DType("?", "opaque")
 """Stands in, during validation only, for the dtype of a faulty op's result."""
 
 
@@ -85,7 +90,12 @@ def _find(value: Any) -> DType | None:
         dtype = None if value is None else np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         return None
-    return None if dtype is None else string if dtype.kind in "OSUT" else _by_name.get(dtype.name)
+    return None if dtype is None else _of_numpy(dtype)
+
+
+@functools.lru_cache(maxsize=64)  # NumPy works out a dtype's name each time it is asked
+def _of_numpy(dtype: np.dtype[Any]) -> DType | None:
+    return string if dtype.kind in "OSUT" else _by_name.get(dtype.name)
 
 
 def as_dtype(value: DTypeLike) -> DType:

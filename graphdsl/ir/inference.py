@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Hashable, Iterator, Sequence
 
 from graphdsl.errors import InternalError, MisuseError, ValidationError
-from graphdsl.ir import dtypes, rules
+from graphdsl.ir import probing, rules
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.rules import Fault, Requirement
 from graphdsl.ir.shapes import MAX_RANK, TensorType
 from graphdsl.ir.signature import Body, Signature, Spec
 from graphdsl.ir.sizes import solver
 from graphdsl.ir.sizes.dims import Dim, Size, follows_from_sizes, symbol, symbols_in, unknown_size
-
-T = TypeVar("T")
 
 _MOST_SIGNATURES = 10_000
 _HEAVIEST_SIZE = 1000  # atoms; a longer expression gets a name, and a run finds its value
@@ -28,8 +24,11 @@ def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
     """What the rules say of `spec` at these types. A fault is returned in it, not raised."""
     signature = _signatures.get((spec, operands))
     if signature is None:
-        vague = any(t.shape.rank is None or t.dtype is dtypes.UNKNOWN for t in operands)
-        signature = _probe(spec, operands) if vague else _apply_rules(spec, operands)
+        signature = instantiate(spec, operands)
+        if any(map(probing.is_vague, operands)):
+            probing.conclude(signature, lambda types: infer(spec, types))
+        else:
+            _apply_rules(signature)
         signature.unnamed = any(_unnamed_sizes(signature))
         if spec.shared:
             if len(_signatures) > _MOST_SIGNATURES:
@@ -54,8 +53,7 @@ def instantiate(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
     return signature
 
 
-def _apply_rules(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
-    signature = instantiate(spec, operands)
+def _apply_rules(signature: Signature) -> None:
     op = signature.op
     needs: list[Requirement] = []
     token = rules.recorded.set(needs)
@@ -77,7 +75,6 @@ def _apply_rules(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
         signature.fault = fault.with_traceback(None)
     finally:
         rules.recorded.reset(token)
-    return signature
 
 
 def expansion(signature: Signature) -> Body:
@@ -166,64 +163,3 @@ def named_results(signature: Signature, op_name: str | None) -> tuple[TensorType
         TensorType(type_.dtype, shape) if shape else type_
         for type_, shape in zip(signature.results, shapes, strict=True)
     )
-
-
-def _probe(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
-    """Tries the ranks and dtypes that vague operands may have, and keeps what all results share.
-
-    This way no rule has to know of an unknown rank or dtype.
-    """
-    signature = instantiate(spec, operands)
-    unranked = [i for i, type_ in enumerate(operands) if type_.shape.rank is None]
-    untyped = [i for i, type_ in enumerate(operands) if type_.dtype is dtypes.UNKNOWN]
-    likely = max((type_.shape.rank or 0 for type_ in operands), default=0) or 2
-    passed: list[Signature] = []
-    failed: list[Signature] = []
-    for ranks in _choices([likely, *range(MAX_RANK + 1)], range(5), len(unranked)):
-        shapes = {i: [None] * rank for i, rank in zip(unranked, ranks, strict=True)}
-        common = (dtypes.float32, dtypes.int32, dtypes.bool_)
-        for kinds in _choices(dtypes.DATA.members, common, len(untyped)):
-            chosen = dict(zip(untyped, kinds, strict=True))
-            types = (
-                TensorType(chosen.get(i, type_.dtype), shapes.get(i, type_.shape))
-                for i, type_ in enumerate(operands)
-            )
-            attempt = _apply_rules(spec, tuple(types))
-            (failed if attempt.fault else passed).append(attempt)
-        if len({tuple(t.shape.rank for t in attempt.results) for attempt in passed}) > 1:
-            break
-    if not passed:
-        signature.fault = failed[0].fault
-        return signature
-    # Several unknown ranks have too many combinations to try, so nothing is concluded from them.
-    signature.results = tuple(
-        TensorType(
-            _shared_dtype(types, passed, untyped),
-            _shared_shape(types) if len(unranked) < 2 else None,
-        )
-        for types in zip(*(attempt.results for attempt in passed), strict=True)
-    )
-    return signature
-
-
-def _choices(alike: Sequence[T], mixed: Sequence[T], count: int) -> Iterable[tuple[T, ...]]:
-    """Ways to choose for `count` operands: all alike, and, for a few operands, each differently."""
-    differently = itertools.product(mixed, repeat=count) if count <= 3 else ()
-    return dict.fromkeys([*((choice,) * count for choice in alike), *differently])
-
-
-def _shared_dtype(
-    types: Sequence[TensorType], passed: Sequence[Signature], untyped: Sequence[int]
-) -> dtypes.DType:
-    # If only one dtype passed, a cast that the user's fix brings in could still change the result.
-    tried = {tuple(attempt.operands[i].dtype for i in untyped) for attempt in passed}
-    settled = len({type_.dtype for type_ in types}) == 1 and (not untyped or len(tried) > 1)
-    return types[0].dtype if settled else dtypes.UNKNOWN
-
-
-def _shared_shape(types: Sequence[TensorType]) -> list[Size | None] | None:
-    ranks = {type_.shape.rank for type_ in types}
-    if len(ranks) > 1 or None in ranks:
-        return None
-    axes = zip(*(type_.shape for type_ in types), strict=True)
-    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]

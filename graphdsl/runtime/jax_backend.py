@@ -1,5 +1,6 @@
 """Compiles segments with XLA, and runs them on one JAX device."""
 
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -65,8 +66,7 @@ class JaxBackend:
         return self._weights[id(array)][1]
 
     def put(self, value: Any) -> Any:
-        with jax.enable_x64(True):
-            return jax.device_put(value, self.device)
+        return _in_64_bits(jax.device_put, value, self.device)
 
     def close(self) -> None:
         self._weights = {}
@@ -76,19 +76,16 @@ class JaxBackend:
     ) -> Program:
         checks = module.checks
 
-        def call(arguments: list[Any]) -> Sequence[Any]:
-            if not wide:
-                return compiled(*arguments, *weights)  # type: ignore[no-any-return]
-            with jax.enable_x64(True):  # or JAX narrows the arguments
-                return compiled(*arguments, *weights)  # type: ignore[no-any-return]
+        call = functools.partial(_in_64_bits, compiled) if wide else compiled
 
         def program(inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-            arguments = [inputs[position] for position in positions]
+            if len(positions) < len(inputs):
+                inputs = [inputs[position] for position in positions]
             try:
                 try:
-                    results = call(arguments)
+                    results: Sequence[Any] = call(*inputs, *weights)
                 except ValueError:  # an argument is held on another device
-                    results = call(self.put(arguments))
+                    results = call(*self.put(inputs), *weights)
                 while cancellation.deadline and not all(each.is_ready() for each in results):
                     cancellation.check()
                     time.sleep(_POLL_SECONDS)
@@ -102,3 +99,8 @@ class JaxBackend:
             return results[:-1]
 
         return program
+
+
+def _in_64_bits(function: Any, *arguments: Any) -> Any:
+    with jax.enable_x64(True):  # or JAX narrows the arguments
+        return function(*arguments)

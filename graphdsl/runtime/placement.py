@@ -28,7 +28,7 @@ class Placement:
         if type(device) is not int or device < 0:
             raise InvalidArgumentError(here(f"a device is an integer from 0 up, not {device!r}"))
         self._platform, self._precision = platform, precision and precision.upper()
-        self._host = NumpyBackend()
+        self.host = NumpyBackend()
         self._devices: dict[int, JaxBackend] = {}
         self._lock = threading.Lock()
         self._default = self._device(device) if backend == "jax" else None
@@ -45,7 +45,7 @@ class Placement:
 
     def place(self, operation: Operation | None) -> Backend:
         if self._default is None or operation is None or not runs_on_device(operation):
-            return self._host
+            return self.host
         return self._default if operation.device is None else self._device(operation.device)
 
     def to_host(self, values: Sequence[Any]) -> list[Any]:
@@ -58,11 +58,7 @@ class Placement:
 
     def to_device(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Results as device arrays, but for those that no device can hold."""
-        device = self._default
-        for value in values:
-            if device is None or type(value) is not device.array_type:
-                return tuple(map(self._moved, values))
-        return tuple(values)
+        return tuple(map(self._moved, values))
 
     def _moved(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):

@@ -1,5 +1,6 @@
 """Plans a run: which operations execute, where, and what passes between them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.specialise import Specialiser, declared_symbols, prune, size_sources
 from graphdsl.runtime.backend import Backend, Cancellation, Program, Segment
 from graphdsl.runtime.cache import Cache
+
+_shape = operator.attrgetter("shape")
 
 
 class Plan:
@@ -26,31 +29,41 @@ class Plan:
         self._segments = _cut(prune(fetches, feeds), {x.op for x in self.outputs}, place)
         _connect(self._segments, self.feeds, self.outputs)
         first = self._segments[0]
-        self._is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
-
-    def execute(self, values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+        is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
+        self.backend = first.backend if is_direct else None
+        """Where all the outputs end up, if that is one place."""
+        self.execute: Program = self._dispatcher(first) if is_direct else self._in_sequence()
         """Takes an array of the right dtype for each feed, and gives one for each output."""
-        if self._is_direct:
-            return self._execute(self._segments[0], values, cancellation)
-        known = dict(zip(self.feeds, values, strict=True))
-        for segment in self._segments:
-            results = self._execute(segment, [known[x] for x in segment.inputs], cancellation)
-            known.update(zip(segment.outputs, results, strict=True))
-        return [known[x] for x in self.outputs]
 
-    def _execute(
-        self, segment: Segment, values: Sequence[Any], cancellation: Cancellation
-    ) -> Sequence[Any]:
-        key = (segment, *[value.shape for value in values])
-        program = self._programs.get(key)
-        if program is None:
-            pairs = zip(segment.inputs, values, strict=True)
-            specialiser = Specialiser({x: TensorType(x.dtype, value.shape) for x, value in pairs})
-            program = self._programs.make(
-                key, lambda: segment.backend.compile(segment, specialiser)
-            )
-            cancellation.check()
-        return program(values, cancellation)
+    def _in_sequence(self) -> Program:
+        steps = [(segment, self._dispatcher(segment)) for segment in self._segments]
+
+        def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+            known = dict(zip(self.feeds, values, strict=True))
+            for segment, step in steps:
+                results = step([known[x] for x in segment.inputs], cancellation)
+                known.update(zip(segment.outputs, results, strict=True))
+            return [known[x] for x in self.outputs]
+
+        return execute
+
+    def _dispatcher(self, segment: Segment) -> Program:
+        """Runs the segment's program for the shapes given, which it compiles when first seen."""
+        programs = self._programs
+
+        def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+            key = (segment, *map(_shape, values))
+            program = programs.get(key)
+            if program is None:
+                pairs = zip(segment.inputs, values, strict=True)
+                specialiser = Specialiser(
+                    {x: TensorType(x.dtype, value.shape) for x, value in pairs}
+                )
+                program = programs.make(key, lambda: segment.backend.compile(segment, specialiser))
+                cancellation.check()
+            return program(values, cancellation)
+
+        return execute
 
 
 def _cut(

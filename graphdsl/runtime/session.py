@@ -84,15 +84,15 @@ class Session:
         self._start(None)
         fetches, feeds = outputs_of(self.graph, outputs), distinct_inputs(self.graph, inputs)
         plan = self._plan(tuple(fetches), tuple(feeds))
+        on_device = plan.backend not in (None, self._placement.host)
 
         def compiled(*arrays: Any) -> tuple[Any, ...]:
             if len(arrays) != len(feeds):
                 names = ", ".join(x.name for x in feeds)
                 reason = f"the function takes {len(feeds)} arrays ({names}), not {len(arrays)}"
                 raise InvalidArgumentError(here(reason))
-            return self._placement.to_device(
-                plan.execute(self._converted(plan, arrays), self._start(None))
-            )
+            results = plan.execute(self._converted(plan, arrays), self._start(None))
+            return tuple(results) if on_device else self._placement.to_device(results)
 
         return compiled
 
@@ -129,8 +129,9 @@ class Session:
 
     def _converted(self, plan: Plan, given: Any) -> list[Any]:
         arrays, ready = list(given), self._placement.array_types
-        for position, x in enumerate(plan.feeds):
-            value, dtype = arrays[position], x.type.dtype
+        for position, value in enumerate(arrays):
+            x = plan.feeds[position]
+            dtype = x.type.dtype
             if type(value) not in ready or value.dtype is not dtype.dtype or dtype.kind == "string":
                 try:
                     arrays[position] = values.to_array(value, dtype)

@@ -1,7 +1,6 @@
 """The properties that every op and every graph must have."""
 
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from hypothesis import HealthCheck, given, settings
@@ -24,31 +23,28 @@ _Backend = Literal["jax", "numpy"]
 def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
     """Checks an op's rules, its reference and its lowering against each other.
 
-    A failure is raised with the smallest case that shows it. The number of examples for each
-    property defaults to that of the current Hypothesis profile.
+    A failure is raised with the smallest case that shows it. `max_examples` cases are compiled,
+    by default as many as the current Hypothesis profile says, and more go through the rules alone.
     """
-    chosen = settings(
-        max_examples=max_examples or settings().max_examples,
+    count = max_examples or settings().max_examples
+    _hold(strategies.op_cases(op_class), ["numpy"], 2 * count)
+    _hold(strategies.near_cases(op_class), ["numpy"], 3 * count)
+    _hold(strategies.op_cases(op_class), ["jax"], count)
+    _hold(strategies.retyped_cases(op_class), ["numpy", "jax"], count // 4 + 1)
+
+
+def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend], count: int) -> None:
+    @settings(
+        max_examples=count,
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
+    @given(cases)
+    def holds(case: Case) -> None:
+        _check(case, backends)
 
-    def hold(cases: st.SearchStrategy[Any], check: Callable[[Any], None]) -> None:
-        @chosen
-        @given(cases)
-        def holds(case: Any) -> None:
-            check(case)
-
-        holds()
-
-    def check_rules(cases: list[Case]) -> None:
-        for case in cases:
-            _check(case, ["numpy"])
-
-    hold(strategies.op_cases(op_class), check_case)
-    hold(strategies.near_cases(op_class), check_rules)
-    hold(strategies.retyped_cases(op_class), check_case)
+    holds()
 
 
 def check_case(case: Case) -> None:

@@ -55,21 +55,13 @@ def _invalid_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
 
 
 @st.composite
-def near_cases(draw: st.DrawFn, op_class: type[Op]) -> list[Case]:
-    """Uses one small change away from a valid one, which NumPy has judged."""
-    use, chooser = _valid_use(draw, op_class), Drawer(draw)
-    cases = []
-    for _ in range(chooser.choice([1, 4, 4, 4])):
-        near = chooser.choice([use, *mutation.mutants(*use)])
-        cases.append(
-            mutation.declare(
-                Drawer(draw),
-                near,
-                mutation.numpy_result(near),
-                vague=chooser.choice([False, False, True]),
-            )
-        )
-    return cases
+def near_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
+    """Uses that are one small change away from a valid one. NumPy says which are still valid."""
+    g, use = Drawer(draw), _valid_use(draw, op_class)
+    near = g.choice([use, *mutation.mutants(*use)])
+    return mutation.declare(
+        g, near, mutation.numpy_result(near), vague=g.choice([False, False, True])
+    )
 
 
 @st.composite

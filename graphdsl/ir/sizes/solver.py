@@ -4,6 +4,7 @@ Every question about sizes comes here: a fact always holds when its negation has
 a few points settles most questions. The rest are split into cases until each is plainly impossible.
 """
 
+import contextlib
 import enum
 import functools
 import math
@@ -17,8 +18,8 @@ from graphdsl.ir.sizes.polynomial import Atom, Poly
 Relation: TypeAlias = Literal["==", "!=", ">="]
 Point: TypeAlias = dict[str, int]
 
-EFFORT = 300  # cases to try before a question is left open
-_IDENTITY_EFFORT = 100_000  # identities among floor divisions always come to an end
+EFFORT = 300  # small cases to try before a question is left open
+_IDENTITY_EFFORT = 300_000  # identities among floor divisions always come to an end
 _LARGEST_SPLIT = 1000
 
 
@@ -99,8 +100,9 @@ def solve(problem: Problem, effort: int = EFFORT) -> Point | Verdict:
             if satisfies(origin := dict.fromkeys(names, 0), parent):
                 point = _traced_back(origin, trail)
                 return point if satisfies(point, problem) else Verdict.UNKNOWN
+            cost = 1 + sum(each.poly.weight for clause in parent for each in clause) // 16
             for change, unchanged in _split(parent):
-                if (effort := effort - 1) < 0:
+                if (effort := effort - cost) < 0:
                     return Verdict.UNKNOWN
                 try:
                     case = _simplified(_changed(unchanged, change))
@@ -117,6 +119,13 @@ def _likely_points(problem: Problem, names: frozenset[str]) -> Iterator[Point]:
         yield dict.fromkeys(names, size)
     for seed, width in enumerate((bits, bits, 2, 3, 4, 6, bits, bits)):
         yield scattered(names, seed, width)
+    # For an equation such as a*b*c == 12, solve for one size with the others at 1.
+    ones = dict.fromkeys(names, 1)
+    for poly, relation in problem[0] if problem else ():
+        for name in sorted(poly.symbols)[:4] if relation == "==" else ():
+            with contextlib.suppress(ZeroDivisionError):
+                at_1, at_2 = (algebra.evaluate(poly, ones | {name: size}) for size in (1, 2))
+                yield ones | {name: max(1 - at_1 // (at_2 - at_1), 0)}
 
 
 def _traced_back(point: Point, trail: _Trail) -> Point:

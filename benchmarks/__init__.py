@@ -1,0 +1,1 @@
+"""graphdsl beside its peers. Run `python -m benchmarks` from the repository's root."""
