@@ -80,7 +80,7 @@ class Slice(Op):
         return TensorType(self.x.dtype, shape)
 
     def reference(self, x: Array) -> Any:
-        return x[self.key]  # type: ignore[index]
+        return x[self.key]
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -30,8 +30,10 @@ def of_fault(
     declared = [size for x in operation.inputs if x.rank for size in x.shape]
     involved = operation.signature.spec.symbols.union(*map(symbols_in, declared))
     if known := [f"{name} = {sizes[name]}" for name in sorted(involved) if sizes and name in sizes]:
-        notes.append(f"in this run {', '.join(known)}")
-    if hint := fault.hint or next(_fixes(operation, signature), ""):
+        needs = "; ".join(str(need.condition) for need in operation.signature.requirements)
+        notes.append(f"{needs and f'it requires {needs}, and '}in this run {', '.join(known)}")
+    fixes = [fault.hint] if fault.hint else _fixes(operation, signature)
+    if hint := "; or ".join(fixes):
         notes.append(f"hint: {hint}")
     return operation.site.diagnostic(operation.name, fault.reason, notes)
 
@@ -110,15 +112,21 @@ def _passed_on_from(x: Output, axis: int) -> Axis | None:
 
 
 def _fixes(operation: Operation, signature: Signature) -> Iterator[str]:
-    """Small changes to the operands that the op's own rules accept, the likeliest first."""
+    """Small changes to the operands that the op's own rules accept: the first of each kind."""
     types = signature.operands
     if len(types) > _MOST_OPERANDS or any(map(is_vague, types)):
         return
     names = [label(x) for x in operation.inputs]
-    for changes, advice in (*_casts(types, names), *_reshapes(types, names, signature)):
-        attempt = infer(signature.spec, tuple(changes.get(i, t) for i, t in enumerate(types)))
-        if not attempt.fault and not attempt.requirements:
-            yield advice
+    for kind in (
+        _casts(types, names),
+        _added_axes(types, names, signature),
+        _transposes(types, names),
+    ):
+        for changes, advice in kind:
+            attempt = infer(signature.spec, tuple(changes.get(i, t) for i, t in enumerate(types)))
+            if not attempt.fault and not attempt.requirements:
+                yield advice
+                break
 
 
 _Fix = tuple[dict[int, TensorType], str]
@@ -139,20 +147,22 @@ def _casts(types: Sequence[TensorType], names: Sequence[str]) -> Iterator[_Fix]:
             yield changes, f"cast {which} with gd.astype(..., gd.{target})"
 
 
-def _reshapes(
+def _added_axes(
     types: Sequence[TensorType], names: Sequence[str], signature: Signature
 ) -> Iterator[_Fix]:
-    backwards = list(enumerate(types))[::-1]
-    for i, type_ in backwards:
-        if len(type_.shape) > 1 and len(types) > 1:
-            *batch, rows, columns = type_.shape
-            swapped = TensorType(type_.dtype, [*batch, columns, rows])
-            yield {i: swapped}, f"transpose {names[i]} with .mT, which makes it {swapped}"
     most_axes = max((len(type_.shape) for type_ in types), default=0)
     sizes_clash = bool(signature.fault and signature.fault.sizes)
-    for i, type_ in backwards:
+    for i, type_ in reversed(list(enumerate(types))):
         shape = type_.shape
         for axis in range(len(shape) + 1) if len(shape) < most_axes or not sizes_clash else ():
             wider = TensorType(type_.dtype, [*shape[:axis], 1, *shape[axis:]])
             index = ", ".join([":"] * axis + ["None"])
             yield {i: wider}, f"add an axis to {names[i]} with [{index}], which makes it {wider}"
+
+
+def _transposes(types: Sequence[TensorType], names: Sequence[str]) -> Iterator[_Fix]:
+    for i, type_ in reversed(list(enumerate(types))):
+        if len(type_.shape) > 1 and len(types) > 1:
+            *batch, rows, columns = type_.shape
+            swapped = TensorType(type_.dtype, [*batch, columns, rows])
+            yield {i: swapped}, f"transpose {names[i]} with .mT, which makes it {swapped}"

@@ -25,7 +25,8 @@ class DType:
         if self is bfloat16:
             import ml_dtypes  # it can take longer to import than all the rest
 
-            return np.dtype(ml_dtypes.bfloat16)
+            storage: type[np.generic] = ml_dtypes.bfloat16
+            return np.dtype(storage)
         return np.dtype(object if self.kind in ("string", "opaque") else self.name)
 
     def __eq__(self, other: object) -> bool:

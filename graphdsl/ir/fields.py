@@ -89,13 +89,17 @@ class ShapeAttr(Field[ShapeLike, tuple[Size | None, ...] | None]):
 class AxesAttr(Field[Sequence[int] | int | None, tuple[int, ...] | None]):
     """One axis or several, kept as a tuple; or None for all of them."""
 
-    convert = staticmethod(lambda value: None if value is None else IntsAttr.convert(value))
+    @staticmethod
+    def convert(value: Any) -> tuple[int, ...] | None:
+        return None if value is None else IntsAttr.convert(value)
 
 
 class IntsAttr(Field[Sequence[int] | int, tuple[int, ...]]):
     """One integer or several, kept as a tuple."""
 
-    convert = staticmethod(lambda value: tuple(map(_SCALARS[int], _items(value))))
+    @staticmethod
+    def convert(value: Any) -> tuple[int, ...]:
+        return tuple(map(_SCALARS[int], _items(value)))
 
 
 def default(value: Any) -> Any:
@@ -122,7 +126,7 @@ def _strictly(
     return check
 
 
-_SCALARS = {
+_SCALARS: dict[type, Callable[[Any], Any]] = {
     int: _strictly((int, np.integer), operator.index, "an integer"),
     float: _strictly((int, float, np.integer, np.floating), float, "a number"),
     bool: _strictly((bool, np.bool_), bool, "True or False"),
@@ -178,7 +182,7 @@ class Schema:
     def __init__(self, op_class: type, inherited: "Schema | None") -> None:
         self.fields: dict[str, Declared] = dict(inherited.fields) if inherited else {}
         for name, annotation in inspect.get_annotations(op_class, eval_str=True).items():
-            if (typing.get_origin(annotation) or annotation) is not typing.ClassVar:
+            if typing.ClassVar not in (annotation, typing.get_origin(annotation)):
                 default = vars(op_class).get(name, inspect.Parameter.empty)
                 self.fields[name] = Declared(name, annotation, default)
         self.outputs = [field for field in self.fields.values() if field.default is _RESULT]

@@ -92,7 +92,7 @@ def expansion(signature: Signature) -> Body:
             raise InternalError(f"expand() of {name} is wrong for {signature.operands}") from error
         except ValidationError as error:
             raise Fault(f"in its expansion, {str(error).splitlines()[0]}") from None
-        outputs = built if isinstance(built, tuple | list) else [built]
+        outputs = built if isinstance(built, Sequence) else [built]
         signature.body = Body(parameters, env.built, tuple(x.as_output() for x in outputs))
     return signature.body
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
 
@@ -177,7 +177,10 @@ class Scope:
             try:
                 # 0.0 is left out because the cache would take -0.0 for it.
                 cached = type(value) is int or (type(value) is float and value != 0)
-                spec = (_scalar_spec if cached else _literal_spec)(value, beside)
+                make: Callable[[Any, DType | None], Spec] = (
+                    _scalar_spec if cached else _literal_spec
+                )
+                spec = make(value, beside)
             except values.ConversionError as error:
                 reason = f"{values.summary(value)} cannot be an operand: {error}"
                 raise misuse(reason, op_name) from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -44,7 +44,7 @@ class Spec:
         return spec_of(self.op_class, attrs, self.arity)
 
 
-_specs: dict[Hashable, Spec] = {}
+_specs: dict[object, Spec] = {}
 
 
 def spec_of(op_class: type[Op], attrs: Mapping[str, Any], arity: tuple[int, ...] = ()) -> Spec:
@@ -61,7 +61,7 @@ def spec_of(op_class: type[Op], attrs: Mapping[str, Any], arity: tuple[int, ...]
     return spec
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> object:
     """Tells apart what `==` does not: 1 from True, 0.0 from -0.0, two ways to write a size."""
     if value is None or value is ... or type(value) in (int, str, DType):
         return (type(value), value)

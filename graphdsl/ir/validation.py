@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from graphdsl.errors import Diagnostic, UnimplementedError, ValidationError
-from graphdsl.ir import diagnostics, recovery
+from graphdsl.ir import diagnostics, dtypes, recovery
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.inference import infer, named_results
 from graphdsl.ir.nodes import Operation, Output
@@ -36,8 +36,7 @@ def check(operations: Iterable[Operation]) -> None:
     for operation in operations:
         signature = operation.signature
         if doubtful and any(x in doubtful for x in operation.inputs):
-            types = tuple(doubtful.get(x, x.type) for x in operation.inputs)
-            signature = infer(signature.spec, types)
+            signature = infer(signature.spec, _sure_operands(operation, doubtful))
         if signature.fault:
             found[operation] = diagnostics.of_fault(operation, signature)
             signature = recovery.certain_results(signature)
@@ -53,6 +52,18 @@ def check(operations: Iterable[Operation]) -> None:
         found.setdefault(last[0], _of_clash(last, earlier))
     if found:
         raise ValidationError(found[op] for op in sorted(found, key=lambda op: op.position))
+
+
+def _sure_operands(
+    operation: Operation, doubtful: dict[Output, TensorType]
+) -> tuple[TensorType, ...]:
+    types = [doubtful.get(x, x.type) for x in operation.inputs]
+    if all(type_.dtype is not dtypes.UNKNOWN for type_ in types):
+        return tuple(types)
+    # A literal beside such an operand took its dtype from a guess.
+    literal = [not x.op.inputs and x.op.site is operation.site for x in operation.inputs]
+    pairs = zip(types, literal, strict=True)
+    return tuple(TensorType(dtypes.UNKNOWN, t.shape) if guessed else t for t, guessed in pairs)
 
 
 def _of_clash(last: _Need, earlier: Sequence[_Need]) -> Diagnostic:

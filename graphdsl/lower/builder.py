@@ -24,6 +24,7 @@ class Value:
     name: str
     type: TensorType
     literal: Array | None = None
+    is_power: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -53,13 +54,24 @@ def lowers(*op_classes: type[Op], even_if_empty: bool = False) -> Callable[[R], 
     return register
 
 
+@dataclass(frozen=True)
+class Target:
+    """What a module is for."""
+
+    standalone: bool = False
+    """It holds its own weights, and has no status word."""
+    precision: str | None = None
+    drops_nans: bool = False
+    """The compiler's maximum and minimum cannot be trusted with NaN in or before a reduction."""
+
+
 class Builder:
     """The body of one function. Every statement carries the current `location`."""
 
-    def __init__(self, *, checked: bool, precision: str | None) -> None:
+    def __init__(self, target: Target) -> None:
         self.lines: list[str] = []
         self.location = "unknown"
-        self.checked, self.precision = checked, precision
+        self.target = target
         self.status: Value | None = None
         self.failures: list[tuple[str, DType]] = []  # each check's reason and its value's dtype
         self._indent = "    "
@@ -134,6 +146,10 @@ class Builder:
     def convert(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype is dtype else self.call("convert", [x], TensorType(dtype, x.shape))
 
+    def bitcast(self, x: Value, dtype: DType) -> Value:
+        type_ = TensorType(dtype, x.shape)
+        return x if x.dtype is dtype else self.call("bitcast_convert", [x], type_)
+
     def widen(self, x: Value) -> Value:
         return self.convert(x, dtypes.float32) if x.dtype in dtypes.HALF else x
 
@@ -171,6 +187,8 @@ class Builder:
 
         `reason` may hold `{}` for the largest of the integer `values` that are bad.
         """
+        if self.target.standalone:
+            return
         axes = range(len(bad.shape))
         lowest = dtypes.limits(values.dtype)[0]
         masked = self.select(bad, values, self.constant(lowest, values.type))

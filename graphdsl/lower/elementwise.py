@@ -1,5 +1,8 @@
 """Rules for the elementwise primitives."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from graphdsl.array import arithmetic, exponential, logic
 from graphdsl.array.casting import Cast
 from graphdsl.ir import dtypes
@@ -14,7 +17,7 @@ def _unary(name: str) -> Rule:
     return lambda b, op, out, x: b.emit(f"{name} {x.name} : {syntax.tensor(out)}", out)
 
 
-def _binary(name: str) -> Rule:
+def _binary(name: str) -> Callable[..., Value]:
     def rule(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
         if x.type is not out:
             x = b.broadcast(x, out.shape)
@@ -37,18 +40,13 @@ RULES.update(
     {
         arithmetic.Add: _binary("add"),
         arithmetic.Subtract: _binary("subtract"),
-        arithmetic.Multiply: _binary("multiply"),
         arithmetic.Divide: _binary("divide"),
-        arithmetic.Maximum: _binary("maximum"),
-        arithmetic.Minimum: _binary("minimum"),
         arithmetic.Negative: _unary("negate"),
         arithmetic.Sqrt: _unary("sqrt"),
         arithmetic.Floor: _rounding("floor"),
         arithmetic.Ceil: _rounding("ceil"),
         arithmetic.Round: _rounding("round_nearest_even"),
-        exponential.Exp: _unary("exponential"),
         exponential.Expm1: _unary("exponential_minus_one"),
-        exponential.Log: _unary("log"),
         exponential.Log1p: _unary("log_plus_one"),
         exponential.Tanh: _unary("tanh"),
         logic.Equal: _comparison("EQ"),
@@ -66,6 +64,39 @@ RULES.update(
 )
 
 
+_multiply_as_is = _binary("multiply")
+
+
+@lowers(arithmetic.Multiply)
+def _multiply(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+    if out.dtype.kind != "int":
+        return _multiply_as_is(b, op, out, x, y)
+    # XLA holds that a square is never negative, which is wrong once it has wrapped around.
+    unsigned = dtypes.as_dtype(f"u{out.dtype}")
+    factors = (b.broadcast(b.bitcast(each, unsigned), out.shape) for each in (x, y))
+    return b.bitcast(b.map("multiply", *factors), out.dtype)
+
+
+@lowers(arithmetic.Maximum, arithmetic.Minimum)
+def _extreme(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
+    name, wins = ("maximum", "GT") if isinstance(op, arithmetic.Maximum) else ("minimum", "LT")
+    x, y = (b.broadcast(each, out.shape) for each in xs)
+    if b.target.drops_nans and out.dtype in FLOAT:
+        return b.select(b.map("or", b.compare(wins, x, y), b.compare("NE", x, x)), x, y)
+    return b.map(name, x, y)
+
+
+@lowers(exponential.Exp)
+def _exp(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+    return replace(b.map("exponential", x), is_power=True)
+
+
+@lowers(exponential.Log)
+def _log(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+    # XLA would cancel the two, and so lose an overflow or the NaN from a negative base.
+    return b.map("log", b.map("optimization_barrier", x) if x.is_power else x)
+
+
 @lowers(logic.BitwiseRightShift)
 def _right_shift(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
     kind = "logical" if out.dtype.kind == "uint" else "arithmetic"
@@ -80,7 +111,7 @@ def _where(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
 @lowers(arithmetic.Abs)
 def _abs(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
     if x.dtype.kind == "int":
-        # XLA drops the abs of a square, which is wrong once the square has wrapped around.
+        # XLA holds that an abs is never negative, but that of the lowest integer is.
         return b.map("maximum", x, b.map("negate", x))
     return b.map("abs", x) if x.dtype in FLOAT else x
 
@@ -103,18 +134,21 @@ def _truncating(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Valu
 def _pow(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     base, power = b.broadcast(x, out.shape), b.broadcast(y, out.shape)
     if out.dtype in FLOAT:
-        return b.map("power", base, power)
+        return replace(b.map("power", base, power), is_power=True)
     known = y.literal is not None and y.literal.min() >= 0
-    if b.checked and out.dtype.kind == "int" and not known:
+    if out.dtype.kind == "int" and not known:
         b.fail_where(b.compare("LT", y, 0), y, arithmetic.NEGATIVE_POWER)
     # XLA's integer power reads only the exponent's low bits, so square and multiply here.
     bits = int(y.literal.max()).bit_length() if known and y.literal is not None else out.dtype.bits
-    result = one = b.constant(1, out)
+    base, power = (
+        b.bitcast(each, dtypes.as_dtype(f"uint{out.dtype.bits}")) for each in (base, power)
+    )
+    result = one = b.like(1, base)
     for bit in range(bits):
-        unset = b.compare("EQ", b.map("and", b.map("shift_right_logical", power, bit), one), 0)
+        unset = b.compare("EQ", b.map("and", power, 1 << bit), 0)
         result = b.map("multiply", result, b.select(unset, one, base))
         base = b.map("multiply", base, base)
-    return result
+    return b.bitcast(result, out.dtype)
 
 
 @lowers(Cast)

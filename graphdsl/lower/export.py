@@ -8,6 +8,7 @@ from graphdsl.ir.nodes import Output, SupportsOutput
 from graphdsl.ir.resolve import distinct_inputs, graph_of, outputs_of
 from graphdsl.ir.shapes import TensorType, read_sizes
 from graphdsl.ir.specialise import Specialiser, prune
+from graphdsl.lower.builder import Target
 from graphdsl.lower.module import fits_device, lower, runs_on_device
 
 
@@ -31,7 +32,7 @@ def to_stablehlo(
         raise UnimplementedError(diagnostics.of_values(op, op.signature, reason) for op in on_host)
     sizes = read_sizes(dims or {})
     specialiser = Specialiser({x: _static_type(x, sizes) for x in arguments}, sizes)
-    return lower(operations, specialiser, arguments, results, standalone=True).text
+    return lower(operations, specialiser, arguments, results, Target(standalone=True)).text
 
 
 def _static_type(x: Output, sizes: Mapping[str, int]) -> TensorType:

@@ -18,7 +18,7 @@ def in_range(b: Builder, index: Value, size: int, mode: Mode) -> Value:
         index = b.convert(index, dtypes.int32 if size < 2**31 else dtypes.int64)
     known = index.literal
     safe = known is not None and bool(np.all((known >= -size) & (known < size)))
-    if mode == "raise" and b.checked and not safe:
+    if mode == "raise" and not b.target.standalone and not safe:
         bad = b.compare("GE", index, size)
         bad = b.map("or", bad, b.compare("LT", index, -size)) if signed else bad
         b.fail_where(bad, index, out_of_range(size))

@@ -14,8 +14,8 @@ def _matmul(b: Builder, op: MatMul, out: TensorType, x: Value, y: Value) -> Valu
         x, y = b.broadcast(x, (*batch, *x.shape[-2:])), b.broadcast(y, (*batch, *y.shape[-2:]))
         options.append("batching_dims = {0} x {0}".format(list(range(len(batch)))))
     options.append(f"contracting_dims = [{len(x.shape) - 1}] x [{max(len(y.shape) - 2, 0)}]")
-    if b.precision:
-        options.append(f"precision = [{b.precision}, {b.precision}]")
+    if b.target.precision:
+        options.append(f"precision = [{b.target.precision}, {b.target.precision}]")
     return b.call("dot_general", [x, y], out, ", ".join(options))
 
 
@@ -30,8 +30,10 @@ def _conv(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> Val
     )
     spatial = ", ".join(map(str, range(len(axes))))
     settings = f"batch_group_count = 1 : i64, feature_group_count = {op.groups} : i64"
-    if b.precision:
-        settings += ", precision_config = [{0}, {0}]".format(f"#stablehlo<precision {b.precision}>")
+    if b.target.precision:
+        settings += ", precision_config = [{0}, {0}]".format(
+            f"#stablehlo<precision {b.target.precision}>"
+        )
     return b.emit(
         f"convolution({x.name}, {kernel.name}) "
         f"dim_numbers = [b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f], "

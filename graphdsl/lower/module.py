@@ -15,7 +15,15 @@ from graphdsl.ir.signature import Signature
 from graphdsl.ir.sites import Site
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, RULES, Builder, Value, parameters, returning
+from graphdsl.lower.builder import (
+    CHECKS_WHEN_EMPTY,
+    RULES,
+    Builder,
+    Target,
+    Value,
+    parameters,
+    returning,
+)
 
 _LARGEST_INLINE_CONSTANT = 4096  # bytes; XLA compiles larger ones far faster as arguments
 
@@ -64,13 +72,11 @@ def lower(
     specialiser: Specialiser,
     arguments: Sequence[Output],
     results: Sequence[Output],
-    *,
-    standalone: bool,
-    precision: str | None = None,
+    target: Target,
 ) -> Module:
-    """Lowers operations. A `standalone` module holds its weights and has no status word."""
-    walk = _Walk(Builder(checked=not standalone, precision=precision), standalone)
-    b, checks = walk.builder, []
+    walk = _Walk(Builder(target))
+    b = walk.builder
+    checks: list[Check] = []
     given = [Value(f"%arg{i}", specialiser.inputs[x]) for i, x in enumerate(arguments)]
     values = dict(zip(arguments, given, strict=True))
     sites: dict[Site, int] = {}
@@ -104,8 +110,8 @@ def lower(
 
 
 class _Walk:
-    def __init__(self, builder: Builder, standalone: bool) -> None:
-        self.builder, self.standalone = builder, standalone
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
         self.weights: dict[int, Value] = {}
         self.arrays: list[Array] = []
 
@@ -117,7 +123,7 @@ class _Walk:
         out = results[0]
         if out.is_empty and op_class not in CHECKS_WHEN_EMPTY:
             return [self.builder.constant((), type_) for type_ in results]
-        if op_class is Const and not self.standalone:
+        if op_class is Const and not self.builder.target.standalone:
             array = signature.spec.attrs["value"]
             if array.nbytes > _LARGEST_INLINE_CONSTANT:
                 return (self._weight(array, out),)

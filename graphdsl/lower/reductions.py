@@ -20,7 +20,11 @@ def _accumulate(b: Builder, op: Reduction, out: TensorType, x: Value) -> Value:
 def _extreme(b: Builder, op: Reduction, out: TensorType, x: Value) -> Value:
     lowest, highest = dtypes.limits(x.dtype)
     name, initial = ("maximum", lowest) if isinstance(op, Max) else ("minimum", highest)
-    return b.reshape(b.reduce(name, x, initial, op.axes), out.shape)
+    result = b.reduce(name, x, initial, op.axes)
+    if b.target.drops_nans and x.dtype in FLOAT:
+        total = b.reduce("add", b.map("abs", x), 0, op.axes)  # NaN only if an element is
+        result = b.select(b.compare("NE", total, total), float("nan"), result)
+    return b.reshape(result, out.shape)
 
 
 def precedes(b: Builder, x: Value, y: Value) -> Value:

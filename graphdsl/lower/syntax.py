@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def _element(value: Array, dtype: DType) -> str:
         return str(value.item()).lower()
     if not np.isfinite(value):
         return f"0x{int(value.view(f'u{dtype.bits // 8}')):0{dtype.bits // 4}X}"
-    wide = value.astype(np.float64 if dtype.bits == 64 else np.float32)[()]
+    wide: Any = value.astype(np.float64 if dtype.bits == 64 else np.float32)[()]
     return np.format_float_scientific(wide, unique=True, trim="0")
 
 

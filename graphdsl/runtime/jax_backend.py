@@ -12,6 +12,7 @@ from graphdsl.errors import NotFoundError, UnavailableError
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
+from graphdsl.lower.builder import Target
 from graphdsl.lower.module import Module, lower
 from graphdsl.runtime import link
 from graphdsl.runtime.backend import Cancellation, Program, Segment, translated
@@ -31,7 +32,10 @@ class JaxBackend:
         if ordinal >= len(devices):
             listed = ", ".join(f"{i} ({device.platform})" for i, device in enumerate(devices))
             raise NotFoundError(here(f"there is no device {ordinal}; the devices are {listed}"))
-        self.device, self._precision = devices[ordinal], precision
+        self.device = devices[ordinal]
+        # Older CPU compilers fuse large reductions into a library whose maximum skips NaN.
+        drops_nans = self.device.platform == "cpu" and jax.__version_info__ < (0, 12, 1)
+        self._target = Target(precision=precision, drops_nans=drops_nans)
         self.sharding = jax.sharding.SingleDeviceSharding(self.device)
         self.array_type = type(jax.device_put(False, self.device))
         self._weights: dict[int, tuple[Array, jax.Array]] = {}  # the array keeps its id in use
@@ -39,10 +43,7 @@ class JaxBackend:
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         read = {x for operation in segment.operations for x in operation.inputs}
         arguments = [x for x in segment.inputs if x in read]
-        module = lower(
-            segment.operations, specialiser, arguments, segment.outputs,
-            standalone=False, precision=self._precision,
-        )  # fmt: skip
+        module = lower(segment.operations, specialiser, arguments, segment.outputs, self._target)
         types = [specialiser.inputs[x] for x in arguments]
         shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in types]
         try:

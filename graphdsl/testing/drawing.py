@@ -130,7 +130,8 @@ class Drawer:
         chosen = dtype if isinstance(dtype, DType) else self.dtype(dtype)
         sizes = self.shape(min_rank, max_rank, min_size) if shape is None else shape
         value = self.array(chosen, [self.value_of(size) for size in sizes], within, wide)
-        if all(isinstance(size, int) for size in sizes) and self.choice([False, False, True]):
+        # Drawn whether or not it matters, so that a size can shrink without shifting later draws.
+        if self.choice([False, False, True]) and all(isinstance(size, int) for size in sizes):
             return self.evaluate(Const.create(self.graph.scope, value).op)[0]
         return self.placeholder(value, sizes)
 
@@ -165,10 +166,9 @@ class Drawer:
         return operation.outputs
 
     def record(self, operation: Operation, results: Sequence[Array]) -> None:
-        if not operation.signature.fault:
-            assert len(results) == len(operation.outputs), (
-                f"{operation.type} has {len(operation.outputs)} outputs, but its reference gives {len(results)}"
-            )
+        counts = f"has {len(operation.outputs)} outputs, but its reference gives {len(results)}"
+        same = len(results) == len(operation.outputs)
+        assert same or operation.signature.fault, f"{operation.type} {counts}"
         for x, value in zip(operation.outputs, results, strict=False):
             self.values[x] = value
             for size, actual in zip(x.shape if x.rank else (), value.shape, strict=False):

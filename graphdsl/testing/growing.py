@@ -53,13 +53,13 @@ class Grower(Drawer):
             if within and not np.all((value >= within[0]) & (value <= within[1])):
                 return False
             if shape is not None:
-                return value.shape == tuple(map(self.value_of, shape))
+                return bool(value.shape == tuple(map(self.value_of, shape)))
             return min_rank <= value.ndim <= max_rank and all(n >= min_size for n in value.shape)
 
         earlier = [
             x for x in reversed(self.values) if self._reuse and x.rank is not None and fits(x)
         ]
-        if earlier and self.choice([True] * 7 + [False]):
+        if earlier and self.integer(0, 7) < 7:
             return earlier[min(self.choice([0, 0, 0, 1, 2, 3]), len(earlier) - 1)]
         return super().tensor(
             dtype, shape, min_rank=min_rank, max_rank=max_rank, min_size=min_size, within=within

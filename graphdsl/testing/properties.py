@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from graphdsl.errors import InvalidArgumentError, ValidationError
+from graphdsl.errors import InternalError, InvalidArgumentError, ValidationError
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Op
@@ -48,7 +48,7 @@ def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend], count: int) 
 
 
 def check_case(case: Case) -> None:
-    """Asserts that a valid case gets the reference's types and values, or an invalid one an error."""
+    """Asserts that a case gets the references' types and values, or, if invalid, our error."""
     _check(case, ["numpy", "jax"])
 
 
@@ -104,5 +104,7 @@ def _check_refused(case: Case, backend: _Backend) -> None:
             session.run(case.fetches, case.feeds)
     except (ValidationError, InvalidArgumentError) as error:
         assert "in its expansion" not in str(error), f"check() misses a fault: {error}"
+    except InternalError as error:
+        raise AssertionError("not complete: NumPy refuses this, but the rules accept it") from error
     else:
         raise AssertionError(f"not complete: NumPy refuses this, but it ran on {backend}")

@@ -177,10 +177,24 @@ def _reduced(poly: Poly, relation: Relation) -> Constraint | bool:
         poly = Poly((monomial, c // common) for monomial, c in poly.terms)
     low, high = poly.bounds
     if relation == ">=":
-        return low >= 0 if low >= 0 or high < 0 else Constraint(poly, relation)
+        if low >= 0 or high < 0:
+            return low >= 0
+        cleared = _without_floor(poly)
+        return _reduced(cleared, relation) if cleared else Constraint(poly, relation)
     if low > 0 or high < 0 or low == high:
         return (low == high == 0) == (relation == "==")
     return Constraint(poly if poly.terms[0][1] > 0 else -poly, relation)
+
+
+def _without_floor(poly: Poly) -> Poly | None:
+    """Clears the only floor from `poly >= 0`, as `n // 4 >= 2` is `n >= 8`."""
+    floors = [(each, c) for each, c in poly.lone_atoms() if each.divisor]
+    if len(floors) != 1 or abs(floors[0][1]) != 1:
+        return None
+    ((floor, sign),) = floors
+    top, divisor = floor.args
+    slack = (divisor - 1) * (sign < 0)
+    return top * sign + (poly - Poly.of(floor) * sign) * divisor + slack
 
 
 def _split(problem: Problem) -> Iterable[tuple[_Change, Problem]]:
@@ -192,6 +206,9 @@ def _split(problem: Problem) -> Iterable[tuple[_Change, Problem]]:
                 return [({size: rest}, (*problem, (Constraint(rest, ">="),)))]
             if relation == ">=" and rest.bounds[0] >= 0:
                 return [({size: rest + Poly.of(size)}, problem)]  # it now stands for the excess
+        if relation == "==" and _without_floor(poly):
+            others = (clause for clause in problem if clause != ((poly, relation),))
+            return [({}, ((Constraint(poly, ">="),), (Constraint(-poly, ">="),), *others))]
     for clause in problem:
         if len(clause) > 1:
             others = tuple(other for other in problem if other is not clause)

@@ -1,0 +1,35 @@
+import inspect
+
+import numpy as np
+
+import graphdsl as gd
+
+
+def run(backend, function, *arrays):
+    """`function` of fed arrays, each declared with a named size on every axis."""
+    arrays = [np.asarray(a, np.float32) if is_plain_float(a) else np.asarray(a) for a in arrays]
+    with gd.Graph() as graph:
+        inputs = [
+            gd.placeholder(a.dtype, [f"size{i}_{axis}" for axis in range(a.ndim)])
+            for i, a in enumerate(arrays)
+        ]
+        fetches = function(*inputs)
+    with gd.Session(graph, backend) as session:
+        return session.run(fetches, dict(zip(inputs, arrays, strict=True)))
+
+
+def is_plain_float(value):
+    return not hasattr(value, "dtype") and np.asarray(value).dtype.kind == "f"
+
+
+def assert_same(actual, expected, dtype=None):
+    """Exactly the same shape and values, and the same dtype if one is given."""
+    np.testing.assert_array_equal(actual, np.asarray(expected, dtype or actual.dtype), strict=True)
+
+
+def floats(*shape, name=None):
+    return gd.placeholder(gd.float32, shape, name=name)
+
+
+def next_line():
+    return inspect.currentframe().f_back.f_lineno + 1

@@ -1,0 +1,50 @@
+"""The MiniLM example against onnxruntime, on another export of the same model."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import graphdsl as gd
+
+pytestmark = pytest.mark.oracle
+
+BATCHES = [
+    ["Hello."],
+    ["A man is playing a guitar.", "Où est la bibliothèque ?", "No."],
+    ["The compiler checks every shape before it runs anything. " * n for n in range(1, 9)],
+]
+
+
+def test_hidden_states_match_onnxruntime():
+    import onnxruntime
+    import sentence_similarity as example
+    from huggingface_hub import hf_hub_download
+
+    oracle = onnxruntime.InferenceSession(
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    )
+    encoder = example.build(*example.download())
+    assert str(encoder.hidden.shape).startswith("[batch, ")
+    shapes = set()
+    with gd.Session(encoder.graph) as session:
+        for sentences in BATCHES:
+            ids, mask = example.tokenize(sentences)
+            shapes.add(ids.shape)
+            inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+            (expected,) = oracle.run(None, {k: v.astype(np.int64) for k, v in inputs.items()})
+            hidden = session.run(encoder.hidden, {encoder.ids: ids, encoder.mask: mask})
+            print(ids.shape, np.abs(hidden - expected).max())
+            np.testing.assert_allclose(hidden, expected, rtol=0, atol=1e-4, strict=True)
+    assert [len(set(sizes)) for sizes in zip(*shapes, strict=True)] == [3, 3]
+
+
+def test_the_command_ranks_the_paraphrase_first():
+    import sentence_similarity as example
+
+    sentences = ["A cat sleeps.", "Stocks fell sharply.", "A kitten is napping."]
+    lines = subprocess.check_output(
+        [sys.executable, example.__file__, *sentences], text=True
+    ).splitlines()
+    assert len(lines) == 3 and lines[0].endswith("A cat sleeps. | A kitten is napping.")

@@ -1,0 +1,48 @@
+"""XLA hands large arrays to other code than small ones, which the property tests never reach."""
+
+import numpy as np
+import pytest
+from helpers import run
+
+import graphdsl as gd
+from graphdsl import ops
+from graphdsl.array.families import Elementwise
+from graphdsl.array.reductions import Reduction
+
+ALL = [getattr(ops, name) for name in ops.__all__]
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -1.5, 0.75]
+
+
+def rows():
+    """Ordinary numbers, with one special value in each row."""
+    values = np.random.default_rng(0).uniform(0.25, 0.75, (len(SPECIAL), 4096)).astype(np.float32)
+    values[:, 17] = SPECIAL
+    return values
+
+
+def takes_floats(family):
+    return [op for op in ALL if issubclass(op, family) and gd.float32 in op.ACCEPTS]
+
+
+def assert_backends_agree(function, *arrays):
+    for compiled, reference in zip(
+        *(run(b, function, *arrays) for b in ("jax", "numpy")), strict=True
+    ):
+        np.testing.assert_allclose(compiled, reference, rtol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("op_class", takes_floats(Elementwise), ids=lambda op: op.OP_NAME)
+def test_special_values_survive_fusion_into_a_sum(op_class):
+    def function(x, y):
+        orders = [(x, y), (y, x)] if len(op_class.schema.inputs) == 2 else [(x,)]
+        return [gd.sum(op_class.create(gd.current_scope(), *each), axis=1) for each in orders]
+
+    assert_backends_agree(function, rows(), np.full((len(SPECIAL), 4096), 2, np.float32))
+
+
+@pytest.mark.parametrize("op_class", takes_floats(Reduction), ids=lambda op: op.OP_NAME)
+def test_special_values_survive_a_reduction(op_class):
+    def function(x):
+        return [op_class.create(gd.current_scope(), x, axis) for axis in (0, 1, None)]
+
+    assert_backends_agree(function, rows() * 0.01 + 1)

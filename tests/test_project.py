@@ -1,0 +1,71 @@
+"""The typed API, the layers, the examples and the docs."""
+
+import doctest
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from graphdsl import ops
+from graphdsl.ir.op import registry
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def test_mypy_rejects_the_wrong_calls_and_no_others(tmp_path):
+    path = ROOT / "tests" / "typing" / "calls.py"
+    report = python("-m", "mypy", "--cache-dir", tmp_path, "--follow-imports=silent", path).stdout
+    lines = enumerate(path.read_text().splitlines(), 1)
+    wanted = {
+        (str(n), match[1]) for n, line in lines if (match := re.search(r"# wrong: (\S+)", line))
+    }
+    assert len(wanted) > 5
+    assert set(re.findall(r"calls\.py:(\d+): error: .*\[(\S+)\]$", report, re.MULTILINE)) == wanted
+
+
+def test_the_layers_hold():
+    outcome = python("-c", "from importlinter.cli import lint_imports as f; exit(f(no_cache=True))")
+    assert outcome.returncode == 0 and "0 broken" in outcome.stdout, outcome.stdout
+
+
+def test_ops_lists_the_whole_registry():
+    ours = {name: op_class for name, op_class in registry.items() if op_class.is_builtin()}
+    assert {name: getattr(ops, name) for name in ops.__all__} == ours
+    assert all(op_class.__doc__ for op_class in ours.values())
+
+
+def test_quickstart():
+    output = python("examples/quickstart.py").stdout
+    assert "scores: float32[batch, 3] = Identity(Softmax)" in output
+    assert "[[0.333 0.333 0.333]]" in output and "axis 2 is 5, not 4" in output
+
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if ">>>" in p.read_text()], ids=lambda p: p.name)
+def test_the_examples_on_a_page(page):
+    text = re.sub(r"^```.*$", "", page.read_text(), flags=re.MULTILINE)
+    test = doctest.DocTestParser().get_doctest(
+        text, {"__name__": "__main__"}, page.name, str(page), 0
+    )
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    assert runner.run(test).failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,81 @@
+"""The text that users get, judged by StableHLO's own parser and reference interpreter."""
+
+import numpy as np
+import pytest
+from helpers import floats, next_line
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+import graphdsl as gd
+
+
+def interpret(text, *arrays):
+    with mlir.make_ir_context(), ir.Location.unknown():
+        arguments = [ir.DenseElementsAttr.get(array) for array in arrays]
+        results = stablehlo.eval_module(ir.Module.parse(text), arguments)
+        return [np.array(ir.DenseElementsAttr(each)) for each in results]
+
+
+def test_a_module_is_self_contained_and_pure_stablehlo(graph):
+    rng = np.random.default_rng(0)
+    x, value = floats("batch", 40), rng.normal(size=(2, 40)).astype(np.float32)
+    y = gd.nn.softmax(gd.nn.layer_norm(gd.nn.gelu(x @ rng.normal(size=(40, 30)))))
+    text = gd.to_stablehlo([x], [y], {"batch": 2})
+    assert "@main(%arg0: tensor<2x40xf32>) -> (tensor<2x30xf32>)" in text and "chlo" not in text
+    expected = gd.Session(graph, "numpy").run(y, {x: value})
+    np.testing.assert_allclose(interpret(text, value)[0], expected, rtol=1e-4)
+
+
+def test_locations_give_each_ops_name_and_line(graph):
+    x = floats(2)
+    with gd.name_scope("layer"):
+        line = next_line()
+        y = gd.nn.sigmoid(x)
+    with mlir.make_ir_context():
+        module = ir.Module.parse(gd.to_stablehlo([x], [y]))
+        *body, _ = module.body.operations[0].body.blocks[0].operations
+        assert {str(op.location) for op in body} == {f'loc("layer/Sigmoid"("{__file__}":{line}:0))'}
+
+
+def test_an_odd_file_name_stays_text(graph):
+    x = floats(2)
+    y = eval(compile("-x", 'a") \\ é\n{}.py', "eval"), {"x": x})
+    assert interpret(gd.to_stablehlo([x], [y]), np.float32([1, 2]))[0].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_constants_survive_bit_for_bit(graph, dtype):
+    values = gd.Session(graph, "numpy").run(
+        gd.constant([np.nan, -np.inf, -0.0, 0.1, 1e-4, 6e4], dtype)
+    )
+    whole, *scalars = gd.Session(graph).run(
+        [gd.identity(gd.constant(v)) for v in (values, *values)]
+    )
+    assert whole.tobytes() == np.stack(scalars).tobytes() == values.tobytes()
+
+
+def test_an_exported_index_is_clipped(graph):
+    index = gd.placeholder(gd.int32, [3])
+    text = gd.to_stablehlo([index], [gd.take([10, 20, 30], index)])
+    assert interpret(text, np.int32([5, -1, -9]))[0].tolist() == [30, 30, 10]
+
+
+def test_precision_reaches_the_compiler(graph):
+    x = floats(1, 2, 2)
+    y = gd.nn.conv(x @ x, np.ones((1, 2, 1)))
+    assert gd.Session(graph, precision="highest").run(y, {x: np.ones((1, 2, 2))}).max() == 4
+
+
+def test_what_cannot_be_exported_is_named(graph):
+    x, words = floats("n", name="x"), gd.placeholder(gd.string, [2], name="words")
+    with pytest.raises(gd.InvalidArgumentError, match="x: dims must give a value for n"):
+        gd.to_stablehlo([x], [-x])
+    with pytest.raises(gd.InvalidArgumentError, match="integer from 0 up"):
+        gd.to_stablehlo([x], [-x], {"n": -1})
+    with pytest.raises(gd.InvalidArgumentError, match="x: this placeholder"):
+        gd.to_stablehlo([], [-x], {"n": 1})
+    with pytest.raises(gd.InvalidArgumentError, match="k is 3"):
+        gd.to_stablehlo([x], [gd.top_k(x, 3).values], {"n": 2})
+    with pytest.raises(gd.UnimplementedError, match="Equal: this op runs on the host"):
+        gd.to_stablehlo([words], [words == "a"])
