@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-NAMES = ["building", "scaling", "calling", "minilm", "importing"]
+NAMES = ["building", "scaling", "calling", "minilm", "resnet", "importing"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}")

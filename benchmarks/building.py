@@ -29,4 +29,4 @@ for literals in (False, True):
     title = f"10,000 ops{' with literals' * literals}, to StableHLO"
     ours = functools.partial(to_stablehlo, OPS, literals)
     for name, peer in {"jax.jit(f).lower()": with_jax, "TensorFlow": with_tensorflow}.items():
-        compare(f"{title} / {name}", ours, functools.partial(peer, literals), rounds=7, units=OPS)
+        compare(f"{title} / {name}", ours, functools.partial(peer, literals), rounds=5, units=OPS)

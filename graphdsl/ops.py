@@ -3,9 +3,8 @@
 from graphdsl.array.arithmetic import (
     Abs,
     Add,
-    Ceil,
+    Clip,
     Divide,
-    Floor,
     FloorDivide,
     Maximum,
     Minimum,
@@ -13,18 +12,34 @@ from graphdsl.array.arithmetic import (
     Negative,
     Positive,
     Pow,
+    Reciprocal,
     Remainder,
-    Round,
+    Sign,
     Sqrt,
     Square,
     Subtract,
     TruncateDivide,
     TruncateRemainder,
 )
-from graphdsl.array.casting import Cast
-from graphdsl.array.exponential import Erf, Exp, Expm1, Log, Log1p, Tanh
-from graphdsl.array.indexing import Gather, Take
-from graphdsl.array.joining import Concat, Pad, Split, Tile
+from graphdsl.array.callback import PyFunc
+from graphdsl.array.casting import Bitcast, Cast
+from graphdsl.array.contraction import Einsum, Tensordot, Vecdot
+from graphdsl.array.creation import Full, FullLike
+from graphdsl.array.cumulative import CumulativeProd, CumulativeSum, Diff
+from graphdsl.array.dynamic import DynamicSlice, DynamicUpdateSlice
+from graphdsl.array.exponential import Erf, Exp, Expm1, Log, Log1p, Log2, Log10, Logaddexp
+from graphdsl.array.floats import (
+    CheckNumerics,
+    Copysign,
+    Isfinite,
+    Isinf,
+    Isnan,
+    Nextafter,
+    Signbit,
+)
+from graphdsl.array.grids import Eye, Meshgrid, Tril, Triu
+from graphdsl.array.indexing import Gather, Take, TakeAlongAxis
+from graphdsl.array.joining import Concat, Split, SplitAt, Stack, Unstack
 from graphdsl.array.linear import MatMul
 from graphdsl.array.logic import (
     BitwiseAnd,
@@ -45,12 +60,21 @@ from graphdsl.array.logic import (
     NotEqual,
     Where,
 )
+from graphdsl.array.padding import Pad
+from graphdsl.array.ranges import Arange, ArangeByTensor, Linspace
 from graphdsl.array.reductions import All, Max, Mean, Min, Prod, Sum
 from graphdsl.array.reductions import AnyTrue as Any
+from graphdsl.array.reordering import Flip, Roll
+from graphdsl.array.repeating import Repeat, RepeatByTensor, Tile
+from graphdsl.array.rounding import Ceil, Floor, Round, Trunc
+from graphdsl.array.scattering import Scatter, ScatterAdd, SegmentSum
+from graphdsl.array.searching import Argmax, Argmin, Nonzero, Searchsorted, Unique
 from graphdsl.array.shaping import (
+    BroadcastArrays,
     BroadcastTo,
     ExpandDims,
     MatrixTranspose,
+    Moveaxis,
     Reshape,
     Squeeze,
     Transpose,
@@ -58,88 +82,186 @@ from graphdsl.array.shaping import (
 from graphdsl.array.slicing import Slice
 from graphdsl.array.sorting import Sort, TopK
 from graphdsl.array.sources import Identity, StopGradient
+from graphdsl.array.statistics import CountNonzero, Logsumexp, Std, Var
+from graphdsl.array.subscript import BooleanMask, Index
+from graphdsl.array.trigonometry import (
+    Acos,
+    Acosh,
+    Asin,
+    Asinh,
+    Atan,
+    Atan2,
+    Atanh,
+    Cos,
+    Cosh,
+    Hypot,
+    Sin,
+    Sinh,
+    Tan,
+    Tanh,
+)
 from graphdsl.ir.leaves import Const, Placeholder, SizeValue
 from graphdsl.nn.activations import Gelu, LogSoftmax, Relu, Sigmoid, Softmax
-from graphdsl.nn.convolution import Conv
-from graphdsl.nn.normalisation import LayerNorm
+from graphdsl.nn.attention import Attention
+from graphdsl.nn.convolution import Conv, ConvTranspose
+from graphdsl.nn.labels import CrossEntropy, OneHot
+from graphdsl.nn.normalisation import BatchNorm, LayerNorm
+from graphdsl.nn.pooling import AvgPool, MaxPool
 
 __all__ = [
     "Abs",
+    "Acos",
+    "Acosh",
     "Add",
     "All",
     "Any",
+    "Arange",
+    "ArangeByTensor",
+    "Argmax",
+    "Argmin",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atan2",
+    "Atanh",
+    "Attention",
+    "AvgPool",
+    "BatchNorm",
+    "Bitcast",
     "BitwiseAnd",
     "BitwiseInvert",
     "BitwiseLeftShift",
     "BitwiseOr",
     "BitwiseRightShift",
     "BitwiseXor",
+    "BooleanMask",
+    "BroadcastArrays",
     "BroadcastTo",
     "Cast",
     "Ceil",
+    "CheckNumerics",
+    "Clip",
     "Concat",
     "Const",
     "Conv",
+    "ConvTranspose",
+    "Copysign",
+    "Cos",
+    "Cosh",
+    "CountNonzero",
+    "CrossEntropy",
+    "CumulativeProd",
+    "CumulativeSum",
+    "Diff",
     "Divide",
+    "DynamicSlice",
+    "DynamicUpdateSlice",
+    "Einsum",
     "Equal",
     "Erf",
     "Exp",
     "ExpandDims",
     "Expm1",
+    "Eye",
+    "Flip",
     "Floor",
     "FloorDivide",
+    "Full",
+    "FullLike",
     "Gather",
     "Gelu",
     "Greater",
     "GreaterEqual",
+    "Hypot",
     "Identity",
+    "Index",
+    "Isfinite",
+    "Isinf",
+    "Isnan",
     "LayerNorm",
     "Less",
     "LessEqual",
+    "Linspace",
     "Log",
     "Log1p",
+    "Log2",
+    "Log10",
     "LogSoftmax",
+    "Logaddexp",
     "LogicalAnd",
     "LogicalNot",
     "LogicalOr",
     "LogicalXor",
+    "Logsumexp",
     "MatMul",
     "MatrixTranspose",
     "Max",
+    "MaxPool",
     "Maximum",
     "Mean",
+    "Meshgrid",
     "Min",
     "Minimum",
+    "Moveaxis",
     "Multiply",
     "Negative",
+    "Nextafter",
+    "Nonzero",
     "NotEqual",
+    "OneHot",
     "Pad",
     "Placeholder",
     "Positive",
     "Pow",
     "Prod",
+    "PyFunc",
+    "Reciprocal",
     "Relu",
     "Remainder",
+    "Repeat",
+    "RepeatByTensor",
     "Reshape",
+    "Roll",
     "Round",
+    "Scatter",
+    "ScatterAdd",
+    "Searchsorted",
+    "SegmentSum",
     "Sigmoid",
+    "Sign",
+    "Signbit",
+    "Sin",
+    "Sinh",
     "SizeValue",
     "Slice",
     "Softmax",
     "Sort",
     "Split",
+    "SplitAt",
     "Sqrt",
     "Square",
     "Squeeze",
+    "Stack",
+    "Std",
     "StopGradient",
     "Subtract",
     "Sum",
     "Take",
+    "TakeAlongAxis",
+    "Tan",
     "Tanh",
+    "Tensordot",
     "Tile",
     "TopK",
     "Transpose",
+    "Tril",
+    "Triu",
+    "Trunc",
     "TruncateDivide",
     "TruncateRemainder",
+    "Unique",
+    "Unstack",
+    "Var",
+    "Vecdot",
     "Where",
 ]

@@ -24,3 +24,13 @@ def backend(request):
 def graph():
     with gd.Graph() as entered:
         yield entered
+
+
+@pytest.fixture
+def modules(monkeypatch):
+    """Every module that is handed to XLA."""
+    from graphdsl.runtime import jax_backend  # not before JAX's settings are made
+
+    seen, lower = [], jax_backend.lower
+    monkeypatch.setattr(jax_backend, "lower", lambda *args: seen.append(lower(*args)) or seen[-1])
+    return seen

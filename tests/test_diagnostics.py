@@ -11,6 +11,7 @@ import pytest
 from helpers import floats, next_line
 
 import graphdsl as gd
+from graphdsl.ir import diagnostics
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -65,6 +66,11 @@ BAD_AXIS = lambda: gd.sum(floats(2, 3), axis=2)  # noqa: E731
         (BAD_SHAPE, lambda x: x.mT),  # the fix may add an axis
         (BAD_SHAPE, lambda x: (x @ np.ones(5), x @ np.ones(6))),
         (BAD_SHAPE, lambda x: gd.reshape(x, (x.shape[0], 1))),
+        (lambda: gd.reshape(floats(2, 3), (7,)), lambda x: gd.ones(x.shape) + floats(6)),
+        (lambda: floats("b", 16) @ floats(15, 32), lambda x: x @ np.ones((x.shape[-1], 4))),
+        (lambda: gd.transpose(floats(2, 3, 4), (0, 1)), lambda x: gd.zeros(x.shape[2])),
+        (lambda: gd.split(floats(4), 2, axis=40)[1], lambda x: x + floats(9)),
+        (BAD_AXIS, lambda x: gd.zeros(x.shape[0])),
         (BAD_DTYPE, lambda x: x & 1),  # the fix may go either way
         (BAD_DTYPE, lambda x: gd.exp(x + 1)),
         (BAD_AXIS, lambda x: gd.top_k(x, 9).indices[0, 0, 0]),
@@ -81,6 +87,8 @@ def test_what_a_fix_could_cure_is_not_reported(bad, then):
     ("bad", "then"),
     [
         (BAD_SHAPE, lambda x: ~x),
+        (BAD_SHAPE, lambda x: gd.nn.relu(x @ floats(5, 8)) @ floats(9, 4)),
+        (BAD_SHAPE, lambda x: (y := x @ floats(5, 8)) + y + floats(7)),
         (BAD_SHAPE, lambda x: gd.reshape(x, (2, 3)) @ floats(4, 5)),
         (BAD_SHAPE, lambda x: gd.concat([x, floats(2, 3), floats(2, 4)])),
         (BAD_DTYPE, lambda x: gd.exp(x) @ floats(4, 5)),
@@ -116,3 +124,25 @@ def test_many_operands_are_cut_short_but_the_clash_is_shown(graph):
     with pytest.raises(gd.ValidationError) as caught:
         gd.concat([*parts, floats(1, 3, name="odd"), *parts])
     assert "..., odd: float32[1, 3], ...])" in str(caught.value) and len(str(caught.value)) < 1200
+
+
+def test_code_that_trips_over_a_faulty_result_gets_the_fault():
+    with pytest.raises(gd.ValidationError, match="has 6 elements"), gd.Graph(defer_errors=True):
+        np.ones(gd.reshape(floats(2, 3), (7,)).shape)
+
+
+def test_a_refused_op_leaves_its_name_free(graph):
+    for expected in ("x", "x_1"):
+        with pytest.raises(gd.ValidationError):
+            floats(-1, name="x")
+        assert floats(1, name="x").op.name == expected
+
+
+def test_many_faults_on_one_chain_walk_it_once(monkeypatch):
+    steps, step = [], diagnostics._passed_on_from
+    monkeypatch.setattr(diagnostics, "_passed_on_from", lambda *a: steps.append(a) or step(*a))
+    with gd.Graph(defer_errors=True) as graph:
+        y, w = floats(2), floats(3)
+        for _ in range(100):
+            (y := -y) + w
+    assert len(faults(graph)) == 100 and len(steps) < 110

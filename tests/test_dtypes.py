@@ -6,6 +6,7 @@ import pytest
 from helpers import assert_same, run
 
 import graphdsl as gd
+from graphdsl.extend import NUMBER
 
 
 @pytest.mark.parametrize(
@@ -102,3 +103,20 @@ def test_small_integers_are_summed_in_32_bits(backend):
 
 def test_dtypes_mix_with_numpy():
     assert gd.float32 == np.float32 and np.dtype(gd.int8) == np.int8 and gd.int8 != gd.uint8
+
+
+@pytest.mark.parametrize("dtype", NUMBER.members, ids=str)
+def test_a_small_int_fits_every_number(graph, dtype):
+    x = gd.placeholder(dtype, ())
+    assert_same(gd.Session(graph, "numpy").run(x + 1 + gd.constant(1, dtype), {x: 1}), 3, dtype)
+    assert "Cast" not in str(graph)
+
+
+def test_a_size_that_overflows_its_dtype_is_an_error(backend):
+    with pytest.raises(gd.InvalidArgumentError, match="70000 does not fit in float16"):
+        run(backend, lambda x: x / x.size, np.ones(70_000, np.float16))
+
+
+def test_an_ordering_of_sizes_is_a_bool_operand(backend):
+    results = [run(backend, lambda x: gd.where(x.size > 2, 1, 0), np.ones(n)) for n in (2, 3)]
+    assert results == [0, 1]

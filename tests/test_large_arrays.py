@@ -21,7 +21,11 @@ def rows():
 
 
 def takes_floats(family):
-    return [op for op in ALL if issubclass(op, family) and gd.float32 in op.ACCEPTS]
+    return [
+        op
+        for op in ALL
+        if issubclass(op, family) and gd.float32 in op.ACCEPTS and op is not ops.CheckNumerics
+    ]
 
 
 def assert_backends_agree(function, *arrays):
@@ -46,3 +50,20 @@ def test_special_values_survive_a_reduction(op_class):
         return [op_class.create(gd.current_scope(), x, axis) for axis in (0, 1, None)]
 
     assert_backends_agree(function, rows() * 0.01 + 1)
+
+
+def test_two_logarithms_of_one_tensor_stay_apart_in_a_sum():
+    assert_backends_agree(lambda x: [gd.sum(gd.log(x) - gd.log(2 * x), axis=1)], rows())
+
+
+def test_long_scans_sorts_and_searches():
+    def function(x, i):
+        ordered, rows = gd.sort(x), gd.abs(i) % 50
+        return [
+            gd.cumulative_sum(i), gd.cumulative_sum(x), gd.argsort(i), gd.argmax(i),
+            gd.searchsorted(ordered, x), gd.scatter(i[:50], rows, i), gd.segment_sum(i, rows, 50),
+            gd.nn.max_pool(gd.where(i == 7, np.nan, x)[None, :, None], 3, 2, "SAME"),
+        ]  # fmt: skip
+
+    rng = np.random.default_rng(0)
+    assert_backends_agree(function, rng.random(50_000, np.float32), rng.integers(-999, 999, 50_000))

@@ -14,15 +14,6 @@ from helpers import assert_same, floats, next_line
 
 import graphdsl as gd
 from graphdsl.extend import Input, Op, result
-from graphdsl.runtime import jax_backend
-
-
-@pytest.fixture
-def modules(monkeypatch):
-    """Every module that is handed to XLA."""
-    seen, lower = [], jax_backend.lower
-    monkeypatch.setattr(jax_backend, "lower", lambda *args: seen.append(lower(*args)) or seen[-1])
-    return seen
 
 
 def test_results_come_back_in_the_structure_of_the_fetches(graph, backend):
@@ -83,6 +74,7 @@ def test_results_share_no_memory_with_the_graph_or_the_feeds(graph, backend):
         ("int8", np.array([-128]), [-128]),
         ("uint64", [2**64 - 1, 0], [2**64 - 1, 0]),
         ("int32", [], []),
+        ("int64", [1], [1]),
         ("int32", np.arange(4, dtype=">i4")[::-2], [3, 1]),
         ("float32", jax.numpy.arange(2), [0, 1]),
     ],

@@ -169,7 +169,7 @@ def test_clashing_ops_can_still_run_apart(graph, backend):
         ([n + m], [7], 2 * (m + n), 14),
         ([n * m], [100_003], n * m + 1, 100_004),
         ([n * m, n], [12, 3], m, 4),
-        ([n * n], [49], n, 7),
+        ([n * n], [512 * 512], n, 512),
         ([(n + 1) // 2], [4], (n + 3) // 4, 2),
     ],
 )
@@ -203,3 +203,31 @@ def test_a_size_with_no_name_needs_its_placeholder(graph, backend):
     assert session.run(size, {x: [1, 2]}) == session.run(size, {x * 2: [1, 2]}) == 2
     with pytest.raises(gd.InvalidArgumentError, match=r"x: this placeholder.*must be fed"):
         session.run(size)
+
+
+def test_a_feed_cannot_contradict_a_size_that_the_run_works_out(graph, backend):
+    x = gd.placeholder(gd.float32, None)
+    for y in (gd.reshape(x, -1), gd.unique_values(x)):
+        w = gd.placeholder(gd.float32, y.shape)
+        with pytest.raises(gd.InvalidArgumentError):
+            gd.Session(graph, backend).run([y, gd.ones(y.shape)], {x: [[1, 2, 3]], w: np.ones(4)})
+
+
+def test_a_clash_is_found_among_many_requirements(graph):
+    x = floats(n)
+    [x[i] for i in range(70)], has(x, 100), has(x, 101)
+    with pytest.raises(gd.ValidationError, match="n == 101, but MatMul requires n == 100"):
+        gd.validate(graph)
+
+
+def test_a_misspelt_size_gets_a_suggestion(graph):
+    x = floats("batch", 4)
+    with pytest.raises(gd.InvalidArgumentError, match="did you mean 'batch'"):
+        gd.Session(graph).run(gd.reshape(x, ("bacth", 2, 2)), {x: np.ones((3, 4))})
+
+
+def test_a_size_that_divides_by_zero_is_our_error(graph):
+    x, y = floats(n), floats(m)
+    z = gd.reshape(x, [2 * m // (m // 4)])
+    with pytest.raises(gd.InvalidArgumentError, match="divides by zero"):
+        gd.Session(graph).run(z, {x: np.ones(8), y: np.ones(3)})

@@ -52,8 +52,9 @@ def test_graphs_are_deep_and_shrink_to_a_few_ops():
         return max(depths.values())
 
     assert depth(find(graphs(), lambda case: depth(case) >= 5, settings=UNSHRUNK)) >= 5
+    few = graphs(ops=[ops.Exp, ops.Add, ops.MatMul, ops.Concat, ops.Slice])
     smallest = find(
-        graphs(), lambda case: "MatMul" in str(case.graph) and depth(case) > 1, settings=SEARCH
+        few, lambda case: "MatMul" in str(case.graph) and depth(case) > 1, settings=SEARCH
     )
     assert len(smallest.graph) <= 5
 

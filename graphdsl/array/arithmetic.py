@@ -4,15 +4,20 @@ from typing import Self
 
 import numpy as np
 
-from graphdsl.array.calling import binary, unary
+from graphdsl.array.calling import binary, build, common_or_none, unary
 from graphdsl.array.casting import astype, wide_call, widened
 from graphdsl.array.families import Binary, FloatUnary, Unary
 from graphdsl.array.logic import where
+from graphdsl.array.rounding import round
+from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array
-from graphdsl.ir.nodes import Output
-from graphdsl.ir.rules import ValueFault
+from graphdsl.ir.fields import Input, OptionalInput, default, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import ValueFault, broadcast, same_dtype
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import TensorType
 
 NEGATIVE_POWER = "an integer cannot be raised to a negative power, such as {}"
 
@@ -159,29 +164,55 @@ class Square(Unary):
         return self.x * self.x
 
 
+class Reciprocal(FloatUnary):
+    """One over each element."""
+
+    NUMPY = np.reciprocal
+
+    def expand(self, scope: Scope) -> Output:
+        return 1 / self.x
+
+
+class Sign(Unary):
+    """-1, 0 or 1 by the sign of each element, and NaN for NaN."""
+
+    NUMPY = np.sign
+
+    def expand(self, scope: Scope) -> Output:
+        x = self.x
+        return where(x != x, x, astype(x > 0, x.dtype) - astype(x < 0, x.dtype))
+
+
+class Clip(Op):
+    """Keeps each element from `min` to `max`. Where they cross, `max` wins."""
+
+    x: Input
+    min: OptionalInput = default(None)
+    max: OptionalInput = default(None)
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        return TensorType(same_dtype(NUMBER, *self.op.inputs), broadcast(*self.op.inputs))
+
+    def expand(self, scope: Scope) -> Output:
+        raised = self.x if self.min is None else maximum(self.x, self.min)
+        return raised if self.max is None else minimum(raised, self.max)
+
+    def reference(self, x: Array, low: Array | None, high: Array | None) -> Array:
+        raised = x if low is None else wide_call(np.maximum, x, low)
+        return raised if high is None else wide_call(np.minimum, raised, high)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER)
+        shapes = g.broadcastable(x.shape), g.broadcastable(x.shape, grow=False)
+        return cls(x, *(g.tensor(x.dtype, shape) if g.flag() else None for shape in shapes))
+
+
 class Sqrt(FloatUnary):
     """The square root of each element."""
 
     NUMPY = np.sqrt
-
-
-class Floor(Unary):
-    """Rounds each element down."""
-
-    NUMPY = np.floor
-
-
-class Ceil(Unary):
-    """Rounds each element up."""
-
-    NUMPY = np.ceil
-
-
-class Round(Unary):
-    """Rounds each element to the nearest integer, and a half to the even one."""
-
-    def reference(self, x: Array) -> Array:
-        return x if self.x.dtype in INTEGER else np.asarray(np.rint(x))
 
 
 add = binary(Add, "add")
@@ -198,6 +229,24 @@ positive = unary(Positive, "positive")
 abs = unary(Abs, "abs")
 square = unary(Square, "square")
 sqrt = unary(Sqrt, "sqrt")
-floor = unary(Floor, "floor")
-ceil = unary(Ceil, "ceil")
-round = unary(Round, "round")
+reciprocal = unary(Reciprocal, "reciprocal")
+sign = unary(Sign, "sign")
+
+
+def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Output:
+    """Keeps each element from `min` to `max`. Either may be left out."""
+    if isinstance(x, Output) and x.dtype in INTEGER:  # a bound past the dtype's range does nothing
+        lowest, highest = dtypes.limits(x.dtype)
+        min = None if type(min) is int and min < lowest else min
+        max = None if type(max) is int and max > highest else max
+    return build(Clip, *common_or_none(Clip, x, min, max))
+
+
+def real(x: Operand, /) -> Output:
+    """The real part, which is `x`, since there are no complex dtypes."""
+    return positive(x)
+
+
+def conj(x: Operand, /) -> Output:
+    """The complex conjugate, which is `x`, since there are no complex dtypes."""
+    return positive(x)

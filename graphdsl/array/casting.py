@@ -6,15 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from graphdsl.array.standard import Device, scope_on
 from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, HALF, INTEGER, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.dtypes import FLOAT, HALF, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, expect
+from graphdsl.ir.rules import Fault, expect, require
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import equal
 
 
 class Cast(Op):
@@ -46,11 +48,53 @@ class Cast(Op):
         return cls(g.tensor(NUMBER_OR_BOOL, wide=True), g.dtype(NUMBER_OR_BOOL))
 
 
-def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: None = None) -> Output:
+class Bitcast(Op):
+    """Reads the same bytes as another dtype.
+
+    A narrower dtype adds a last axis, of the parts of each element. A wider one takes it away.
+    """
+
+    x: Input
+    dtype: DTypeAttr
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        if self.dtype not in NUMBER:
+            raise Fault(f"a bitcast gives a number, not {self.dtype}")
+        old, new = self.x.dtype.bits, self.dtype.bits
+        shape = expect(self.x, NUMBER, min_rank=int(old < new)).shape
+        if old < new:
+            reason = f"the last axis must be {new // old} to make {self.dtype}, not {shape[-1]}"
+            require(equal(shape[-1], new // old), reason, (self.x, -1))
+            return TensorType(self.dtype, shape[:-1])
+        return TensorType(self.dtype, shape if old == new else [*shape, old // new])
+
+    def reference(self, x: Array) -> Array:
+        parts = x.itemsize / self.dtype.dtype.itemsize
+        if parts < 1 and x.shape[-1] * parts != 1:
+            raise ValueError("the last axis is not one element")
+        shape = x.shape[:-1] if parts < 1 else x.shape if parts == 1 else (*x.shape, int(parts))
+        return x.flatten().view(self.dtype.dtype).reshape(shape)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        old, new = g.dtype(NUMBER), g.dtype(NUMBER)
+        shape = [*g.shape(max_rank=2), g.size_of(new.bits // old.bits)]
+        return cls(g.tensor(old, shape) if old.bits < new.bits else g.tensor(old), new)
+
+
+def astype(
+    x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
+) -> Output:
     """`x` converted to `dtype`, as `ops.Cast` describes."""
-    if isinstance(x, Output) and x.dtype is dtype:
+    if isinstance(x, Output) and x.dtype is dtype and (device is None or device == x.device):
         return x
-    return Cast.create(scope_for([x]), x, dtype).y
+    return Cast.create(scope_on(device, x), x, dtype).y
+
+
+def bitcast(x: Operand, dtype: DTypeLike) -> Output:
+    """The bytes of `x` read as `dtype`, as `ops.Bitcast` describes."""
+    return Bitcast.create(scope_for([x]), x, dtype).y
 
 
 def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:

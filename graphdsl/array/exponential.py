@@ -1,11 +1,16 @@
 """Exponentials, logarithms and the error function."""
 
+import math
+
 import numpy as np
 
-from graphdsl.array.calling import unary
+from graphdsl.array import arithmetic, rounding
+from graphdsl.array.calling import binary, unary
 from graphdsl.array.casting import wide_call
-from graphdsl.array.families import FloatUnary
+from graphdsl.array.families import FloatBinary, FloatUnary, Formula
+from graphdsl.array.logic import where
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.nodes import Output
 
 
 class Exp(FloatUnary):
@@ -32,10 +37,39 @@ class Log1p(FloatUnary):
     NUMPY = np.log1p
 
 
-class Tanh(FloatUnary):
-    """The hyperbolic tangent of each element."""
+def _logarithm(x: Output, base: float) -> Output:
+    """Exact at whole powers of the base, so that `floor` of it can be trusted there."""
+    rough = log(x) * (1 / math.log(base))
+    whole = rounding.round(rough)
+    return where(base**whole == x, whole, rough)
 
-    NUMPY = np.tanh
+
+class Log2(Formula, FloatUnary):
+    """The logarithm to base 2 of each element."""
+
+    NUMPY = np.log2
+
+    def formula(self, x: Output) -> Output:
+        return _logarithm(x, 2)
+
+
+class Log10(Formula, FloatUnary):
+    """The logarithm to base 10 of each element."""
+
+    NUMPY = np.log10
+
+    def formula(self, x: Output) -> Output:
+        return _logarithm(x, 10)
+
+
+class Logaddexp(Formula, FloatBinary):
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+
+    NUMPY = np.logaddexp
+
+    def formula(self, x1: Output, x2: Output) -> Output:
+        gap = where(x1 == x2, 0, abs(x1 - x2))  # inf - inf would be NaN
+        return arithmetic.maximum(x1, x2) + log1p(exp(-gap))
 
 
 class Erf(FloatUnary):
@@ -51,5 +85,7 @@ exp = unary(Exp, "exp")
 expm1 = unary(Expm1, "expm1")
 log = unary(Log, "log")
 log1p = unary(Log1p, "log1p")
-tanh = unary(Tanh, "tanh")
+log2 = unary(Log2, "log2")
+log10 = unary(Log10, "log10")
+logaddexp = binary(Logaddexp, "logaddexp")
 erf = unary(Erf, "erf")

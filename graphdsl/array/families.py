@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+from graphdsl.array.casting import astype, wide_call, widened
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, NUMBER, DType, Family
 from graphdsl.ir.fields import Input, result
@@ -10,6 +11,7 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import broadcast, expect, same_dtype
 from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
 
 
@@ -57,3 +59,20 @@ class Binary(Elementwise, family=True):
 class Comparison(Binary, family=True):
     ACCEPTS = dtypes.NUMBER_OR_BOOL
     GIVES = dtypes.bool_
+
+
+class FloatBinary(Binary, family=True):
+    ACCEPTS = FLOAT
+
+
+class Formula(Elementwise, family=True):
+    """A composite on floats, which `formula` computes in at least 32 bits."""
+
+    def formula(self, *args: Any, **kwargs: Any) -> Output:
+        raise NotImplementedError
+
+    def expand(self, scope: Scope) -> Output:
+        return astype(self.formula(*map(widened, self.op.inputs)), self.op.inputs[0].dtype)
+
+    def reference(self, *args: Any, **kwargs: Any) -> Any:
+        return wide_call(type(self).NUMPY, *args)

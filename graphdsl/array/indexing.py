@@ -1,37 +1,41 @@
 """Indexing by tensors."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
 from graphdsl.array.calling import build
+from graphdsl.array.ranges import arange
 from graphdsl.array.shaping import reshape
-from graphdsl.array.slicing import Slice
 from graphdsl.ir.dtypes import DATA, INTEGER, Array
 from graphdsl.ir.fields import Input, SideInput, SideInputs, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, ValueFault, axis_of, broadcast, expect, require
+from graphdsl.ir.rules import Fault, ValueFault, axis_of, broadcast, broadcast_axes, expect, require
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size, equal, product
 
-Mode: TypeAlias = Literal["raise", "clip"]
+Mode: TypeAlias = Literal["raise", "clip", "strict"]
+MODES: tuple[Mode, ...] = get_args(Mode)
 
 
-def out_of_range(size: int) -> str:
-    return f"index {{}} is out of range for an axis of size {size}"
+def out_of_range(size: int, span: int = 1) -> str:
+    what = "index {}" if span == 1 else f"a slice of {span} from index {{}}"
+    return f"{what} is out of range for an axis of size {size}"
 
 
-def in_range(indices: Array, size: int, mode: Mode) -> Array:
-    """For references: the indices, from 0 to `size - 1`."""
-    bad = indices >= size if mode == "clip" else (indices >= size) | (indices < -size)
-    if np.any(bad | (size == 0)) and (mode == "raise" or size == 0):
-        raise ValueFault(out_of_range(size).format(indices[bad | (size == 0)].max()))
-    positions = np.where(bad, size - 1, indices.astype(np.int64))
-    return np.maximum(positions, 0) if mode == "clip" else positions % max(size, 1)
+def in_range(indices: Array, size: int, mode: Mode, span: int = 1) -> Array:
+    """For references: where slices of length `span` start, from 0 to `size - span`."""
+    positions = np.where(indices > size, size + 1, indices.astype(np.int64))
+    if mode == "raise":
+        positions = np.where(positions < 0, positions + size, positions)
+    bad = (positions < 0) | (positions > size - span)
+    if np.any(bad) and (mode != "clip" or size < span):
+        raise ValueFault(out_of_range(size, span).format(indices[bad].max()))
+    return np.asarray(np.clip(positions, 0, size - span))
 
 
 def can_index(size: Size, indices: Sequence[Size], *blamed: tuple[Output, int]) -> None:
@@ -40,8 +44,8 @@ def can_index(size: Size, indices: Sequence[Size], *blamed: tuple[Output, int]) 
 
 def sample_indices(g: Gen, size: Size, shape: Sequence[Size], mode: Mode) -> Output:
     dtype, length = g.dtype(INTEGER), min(g.value_of(size), 128)
-    within = (-length * (dtype.kind == "int"), max(length - 1, 0))
-    return g.tensor(dtype, shape, within=within if mode == "raise" else None)
+    lowest = -length if dtype.kind == "int" and mode == "raise" else 0
+    return g.tensor(dtype, shape, within=None if mode == "clip" else (lowest, max(length - 1, 0)))
 
 
 class Gather(Op):
@@ -77,7 +81,7 @@ class Gather(Op):
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA, min_rank=1, max_rank=3, min_size=1)
         axis, shape = g.axis(x), g.shape(max_rank=2)
-        mode: Mode = "clip" if g.flag() else "raise"
+        mode = g.choice(MODES)
         sizes = x.shape[axis:][: g.integer(1, 3)]
         indices = [sample_indices(g, n, g.broadcastable(shape, grow=False), mode) for n in sizes]
         return cls(x, indices, axis, mode)
@@ -87,7 +91,8 @@ class Take(Op):
     """Picks slices of `x` along an axis, or elements of the flattened `x` if there is none.
 
     A negative index counts from the end, and one out of range is an error. With `mode="clip"`,
-    each index is instead moved to the nearest one from 0 to the last.
+    each index is instead moved to the nearest one from 0 to the last. With `mode="strict"`, a
+    negative index is an error too.
     """
 
     x: Input
@@ -117,9 +122,52 @@ class Take(Op):
         x = g.tensor(DATA, max_rank=3)
         axis = g.axis(x) if x.shape and g.choice([True, True, False]) else None
         size = product(*x.shape) if axis is None else x.shape[axis]
-        mode: Mode = "clip" if g.flag() else "raise"
+        mode = g.choice(MODES)
         shape = g.shape(max_rank=2) if g.value_of(size) else [g.size_of(0)]
         return cls(x, sample_indices(g, size, shape, mode), axis, mode)
+
+
+class TakeAlongAxis(Op):
+    """Picks, for each place in `indices`, an element along `axis`. The other axes broadcast."""
+
+    x: Input
+    indices: SideInput
+    axis: int = -1
+    mode: Mode = "raise"
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        x, indices, along = self.x, self.indices, axis_of(self.x, self.axis)
+        if len(expect(indices, INTEGER).shape) != len(x.shape):
+            raise Fault(f"indices must have as many axes as {x.type}, but it is {indices.type}")
+        shape = [
+            size if axis == along else broadcast_axes((x, axis), (indices, axis))
+            for axis, size in enumerate(indices.shape)
+        ]
+        can_index(x.shape[along], shape, (x, along))
+        return TensorType(x.dtype, shape)
+
+    def expand(self, scope: Scope) -> Output:
+        rank = len(self.x.shape)
+        grid = [reshape(arange(n), [n, *[1] * (rank - 1 - i)]) for i, n in enumerate(self.x.shape)]
+        grid[self.axis] = self.indices
+        return Gather.create(scope, self.x, grid, 0, self.mode).y
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        others = list(x.shape)
+        others[self.axis] = 1
+        if indices.ndim != x.ndim:
+            raise ValueError("the ranks differ")
+        spread = np.broadcast_to(indices, np.broadcast_shapes(others, indices.shape))
+        return np.take_along_axis(x, in_range(spread, x.shape[self.axis], self.mode), self.axis)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA, min_rank=1, min_size=1)
+        axis, mode = g.axis(x), g.choice(MODES)
+        shape = [(g.broadcastable([size]) or [1])[0] for size in x.shape]
+        shape[axis] = g.size()
+        return cls(x, sample_indices(g, x.shape[axis], shape, mode), axis, mode)
 
 
 def take(
@@ -129,6 +177,8 @@ def take(
     return build(Take, x, indices, axis, mode)
 
 
-def subscript(x: Output, key: Any) -> Output:
-    """`x[key]`."""
-    return build(Slice, x, key)
+def take_along_axis(
+    x: Operand, indices: Operand, /, *, axis: int = -1, mode: Mode = "raise"
+) -> Output:
+    """Picks, for each place in `indices`, an element along `axis`, as from `argsort`."""
+    return build(TakeAlongAxis, x, indices, axis, mode)

@@ -5,12 +5,20 @@ from typing import Self
 
 import numpy as np
 
-from graphdsl.array.calling import build, unary
+from graphdsl.array.calling import build, build_all, unary
 from graphdsl.ir.dtypes import DATA, Array
-from graphdsl.ir.fields import AxesAttr, Input, IntsAttr, SizesAttr, default, result
+from graphdsl.ir.fields import AxesAttr, Input, IntsAttr, SideInputs, SizesAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, axes_of, broadcasts_to, expect, not_negative, require
+from graphdsl.ir.rules import (
+    Fault,
+    axes_of,
+    broadcast,
+    broadcasts_to,
+    expect,
+    not_negative,
+    require,
+)
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import Shape, SizeLike, TensorType
@@ -113,6 +121,32 @@ class MatrixTranspose(Op):
         return cls(g.tensor(DATA, min_rank=2))
 
 
+class Moveaxis(Op):
+    """Moves axes to new positions. The others keep their order."""
+
+    x: Input
+    source: IntsAttr
+    destination: IntsAttr
+    y: Output = result()
+
+    def expand(self, scope: Scope) -> Output:
+        sources, places = axes_of(self.x, self.source), axes_of(self.x, self.destination)
+        if len(sources) != len(places):
+            raise Fault("source and destination must name the same number of axes")
+        axes, moved = range(len(self.x.shape)), dict(zip(places, sources, strict=True))
+        others = (axis for axis in axes if axis not in sources)
+        return transpose(self.x, [moved[axis] if axis in moved else next(others) for axis in axes])
+
+    def reference(self, x: Array) -> Array:
+        return np.moveaxis(x, self.source, self.destination)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA)
+        source = g.axes(x)
+        return cls(x, source, g.permutation(len(x.shape))[: len(source)])
+
+
 class BroadcastTo(Op):
     """Repeats `x` along new leading axes and along its axes of size 1."""
 
@@ -133,6 +167,28 @@ class BroadcastTo(Op):
         x = g.tensor(DATA, max_rank=3)
         grown = [g.size() if g.value_of(size) == 1 else size for size in g.alike(x.shape)]
         return cls(x, [*g.shape(max_rank=1), *grown])
+
+
+class BroadcastArrays(Op):
+    """Broadcasts tensors of any dtypes to one shape."""
+
+    arrays: SideInputs
+    results: tuple[Output, ...] = result()
+
+    def infer(self) -> list[TensorType]:
+        shape = broadcast(*self.arrays) if self.arrays else ()
+        return [TensorType(x.dtype, shape) for x in self.arrays]
+
+    def expand(self, scope: Scope) -> list[Output]:
+        return [broadcast_to(x, self.results[0].shape) for x in self.arrays]
+
+    def reference(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        return np.broadcast_arrays(*arrays)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA)
+        return cls([x, g.tensor(DATA, g.broadcastable(x.shape))])
 
 
 class ExpandDims(Op):
@@ -204,6 +260,18 @@ def permute_dims(x: Operand, /, axes: Sequence[int]) -> Output:
 def broadcast_to(x: Operand, /, shape: Sizes) -> Output:
     """Repeats `x` along new leading axes and along its axes of size 1."""
     return build(BroadcastTo, x, shape)
+
+
+def broadcast_arrays(*arrays: Operand) -> list[Output]:
+    """Broadcasts tensors of any dtypes to one shape."""
+    return list(build_all(BroadcastArrays, arrays)) if arrays else []
+
+
+def moveaxis(
+    x: Operand, source: int | Sequence[int], destination: int | Sequence[int], /
+) -> Output:
+    """Moves axes to new positions. The others keep their order."""
+    return build(Moveaxis, x, source, destination)
 
 
 def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Output:

@@ -17,15 +17,15 @@ KeyItem: TypeAlias = int | Dim | slice | EllipsisType | None
 
 
 def _position(value: Any) -> Size:
-    if isinstance(value, Output):
-        raise TypeError("a bound cannot be a tensor, since it would decide the result's size")
+    if type(value) is Output:  # an eager one has a value
+        raise TypeError("a bound cannot be a tensor: to slice from one, use gd.dynamic_slice")
     try:
         return as_size(None if isinstance(value, str) else value)
     except TypeError:
         raise TypeError(f"a position is an integer or a Dim, not {value!r}") from None
 
 
-def _key_item(item: Any) -> KeyItem:
+def key_item(item: Any) -> KeyItem:
     if not isinstance(item, slice):
         return item if item is None or item is ... else _position(item)
     start, stop, step = (
@@ -41,7 +41,7 @@ class KeyAttr(Field[KeyItem | tuple[KeyItem, ...], tuple[KeyItem, ...]]):
 
     @staticmethod
     def convert(value: Any) -> tuple[KeyItem, ...]:
-        return tuple(map(_key_item, value if isinstance(value, tuple) else (value,)))
+        return tuple(map(key_item, value if isinstance(value, tuple) else (value,)))
 
 
 def spelled_out(x: Output, key: tuple[Any, ...]) -> list[Any]:
@@ -54,6 +54,13 @@ def spelled_out(x: Output, key: tuple[Any, ...]) -> list[Any]:
         raise Fault(f"there are {used} indices, which is too many for {x.type}")
     at = ellipses[0] if ellipses else len(key)
     return [*key[:at], *[slice(None)] * (len(x.shape) - used), *key[at + 1 :]]
+
+
+def check_position(x: Output, axis: int, position: Size) -> None:
+    size = x.shape[axis]
+    reason = f"index {position} is out of range for axis {axis}, of size {size}"
+    require(size >= position + 1, reason, (x, axis))
+    require(size >= -position, reason, (x, axis))
 
 
 class Slice(Op):
@@ -74,9 +81,7 @@ class Slice(Op):
             if isinstance(item, slice):
                 shape.append(slice_length(item, size))
             else:
-                reason = f"index {item} is out of range for axis {axis}, of size {size}"
-                require(size >= item + 1, reason, (self.x, axis))
-                require(size >= -item, reason, (self.x, axis))
+                check_position(self.x, axis, item)
         return TensorType(self.x.dtype, shape)
 
     def reference(self, x: Array) -> Any:

@@ -11,22 +11,23 @@ from graphdsl.ir.probing import is_vague
 from graphdsl.ir.rules import Axis
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
-from graphdsl.ir.sizes.dims import Size, broadcast_size, symbol, symbols_in
+from graphdsl.ir.sizes.dims import Size, broadcast_size, is_unnamed, symbol, symbols_in
 
 _MOST_OPERANDS = 8  # shown in a message, and tried for a fix
+_MOST_TRACED = 64
 
 
 def of_fault(
     operation: Operation,
     signature: Signature,
-    fed: Container[Output] = (),
+    tracer: "Tracer | None" = None,
     sizes: Mapping[str, int] | None = None,
 ) -> Diagnostic:
     """The fault in `signature`, which is the operation's own or the one it has in a run."""
     fault = signature.fault
     assert fault is not None
     notes = [typed_call(operation, signature, fault.sizes)]
-    notes += origins(operation, signature, fault.sizes, fed)
+    notes += (tracer or Tracer()).notes(operation, signature, fault.sizes)
     declared = [size for x in operation.inputs if x.rank for size in x.shape]
     involved = operation.signature.spec.symbols.union(*map(symbols_in, declared))
     if known := [f"{name} = {sizes[name]}" for name in sorted(involved) if sizes and name in sizes]:
@@ -45,39 +46,48 @@ def of_values(operation: Operation, signature: Signature, reason: str) -> Diagno
 
 def typed_call(operation: Operation, signature: Signature, blamed: Sequence[Axis] = ()) -> str:
     shown = {x.op.position for x, _ in blamed}.union(range(_MOST_OPERANDS))
+    typed = enumerate(zip(operation.inputs, signature.operands, strict=True))
     operands = [
-        f"{label(x)}: {type_}" if position in shown else ""
-        for position, (x, type_) in enumerate(
-            zip(operation.inputs, signature.operands, strict=True)
-        )
+        f"{label(x)}: {type_}" if position in shown else "..." * (position - 1 in shown)
+        for position, (x, type_) in typed
     ]
-    for position, text in enumerate(operands):
-        if not text and position - 1 in shown:
-            operands[position] = "..."
-    text = call_text(signature.spec, operands)
-    return f"op: {', '.join(filter(None, text.split(', '))).replace(', ]', ']')}"
+    return f"op: {call_text(signature.spec, operands)}"
 
 
-def origins(
-    operation: Operation, signature: Signature, blamed: Sequence[Axis], fed: Container[Output] = ()
-) -> list[str]:
-    """One note for each blamed size, naming the op that brought it into the graph."""
-    notes = []
-    for stand_in, either_way in blamed:
-        x, size = operation.inputs[stand_in.op.position], stand_in.shape[either_way]
-        if signature.operands[stand_in.op.position].shape.rank is None:
-            continue
-        axis = either_way % len(stand_in.shape)
-        source, source_axis = x, axis
-        while source not in fed and (earlier := _passed_on_from(source, source_axis)):
-            source, source_axis = earlier
-        where = "" if source is x else f"axis {source_axis} of "
-        what = "the feed for " if source in fed else ""
-        notes.append(
-            f"{size} (axis {axis} of {label(x)}) comes from {where}{what}"
-            f"{source.op.type} {label(source)!r} at {source.op.site}"
-        )
-    return list(dict.fromkeys(notes))
+class Tracer:
+    """Follows sizes back to the ops that brought them into the graph, or to the tensors fed."""
+
+    def __init__(self, fed: Container[Output] = ()) -> None:
+        self._fed = fed
+        self._origins: dict[Axis, Axis] = {}  # so that many faults on one chain walk it once
+
+    def notes(
+        self, operation: Operation, signature: Signature, blamed: Sequence[Axis]
+    ) -> list[str]:
+        notes = []
+        for stand_in, either_way in blamed:
+            x, size = operation.inputs[stand_in.op.position], stand_in.shape[either_way]
+            if signature.operands[stand_in.op.position].shape.rank is None or is_unnamed(size):
+                continue
+            axis = either_way % len(stand_in.shape)
+            source, source_axis = self._origin((x, axis)) if x.rank == stand_in.rank else (x, axis)
+            where = "" if source is x else f"axis {source_axis} of "
+            what = "the feed for " if source in self._fed else ""
+            notes.append(
+                f"{size} (axis {axis} of {label(x)}) comes from {where}{what}"
+                f"{source.op.type} {label(source)!r} at {source.op.site}"
+            )
+        return list(dict.fromkeys(notes))
+
+    def _origin(self, start: Axis) -> Axis:
+        path = [start]
+        while path[-1] not in self._origins and path[-1][0] not in self._fed:
+            if (earlier := _passed_on_from(*path[-1])) is None:
+                break
+            path.append(earlier)
+        origin = self._origins.get(path[-1], path[-1])
+        self._origins.update(dict.fromkeys(path, origin))
+        return origin
 
 
 def _passed_on_from(x: Output, axis: int) -> Axis | None:
@@ -87,7 +97,7 @@ def _passed_on_from(x: Output, axis: int) -> Axis | None:
     the result shows which marker came through.
     """
     operation = x.op
-    if operation.signature.fault or x.rank is None or len(operation.inputs) > _MOST_OPERANDS**2:
+    if operation.signature.fault or not x.rank or not 0 < len(operation.inputs) <= _MOST_TRACED:
         return None
     markers: dict[str, Axis] = {}
 

@@ -43,7 +43,7 @@ def call_text(spec: Spec, operands: Sequence[str], hidden: Sequence[str] = ()) -
     for field, group in zip(schema.inputs, schema.grouped(operands, spec.arity), strict=True):
         skipped |= group is None
         if group is not None:
-            text = group if isinstance(group, str) else f"[{', '.join(group)}]"
+            text = group if isinstance(group, str) else f"[{', '.join(filter(None, group))}]"
             words.append(f"{field.name}={text}" if skipped else text)
     for field in schema.attrs:
         text = _attribute(spec.attrs[field.name])
@@ -67,4 +67,6 @@ def _attribute(value: Any) -> str:
     if isinstance(value, str | bytes):
         text = value if isinstance(value, str) else value.decode(errors="backslashreplace")
         return json.dumps(text if len(text) <= _LONGEST_STRING else f"{text[:_LONGEST_STRING]}...")
+    if callable(value) and not isinstance(value, type):
+        return json.dumps(getattr(value, "__name__", type(value).__name__))
     return "..." if value is ... else " ".join(str(value).split())

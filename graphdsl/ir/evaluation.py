@@ -21,7 +21,7 @@ def evaluate(
 
     try:
         with np.errstate(all="ignore"):
-            results = signature.compute(operands)
+            results = signature.compute([read_only(x) for x in operands])
     except ValueFault as fault:
         raise error(InvalidArgumentError, str(fault)) from fault.__cause__
     except MemoryError:
@@ -33,6 +33,13 @@ def evaluate(
         inferred = ", ".join(map(str, signature.results))
         raise error(InternalError, f"its reference gave {found}, but its rule says {inferred}")
     return results
+
+
+def read_only(array: Array) -> Array:
+    """A view through which a reference cannot change a feed or another op's operand."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 def _fits(array: Array, type_: TensorType) -> bool:

@@ -31,24 +31,41 @@ class Field(Generic[Given, Stored]):
         def __set__(self, instance: object, value: Given) -> None: ...
 
 
-class Input(Field[Operand, Output]):
+class InputField(Field[Given, Stored]):
+    """An annotation for an input."""
+
+    IS_LIST = IS_OPTIONAL = False
+    SHARES_DTYPE = True
+
+
+class Input(InputField[Operand, Output]):
     """A tensor. A plain value given for it takes the dtype of the op's other inputs if it fits."""
 
 
-class OptionalInput(Field[Operand | None, Output | None]):
+class OptionalInput(InputField[Operand | None, Output | None]):
     """An Input that may be left out. Declare it with `= default(None)`."""
 
+    IS_OPTIONAL = True
 
-class Inputs(Field[Sequence[Operand], tuple[Output, ...]]):
+
+class Inputs(InputField[Sequence[Operand], tuple[Output, ...]]):
     """A list of Inputs."""
 
+    IS_LIST = True
 
-class SideInput(Field[Operand, Output]):
+
+class SideInput(Input):
     """A tensor whose dtype has nothing to do with the other inputs', such as an index."""
 
+    SHARES_DTYPE = False
 
-class SideInputs(Field[Sequence[Operand], tuple[Output, ...]]):
-    """A list of SideInputs."""
+
+class OptionalSideInput(OptionalInput):
+    SHARES_DTYPE = False
+
+
+class SideInputs(Inputs):
+    SHARES_DTYPE = False
 
 
 class DTypeAttr(Field[DTypeLike, DType]):
@@ -164,23 +181,21 @@ class Declared:
     default: Any
 
     @property
+    def has_default(self) -> bool:
+        return self.default is not inspect.Parameter.empty
+
+    @property
     def is_input(self) -> bool:
-        return self.annotation in (Input, OptionalInput, Inputs, SideInput, SideInputs)
-
-    @property
-    def is_list(self) -> bool:
-        return self.annotation in (Inputs, SideInputs)
-
-    @property
-    def shares_dtype(self) -> bool:
-        return self.annotation not in (SideInput, SideInputs)
+        return InputField in getattr(self.annotation, "__mro__", ())
 
 
 class Schema:
     """An op's inputs, attributes and outputs, in the order of its class."""
 
-    def __init__(self, op_class: type, inherited: "Schema | None") -> None:
-        self.fields: dict[str, Declared] = dict(inherited.fields) if inherited else {}
+    def __init__(self, op_class: type, inherited: Sequence["Schema"]) -> None:
+        self.fields: dict[str, Declared] = {
+            name: field for base in inherited[::-1] for name, field in base.fields.items()
+        }
         for name, annotation in inspect.get_annotations(op_class, eval_str=True).items():
             if typing.ClassVar not in (annotation, typing.get_origin(annotation)):
                 default = vars(op_class).get(name, inspect.Parameter.empty)
@@ -190,7 +205,9 @@ class Schema:
         self.inputs = [field for field in self.given if field.is_input]
         self.attrs = [field for field in self.given if not field.is_input]
         self.converters = {field.name: _converter(field.annotation) for field in self.attrs}
-        self.arity_varies = any(f.is_list or f.annotation is OptionalInput for f in self.inputs)
+        self.arity_varies = any(
+            f.annotation.IS_LIST or f.annotation.IS_OPTIONAL for f in self.inputs
+        )
         either_way = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.call = inspect.Signature(
             [
@@ -207,14 +224,14 @@ class Schema:
         start = 0
         for field, count in zip(self.inputs, arity, strict=True):
             items = tuple(operands[start : start + count])
-            groups.append(items if field.is_list else items[0] if items else None)
+            groups.append(items if field.annotation.IS_LIST else items[0] if items else None)
             start += count
         return groups
 
     def operand_names(self, arity: tuple[int, ...]) -> list[str]:
         """What errors call each operand: `x`, or `arrays[2]`."""
         return [
-            f"{field.name}[{position}]" if field.is_list else field.name
+            f"{field.name}[{position}]" if field.annotation.IS_LIST else field.name
             for field, count in zip(self.inputs, arity or [1] * len(self.inputs), strict=True)
             for position in range(count)
         ]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graphdsl.errors import NotFoundError, ValidationError
-from graphdsl.ir import diagnostics, dump, naming, recovery
+from graphdsl.errors import MisuseError, NotFoundError, ValidationError
+from graphdsl.ir import diagnostics, dump, naming, recovery, validation
 from graphdsl.ir.inference import named_results
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.rules import Fault
 from graphdsl.ir.scope import Environment
-from graphdsl.ir.sites import here
+from graphdsl.ir.sites import caller, here, misuse
 
 
 class Graph(Environment):
@@ -38,6 +38,17 @@ class Graph(Environment):
             operation.outputs = tuple(Output(operation, *each) for each in enumerate(types))
         operation.position = len(self._by_name)
         self._by_name[operation.name] = operation
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        # Code that reads a faulty result's shape may fail, and then the fault is the real error.
+        error = exception[1]
+        if (
+            self.defer_errors
+            and isinstance(error, MisuseError)
+            and (found := validation.faults(self.operations))
+        ):
+            raise ValidationError(found) from error
 
     @property
     def operations(self) -> tuple[Operation, ...]:
@@ -79,6 +90,15 @@ class Graph(Environment):
         return f"<Graph of {len(self)} ops>"
 
 
+def validate(graph: Graph, mesh: None = None) -> None:
+    """Raises one ValidationError that lists every independent fault in the graph."""
+    if not isinstance(graph, Graph):
+        raise misuse(f"validate() takes a Graph, not {graph!r}")
+    validation.refuse_mesh(mesh)
+    if found := validation.faults(graph.operations):
+        raise ValidationError(found)
+
+
 class Expansion(Environment):
     """Receives the ops that one composite expands into."""
 
@@ -86,7 +106,7 @@ class Expansion(Environment):
         super().__init__()
         self.built: list[Operation] = []
         for parameter in parameters:
-            parameter.op.env = self
+            parameter.op.env, parameter.op.scope, parameter.op.site = self, self.scope, caller()
 
     def accept(self, operation: Operation) -> None:
         signature = operation.signature

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from graphdsl.errors import InternalError, MisuseError, ValidationError
+from graphdsl.errors import GraphError, InternalError, MisuseError, ValidationError
 from graphdsl.ir import probing, rules
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, Requirement
 from graphdsl.ir.shapes import MAX_RANK, TensorType
 from graphdsl.ir.signature import Body, Signature, Spec
+from graphdsl.ir.sites import here
 from graphdsl.ir.sizes import solver
 from graphdsl.ir.sizes.dims import Dim, Size, follows_from_sizes, symbol, symbols_in, unknown_size
 
@@ -40,17 +42,22 @@ def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
 def instantiate(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
     """A signature whose op has stand-ins for inputs, and on which no rule has run."""
     signature = Signature(spec, operands)
-    operation = Operation()
-    operation.name, operation.signature, operation.outputs = spec.op_class.OP_NAME, signature, ()
+    signature.op = _stand_in(signature)
+    return signature
+
+
+def _stand_in(signature: Signature) -> Op:
+    op_class, operation = signature.spec.op_class, Operation()
+    operation.name, operation.signature = op_class.OP_NAME, signature
+    operation.outputs = tuple(Output(operation, *each) for each in enumerate(signature.results))
     parameters = []
-    names = spec.op_class.schema.operand_names(spec.arity)
-    for position, (name, type_) in enumerate(zip(names, operands, strict=True)):
+    names = op_class.schema.operand_names(signature.spec.arity)
+    for position, (name, type_) in enumerate(zip(names, signature.operands, strict=True)):
         source = Operation()
         source.name, source.position = name, position
         parameters.append(Output(source, 0, type_))
     operation.inputs = tuple(parameters)
-    signature.op = spec.op_class.wrap(operation)
-    return signature
+    return op_class.wrap(operation)
 
 
 def _apply_rules(signature: Signature) -> None:
@@ -62,6 +69,8 @@ def _apply_rules(signature: Signature) -> None:
         if op.defines("infer"):
             types = op.infer()
             results = (types,) if isinstance(types, TensorType) else tuple(types)
+            if not all(isinstance(type_, TensorType) for type_ in results):
+                raise TypeError(f"infer() must give a TensorType for each output, not {types!r}")
         else:
             body = expansion(signature)
             results = tuple(output.type for output in body.results)
@@ -69,32 +78,45 @@ def _apply_rules(signature: Signature) -> None:
         _check_limits(results)
         signature.requirements = _consistent(needs, signature)
         signature.results = results
-        op.op.outputs = tuple(Output(op.op, *each) for each in enumerate(results))
-        signature.op = op.wrap(op.op)
+        signature.op = _stand_in(signature)
     except Fault as fault:
         signature.fault = fault.with_traceback(None)
+    except GraphError:
+        raise
+    except Exception as error:
+        raise _broken(signature, error) from error
     finally:
         rules.recorded.reset(token)
 
 
 def expansion(signature: Signature) -> Body:
     """The ops that a composite stands for at these types."""
-    if signature.body is None:
-        from graphdsl.ir.graph import Expansion  # it builds ops, whose rules bring us back here
+    if signature.body:
+        return signature.body
+    from graphdsl.ir.graph import Expansion  # it builds ops, whose rules bring us back here
 
-        parameters = signature.op.op.inputs
-        env = Expansion(parameters)
-        try:
-            with env.scope:
-                built = signature.op.expand(env.scope)
-        except MisuseError as error:
-            name = signature.spec.op_class.OP_NAME
-            raise InternalError(f"expand() of {name} is wrong for {signature.operands}") from error
-        except ValidationError as error:
+    op = _stand_in(signature)  # one of its own, since another thread may be expanding too
+    env = Expansion(op.op.inputs)
+    try:
+        with env.scope:
+            built = op.expand(env.scope)
+        outputs = [x.as_output() for x in (built if isinstance(built, Sequence) else [built])]
+    except Fault:
+        raise
+    except Exception as error:
+        if isinstance(error, ValidationError) and not isinstance(error, MisuseError):
             raise Fault(f"in its expansion, {str(error).splitlines()[0]}") from None
-        outputs = built if isinstance(built, Sequence) else [built]
-        signature.body = Body(parameters, env.built, tuple(x.as_output() for x in outputs))
-    return signature.body
+        raise _broken(signature, error) from error
+    body = Body(op.op.inputs, env.built, tuple(outputs))
+    if all(operation.signature.spec.shared for operation in env.built):
+        signature.body = body
+    return body
+
+
+def _broken(signature: Signature, error: Exception) -> InternalError:
+    types = ", ".join(map(str, signature.operands))
+    reason = f"the op's definition failed on ({types}) with {type(error).__name__}: {error}"
+    return InternalError(here(reason, signature.spec.op_class.OP_NAME))
 
 
 def _inherited(body: Body) -> Iterator[Requirement]:

@@ -5,14 +5,14 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import DATA, INTEGER, NUMBER, Array
+from graphdsl.ir.dtypes import DATA, NUMBER, NUMBER_OR_BOOL, Array
 from graphdsl.ir.fields import DTypeAttr, Field, ShapeAttr, SizeAttr, default, result
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, ValueFault, not_negative
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.values import to_array
+from graphdsl.ir.values import OutOfBoundsError, to_array
 
 
 class Placeholder(Op):
@@ -69,12 +69,15 @@ class SizeValue(Op):
     output: Output = result()
 
     def infer(self) -> TensorType:
-        if self.dtype not in NUMBER:
+        if self.dtype not in NUMBER_OR_BOOL:
             raise Fault(f"a size is a number, so it cannot be {self.dtype}")
-        if self.dtype in INTEGER and isinstance(self.value, int):
-            low, high = dtypes.limits(self.dtype)
-            if not low <= self.value <= high:
-                raise Fault(f"{self.value} does not fit in {self.dtype}")
+        if isinstance(self.value, int) and self.dtype in NUMBER:
+            try:
+                fits = bool(np.isfinite(to_array(self.value, self.dtype)))
+            except OutOfBoundsError:
+                fits = False
+            if not fits:
+                raise Fault(f"the size {self.value} does not fit in {self.dtype}")
         return TensorType(self.dtype, ())
 
     def reference(self) -> Array:
@@ -82,4 +85,4 @@ class SizeValue(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        return cls(g.size(), g.dtype(NUMBER))
+        return cls(g.size(), g.dtype(NUMBER_OR_BOOL))

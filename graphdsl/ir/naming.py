@@ -43,6 +43,13 @@ class Names:
         counts[name] = count + 1
         return self.prefix + numbered
 
+    def release(self, name: str, claimed: str) -> None:
+        """Undoes the latest claim, so that an op that was refused can be made again."""
+        if claimed == self.prefix + name:
+            del self._counts[name]
+        else:
+            self._counts[name] = int(claimed.rpartition("_")[2])
+
     def _was_generated(self, name: str) -> bool:
         # Working this out spares a record of every name, which a large graph would feel.
         stem, _, suffix = name.rpartition("_")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from graphdsl.errors import FailedPreconditionError
 from graphdsl.ir.operators import Operators
 from graphdsl.ir.sites import Site, here
-from graphdsl.ir.sizes.dims import Dim
+from graphdsl.ir.sizes.dims import Condition, Dim
 
 if TYPE_CHECKING:
     from graphdsl.ir.dtypes import Array, DType
@@ -116,4 +116,6 @@ class _ArrayLike(Protocol):
     def __array__(self) -> Any: ...
 
 
-Operand: TypeAlias = SupportsOutput | Dim | float | str | bytes | Sequence[Any] | _ArrayLike
+Operand: TypeAlias = (
+    SupportsOutput | Dim | Condition | float | str | bytes | Sequence[Any] | _ArrayLike
+)

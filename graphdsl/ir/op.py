@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Self, TypeVar, dataclass_transform
 
+from graphdsl.ir import naming
 from graphdsl.ir.fields import Schema, result
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.sites import misuse
@@ -55,12 +56,13 @@ class Op:
 
     def __init_subclass__(cls, family: bool = False) -> None:
         cls.OP_NAME = vars(cls).get("OP_NAME", cls.__name__)
-        cls.schema = Schema(cls, getattr(cls, "schema", None))
+        cls.schema = Schema(cls, [base.schema for base in cls.__bases__ if hasattr(base, "schema")])
         for name in cls.schema.fields:
             if name in _RESERVED and not isinstance(vars(Op).get(name), _OfTheOutput):
                 raise misuse(f"a field cannot be called {name!r}, which every op has", cls.OP_NAME)
         if family:
             return
+        naming.checked(cls.OP_NAME.lstrip("_"))
         if not (cls.defines("infer") or cls.defines("expand")) or not cls.defines("reference"):
             raise misuse("an op needs reference(), and either infer() or expand()", cls.OP_NAME)
         if cls.OP_NAME not in registry or not registry[cls.OP_NAME].is_builtin():

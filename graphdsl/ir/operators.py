@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import graphdsl
 from graphdsl.ir.sites import misuse
 
 if TYPE_CHECKING:
+    from graphdsl.array.standard import Device
     from graphdsl.ir.dtypes import DTypeLike
     from graphdsl.ir.nodes import Operand, Output
 
@@ -80,19 +82,33 @@ class Operators:
         return graphdsl.astype(self._output, dtype)
 
     def __getitem__(self, key: Any) -> Output:
-        return graphdsl.array.indexing.subscript(self._output, key)
+        return graphdsl.array.subscript.subscript(self._output, key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        hint = "make a new one with gd.where"
+        hint = "make a new one with gd.scatter, gd.dynamic_update_slice or gd.where"
         raise misuse("a tensor cannot be changed in place", self._output.op.name, hint)
 
-    def __iter__(self) -> Iterator[Output]:
+    def __len__(self) -> int:
         x = self._output
         if not x.rank or not isinstance(x.shape[0], int):
-            raise misuse(
-                f"only a first axis of fixed size can be iterated, not {x.type}", x.op.name
-            )
-        return (x[row] for row in range(x.shape[0]))
+            reason = f"only a first axis of fixed size can be counted or iterated, not {x.type}"
+            raise misuse(reason, x.op.name, "x.shape[0] gives a size that may be symbolic")
+        return x.shape[0]
+
+    def __iter__(self) -> Iterator[Output]:
+        return (self[row] for row in range(len(self)))
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+            raise misuse(f"the array API is supported up to 2024.12, not {api_version}")
+        return graphdsl
+
+    @property
+    def device(self) -> Device:
+        return graphdsl.array.standard.Device(self._output.op.device, self._output.op.env)
+
+    def to_device(self, device: Device, /, *, stream: None = None) -> Output:
+        return graphdsl.asarray(self._output, device=device)
 
     def _no_value(self, *_: Any, **__: Any) -> NoReturn:
         raise misuse(
@@ -103,4 +119,5 @@ class Operators:
             "or fetch the value with Session.run",
         )
 
-    __bool__ = __int__ = __float__ = __index__ = __array__ = _no_value
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = _no_value
+    __array__ = __dlpack__ = __dlpack_device__ = _no_value

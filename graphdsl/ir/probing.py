@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
+from graphdsl.ir.rules import Fault
 from graphdsl.ir.shapes import MAX_RANK, Shape, TensorType
 from graphdsl.ir.signature import Signature
 from graphdsl.ir.sizes.dims import Size
@@ -35,7 +36,7 @@ def conclude(signature: Signature, infer: Callable[[tuple[TensorType, ...]], Sig
     kinds = list(_choices(_DTYPES, _COMMON_DTYPES, len(untyped)))
     first_fault = None
     for ranks in _ranks(operands, len(unranked), passed):
-        shapes = {i: _any_shape(i, rank) for i, rank in zip(unranked, ranks, strict=True)}
+        shapes = {i: any_shape(i, rank) for i, rank in zip(unranked, ranks, strict=True)}
         accepted = []
         for choice in kinds:
             chosen = dict(zip(untyped, choice, strict=True))
@@ -49,6 +50,9 @@ def conclude(signature: Signature, infer: Callable[[tuple[TensorType, ...]], Sig
                 passed.append(attempt)
                 accepted.append(choice)
         kinds = accepted[:1] or kinds
+        if len({len(each.results) for each in passed}) > 1:
+            signature.fault = Fault("the number of its results depends on a rank that is unknown")
+            return
         # Several unknown ranks have too many combinations to try, so no shape comes of them.
         varied = len({tuple(t.shape.rank for t in each.results) for each in passed}) > 1
         if varied or (passed and len(unranked) > 1):
@@ -60,8 +64,8 @@ def conclude(signature: Signature, infer: Callable[[tuple[TensorType, ...]], Sig
     tried = {tuple(each.operands[i].dtype for i in untyped) for each in passed}
     signature.results = tuple(
         TensorType(
-            _shared_dtype(types) if not untyped or len(tried) > 1 else dtypes.UNKNOWN,
-            _shared_shape(types) if len(unranked) < 2 else None,
+            shared_dtype(types) if not untyped or len(tried) > 1 else dtypes.UNKNOWN,
+            shared_shape(types) if len(unranked) < 2 else None,
         )
         for types in zip(*(each.results for each in passed), strict=True)
     )
@@ -72,7 +76,7 @@ def _ranks(
 ) -> Iterator[tuple[int, ...]]:
     """Ranks to try. The likeliest goes first, since its fault is the one reported."""
     likely = max((type_.shape.rank or 0 for type_ in operands), default=0) or 2
-    yield from _choices([likely, *range(_LOW_RANKS)], range(4), count)
+    yield from _choices([likely, *range(_LOW_RANKS)], range(6 if count == 2 else 4), count)
     if count:
         yield from (
             (rank,) * count for rank in (_HIGH_RANKS if passed else range(_LOW_RANKS, MAX_RANK + 1))
@@ -86,15 +90,15 @@ def _choices(alike: Iterable[T], mixed: Iterable[T], count: int) -> Iterable[tup
 
 
 @functools.lru_cache(maxsize=256)
-def _any_shape(position: int, rank: int) -> Shape:
+def any_shape(position: int, rank: int) -> Shape:
     return Shape([None] * rank)
 
 
-def _shared_dtype(types: Sequence[TensorType]) -> DType:
+def shared_dtype(types: Sequence[TensorType]) -> DType:
     return types[0].dtype if len({type_.dtype for type_ in types}) == 1 else dtypes.UNKNOWN
 
 
-def _shared_shape(types: Sequence[TensorType]) -> list[Size | None] | None:
+def shared_shape(types: Sequence[TensorType]) -> list[Size | None] | None:
     ranks = {type_.shape.rank for type_ in types}
     if len(ranks) > 1 or None in ranks:
         return None

@@ -1,46 +1,132 @@
 """What can still be said of a faulty op's results, so that building and checking can go on."""
 
-from collections.abc import Callable
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
-from graphdsl.ir import dtypes
+from graphdsl.ir import dtypes, probing
 from graphdsl.ir.inference import infer
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.signature import Signature
+from graphdsl.ir.signature import Signature, Spec, spec_of
+from graphdsl.ir.sizes.dims import is_unnamed
+
+Possible: TypeAlias = tuple[TensorType, ...]
+"""The types that a tensor may have once the faults before it are mended, one for each rank."""
+
+_RANKS = range(7)
+_MOST_COMBINATIONS = 400
 
 
-def _relaxed(signature: Signature, relax: Callable[[TensorType], TensorType]) -> Signature | None:
-    attempt = infer(signature.spec, tuple(map(relax, signature.operands)))
+def _passing(spec: Spec, operands: Iterator[TensorType]) -> Signature | None:
+    attempt = infer(spec, tuple(operands))
     return None if attempt.fault else attempt
 
 
-def certain_results(signature: Signature) -> Signature:
-    """The result types that hold however the fault is mended. The rest is marked as unknown."""
-    if kept := _relaxed(signature, lambda type_: TensorType(dtypes.UNKNOWN, type_.shape)):
-        types = [TensorType(dtypes.UNKNOWN, type_.shape) for type_ in kept.results]
-    elif kept := _relaxed(signature, lambda type_: TensorType(type_.dtype, None)):
-        types = [TensorType(type_.dtype, None) for type_ in kept.results]
-    else:
-        kept = _relaxed(signature, lambda _: TensorType(dtypes.UNKNOWN, None))
-        declared = [f for f in signature.spec.op_class.schema.outputs if f.annotation is Output]
-        types = [TensorType(dtypes.UNKNOWN, None)] * len(kept.results if kept else declared)
-    return Signature(signature.spec, signature.operands, tuple(types), unnamed=True)
+def _with_any_dtypes(signature: Signature) -> Signature | None:
+    return _passing(
+        signature.spec, (TensorType(dtypes.UNKNOWN, t.shape) for t in signature.operands)
+    )
+
+
+def _with_any_shapes(signature: Signature) -> Signature | None:
+    return _passing(signature.spec, (TensorType(t.dtype, None) for t in signature.operands))
+
+
+def after_fault(signature: Signature, outputs: Sequence[Output]) -> list[Possible]:
+    """What a faulty op may give, however it is mended."""
+    if (kept := _with_any_dtypes(signature)) and len(kept.results) == len(outputs):
+        return [(TensorType(dtypes.UNKNOWN, type_.shape),) for type_ in kept.results]
+    kept = _with_any_shapes(signature)
+    known = kept and len(kept.results) == len(outputs)
+    return [
+        tuple(
+            TensorType(
+                kept.results[x.index].dtype if kept and known else dtypes.UNKNOWN,
+                probing.any_shape(0, rank),
+            )
+            for rank in dict.fromkeys([x.rank or 0, *_RANKS, (x.rank or 0) + 1])
+        )
+        for x in outputs
+    ]
+
+
+def downstream(spec: Spec, operands: tuple[Possible, ...]) -> Signature | list[Possible]:
+    """What an op may give on doubtful operands; or, if it fails on all, its faulty signature."""
+    return (_remembered if spec.shared else _downstream)(spec, operands)
+
+
+def _downstream(spec: Spec, operands: tuple[Possible, ...]) -> Signature | list[Possible]:
+    if math.prod(map(len, operands)) > _MOST_COMBINATIONS:
+        operands = tuple(
+            each if len(each) == 1 else (TensorType(each[0].dtype, None),) for each in operands
+        )
+    choices = ([_own_blanks(type_, i) for type_ in each] for i, each in enumerate(operands))
+    attempts = [infer(spec, types) for types in itertools.product(*choices)]
+    passed = [attempt.results for attempt in attempts if not attempt.fault]
+    return [_by_rank(types) for types in zip(*passed, strict=False)] if passed else attempts[0]
+
+
+_remembered = functools.lru_cache(maxsize=1024)(_downstream)
+
+
+def _own_blanks(type_: TensorType, position: int) -> TensorType:
+    """Unknown sizes renamed after the operand's position, so that no two are taken to be equal."""
+    if not type_.shape.rank:
+        return type_
+    pairs = zip(type_.shape, probing.any_shape(position, len(type_.shape)), strict=True)
+    return TensorType(type_.dtype, [blank if is_unnamed(size) else size for size, blank in pairs])
+
+
+def _by_rank(types: Sequence[TensorType]) -> Possible:
+    groups: dict[int | None, list[TensorType]] = {}
+    for type_ in types:
+        groups.setdefault(type_.shape.rank, []).append(type_)
+    dtype = probing.shared_dtype(types)
+    return tuple(
+        _own_blanks(TensorType(dtype, probing.shared_shape(each)), 0) for each in groups.values()
+    )
 
 
 def best_guess(signature: Signature) -> Signature:
     """Likely result types, for code that goes on to read `x.dtype` and `x.shape[0]`.
 
-    Validation does not trust these: it works from `certain_results`.
+    Validation does not trust these.
     """
-
-    def free_sizes(type_: TensorType) -> TensorType:
-        return TensorType(type_.dtype, [None] * len(type_.shape)) if type_.shape.rank else type_
-
-    guess = _relaxed(signature, free_sizes) or certain_results(signature)
-    kinds = [type_.dtype for type_ in signature.operands]
-    likely = next((dtype for dtype in kinds if dtype in dtypes.FLOAT), [*kinds, dtypes.float32][0])
-    types = (
-        TensorType(likely if type_.dtype is dtypes.UNKNOWN else type_.dtype, type_.shape)
-        for type_ in guess.results
+    spec, operands = signature.spec, signature.operands
+    guess = _with_any_dtypes(signature) or next(filter(None, _repairs(signature)), None)
+    declared = [field for field in spec.op_class.schema.outputs if field.annotation is Output]
+    results: Sequence[TensorType] = (
+        guess.results if guess else [TensorType(dtypes.UNKNOWN, None)] * len(declared)
     )
-    return Signature(signature.spec, signature.operands, tuple(types), unnamed=True)
+    if guess and (fixed := _with_any_shapes(signature)) and fixed.results == results and operands:
+        # The attributes alone gave these sizes, as in a reshape, and may be what is wrong.
+        results = [
+            TensorType(t.dtype, [None] * len(t.shape)) if t.shape.rank else t for t in results
+        ]
+    kinds = [type_.dtype for type_ in operands]
+    likely = next((dtype for dtype in kinds if dtype in dtypes.FLOAT), [*kinds, dtypes.float32][0])
+    types = (TensorType(likely if t.dtype is dtypes.UNKNOWN else t.dtype, t.shape) for t in results)
+    return Signature(spec, operands, tuple(types), unnamed=True)
+
+
+def _repairs(signature: Signature) -> Iterator[Signature | None]:
+    """The op with one thing changed: the sizes that clash, an attribute, or all the shapes."""
+    spec, operands = signature.spec, signature.operands
+    assert signature.fault is not None
+    blamed = {(x.op.position, axis % len(x.shape)) for x, axis in signature.fault.sizes}
+    freed = (
+        TensorType(t.dtype, [None if (i, a) in blamed else n for a, n in enumerate(t.shape)])
+        if t.shape.rank
+        else t
+        for i, t in enumerate(operands)
+    )
+    yield _passing(spec, freed)
+    for field in spec.op_class.schema.attrs:
+        others: list[Any] = [-1] if field.name == "axis" else []
+        for other in others + ([field.default] if field.has_default else []):
+            attrs = {**spec.attrs, field.name: spec.op_class.schema.converters[field.name](other)}
+            yield _passing(spec_of(spec.op_class, attrs, spec.arity), iter(operands))
+    yield _with_any_shapes(signature)

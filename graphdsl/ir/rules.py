@@ -55,6 +55,12 @@ def expect(x: Output, family: Family | None = None, *, min_rank: int = 0) -> Ten
     return x.type
 
 
+def scalars(*operands: Output | None) -> None:
+    for x in operands:
+        if x is not None and x.shape:
+            raise Fault(f"{x.op.name} must be a scalar, not {x.type}")
+
+
 def same_dtype(family: Family, first: Output, *others: Output | None) -> DType:
     """The dtype that the operands must share."""
     for other in others:
@@ -75,22 +81,24 @@ def same_size(a: Axis, b: Axis, rule: str) -> Size:
 
 def broadcast(*operands: Output, skip_last: int = 0) -> tuple[Size, ...]:
     """The shape that the operands broadcast to, less their last `skip_last` axes."""
-    shape: list[Size] = []
-    for axis in range(-max(len(x.shape) for x in operands), -skip_last):
-        size: Size = 1
-        sources: list[Axis] = []
-        for x in operands:
-            if len(x.shape) < -axis or (other := x.shape[axis]) == 1 or other == size:
-                continue
-            sources.append((x, axis))
-            fact = equal(size, 1)
-            if fact is not True:
-                fact = equal(size, other) | fact | equal(other, 1)
-                rule = "sizes must be equal, or one of them 1, to broadcast"
-                require(fact, f"{rule}, but they are {size} and {other}", *sources)
-            size = other if fact is True and size == 1 else broadcast_size(size, other)
-        shape.append(size)
-    return tuple(shape)
+    axes = range(-max(len(x.shape) for x in operands), -skip_last)
+    return tuple(broadcast_axes(*((x, a) for x in operands if len(x.shape) >= -a)) for a in axes)
+
+
+def broadcast_axes(*axes: Axis) -> Size:
+    """The size that some axes broadcast to."""
+    size: Size = 1
+    sources: list[Axis] = []
+    for x, axis in axes:
+        if (other := x.shape[axis]) == 1 or other == size:
+            continue
+        sources.append((x, axis))
+        if size != 1:
+            fact = equal(size, other) | equal(size, 1) | equal(other, 1)
+            rule = "sizes must be equal, or one of them 1, to broadcast"
+            require(fact, f"{rule}, but they are {size} and {other}", *sources)
+        size = other if size == 1 else broadcast_size(size, other)
+    return size
 
 
 def broadcasts_to(x: Output, shape: Sequence[Size], like: Output | None = None) -> None:

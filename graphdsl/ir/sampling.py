@@ -62,6 +62,9 @@ class Gen(Protocol):
         result does not depend on an order of summation.
         """
 
+    def holding(self, value: Array) -> Output:
+        """An operand with exactly these elements."""
+
     def axis(self, x: Output) -> int:
         """An axis of `x`, counted from either end."""
 

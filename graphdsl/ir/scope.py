@@ -12,18 +12,20 @@ from typing import Any, Self, TypeAlias
 from graphdsl.errors import FailedPreconditionError
 from graphdsl.ir import dtypes, naming, values
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.fields import Declared, OptionalInput
+from graphdsl.ir.fields import Declared
 from graphdsl.ir.inference import infer
 from graphdsl.ir.leaves import ArrayAttr, Const, SizeValue
 from graphdsl.ir.nodes import Operand, Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.sites import caller, here, misuse, refusal
-from graphdsl.ir.sizes.dims import Dim
+from graphdsl.ir.sizes.dims import Condition, Dim
 
 
 class Environment:
     """Where ops go as they are made. `with env:` enters its root scope."""
+
+    NODE: type[Operation] = Operation
 
     def __init__(self) -> None:
         self.scope = Scope(self)
@@ -119,15 +121,20 @@ class Scope:
                 reason = f"the operand {_foreign(x.op, f', {x.type},')}"
                 raise refusal(reason, spec.op_class.OP_NAME)
             types.append(x.type)
-        operation = Operation()
+        operation = env.NODE()
         operation.signature = infer(spec, tuple(types))
         operation.env = env
         operation.scope = self
         operation.inputs = inputs
         operation.site = caller(3)
         with env.lock:
-            operation.name = self._names.claim(self._name or spec.op_class.OP_NAME)
-            env.accept(operation)
+            wanted = self._name or spec.op_class.OP_NAME
+            operation.name = self._names.claim(wanted)
+            try:
+                env.accept(operation)
+            except BaseException:
+                self._names.release(wanted, operation.name)
+                raise
         return operation
 
     def add(self, op: Op) -> Operation:
@@ -148,7 +155,7 @@ class Scope:
         inputs = [x for group in groups for x in group]
         if not all(type(x) is Output for x in inputs):
             shares = [
-                field.shares_dtype
+                field.annotation.SHARES_DTYPE
                 for field, group in zip(schema.inputs, groups, strict=True)
                 for _ in group
             ]
@@ -170,16 +177,16 @@ class Scope:
         """`value` as a tensor, which has the dtype `beside` if it is a plain value that fits."""
         if isinstance(value, Output | Op):
             return value.as_output()
-        if isinstance(value, Dim):
+        if isinstance(value, Condition):
+            spec = spec_of(SizeValue, {"value": value.witness, "dtype": dtypes.bool_})
+        elif isinstance(value, Dim):
             dtype = beside if beside and beside in dtypes.NUMBER else dtypes.int32
             spec = spec_of(SizeValue, {"value": value, "dtype": dtype})
         else:
             try:
                 # 0.0 is left out because the cache would take -0.0 for it.
                 cached = type(value) is int or (type(value) is float and value != 0)
-                make: Callable[[Any, DType | None], Spec] = (
-                    _scalar_spec if cached else _literal_spec
-                )
+                make: Callable[..., Spec] = _scalar_spec if cached else _literal_spec
                 spec = make(value, beside)
             except values.ConversionError as error:
                 reason = f"{values.summary(value)} cannot be an operand: {error}"
@@ -198,8 +205,8 @@ class Scope:
 
 def _operands(op: Op, field: Declared) -> Sequence[Any]:
     value = vars(op)[field.name]
-    if not field.is_list:
-        return () if value is None and field.annotation is OptionalInput else (value,)
+    if not field.annotation.IS_LIST:
+        return () if value is None and field.annotation.IS_OPTIONAL else (value,)
     if not isinstance(value, list | tuple):
         raise misuse(f"{field.name} must be a list of tensors, not {value!r}", op.OP_NAME)
     return value
@@ -226,15 +233,17 @@ def name_scope(name: str) -> Scope:
     return current_scope().with_sub_scope(name)
 
 
-def scope_for(operands: Iterable[Any], name: str | None = None) -> Scope:
+def scope_for(
+    operands: Iterable[Any], name: str | None = None, fallback: Environment | None = None
+) -> Scope:
     """Where a function builds: in the current scope, or else at the root of its operands' graph."""
     stack = _entered.get()
     if stack:
         scope = stack[0]
     else:
-        tensor = next((x for x in operands if isinstance(x, Output | Op)), None)
-        if tensor is None:
+        env = next((x.op.env for x in operands if isinstance(x, Output | Op)), fallback)
+        if env is None:
             hint = "build inside `with gd.Graph() as graph:`"
             raise FailedPreconditionError(here("there is no current scope", hint=hint))
-        scope = tensor.op.env.scope
+        scope = env.scope
     return scope if name is None else scope.with_name(name)

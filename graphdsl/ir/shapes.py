@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
 from graphdsl.errors import InvalidArgumentError
-from graphdsl.ir.dtypes import DType
+from graphdsl.ir.dtypes import DType, DTypeLike, as_dtype
 from graphdsl.ir.sites import here, misuse
 from graphdsl.ir.sizes import solver
 from graphdsl.ir.sizes.dims import Condition, Dim, as_size, equal, evaluate, product, unknown_size
@@ -117,8 +117,8 @@ class TensorType:
     is_static: bool
     is_empty: bool
 
-    def __new__(cls, dtype: DType, shape: ShapeLike) -> TensorType:
-        sizes = Shape(shape)
+    def __new__(cls, dtype: DTypeLike, shape: ShapeLike) -> TensorType:
+        dtype, sizes = as_dtype(dtype), Shape(shape)
         # Keyed by form, not by value, so that how a size prints never depends on what came before.
         forms = None if sizes.rank is None else [getattr(size, "poly", size) for size in sizes]
         key = (dtype, None) if forms is None else (dtype, *forms)

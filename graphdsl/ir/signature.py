@@ -74,8 +74,9 @@ def _key(value: Any) -> object:
     if isinstance(value, slice):
         return (slice, _key((value.start, value.stop, value.step)))
     if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_SHARED_ARRAY:
-        content = tuple(value.flat) if value.dtype == object else value.tobytes()
-        return (np.ndarray, value.dtype.name, value.shape, content)
+        content = tuple(value.flat) if value.dtype == object else (value.tobytes(),)
+        if sum(map(len, content)) <= _LARGEST_SHARED_ARRAY:
+            return (value.dtype, value.shape, content)
     raise _UnsharedError
 
 

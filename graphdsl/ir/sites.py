@@ -8,9 +8,13 @@ import sys
 from collections.abc import Iterable
 from types import CodeType, FrameType
 
+import numpy as np
+
+from graphdsl import errors
 from graphdsl.errors import Diagnostic, MisuseError, ValidationError
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# NumPy is passed over too, since it calls back into us from np.ones(x.shape) and the like.
+_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (errors.__file__, np.__file__))
 _MOST_SITES = 10_000
 
 
@@ -68,7 +72,7 @@ _sites: dict[tuple[int, int], Site] = {}
 def caller(skip: int = 1) -> Site:
     """The nearest call from outside graphdsl, at least `skip` frames up."""
     frame: FrameType = sys._getframe(skip)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
         frame = frame.f_back
     key = (id(frame.f_code), frame.f_lasti)
     site = _sites.get(key)

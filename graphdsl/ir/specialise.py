@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from graphdsl.errors import InvalidArgumentError
-from graphdsl.ir import diagnostics, validation
+from graphdsl.errors import InvalidArgumentError, ValidationError
+from graphdsl.ir import diagnostics, naming, validation
 from graphdsl.ir.inference import infer
 from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.nodes import Operation, Output, label
@@ -48,7 +48,8 @@ def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> l
         if operation.signature.spec.symbols:
             pending += [x.op for x in size_sources(operation, given) if x not in fed]
     operations = sorted(needed, key=_position)
-    validation.check(operations)
+    if found := validation.faults(operations):
+        raise ValidationError(found)
     missing = [op for op in operations if op.signature.spec.op_class is Placeholder]
     if missing:
         raise InvalidArgumentError(
@@ -74,6 +75,10 @@ def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
     return InvalidArgumentError([diagnostic])
 
 
+def _is_plain(size: Dim | int) -> bool:
+    return isinstance(size, int) or (size.poly.weight == 1 and not size.poly.offset)
+
+
 class Specialiser:
     """Binds the named sizes from the shapes of some inputs, then types each op that follows."""
 
@@ -87,7 +92,7 @@ class Specialiser:
                 raise bad_feed(x, f"has shape {type_.shape}, with another number of axes")
             axes += [(x, axis) for axis in range(x.rank or 0)]
         # Plain sizes go first, so that an error blames the axis that was derived from them.
-        axes.sort(key=lambda each: len(str(each[0].shape[each[1]]).split()) > 1)
+        axes.sort(key=lambda each: not _is_plain(each[0].shape[each[1]]))
         for count, (x, axis) in enumerate(axes):
             if not self.sizes.bind(x.shape[axis], int(self.inputs[x].shape[axis])):
                 raise self._misfit(x, axis, axes[:count])
@@ -117,7 +122,9 @@ class Specialiser:
             return declared
         signature = infer(spec, operands)
         if signature.fault:
-            found = diagnostics.of_fault(operation, signature, self.inputs, self.sizes.values)
+            found = diagnostics.of_fault(
+                operation, signature, diagnostics.Tracer(self.inputs), self.sizes.values
+            )
             raise InvalidArgumentError([found])
         if declared.spec.symbols:
             # An integer can pass for something else, as a size of -1 does in a reshape.
@@ -128,13 +135,21 @@ class Specialiser:
                         [diagnostics.of_values(operation, signature, reason)]
                     )
         if declared.unnamed:
-            for output, type_ in zip(operation.outputs, signature.results, strict=True):
-                for size, actual in (
-                    zip(output.shape, type_.shape, strict=True) if output.rank else ()
-                ):
-                    if isinstance(actual, int) and output not in self.inputs:
-                        self.sizes.bind(size, actual)
+            self._learn(operation, signature)
         return signature
+
+    def _learn(self, operation: Operation, signature: Signature) -> None:
+        """Gives their values to the sizes that are named after this op."""
+        for x, type_ in zip(operation.outputs, signature.results, strict=True):
+            if x.rank and type_.is_static and x not in self.inputs:
+                pairs = zip(x.shape, map(int, type_.shape), strict=True)
+                if not all(self.sizes.bind(size, actual) for size, actual in pairs):
+                    reason = (
+                        f"it gives {type_}, but the feeds make its shape {x.shape} something else"
+                    )
+                    raise InvalidArgumentError(
+                        [diagnostics.of_values(operation, signature, reason)]
+                    )
 
     def _value(self, size: Dim, operation: Operation) -> int:
         try:
@@ -152,6 +167,9 @@ class Specialiser:
             for x, type_ in self.inputs.items()
             if names & declared_symbols([x])
         ]
-        notes.append(f"hint: feed a tensor that has {min(names)} as the size of an axis")
+        meant = naming.suggestion(min(names), self.sizes.values)
+        notes.append(
+            f"hint: {meant or f'feed a tensor that has {min(names)} as the size of an axis'}"
+        )
         reason = f"it needs the size {size}, which the feeds do not determine"
         raise InvalidArgumentError([operation.site.diagnostic(operation.name, reason, notes)])

@@ -2,26 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from graphdsl.errors import Diagnostic, UnimplementedError, ValidationError
+from graphdsl.errors import Diagnostic, UnimplementedError
 from graphdsl.ir import diagnostics, dtypes, recovery
-from graphdsl.ir.graph import Graph
-from graphdsl.ir.inference import infer, named_results
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.recovery import Possible
 from graphdsl.ir.rules import Requirement
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sites import here, misuse
+from graphdsl.ir.signature import Signature
+from graphdsl.ir.sites import here
 from graphdsl.ir.sizes import solver
 from graphdsl.ir.sizes.clashes import find_clashes
 
 _Need = tuple[Operation, Requirement]
-
-
-def validate(graph: Graph, mesh: None = None) -> None:
-    """Raises one ValidationError that lists every independent fault in the graph."""
-    if not isinstance(graph, Graph):
-        raise misuse(f"validate() takes a Graph, not {graph!r}")
-    refuse_mesh(mesh)
-    check(graph.operations)
 
 
 def refuse_mesh(mesh: object) -> None:
@@ -29,48 +21,49 @@ def refuse_mesh(mesh: object) -> None:
         raise UnimplementedError(here("meshes are not supported, so mesh must be None"))
 
 
-def check(operations: Iterable[Operation]) -> None:
+def faults(operations: Iterable[Operation]) -> list[Diagnostic]:
     found: dict[Operation, Diagnostic] = {}
-    doubtful: dict[Output, TensorType] = {}  # all that is sure of values downstream of a fault
+    doubtful: dict[Output, Possible] = {}  # the values downstream of a fault
     needs: dict[solver.Clause, _Need] = {}
+    tracer = diagnostics.Tracer()
     for operation in operations:
         signature = operation.signature
         if doubtful and any(x in doubtful for x in operation.inputs):
-            signature = infer(signature.spec, _sure_operands(operation, doubtful))
+            outcome = recovery.downstream(signature.spec, _possible_operands(operation, doubtful))
+            if not isinstance(outcome, Signature):
+                pairs = zip(operation.outputs, outcome, strict=False)
+                doubtful.update((x, types) for x, types in pairs if types != (x.type,))
+                continue
+            signature = outcome
         if signature.fault:
-            found[operation] = diagnostics.of_fault(operation, signature)
-            signature = recovery.certain_results(signature)
-        if signature is not operation.signature:
-            results = named_results(signature, operation.name)
-            for output, type_ in zip(operation.outputs, results, strict=False):
-                if type_ is not output.type:
-                    doubtful[output] = type_
+            found[operation] = diagnostics.of_fault(operation, signature, tracer)
+            possible = recovery.after_fault(signature, operation.outputs)
+            doubtful.update(zip(operation.outputs, possible, strict=True))
         for need in signature.requirements:
             needs.setdefault(need.condition.clause, (operation, need))
     for clash in find_clashes(list(needs)):
         *earlier, last = (needs[clause] for clause in clash)
-        found.setdefault(last[0], _of_clash(last, earlier))
-    if found:
-        raise ValidationError(found[op] for op in sorted(found, key=lambda op: op.position))
+        found.setdefault(last[0], _of_clash(last, earlier, tracer))
+    return [found[operation] for operation in sorted(found, key=lambda op: op.position)]
 
 
-def _sure_operands(
-    operation: Operation, doubtful: dict[Output, TensorType]
-) -> tuple[TensorType, ...]:
-    types = [doubtful.get(x, x.type) for x in operation.inputs]
-    if all(type_.dtype is not dtypes.UNKNOWN for type_ in types):
-        return tuple(types)
-    # A literal beside such an operand took its dtype from a guess.
-    literal = [not x.op.inputs and x.op.site is operation.site for x in operation.inputs]
-    pairs = zip(types, literal, strict=True)
-    return tuple(TensorType(dtypes.UNKNOWN, t.shape) if guessed else t for t, guessed in pairs)
+def _possible_operands(
+    operation: Operation, doubtful: dict[Output, Possible]
+) -> tuple[Possible, ...]:
+    possible = [doubtful.get(x, (x.type,)) for x in operation.inputs]
+    if any(types[0].dtype is dtypes.UNKNOWN for types in possible):
+        for position, x in enumerate(operation.inputs):
+            # A literal, which the same call made, took its dtype from a guess.
+            if not x.op.inputs and x.op.site is operation.site:
+                possible[position] = (TensorType(dtypes.UNKNOWN, x.shape),)
+    return tuple(possible)
 
 
-def _of_clash(last: _Need, earlier: Sequence[_Need]) -> Diagnostic:
+def _of_clash(last: _Need, earlier: Sequence[_Need], tracer: diagnostics.Tracer) -> Diagnostic:
     operation, need = last
     others = " and ".join(f"{other.name} requires {theirs.condition}" for other, theirs in earlier)
     notes = [diagnostics.typed_call(operation, operation.signature, need.sizes)]
-    notes += diagnostics.origins(operation, operation.signature, need.sizes)
+    notes += tracer.notes(operation, operation.signature, need.sizes)
     for other, theirs in earlier:
         call = diagnostics.typed_call(other, other.signature, theirs.sizes).removeprefix("op: ")
         notes.append(f"{other.name} is {call} at {other.site}")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graphdsl.errors import MisuseError
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, INTEGER, Array, DType
 
@@ -25,6 +26,8 @@ def _read(value: Any) -> tuple[Array, DType]:
         own = dtypes.as_dtype(array.dtype)
     except ConversionError:
         raise
+    except MisuseError:
+        raise ConversionError("it holds tensors: pick one, or join them with gd.stack") from None
     except (TypeError, ValueError, RuntimeError) as error:
         ragged = "inhomogeneous" in str(error)
         raise ConversionError("its rows differ in length" if ragged else str(error)) from None
@@ -73,10 +76,10 @@ def to_array(value: Any, dtype: DType | None = None, *, exact_across_kinds: bool
     """
     array, own = _read(value)
     dtype = dtype or own
-    if dtype in INTEGER and own in INTEGER and array.dtype != dtype.dtype:
-        if (misfit := _misfit(array, dtype)) is not None:
+    if dtype in INTEGER and own in INTEGER:
+        if array.dtype != dtype.dtype and (misfit := _misfit(array, dtype)) is not None:
             raise OutOfBoundsError(f"{misfit} does not fit in {dtype}")
-        return array.astype(dtype.dtype)
+        return array.astype(dtype.dtype, copy=False)
     typeless = array.size == 0 and not hasattr(value, "dtype")
     allowed = own is dtype or typeless or (dtype in FLOAT and own in dtypes.NUMBER)
     numeric = own in dtypes.NUMBER_OR_BOOL and dtype in dtypes.NUMBER_OR_BOOL

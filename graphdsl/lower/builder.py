@@ -35,6 +35,9 @@ class Value:
         return self.type.shape  # type: ignore[return-value]  # lowering sees no symbols
 
 
+Window: TypeAlias = tuple[Size, int, tuple[Size, Size]]
+"""On one axis: the window's size, its stride, and the padding before and after."""
+
 Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
 """Called with the builder, the op, the type of its first result, and a Value for each input."""
 
@@ -61,8 +64,6 @@ class Target:
     standalone: bool = False
     """It holds its own weights, and has no status word."""
     precision: str | None = None
-    drops_nans: bool = False
-    """The compiler's maximum and minimum cannot be trusted with NaN in or before a reduction."""
 
 
 class Builder:
@@ -73,7 +74,9 @@ class Builder:
         self.location = "unknown"
         self.target = target
         self.status: Value | None = None
-        self.failures: list[tuple[str, DType]] = []  # each check's reason and its value's dtype
+        self.failures: list[
+            tuple[str, DType | None]
+        ] = []  # each check's reason and its value's dtype
         self._indent = "    "
         self._count = 0
 
@@ -182,18 +185,50 @@ class Builder:
             type_,
         )
 
-    def fail_where(self, bad: Value, values: Value, reason: str) -> None:
+    def reduce_window(
+        self, op: str, x: Value, initial: Any, out: Sequence[Size], windows: Sequence[Window]
+    ) -> Value:
+        sizes, strides, widths = zip(*windows, strict=True)
+        padding = f"dense<{[list(pair) for pair in widths]}> : tensor<{len(widths)}x2xi64>"
+        properties = (
+            f"window_dimensions = {syntax.array(sizes)}, "
+            f"window_strides = {syntax.array(strides)}, padding = {padding}"
+        )
+        operands, type_ = [x, self.scalar(initial, x.dtype)], TensorType(x.dtype, out)
+        region = [x.dtype] * 2, lambda *scalars: [self.map(op, *scalars)]
+        return self.generic("reduce_window", operands, [type_], properties, region)[0]
+
+    def slice(self, x: Value, picks: Sequence[range]) -> Value:
+        """The given positions of each axis, none of them empty."""
+        type_ = TensorType(x.dtype, map(len, picks))
+        if type_ is not x.type:
+            forwards = (pick if pick.step > 0 else pick[::-1] for pick in picks)
+            # A step past the end of the axis may be too large for MLIR's integers.
+            ranges = syntax.integers(
+                f"{p[0]}:{p[-1] + 1}:{p.step if len(p) > 1 else 1}" for p in forwards
+            )
+            x = self.emit(f"slice {x.name} {ranges} : {function_type([x], [type_])}", type_)
+        return self.reverse(x, [axis for axis, pick in enumerate(picks) if pick.step < 0])
+
+    def reverse(self, x: Value, axes: Sequence[int]) -> Value:
+        statement = f"reverse {x.name}, dims = {syntax.integers(axes)} : {syntax.tensor(x.type)}"
+        return self.emit(statement, x.type) if axes else x
+
+    def fail_where(self, bad: Value, values: Value | None, reason: str) -> None:
         """Sets the status word if any of `bad` is true and no earlier check has failed.
 
-        `reason` may hold `{}` for the largest of the integer `values` that are bad.
+        With `values`, `{}` in `reason` stands for the largest of them that is bad.
         """
         if self.target.standalone:
             return
         axes = range(len(bad.shape))
-        lowest = dtypes.limits(values.dtype)[0]
-        masked = self.select(bad, values, self.constant(lowest, values.type))
-        worst = self.convert(self.reduce("maximum", masked, lowest, axes), dtypes.int64)
-        self.failures.append((reason, values.dtype))
+        if values is None:
+            worst = self.scalar(0, dtypes.int64)
+        else:
+            lowest = dtypes.limits(values.dtype)[0]
+            masked = self.select(bad, values, self.constant(lowest, values.type))
+            worst = self.convert(self.reduce("maximum", masked, lowest, axes), dtypes.int64)
+        self.failures.append((reason, values.dtype if values else None))
         number = self.constant(len(self.failures), TensorType(dtypes.int64, (1,)))
         failed = self.concatenate([number, self.reshape(worst, (1,))], 0)
         clear = self.constant(0, STATUS)

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphdsl.array import arithmetic, exponential, logic
-from graphdsl.array.casting import Cast
+from graphdsl.array import arithmetic, exponential, logic, rounding, trigonometry
+from graphdsl.array.casting import Bitcast, Cast
+from graphdsl.array.floats import CheckNumerics
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, INTEGER
 from graphdsl.ir.op import Op
@@ -41,14 +42,19 @@ RULES.update(
         arithmetic.Add: _binary("add"),
         arithmetic.Subtract: _binary("subtract"),
         arithmetic.Divide: _binary("divide"),
+        arithmetic.Maximum: _binary("maximum"),
+        arithmetic.Minimum: _binary("minimum"),
         arithmetic.Negative: _unary("negate"),
         arithmetic.Sqrt: _unary("sqrt"),
-        arithmetic.Floor: _rounding("floor"),
-        arithmetic.Ceil: _rounding("ceil"),
-        arithmetic.Round: _rounding("round_nearest_even"),
+        rounding.Floor: _rounding("floor"),
+        rounding.Ceil: _rounding("ceil"),
+        rounding.Round: _rounding("round_nearest_even"),
         exponential.Expm1: _unary("exponential_minus_one"),
         exponential.Log1p: _unary("log_plus_one"),
-        exponential.Tanh: _unary("tanh"),
+        trigonometry.Sin: _unary("sine"),
+        trigonometry.Cos: _unary("cosine"),
+        trigonometry.Tan: _unary("tan"),
+        trigonometry.Tanh: _unary("tanh"),
         logic.Equal: _comparison("EQ"),
         logic.NotEqual: _comparison("NE"),
         logic.Less: _comparison("LT"),
@@ -75,15 +81,6 @@ def _multiply(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     unsigned = dtypes.as_dtype(f"u{out.dtype}")
     factors = (b.broadcast(b.bitcast(each, unsigned), out.shape) for each in (x, y))
     return b.bitcast(b.map("multiply", *factors), out.dtype)
-
-
-@lowers(arithmetic.Maximum, arithmetic.Minimum)
-def _extreme(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
-    name, wins = ("maximum", "GT") if isinstance(op, arithmetic.Maximum) else ("minimum", "LT")
-    x, y = (b.broadcast(each, out.shape) for each in xs)
-    if b.target.drops_nans and out.dtype in FLOAT:
-        return b.select(b.map("or", b.compare(wins, x, y), b.compare("NE", x, x)), x, y)
-    return b.map(name, x, y)
 
 
 @lowers(exponential.Exp)
@@ -161,3 +158,23 @@ def _cast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
     result = b.select(b.compare("LE", x, float(low)), low, b.convert(x, out.dtype))
     result = b.select(b.compare("GE", x, float(high)), high, result)
     return b.select(b.compare("NE", x, x), 0, result)
+
+
+@lowers(Bitcast)
+def _bitcast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+    return b.call("bitcast_convert", [x], out)
+
+
+@lowers(trigonometry.Atan2)
+def _atan2(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
+    y, x = (b.broadcast(each, out.shape) for each in xs)
+    # Some releases of XLA give NaN for atan2(0, 0) when they can work it out while compiling.
+    is_plus_zero = b.compare("EQ", b.bitcast(x, dtypes.as_dtype(f"int{x.dtype.bits}")), 0)
+    return b.select(b.map("and", b.compare("EQ", y, 0), is_plus_zero), y, b.map("atan2", y, x))
+
+
+@lowers(CheckNumerics)
+def _check_numerics(b: Builder, op: CheckNumerics, out: TensorType, x: Value) -> Value:
+    bad = b.map("not", b.call("is_finite", [x], TensorType(dtypes.bool_, x.shape)))
+    b.fail_where(bad, None, op.reason)
+    return x

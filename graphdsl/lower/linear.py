@@ -1,9 +1,8 @@
-"""Rules for matrix products and convolutions."""
+"""Rules for matrix products."""
 
 from graphdsl.array.linear import MatMul
 from graphdsl.ir.shapes import TensorType
-from graphdsl.lower.builder import Builder, Value, function_type, lowers
-from graphdsl.nn.convolution import Conv
+from graphdsl.lower.builder import Builder, Value, lowers
 
 
 @lowers(MatMul)
@@ -17,26 +16,3 @@ def _matmul(b: Builder, op: MatMul, out: TensorType, x: Value, y: Value) -> Valu
     if b.target.precision:
         options.append(f"precision = [{b.target.precision}, {b.target.precision}]")
     return b.call("dot_general", [x, y], out, ", ".join(options))
-
-
-@lowers(Conv)
-def _conv(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value:
-    if 0 in x.shape:
-        return b.constant(0, out)
-    axes = op.axes
-    window = (
-        f"stride = {[each.stride for each in axes]}, pad = {[list(each.widths) for each in axes]}, "
-        f"rhs_dilate = {[each.dilation for each in axes]}"
-    )
-    spatial = ", ".join(map(str, range(len(axes))))
-    settings = f"batch_group_count = 1 : i64, feature_group_count = {op.groups} : i64"
-    if b.target.precision:
-        settings += ", precision_config = [{0}, {0}]".format(
-            f"#stablehlo<precision {b.target.precision}>"
-        )
-    return b.emit(
-        f"convolution({x.name}, {kernel.name}) "
-        f"dim_numbers = [b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f], "
-        f"window = {{{window}}} {{{settings}}} : {function_type([x, kernel], [out])}",
-        out,
-    )

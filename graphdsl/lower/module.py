@@ -9,6 +9,7 @@ from graphdsl.ir.dtypes import Array, DType
 from graphdsl.ir.inference import expansion
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.probing import is_vague
 from graphdsl.ir.rules import Fault
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
@@ -34,9 +35,18 @@ def fits_device(x: Output) -> bool:
 
 def runs_on_device(operation: Operation) -> bool:
     """Whether an op can be lowered. Any other runs on the host, by its reference."""
-    op_class = operation.signature.spec.op_class
-    lowerable = op_class in RULES or op_class.defines("expand")
-    return lowerable and all(map(fits_device, operation.inputs + operation.outputs))
+    signature = operation.signature
+    op_class = signature.spec.op_class
+    if not all(map(fits_device, operation.inputs + operation.outputs)):
+        return False
+    if op_class in RULES or not op_class.defines("expand"):
+        return op_class in RULES
+    if op_class.is_builtin() or any(map(is_vague, signature.operands)):
+        return True  # none of ours expands into a host op, and a vague one cannot be asked
+    try:
+        return all(map(runs_on_device, expansion(signature).operations))
+    except (Fault, InternalError):  # it may expand at static sizes only
+        return True
 
 
 @dataclass(frozen=True)
@@ -46,10 +56,12 @@ class Check:
     operation: Operation
     signature: Signature
     reason: str
-    dtype: DType
+    dtype: DType | None
 
     def error(self, status: Array) -> InvalidArgumentError:
-        reason = self.reason.format(status.astype(self.dtype.dtype)[1])
+        reason = (
+            self.reason.format(status.astype(self.dtype.dtype)[1]) if self.dtype else self.reason
+        )
         return InvalidArgumentError([diagnostics.of_values(self.operation, self.signature, reason)])
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from graphdsl.array.cumulative import Cumulative, CumulativeProd, CumulativeSum
 from graphdsl.array.reductions import Max, Min, Prod, Reduction, Sum
 from graphdsl.array.sorting import Sort
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT
 from graphdsl.ir.shapes import TensorType
-from graphdsl.lower.builder import Builder, Value, lowers
+from graphdsl.lower.builder import Builder, Value, Window, lowers
 
 
 @lowers(Sum, Prod)
@@ -20,14 +21,21 @@ def _accumulate(b: Builder, op: Reduction, out: TensorType, x: Value) -> Value:
 def _extreme(b: Builder, op: Reduction, out: TensorType, x: Value) -> Value:
     lowest, highest = dtypes.limits(x.dtype)
     name, initial = ("maximum", lowest) if isinstance(op, Max) else ("minimum", highest)
-    result = b.reduce(name, x, initial, op.axes)
-    if b.target.drops_nans and x.dtype in FLOAT:
-        total = b.reduce("add", b.map("abs", x), 0, op.axes)  # NaN only if an element is
-        result = b.select(b.compare("NE", total, total), float("nan"), result)
-    return b.reshape(result, out.shape)
+    return b.reshape(b.reduce(name, x, initial, op.axes), out.shape)
 
 
-def precedes(b: Builder, x: Value, y: Value) -> Value:
+@lowers(CumulativeSum, CumulativeProd)
+def _cumulative(b: Builder, op: Cumulative, out: TensorType, x: Value) -> Value:
+    name, initial = ("add", 0) if isinstance(op, CumulativeSum) else ("multiply", 1)
+    if x.type.is_empty:
+        return b.constant(initial, out)
+    windows: list[Window] = [(1, 1, (0, 0))] * len(x.shape)
+    size = x.shape[op.axis or 0]
+    windows[op.axis or 0] = (size, 1, (size - 1 + op.include_initial, 0))
+    return b.convert(b.reduce_window(name, b.widen(x), initial, out.shape, windows), out.dtype)
+
+
+def _precedes(b: Builder, x: Value, y: Value) -> Value:
     """`x < y`, in an order that has NaN above every number."""
     less = b.compare("LT", x, y)
     if x.dtype not in FLOAT:
@@ -37,11 +45,17 @@ def precedes(b: Builder, x: Value, y: Value) -> Value:
 
 @lowers(Sort)
 def _sort(b: Builder, op: Sort, out: TensorType, x: Value) -> Sequence[Value]:
-    def comparator(first: Value, second: Value, *_: Value) -> list[Value]:
-        return [precedes(b, second, first) if op.descending else precedes(b, first, second)]
+    return sort(b, x, op.axis % len(x.shape), op.descending)
 
-    axis = op.axis % len(x.shape)
-    operands = [x, b.iota(op.indices.type, axis)]
+
+def sort(b: Builder, x: Value, axis: int, descending: bool = False) -> Sequence[Value]:
+    """The sorted values, and the positions that they came from."""
+
+    def comparator(first: Value, second: Value, *_: Value) -> list[Value]:
+        return [_precedes(b, second, first) if descending else _precedes(b, first, second)]
+
+    operands = [x, b.iota(TensorType(dtypes.int32, x.shape), axis)]
     scalars = [each.dtype for each in operands for _ in range(2)]
     properties = f"dimension = {axis} : i64, is_stable = true"
-    return b.generic("sort", operands, [out, op.indices.type], properties, (scalars, comparator))
+    types = [each.type for each in operands]
+    return b.generic("sort", operands, types, properties, (scalars, comparator))

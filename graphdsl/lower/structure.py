@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
-from graphdsl.array.joining import Concat, Pad
+from graphdsl.array.joining import Concat
+from graphdsl.array.padding import Pad
+from graphdsl.array.ranges import Arange
 from graphdsl.array.shaping import BroadcastTo, Reshape, Transpose
 from graphdsl.array.slicing import Slice, spelled_out
 from graphdsl.array.sources import Identity, StopGradient
+from graphdsl.ir import dtypes
 from graphdsl.ir.leaves import Const, SizeValue
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import RULES, Builder, Value, function_type, lowers
+from graphdsl.lower.builder import RULES, Builder, Value, lowers
 
 RULES.update(
     {
@@ -47,14 +50,17 @@ def _slice(b: Builder, op: Slice, out: TensorType, x: Value) -> Value:
         range(size)[item if isinstance(item, slice) else slice(item, item + 1 or None)]
         for item, size in zip(items, x.shape, strict=True)
     ]
-    type_ = TensorType(x.dtype, map(len, picks))
-    if type_ is not x.type:
-        forwards = (pick if pick.step > 0 else pick[::-1] for pick in picks)
-        # A step past the end of the axis may be too large for MLIR's integers.
-        ranges = (f"{p[0]}:{p[-1] + 1}:{p.step if len(p) > 1 else 1}" for p in forwards)
-        x = b.emit(
-            f"slice {x.name} {syntax.integers(ranges)} : {function_type([x], [type_])}", type_
-        )
-    if backwards := [axis for axis, pick in enumerate(picks) if pick.step < 0]:
-        x = b.emit(f"reverse {x.name}, dims = {backwards} : {syntax.tensor(type_)}", type_)
-    return b.reshape(x, out.shape)
+    return b.reshape(b.slice(x, picks), out.shape)
+
+
+@lowers(Arange)
+def _arange(b: Builder, op: Arange, out: TensorType) -> Value:
+    numbers = range(int(op.start), int(op.stop), op.step)
+    low, high = sorted([numbers[0], numbers[-1]])
+    wide = dtypes.int32 if max(-low, high) < 2**31 else dtypes.int64 if low < 0 else dtypes.uint64
+    # Unsigned arithmetic wraps around, so this is right wherever the results fit.
+    values = b.iota(TensorType(dtypes.as_dtype(f"uint{wide.bits}"), out.shape), 0)
+    if (numbers.start, numbers.step) != (0, 1):
+        scaled = b.map("multiply", values, numbers.step % 2**wide.bits)
+        values = b.map("add", scaled, numbers.start % 2**wide.bits)
+    return b.convert(b.bitcast(values, wide), out.dtype)

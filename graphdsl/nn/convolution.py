@@ -1,31 +1,25 @@
 """Convolution. Channels come last, and a kernel is `[*window, in, out]`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
 
 from graphdsl.array.calling import build, common
 from graphdsl.array.casting import wide_call
-from graphdsl.array.joining import Widths
+from graphdsl.array.padding import Widths
 from graphdsl.ir.dtypes import FLOAT, Array
-from graphdsl.ir.fields import Input, IntsAttr, default, result
+from graphdsl.ir.fields import Input, IntsAttr, SizesAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, require, same_dtype
+from graphdsl.ir.rules import Fault, not_negative, require, same_dtype
 from graphdsl.ir.sampling import Gen
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import equal
+from graphdsl.ir.shapes import SizeLike, TensorType
+from graphdsl.ir.sizes.dims import Size, equal, max_size
 from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
 
 
-class Conv(Op):
-    """Slides a kernel over 1 to 3 spatial axes, without flipping it.
-
-    With `groups`, the channels are cut into that many parts, each convolved by itself, and the
-    kernel's `in` is the size of one part.
-    """
-
+class Convolution(Op, family=True):
     x: Input
     kernel: Input
     strides: IntsAttr = default((1,))
@@ -34,14 +28,12 @@ class Conv(Op):
     groups: int = 1
     y: Output = result()
 
-    @property
-    def axes(self) -> list[Slide]:
-        sizes, window = self.x.shape[1:-1], self.kernel.shape[:-2]
-        return slides(sizes, window, self.strides, self.dilations, self.padding)
+    def slides_over(self, sizes: Sequence[Size]) -> list[Slide]:
+        return slides(sizes, self.kernel.shape[:-2], self.strides, self.dilations, self.padding)
 
-    def infer(self) -> TensorType:
+    def check(self) -> None:
         x, kernel, groups = self.x, self.kernel, self.groups
-        dtype = same_dtype(FLOAT, x, kernel)
+        same_dtype(FLOAT, x, kernel)
         if len(kernel.shape) != spatial_rank(x) + 2:
             raise Fault(f"kernel must be [*window, in, out], with as many axes as {x.type}")
         require(groups >= 1, f"groups must be at least 1, not {groups}")
@@ -51,33 +43,124 @@ class Conv(Op):
         require(equal(channels, taken * groups), reason, (x, -1), (kernel, -2))
         reason = f"the kernel's {made} output channels cannot be shared among {groups} groups"
         require(equal(made % groups, 0), reason, (kernel, -1))
-        for axis, slide in enumerate(self.axes):
-            slide.check((x, axis + 1), (kernel, axis))
-        return TensorType(dtype, [x.shape[0], *(slide.count for slide in self.axes), made])
+
+    def typed(self, sizes: Iterable[Size]) -> TensorType:
+        return TensorType(self.x.dtype, [self.x.shape[0], *sizes, self.kernel.shape[-1]])
 
     def reference(self, x: Array, kernel: Array) -> Array:
         if not 3 <= x.ndim == kernel.ndim <= 5:
             raise ValueError("the ranks do not fit")
 
         def convolve(x: Array, kernel: Array) -> Array:
-            pairs = zip(
-                np.split(x, self.groups, -1), np.split(kernel, self.groups, -1), strict=True
+            parts = map(
+                self.one_group, np.split(x, self.groups, -1), np.split(kernel, self.groups, -1)
             )
-            parts = [sum(seen @ k[at] for at, seen in taps(part, self.axes)) for part, k in pairs]
-            return np.concatenate(parts, -1)
+            return np.concatenate(list(parts), -1)
 
         return wide_call(convolve, x, kernel)
 
-    @classmethod
-    def sample(cls, g: Gen) -> Self:
-        x = g.tensor(FLOAT, min_rank=3, max_rank=5)
-        window, strides, dilations, padding = sample_geometry(g, x.shape[1:-1])
+    def one_group(self, x: Array, kernel: Array) -> Array:
+        raise NotImplementedError
+
+    @staticmethod
+    def sample_kernel(
+        g: Gen, x: Output, window: Sequence[int], grouped: bool
+    ) -> tuple[Output, int]:
         channels = g.value_of(x.shape[-1])
-        groups = g.choice([count for count in (1, 2, 3) if channels % count == 0])
+        groups = g.choice(
+            [count for count in (1, 2, 3) if channels % count == 0] if grouped else [1]
+        )
         sizes = [*window, channels // groups, groups * g.choice([1, 2, 3, 0])]
         # XLA skips padding, where NumPy would multiply its zeros by an infinite weight.
-        kernel = g.tensor(x.dtype, [g.size_of(size) for size in sizes], within=(-2, 2))
+        return g.tensor(x.dtype, [g.size_of(size) for size in sizes], within=(-2, 2)), groups
+
+
+class Conv(Convolution):
+    """Slides a kernel over 1 to 3 spatial axes, without flipping it.
+
+    With `groups`, the channels are cut into that many parts, each convolved by itself, and the
+    kernel's `in` is the size of one part.
+    """
+
+    @property
+    def axes(self) -> list[Slide]:
+        return self.slides_over(self.x.shape[1:-1])
+
+    def infer(self) -> TensorType:
+        for axis, slide in enumerate(self.axes):
+            slide.check((self.x, axis + 1), (self.kernel, axis))
+        return self.typed(slide.count for slide in self.axes)
+
+    def one_group(self, x: Array, kernel: Array) -> Array:
+        return np.asarray(sum(seen @ kernel[at] for at, seen in taps(x, self.axes)))
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        grouped = g.flag()  # XLA lets an infinity in one group spoil the others
+        x = g.tensor(FLOAT, min_rank=3, max_rank=5, within=(-4, 4) if grouped else None)
+        window, strides, dilations, padding = sample_geometry(g, x.shape[1:-1])
+        kernel, groups = cls.sample_kernel(g, x, window, grouped)
         return cls(x, kernel, strides, padding, dilations, groups)
+
+
+class ConvTranspose(Convolution):
+    """The transpose of a convolution: each element of `x` adds the kernel to its window.
+
+    The settings describe the convolution that would take the result to the size of `x`. Several
+    sizes would do so, and `output_size` chooses one. The default is Keras's: `size * stride`,
+    plus, for VALID, what the window has beyond one stride.
+    """
+
+    output_size: SizesAttr = default(())
+
+    @property
+    def axes(self) -> list[Slide]:
+        """The slides of that convolution."""
+        sizes = self.output_size or [_grown(each) for each in self.slides_over(self.x.shape[1:-1])]
+        if len(sizes) != len(self.x.shape) - 2:
+            raise Fault(f"output_size must have a size for each spatial axis of {self.x.type}")
+        return self.slides_over(sizes)
+
+    def infer(self) -> TensorType:
+        for axis, slide in enumerate(self.axes):
+            not_negative([slide.size])
+            slide.check((self.x, axis + 1), (self.kernel, axis))
+            size = self.x.shape[axis + 1]
+            reason = f"convolving an output size of {slide.size} gives {slide.count}, not {size}"
+            require(equal(slide.count, size), reason, (self.x, axis + 1))
+        return self.typed(slide.size for slide in self.axes)
+
+    def one_group(self, x: Array, kernel: Array) -> Array:
+        sizes = [int(slide.size) for slide in self.axes]
+        places = np.arange(len(np.empty(sizes, bool).ravel())).reshape(1, *sizes, 1)
+        total = np.zeros(
+            (len(x), places.size + 1, kernel.shape[-1]), x.dtype
+        )  # the last is padding
+        for at, seen in taps(places, self.axes, fill=-1):
+            if seen.shape[1:-1] != x.shape[1:-1]:
+                raise ValueError("the output size does not fit")
+            total[:, seen[0, ..., 0]] += x @ kernel[at]
+        return total[:, :-1].reshape(len(x), *sizes, kernel.shape[-1])
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        sizes = [g.size(1, 6) for _ in range(g.choice([1, 2, 2, 3]))]
+        window, strides, dilations, padding = sample_geometry(g, sizes)
+        forward = slides(sizes, window, strides, dilations, PaddingAttr.convert(padding))
+        counts = [g.size_of(g.value_of(slide.count)) for slide in forward]
+        grouped = g.flag()
+        x = g.tensor(FLOAT, [g.size(), *counts, g.size()], within=(-4, 4) if grouped else None)
+        kernel, groups = cls.sample_kernel(g, x, window, grouped)
+        chosen = sizes if not isinstance(padding, str) or g.flag() else []
+        return cls(x, kernel, strides, padding, dilations, groups, chosen)
+
+
+def _grown(slide: Slide) -> Size:
+    if slide.padding == "SAME":
+        return slide.size * slide.stride
+    if slide.padding == "VALID":
+        return slide.size * slide.stride + max_size(slide.reach - slide.stride, 0)
+    return (slide.size - 1) * slide.stride + slide.reach - slide.widths[0] - slide.widths[1]
 
 
 def conv(
@@ -94,3 +177,23 @@ def conv(
     """
     x, kernel = common(Conv, x, kernel)
     return build(Conv, x, kernel, strides, padding, dilations, groups)
+
+
+def conv_transpose(
+    x: Operand,
+    kernel: Operand,
+    strides: int | Sequence[int] = 1,
+    padding: Widths = "VALID",
+    dilations: int | Sequence[int] = 1,
+    groups: int = 1,
+    *,
+    output_size: Sequence[SizeLike] | None = None,
+) -> Output:
+    """The transpose of a convolution, as `ops.ConvTranspose` describes.
+
+    The kernel is `[*window, in // groups, out]`, where `in` counts the channels of `x`.
+    TensorFlow's has those last two axes the other way round.
+    """
+    x, kernel = common(ConvTranspose, x, kernel)
+    sizes = () if output_size is None else output_size
+    return build(ConvTranspose, x, kernel, strides, padding, dilations, groups, sizes)

@@ -82,6 +82,55 @@ class LayerNorm(Op):
         return cls(x, scale, offset, g.axes(x) or -1, g.choice([0.1, 1.0]))
 
 
+class BatchNorm(Op):
+    """`(x - mean) / sqrt(variance + epsilon) * scale + offset`, with statistics that are given."""
+
+    x: Input
+    mean: Input
+    variance: Input
+    scale: OptionalInput = default(None)
+    offset: OptionalInput = default(None)
+    epsilon: float = 1e-5
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        return _type_with(*self.op.inputs)
+
+    def expand(self, scope: Scope) -> Output:
+        factor = _scaled(1 / sqrt(widened(self.variance) + self.epsilon), self.scale, None)
+        centred = widened(self.x) - widened(self.mean)
+        return astype(_scaled(centred, factor, self.offset), self.x.dtype)
+
+    def reference(
+        self, x: Array, mean: Array, variance: Array, scale: Array | None, offset: Array | None
+    ) -> Array:
+        unit = x.astype(np.float64)
+        unit -= mean.astype(np.float64)
+        unit /= np.sqrt(variance.astype(np.float64) + self.epsilon)
+        return _scaled_array(unit, scale, offset).astype(x.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(FLOAT)
+        variance = g.tensor(x.dtype, g.broadcastable(x.shape, grow=False), within=(0, 4))
+        scale, offset = (_sample_parameter(g, x) if g.flag() else None for _ in range(2))
+        return cls(x, _sample_parameter(g, x), variance, scale, offset, g.choice([0.1, 1.0]))
+
+
+def batch_norm(
+    x: Operand,
+    mean: Operand,
+    variance: Operand,
+    scale: Operand | None = None,
+    offset: Operand | None = None,
+    *,
+    epsilon: float = 1e-5,
+) -> Output:
+    """Normalises `x` by given statistics. For those of the batch, pass `gd.mean` and `gd.var`."""
+    x, mean, variance, scale, offset = common_or_none(BatchNorm, x, mean, variance, scale, offset)
+    return build(BatchNorm, x, mean, variance, scale, offset, epsilon)
+
+
 def layer_norm(
     x: Operand,
     scale: Operand | None = None,

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphdsl.array.joining import Widths, WidthsAttr
+from graphdsl.array.padding import Widths, WidthsAttr
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import Field
 from graphdsl.ir.nodes import Output

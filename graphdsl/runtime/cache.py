@@ -23,9 +23,15 @@ class Cache(dict[Hashable, V]):
                 if value is None:
                     value = factory()
                     with self._lock:
-                        if len(self) >= self._capacity:
-                            del self[next(iter(self))]
                         self[key] = value
+                        if len(self) > self._capacity:
+                            del self[next(iter(self))]
                 return value
         finally:
             self._making.pop(key, None)
+
+    def close(self) -> None:
+        """Drops every entry, and any that is still being made."""
+        with self._lock:
+            self._capacity = 0
+            self.clear()

@@ -3,7 +3,9 @@
 import functools
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
@@ -19,6 +21,22 @@ from graphdsl.runtime.backend import Cancellation, Program, Segment, translated
 
 _POLL_SECONDS = 0.0002
 
+# Older CPU compilers hand large reductions, with the ops before them, to a library that gets some
+# wrong: its maximum skips NaN, and it takes sum(log(x) - log(2*x)) for zero.
+_NO_LIBRARY_REDUCTIONS: dict[str, Any] = {
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    )
+}
+
+
+@dataclass(eq=False)
+class _Weight:
+    """A constant on the device, for as long as some program needs it."""
+
+    host: Array  # held so that its id stays in use
+    device: jax.Array
+
 
 class JaxBackend:
     """One device, with the weights that have been sent to it."""
@@ -33,12 +51,12 @@ class JaxBackend:
             listed = ", ".join(f"{i} ({device.platform})" for i, device in enumerate(devices))
             raise NotFoundError(here(f"there is no device {ordinal}; the devices are {listed}"))
         self.device = devices[ordinal]
-        # Older CPU compilers fuse large reductions into a library whose maximum skips NaN.
-        drops_nans = self.device.platform == "cpu" and jax.__version_info__ < (0, 12, 1)
-        self._target = Target(precision=precision, drops_nans=drops_nans)
+        self._target = Target(precision=precision)
+        affected = self.device.platform == "cpu" and jax.__version_info__ < (0, 12, 1)
+        self._options = _NO_LIBRARY_REDUCTIONS if affected else None
         self.sharding = jax.sharding.SingleDeviceSharding(self.device)
         self.array_type = type(jax.device_put(False, self.device))
-        self._weights: dict[int, tuple[Array, jax.Array]] = {}  # the array keeps its id in use
+        self._weights: WeakValueDictionary[int, _Weight] = WeakValueDictionary()
 
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         read = {x for operation in segment.operations for x in operation.inputs}
@@ -54,28 +72,26 @@ class JaxBackend:
                     in_shardings=self.sharding,
                     out_shardings=self.sharding,
                 )
-                compiled = function.lower(*shapes, *weights).compile()
+                compiled = function.lower(*shapes, *(weight.device for weight in weights)).compile(
+                    self._options
+                )
         except Exception as error:
             raise translated(error, "compile") from error
         positions = [i for i, x in enumerate(segment.inputs) if x in read]
         wide = any(type_.dtype.bits == 64 for type_ in types)
         return self._program(compiled, module, weights, positions, wide)
 
-    def _weight(self, array: Array) -> jax.Array:
-        if id(array) not in self._weights:
-            self._weights[id(array)] = array, self.put(array)
-        return self._weights[id(array)][1]
+    def _weight(self, array: Array) -> _Weight:
+        found = self._weights.get(id(array))
+        return found or self._weights.setdefault(id(array), _Weight(array, self.put(array)))
 
     def put(self, value: Any) -> Any:
         return _in_64_bits(jax.device_put, value, self.device)
 
-    def close(self) -> None:
-        self._weights = {}
-
     def _program(
-        self, compiled: Any, module: Module, weights: list[Any], positions: list[int], wide: bool
+        self, compiled: Any, module: Module, held: list[_Weight], positions: list[int], wide: bool
     ) -> Program:
-        checks = module.checks
+        checks, weights = module.checks, [weight.device for weight in held]
 
         call = functools.partial(_in_64_bits, compiled) if wide else compiled
 
@@ -99,6 +115,7 @@ class JaxBackend:
                 raise checks[status[0] - 1].error(status)
             return results[:-1]
 
+        vars(program)["held"] = held
         return program
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphdsl.errors import InvalidArgumentError
+from graphdsl.errors import InvalidArgumentError, NotFoundError
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.sites import here
 from graphdsl.lower.module import runs_on_device
@@ -46,7 +46,11 @@ class Placement:
     def place(self, operation: Operation | None) -> Backend:
         if self._default is None or operation is None or not runs_on_device(operation):
             return self.host
-        return self._default if operation.device is None else self._device(operation.device)
+        try:
+            return self._default if operation.device is None else self._device(operation.device)
+        except NotFoundError as error:
+            reason = error.diagnostics[0].message.splitlines()[0]
+            raise NotFoundError([operation.site.diagnostic(operation.name, reason)]) from None
 
     def to_host(self, values: Sequence[Any]) -> list[Any]:
         """Results as the caller's own arrays, which share no memory with a feed or a constant."""
@@ -65,10 +69,6 @@ class Placement:
             return value
         (own,) = self.to_host([value])
         return own if self._default is None or value.dtype.hasobject else self._default.put(own)
-
-    def close(self) -> None:
-        for device in list(self._devices.values()):
-            device.close()
 
 
 def _one_of(name: str, value: object, *choices: str | None) -> None:

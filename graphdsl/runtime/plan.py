@@ -7,7 +7,8 @@ from typing import Any
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.specialise import Specialiser, declared_symbols, prune, size_sources
+from graphdsl.ir.specialise import Specialiser, prune, size_sources
+from graphdsl.lower.module import runs_on_device
 from graphdsl.runtime.backend import Backend, Cancellation, Program, Segment
 from graphdsl.runtime.cache import Cache
 
@@ -37,11 +38,17 @@ class Plan:
 
     def _in_sequence(self) -> Program:
         steps = [(segment, self._dispatcher(segment)) for segment in self._segments]
+        last_use = {x: segment for segment in self._segments for x in segment.inputs}
+        for x in self.outputs:
+            last_use.pop(x, None)
 
         def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
             known = dict(zip(self.feeds, values, strict=True))
             for segment, step in steps:
-                results = step([known[x] for x in segment.inputs], cancellation)
+                given = [
+                    known.pop(x) if last_use.get(x) is segment else known[x] for x in segment.inputs
+                ]
+                results = step(given, cancellation)
                 known.update(zip(segment.outputs, results, strict=True))
             return [known[x] for x in self.outputs]
 
@@ -82,12 +89,17 @@ def _cut(
         if finished or backend is not segments[-1].backend:
             segments.append(Segment(backend))
         segments[-1].operations.append(operation)
-        finished = op_class.SIZED_BY_DATA
+        finished = _is_sized_by_data(operation)
     return segments or [Segment(place(None))]
 
 
+def _is_sized_by_data(operation: Operation) -> bool:
+    open_ended = operation.signature.unnamed or any(x.rank is None for x in operation.outputs)
+    return open_ended and not runs_on_device(operation)
+
+
 def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]) -> None:
-    fed, given = set(feeds), declared_symbols(feeds)
+    fed = set(feeds)
     home: dict[Operation, Segment] = {}
     needed: dict[Output, None] = dict.fromkeys(x for x in outputs if x not in fed)
     for segment in segments:
@@ -96,9 +108,8 @@ def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]
         carried: dict[Output, None] = {}
         for operation in segment.operations:
             sized = operation.signature.spec.symbols
-            for x in (
-                (*operation.inputs, *size_sources(operation, given)) if sized else operation.inputs
-            ):
+            sources = [x for x in size_sources(operation) if x.op in home] if sized else []
+            for x in (*operation.inputs, *sources):
                 source = home.get(x.op)
                 if source is segment or x in fed:
                     continue

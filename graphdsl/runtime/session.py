@@ -71,6 +71,7 @@ class Session:
         arrays = self._placement.to_host(
             plan.execute(self._converted(plan, feeds.values() if feeds else ()), cancellation)
         )
+        cancellation.check()
         if single:
             return arrays[0]
         computed = iter(arrays)
@@ -99,9 +100,8 @@ class Session:
     def close(self) -> None:
         """Frees the programs and weights, and ends runs in progress with CancelledError."""
         self._closed.set()
-        self._plans.clear()
-        self._programs.clear()
-        self._placement.close()
+        self._plans.close()
+        self._programs.close()
 
     def __enter__(self) -> Self:
         return self

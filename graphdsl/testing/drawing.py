@@ -135,6 +135,9 @@ class Drawer:
             return self.evaluate(Const.create(self.graph.scope, value).op)[0]
         return self.placeholder(value, sizes)
 
+    def holding(self, value: Array) -> Output:
+        return self.placeholder(value, [self.size_of(size) for size in value.shape])
+
     def axis(self, x: Output) -> int:
         return self.integer(0, len(x.shape) - 1) - self.choice([0, len(x.shape)])
 

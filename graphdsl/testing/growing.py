@@ -107,9 +107,9 @@ class Grower(Drawer):
             together if trial < 2 else opposed if trial < 4 else rng.choice([-1, 1], value.shape)
         )
         with np.errstate(all="ignore"):
-            return np.asarray(value.astype(np.float64) + signs * self._errors[x]).astype(
-                value.dtype
-            )
+            moved = value.astype(np.float64) + signs * self._errors[x]
+            either_nan = np.copysign(np.nan, signs)  # the sign of a NaN is up to the backend
+            return np.asarray(np.where(np.isnan(moved), either_nan, moved), value.dtype)
 
 
 def _is_float(array: Array) -> bool:

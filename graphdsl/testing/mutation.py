@@ -39,7 +39,8 @@ def retyped(spec: Spec, operands: Sequence[Array]) -> list[Use]:
     """Uses with another dtype for one operand, or for all that share its dtype."""
 
     def cast(x: Array, dtype: dtypes.DType) -> Array:
-        return make_array(dtype, x.shape, "counting", 0, (0, 2))
+        # Small and sorted, so that it stays fit to be an index or to be searched.
+        return np.sort(make_array(dtype, [x.size], "counting", 0, (0, 2))).reshape(x.shape)
 
     found: list[Use] = []
     for dtype in dtypes.DATA.members:

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from graphdsl.errors import InternalError, InvalidArgumentError, ValidationError
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.graph import validate
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Op
+from graphdsl.ir.signature import Signature
 from graphdsl.ir.specialise import declared_symbols
-from graphdsl.ir.validation import validate
 from graphdsl.runtime.session import Session
 from graphdsl.testing import strategies
 from graphdsl.testing.arrays import disagreement
@@ -80,7 +81,7 @@ def _check_types(case: Case, expected: dict[Output, Array]) -> None:
         actual = f"{value.dtype}{list(value.shape)}"
         unsound = f"not sound: the rule gives {x.name} the type {x.type}, but NumPy gives {actual}"
         if (
-            x.op.signature.spec.op_class.SIZED_BY_DATA
+            _is_sized_by_data(x.op.signature)
             or not excused.isdisjoint(x.op.inputs)
             or (x.rank is None and not x.op.inputs)
         ):
@@ -95,6 +96,12 @@ def _check_types(case: Case, expected: dict[Output, Array]) -> None:
                 if str(size).startswith("?") and " " not in str(size) and "*" not in str(size):
                     from_data.setdefault(str(size), length)
             assert x.shape.evaluate(case.dims | from_data) == value.shape, unsound
+
+
+def _is_sized_by_data(signature: Signature) -> bool:
+    inner = signature.body.operations if signature.body else ()
+    own = signature.spec.op_class.SIZED_BY_DATA
+    return own or any(_is_sized_by_data(operation.signature) for operation in inner)
 
 
 def _check_refused(case: Case, backend: _Backend) -> None:

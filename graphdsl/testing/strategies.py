@@ -18,15 +18,19 @@ from graphdsl.testing.growing import Grower
 def shapes(draw: st.DrawFn, min_rank: int = 0, max_rank: int = 4, symbolic: bool = True) -> Shape:
     """Shapes with small sizes, 0 and 1 among them, and with named sizes and expressions."""
     g = Drawer(draw)
-    sizes = g.shape(min_rank, max_rank)
+    sizes = g.shape(min_rank, max(min_rank, max_rank))
     return Shape(sizes if symbolic else map(g.value_of, sizes))
 
 
 def op_cases(op_class: type[Op], valid: bool = True) -> st.SearchStrategy[Case]:
     """Graphs that use one op: rightly, or so that validation or the run must refuse it."""
+    _check_can_sample(op_class)
+    return _valid_cases(op_class) if valid else _invalid_cases(op_class)
+
+
+def _check_can_sample(op_class: type[Op]) -> None:
     if not (isinstance(op_class, type) and issubclass(op_class, Op) and op_class.defines("sample")):
         raise misuse(f"{op_class!r} is not an op class with a sample() method")
-    return _valid_cases(op_class) if valid else _invalid_cases(op_class)
 
 
 @st.composite
@@ -80,6 +84,8 @@ def graphs(draw: st.DrawFn, max_ops: int = 10, ops: Sequence[type[Op]] | None = 
     choices = ops or sorted(
         filter(lambda op: op.is_builtin(), registry.values()), key=lambda op: op.OP_NAME
     )
+    for op_class in ops or ():
+        _check_can_sample(op_class)
     g = Grower(draw)
 
     @st.composite

@@ -27,12 +27,11 @@ class Bindings:
                 return False
             if zero.constant:
                 return False
-            if zero.weight == 1:
-                ((size, scale),) = zero.lone_atoms()
-                value, remainder = divmod(-zero.offset, scale)
-                if remainder or value < 0:
+            if _is_monotone(zero):
+                (name,) = zero.symbols
+                if (root := _root(zero, name)) is None:
                     return False
-                self.values[size.name] = value
+                self.values[name] = root
                 pending, self._zeros = pending + self._zeros, []
             elif zero.constant is None:
                 self._zeros.append(zero)
@@ -56,3 +55,18 @@ class Bindings:
 
     def _equations(self) -> Problem:
         return tuple((Constraint(zero, "=="),) for zero in self._zeros)
+
+
+def _is_monotone(poly: Poly) -> bool:
+    """Whether it is a polynomial in one size that only rises or only falls, such as `n*n + 1`."""
+    return len(poly.atoms) == 1 and len({c > 0 for _, c in poly.variable_terms}) == 1
+
+
+def _root(poly: Poly, name: str) -> int | None:
+    rising = poly if poly.terms[0][1] > 0 else -poly
+    low, high = 0, max(-rising.offset, 0)
+    while low < high:
+        middle = (low + high) // 2
+        below = algebra.evaluate(rising, {name: middle}) < 0
+        low, high = (middle + 1, high) if below else (low, middle)
+    return low if algebra.evaluate(rising, {name: low}) == 0 else None

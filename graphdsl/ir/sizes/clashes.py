@@ -1,6 +1,6 @@
 """Finds the requirements of a graph that cannot hold together."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
 from graphdsl.ir.sizes import solver
@@ -14,7 +14,7 @@ def find_clashes(clauses: Sequence[Clause]) -> Iterator[Problem]:
 
     The last clause of each is then set aside, so that one wrong requirement is reported once.
     """
-    accepted: dict[str, list[Clause]] = defaultdict(list)
+    accepted: dict[str, deque[Clause]] = defaultdict(deque)
     example: dict[str, int] = {}  # meets all accepted clauses, and spares most of them a search
     order = {clause: position for position, clause in enumerate(clauses)}
     for clause in clauses if len(clauses) > 1 else ():
@@ -30,11 +30,12 @@ def find_clashes(clauses: Sequence[Clause]) -> Iterator[Problem]:
             else:
                 for name in solver.symbols_of(linked):
                     example.pop(name, None)
-        for name in names:
-            accepted[name].append(clause)
+        is_equation = len(clause) == 1 and clause[0].relation == "=="
+        for name in names:  # equations say the most, so they are weighed first
+            (accepted[name].appendleft if is_equation else accepted[name].append)(clause)
 
 
-def _linked(clause: Clause, accepted: dict[str, list[Clause]]) -> Problem:
+def _linked(clause: Clause, accepted: dict[str, deque[Clause]]) -> Problem:
     found, seen = [clause], {clause}
     for each in found:
         for name in sorted(solver.symbols_of((each,))):

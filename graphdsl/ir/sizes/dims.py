@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -20,7 +21,7 @@ def _arithmetic(combine: Callable[[Poly, Poly], Poly]) -> Callable[[Dim, Size], 
     def method(self: Dim, other: Size) -> Size:
         right = _integer_like(other)
         if right is None:
-            return NotImplemented  # type: ignore[no-any-return]
+            return self._leave_to(other)  # type: ignore[no-any-return]
         return from_poly(combine(self.poly, to_poly(right)))
 
     return method
@@ -67,6 +68,14 @@ class Dim:
         _ordering(">"),
         _ordering(">="),
     )
+
+    def _leave_to(self, other: object) -> Any:
+        """Lets a tensor take the operation. With a plain number it would not give a size."""
+        if isinstance(other, numbers.Real | Dim):
+            raise self._refusal("used in arithmetic that gives a fraction")
+        return NotImplemented
+
+    __truediv__ = __rtruediv__ = _leave_to
 
     def __neg__(self) -> Size:
         return 0 - self
@@ -138,6 +147,17 @@ class Condition:
 
     __ror__ = __or__
 
+    @property
+    def witness(self) -> Size:
+        """A size that is 0 exactly where the condition is false."""
+        gaps = ((from_poly(poly), relation) for poly, relation in self.clause)
+        return total(
+            abs(gap)
+            if relation == "!="
+            else max_size(0, gap + 1 if relation == ">=" else 1 - abs(gap))
+            for gap, relation in gaps
+        )
+
     def __bool__(self) -> bool:
         raise misuse(
             f"whether {self} depends on sizes that have no value until a run",
@@ -173,6 +193,10 @@ _serial = itertools.count()
 def unknown_size() -> Dim:
     """A size that a rule cannot work out. In a graph it is named after the op that has it."""
     return symbol(f"{UNNAMED}{next(_serial)}")
+
+
+def is_unnamed(size: Size) -> bool:
+    return any(name.startswith(UNNAMED) for name in symbols_in(size))
 
 
 def _integer_like(value: Any) -> Size | None:

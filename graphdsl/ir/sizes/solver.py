@@ -98,8 +98,10 @@ def solve(problem: Problem, effort: int = EFFORT) -> Point | Verdict:
         parents, cases = cases, {}
         for parent, trail in parents.items():
             if satisfies(origin := dict.fromkeys(names, 0), parent):
-                point = _traced_back(origin, trail)
-                return point if satisfies(point, problem) else Verdict.UNKNOWN
+                with contextlib.suppress(ZeroDivisionError):
+                    if satisfies(point := _traced_back(origin, trail), problem):
+                        return point
+                return Verdict.UNKNOWN
             cost = 1 + sum(each.poly.weight for clause in parent for each in clause) // 16
             for change, unchanged in _split(parent):
                 if (effort := effort - cost) < 0:
@@ -207,7 +209,7 @@ def _split(problem: Problem) -> Iterable[tuple[_Change, Problem]]:
             if relation == ">=" and rest.bounds[0] >= 0:
                 return [({size: rest + Poly.of(size)}, problem)]  # it now stands for the excess
         if relation == "==" and _without_floor(poly):
-            others = (clause for clause in problem if clause != ((poly, relation),))
+            others = tuple(clause for clause in problem if clause != ((poly, relation),))
             return [({}, ((Constraint(poly, ">="),), (Constraint(-poly, ">="),), *others))]
     for clause in problem:
         if len(clause) > 1:

@@ -1,0 +1,64 @@
+"""Calls to the user's own Python during a run."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.array.calling import build
+from graphdsl.ir import values
+from graphdsl.ir.dtypes import DATA, Array, DTypeLike
+from graphdsl.ir.fields import DTypeAttr, ShapeAttr, SideInputs, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import ValueFault, not_negative, require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.shapes import Shape, ShapeLike, TensorType
+
+
+class PyFunc(Op):
+    """Calls `fn` on the host with a copy of each input as a NumPy array.
+
+    Its result is converted as a feed is, and must have `shape`, where None leaves a size to `fn`.
+    """
+
+    SIZED_BY_DATA = True
+
+    inputs: SideInputs
+    fn: Callable[..., Any]
+    dtype: DTypeAttr
+    shape: ShapeAttr
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        require(callable(self.fn), f"fn must be a function, not {self.fn!r}")
+        require(self.dtype in DATA, f"the result must be {DATA.description}, not {self.dtype}")
+        not_negative(self.shape or ())
+        return TensorType(self.dtype, self.shape)
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        try:
+            returned = self.fn(*map(np.array, inputs))
+        except Exception as error:
+            raise ValueFault(f"its function raised {error!r}") from error
+        try:
+            array = np.array(values.to_array(returned, self.dtype))
+        except values.ConversionError as error:
+            raise ValueFault(f"its function gave {values.summary(returned)}: {error}") from None
+        if not Shape(self.shape).is_compatible_with(array.shape):
+            raise ValueFault(
+                f"its function gave shape {list(array.shape)}, not {Shape(self.shape)}"
+            )
+        return array
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA)
+        return cls([x], np.flip, x.dtype, [None if g.flag() else size for size in g.alike(x.shape)])
+
+
+def py_func(
+    fn: Callable[..., Any], inputs: Sequence[Operand], dtype: DTypeLike, shape: ShapeLike
+) -> Output:
+    """The result of calling `fn` on the inputs' values, on the host, in each run that needs it."""
+    return build(PyFunc, inputs, fn, dtype, shape)

@@ -1,0 +1,143 @@
+"""Running totals along an axis, and their inverse."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from graphdsl.array.calling import build, common_or_none
+from graphdsl.array.casting import wide_call
+from graphdsl.array.joining import concat, matching_shape
+from graphdsl.array.reductions import accumulating
+from graphdsl.array.shaping import broadcast_to
+from graphdsl.array.slicing import along
+from graphdsl.ir.dtypes import NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, bool_
+from graphdsl.ir.fields import Input, OptionalInput, default, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import Fault, axis_of, expect, require, same_dtype
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import max_size, total
+
+
+class Cumulative(Op, family=True):
+    NUMPY: ClassVar[Callable[..., Any]]
+
+    x: Input
+    axis: int | None = None
+    include_initial: bool = False
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        shape = list(expect(self.x, NUMBER, min_rank=1).shape)
+        if self.axis is None and len(shape) > 1:
+            raise Fault(f"an axis must be given, since {self.x.type} has more than one")
+        shape[axis_of(self.x, self.axis or 0)] += self.include_initial
+        return TensorType(self.x.dtype, shape)
+
+    def reference(self, x: Array) -> Array:
+        options = {"axis": self.axis, "include_initial": self.include_initial}
+        return wide_call(type(self).NUMPY, x[:], **options)  # the slice refuses a scalar
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER, min_rank=1)
+        return cls(x, None if len(x.shape) == 1 and g.flag() else g.axis(x), g.flag())
+
+
+class CumulativeSum(Cumulative):
+    """The sum so far along an axis. `include_initial` puts a 0 first."""
+
+    NUMPY = np.cumulative_sum
+
+
+class CumulativeProd(Cumulative):
+    """The product so far along an axis. `include_initial` puts a 1 first."""
+
+    NUMPY = np.cumulative_prod
+
+
+class Diff(Op):
+    """The differences between neighbours along an axis, taken `n` times.
+
+    `prepend` and `append` are joined on first. Each is a scalar, or matches `x` on the other axes.
+    """
+
+    x: Input
+    prepend: OptionalInput = default(None)
+    append: OptionalInput = default(None)
+    axis: int = -1
+    n: int = 1
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        axis, parts = axis_of(self.x, self.axis), self.op.inputs
+        require(self.n >= 0, f"n cannot be negative, but it is {self.n}")
+        shape = matching_shape([part for part in parts if part.shape], but_for=axis)
+        shape[axis] = max_size(total(p.shape[axis] if p.shape else 1 for p in parts) - self.n, 0)
+        return TensorType(same_dtype(NUMBER_OR_BOOL, *parts), shape)
+
+    def expand(self, scope: Scope) -> Output:
+        edge = list(self.x.shape)
+        edge[self.axis] = 1
+        parts = (part for part in (self.prepend, self.x, self.append) if part is not None)
+        x = concat([p if p.shape else broadcast_to(p, edge) for p in parts], axis=self.axis)
+        for _ in range(self.n):
+            later, earlier = along(x, self.axis, 1, None), along(x, self.axis, None, -1)
+            x = later != earlier if x.dtype is bool_ else later - earlier
+        return x
+
+    def reference(self, x: Array, prepend: Array | None, append: Array | None) -> Array:
+        edge = np.zeros_like(x, bool).any((self.axis,), keepdims=True).shape
+        parts = [
+            p if p.ndim else np.broadcast_to(p, edge) for p in (prepend, x, append) if p is not None
+        ]
+        return np.diff(np.concatenate(parts, self.axis), self.n, self.axis)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER_OR_BOOL, min_rank=1)
+        axis, shape = g.axis(x), list(g.alike(x.shape))
+        shape[axis] = g.size()
+        ends = [g.tensor(x.dtype, g.choice([shape, []])) if g.flag() else None for _ in range(2)]
+        return cls(x, ends[0], ends[1], axis, g.choice([1, 2, 0]))
+
+
+def cumulative_sum(
+    x: Operand,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Output:
+    """The sum so far along an axis, in the dtype that `sum` would use."""
+    return build(CumulativeSum, accumulating(x, dtype, CumulativeSum), axis, include_initial)
+
+
+def cumulative_prod(
+    x: Operand,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Output:
+    """The product so far along an axis, in the dtype that `prod` would use."""
+    return build(CumulativeProd, accumulating(x, dtype, CumulativeProd), axis, include_initial)
+
+
+def diff(
+    x: Operand,
+    /,
+    *,
+    axis: int = -1,
+    n: int = 1,
+    prepend: Operand | None = None,
+    append: Operand | None = None,
+) -> Output:
+    """The differences between neighbours along an axis, taken `n` times."""
+    x, prepend, append = common_or_none(Diff, x, prepend, append)
+    return build(Diff, x, prepend, append, axis, n)

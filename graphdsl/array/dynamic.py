@@ -1,0 +1,129 @@
+"""Slices of a fixed size, whose start is a tensor."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.array.calling import build, common
+from graphdsl.array.indexing import MODES, Mode, in_range
+from graphdsl.array.joining import unstack
+from graphdsl.array.shaping import Sizes
+from graphdsl.ir.dtypes import DATA, INTEGER, Array
+from graphdsl.ir.fields import Input, SideInputs, SizesAttr, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import Fault, expect, not_negative, require, same_dtype, scalars
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import scope_for
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size
+
+
+def _check(x: Output, starts: Sequence[Output], window: Sequence[Size]) -> None:
+    if not len(starts) == len(window) == len(x.shape):
+        raise Fault(f"there are {len(starts)} starts and {len(window)} sizes for {x.type}")
+    scalars(*starts)
+    for axis, (start, span, size) in enumerate(zip(starts, window, x.shape, strict=True)):
+        expect(start, INTEGER)
+        require(size >= span, f"a slice of {span} does not fit in a size of {size}", (x, axis))
+
+
+def _key(x: Array, starts: Sequence[Array], window: Sequence[Size], mode: Mode) -> Any:
+    if any(start.ndim for start in starts) or any(span < 0 for span in window):
+        raise ValueError("the starts must be scalars, and the sizes not negative")
+    each = zip(starts, x.shape, map(int, window), strict=True)
+    spans = [(int(in_range(start, size, mode, span)), span) for start, size, span in each]
+    return (*(slice(at, at + span) for at, span in spans), ...)
+
+
+def _sample(g: Gen, x: Output) -> tuple[list[Output], list[Size], Mode]:
+    mode, sizes = g.choice(MODES), [g.value_of(size) for size in x.shape]
+    window, starts = [g.size(0, size) for size in sizes], []
+    for size, span in zip(sizes, map(g.value_of, window), strict=True):
+        dtype = g.dtype(INTEGER)
+        backwards = mode == "raise" and dtype.kind == "int" and 0 < span <= size < 128 and g.flag()
+        within = (-size, -span) if backwards else (0, min(size - span, 127))
+        starts.append(g.tensor(dtype, (), within=None if mode == "clip" else within))
+    return starts, window, mode
+
+
+class DynamicSlice(Op):
+    """The block of `x` that has the given sizes and starts at `starts`, one scalar an axis."""
+
+    x: Input
+    starts: SideInputs
+    window: SizesAttr
+    mode: Mode = "raise"
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        not_negative(self.window)
+        _check(self.x, self.starts, self.window)
+        return TensorType(self.x.dtype, self.window)
+
+    def reference(self, x: Array, starts: Sequence[Array]) -> Array:
+        return np.asarray(x[_key(x, starts, self.window, self.mode)])
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA, max_rank=3)
+        return cls(x, *_sample(g, x))
+
+
+class DynamicUpdateSlice(Op):
+    """`x` with the block that starts at `starts`, one scalar an axis, replaced by `update`."""
+
+    x: Input
+    update: Input
+    starts: SideInputs
+    mode: Mode = "raise"
+    y: Output = result()
+
+    @property
+    def window(self) -> Sequence[Size]:
+        return self.update.shape
+
+    def infer(self) -> TensorType:
+        same_dtype(DATA, self.x, self.update)
+        _check(self.x, self.starts, self.window)
+        return self.x.type
+
+    def reference(self, x: Array, update: Array, starts: Sequence[Array]) -> Array:
+        y = x.copy()
+        y[_key(x, starts, update.shape, self.mode)] = update
+        return y
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA, max_rank=3)
+        starts, window, mode = _sample(g, x)
+        return cls(x, g.tensor(x.dtype, window), starts, mode)
+
+
+Starts = Sequence[Operand] | Operand
+
+
+def _as_list(starts: Starts) -> Sequence[Operand]:
+    if isinstance(starts, list | tuple):
+        return starts
+    (tensor,) = common(DynamicSlice, starts)
+    return unstack(tensor) if tensor.rank else [tensor]
+
+
+def dynamic_slice(x: Operand, starts: Starts, sizes: Sizes, *, mode: Mode = "raise") -> Output:
+    """The block of `x` with the given sizes. `starts` is a list of scalars, or a vector.
+
+    A block that passes the end is an error, unless `mode="clip"` moves it back inside.
+    """
+    with scope_for([x, starts, *(starts if isinstance(starts, list | tuple) else ())]):
+        return build(DynamicSlice, x, _as_list(starts), sizes, mode)
+
+
+def dynamic_update_slice(
+    x: Operand, update: Operand, starts: Starts, *, mode: Mode = "raise"
+) -> Output:
+    """`x` with the block at `starts` replaced by `update`, under the rules of `dynamic_slice`."""
+    with scope_for([x, update, starts, *(starts if isinstance(starts, list | tuple) else ())]):
+        x, update = common(DynamicUpdateSlice, x, update)
+        return build(DynamicUpdateSlice, x, update, _as_list(starts), mode)

@@ -1,0 +1,151 @@
+"""Diagonals, triangles and coordinate grids."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+
+from graphdsl.array.calling import build, build_all
+from graphdsl.array.casting import astype
+from graphdsl.array.logic import where
+from graphdsl.array.ranges import arange
+from graphdsl.array.shaping import broadcast_to, reshape
+from graphdsl.array.standard import Device, scope_on
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DATA, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.fields import DTypeAttr, Input, SideInputs, SizeAttr, default, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import Fault, expect, not_negative, require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import SizeLike, TensorType
+from graphdsl.ir.sizes.dims import Dim
+
+
+def _diagonal_offsets(rows: int | Dim, columns: int | Dim) -> Output:
+    return arange(columns) - arange(rows)[:, None]
+
+
+class Eye(Op):
+    """A matrix with ones on its `k`th diagonal above the main one, and zeros elsewhere."""
+
+    rows: SizeAttr
+    columns: SizeAttr
+    k: int = 0
+    dtype: DTypeAttr = default(dtypes.float32)
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        not_negative([self.rows, self.columns])
+        require(
+            self.dtype in NUMBER_OR_BOOL, f"the dtype must be a number or bool, not {self.dtype}"
+        )
+        return TensorType(self.dtype, [self.rows, self.columns])
+
+    def expand(self, scope: Scope) -> Output:
+        return astype(_diagonal_offsets(self.rows, self.columns) == self.k, self.dtype)
+
+    def reference(self) -> Array:
+        return np.eye(int(self.rows), int(self.columns), self.k, self.dtype.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.size(), g.size(), g.integer(-2, 2), g.dtype(NUMBER_OR_BOOL))
+
+
+class _Triangle(Op, family=True):
+    LOWER: ClassVar[bool]
+
+    x: Input
+    k: int = 0
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        return expect(self.x, NUMBER_OR_BOOL, min_rank=2)
+
+    def expand(self, scope: Scope) -> Output:
+        offsets = _diagonal_offsets(*self.x.shape[-2:])
+        return where(offsets <= self.k if self.LOWER else offsets >= self.k, self.x, False)
+
+    def reference(self, x: Array) -> Array:
+        return (np.tril if self.LOWER else np.triu)(x.mT.mT, self.k)  # .mT refuses a vector
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(NUMBER_OR_BOOL, min_rank=2), g.integer(-2, 2))
+
+
+class Tril(_Triangle):
+    """Zeroes each matrix above its `k`th diagonal."""
+
+    LOWER = True
+
+
+class Triu(_Triangle):
+    """Zeroes each matrix below its `k`th diagonal."""
+
+    LOWER = False
+
+
+class Meshgrid(Op):
+    """Spreads vectors over the grid that they span. "xy" indexing swaps the first two axes."""
+
+    arrays: SideInputs
+    indexing: Literal["xy", "ij"] = "xy"
+    grids: tuple[Output, ...] = result()
+
+    def expand(self, scope: Scope) -> list[Output]:
+        axes = list(range(len(self.arrays)))
+        if self.indexing == "xy":
+            axes[:2] = axes[:2][::-1]
+        for x in self.arrays:
+            if len(x.shape) != 1:
+                raise Fault(f"{x.op.name} must have 1 axis, but it is {x.type}")
+        shape = [self.arrays[axis].shape[0] for axis in axes]
+        return [
+            broadcast_to(reshape(x, [*x.shape, *[1] * (len(axes) - 1 - axis)]), shape)
+            for x, axis in zip(self.arrays, axes, strict=True)
+        ]
+
+    def reference(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        if any(x.ndim != 1 for x in arrays):
+            raise ValueError("NumPy would flatten it")
+        return np.meshgrid(*arrays, indexing=self.indexing)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        arrays = [g.tensor(DATA, [g.size()]) for _ in range(g.integer(1, 3))]
+        return cls(arrays, "ij" if g.flag() else "xy")
+
+
+def eye(
+    n_rows: SizeLike,
+    n_cols: SizeLike | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+) -> Output:
+    """A matrix with ones on its `k`th diagonal above the main one."""
+    columns, chosen = (
+        n_rows if n_cols is None else n_cols,
+        dtypes.float32 if dtype is None else dtype,
+    )
+    return Eye.create(scope_on(device), n_rows, columns, k, chosen).y
+
+
+def tril(x: Operand, /, *, k: int = 0) -> Output:
+    """Zeroes each matrix above its `k`th diagonal."""
+    return build(Tril, x, k)
+
+
+def triu(x: Operand, /, *, k: int = 0) -> Output:
+    """Zeroes each matrix below its `k`th diagonal."""
+    return build(Triu, x, k)
+
+
+def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> list[Output]:
+    """Spreads vectors over the grid that they span."""
+    return list(build_all(Meshgrid, arrays, indexing)) if arrays else []

@@ -1,0 +1,71 @@
+"""Padding with a constant."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.array.calling import build
+from graphdsl.ir.dtypes import NUMBER_OR_BOOL, Array
+from graphdsl.ir.fields import Field, Input, OptionalInput, default, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import Fault, require, same_dtype, scalars
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.shapes import SizeLike, TensorType
+from graphdsl.ir.sizes.dims import Size, as_size
+
+Widths = SizeLike | Sequence[SizeLike] | Sequence[Sequence[SizeLike]]
+
+
+class WidthsAttr(Field[Widths, tuple[tuple[Size, Size], ...]]):
+    """Pairs of sizes, before and after. One size, or one pair, serves for every axis."""
+
+    @staticmethod
+    def convert(value: Any) -> tuple[tuple[Size, Size], ...]:
+        rows = np.atleast_2d(np.array(value, dtype=object))
+        if rows.size and (rows.ndim > 2 or rows.shape[1] > 2):
+            raise ValueError(f"expected a size, a pair, or a pair for each axis, not {value!r}")
+        return tuple((as_size(row[0]), as_size(row[-1])) for row in rows if rows.size)
+
+
+class Pad(Op):
+    """Surrounds `x` with the scalar `value`, or with zeros."""
+
+    x: Input
+    widths: WidthsAttr
+    value: OptionalInput = default(None)
+    y: Output = result()
+
+    @property
+    def pairs(self) -> tuple[tuple[Size, Size], ...]:
+        return self.widths * len(self.x.shape) if len(self.widths) == 1 else self.widths
+
+    def infer(self) -> TensorType:
+        dtype = same_dtype(NUMBER_OR_BOOL, self.x, self.value)
+        scalars(self.value)
+        if len(self.pairs) != len(self.x.shape):
+            raise Fault(f"there are {len(self.pairs)} pairs of widths for {self.x.type}")
+        for width in (width for pair in self.pairs for width in pair):
+            require(width >= 0, f"a width cannot be negative, but one is {width}")
+        sizes = zip(self.x.shape, self.pairs, strict=True)
+        return TensorType(dtype, [before + size + after for size, (before, after) in sizes])
+
+    def reference(self, x: Array, value: Array | None) -> Array:
+        if value is not None and value.ndim:
+            raise ValueError("NumPy would take a value for each edge")
+        if x.ndim == 0 and len(self.widths) < 2:
+            return x
+        fill = np.zeros((), x.dtype) if value is None else value
+        return np.pad(x, np.array(self.widths), constant_values=fill)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER_OR_BOOL, max_rank=3)
+        widths = [(g.size(0, 2), g.size(0, 2)) for _ in range(g.choice([len(x.shape), 1]))]
+        return cls(x, widths, g.tensor(x.dtype, ()) if g.flag() else None)
+
+
+def pad(x: Operand, widths: Widths, *, value: Operand | None = None) -> Output:
+    """Surrounds `x` with `value`, or zeros. `widths` is as in NumPy, and may hold Dims."""
+    return build(Pad, x, widths, value)

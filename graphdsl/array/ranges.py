@@ -1,0 +1,183 @@
+"""Evenly spaced numbers."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.array.casting import astype, promoted, widened
+from graphdsl.array.creation import asarray
+from graphdsl.array.logic import where
+from graphdsl.array.standard import Device, scope_on
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
+from graphdsl.ir.fields import DTypeAttr, Input, SizeAttr, default, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import ValueFault, not_negative, require, same_dtype, scalars
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import SizeLike, TensorType
+from graphdsl.ir.sites import refusal
+from graphdsl.ir.sizes.dims import Dim, max_size
+
+_ZERO_STEP = "the step cannot be 0"
+
+
+class Arange(Op):
+    """The integers of Python's `range`, whose ends may be Dims, as `dtype`."""
+
+    start: SizeAttr
+    stop: SizeAttr
+    step: int = 1
+    dtype: DTypeAttr = default(dtypes.int32)
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        require(self.step != 0, _ZERO_STEP)
+        require(self.dtype in NUMBER, f"the dtype must be a number, not {self.dtype}")
+        count = max_size(-((self.start - self.stop) // self.step), 0)
+        low, high = dtypes.limits(self.dtype if self.dtype in INTEGER else dtypes.int64)
+        if isinstance(count, int) and isinstance(self.start, int) and count:
+            for end in (self.start, self.start + (count - 1) * self.step):
+                require(low <= end <= high, f"{end} does not fit in {self.dtype}")
+        return TensorType(self.dtype, [count])
+
+    def reference(self) -> Array:
+        numbers = range(int(self.start), int(self.stop), self.step)
+        wide = self.dtype if self.dtype in INTEGER else dtypes.int64
+        np.array([*numbers[:1], *numbers[-1:]], wide.dtype)  # raises if an end does not fit
+        return _spaced(self.start, self.stop, self.step).astype(wide.dtype).astype(self.dtype.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        dtype = g.dtype(NUMBER)
+        start = g.size() - (0 if dtype.kind == "uint" else g.integer(0, 3))
+        return cls(start, g.size(), g.choice([1, 2, -1, 3, -2]), dtype)
+
+
+class ArangeByTensor(Op):
+    """From `start` up to but without `stop`, given as scalar tensors. It runs on the host."""
+
+    SIZED_BY_DATA = True
+
+    start: Input
+    stop: Input
+    step: Input
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        scalars(*self.op.inputs)
+        return TensorType(same_dtype(NUMBER, *self.op.inputs), [None])
+
+    def reference(self, start: Array, stop: Array, step: Array) -> Array:
+        if start.ndim or stop.ndim or step.ndim:
+            raise ValueError("the ends and the step must be scalars")
+        return _spaced(start.item(), stop.item(), step.item()).astype(start.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        start = g.tensor(NUMBER, (), within=(-3, 4))
+        within = (1, 2) if start.dtype.kind == "uint" or g.flag() else (-2, -1)
+        return cls(
+            start,
+            g.tensor(start.dtype, (), within=(-3, 7)),
+            g.tensor(start.dtype, (), within=within),
+        )
+
+
+def _spaced(start: Any, stop: Any, step: Any) -> Array:
+    if step == 0:
+        raise ValueFault(_ZERO_STEP)
+    try:
+        if all(isinstance(each, int) for each in (start, stop, step)):
+            # Unsigned arithmetic wraps around, so a cast to any dtype that holds them is right.
+            steps = np.arange(len(range(start, stop, step)), dtype=np.uint64)
+            return steps * np.uint64(step % 2**64) + np.uint64(start % 2**64)
+        return np.arange(start, stop, step, dtype=np.float64)
+    except (ValueError, OverflowError):
+        raise ValueFault(f"there are too many steps of {step} from {start} to {stop}") from None
+
+
+class Linspace(Op):
+    """`num` evenly spaced floats from `start` to `stop`, or up to `stop` without `endpoint`."""
+
+    start: Input
+    stop: Input
+    num: SizeAttr
+    endpoint: bool = True
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        scalars(self.start, self.stop)
+        not_negative([self.num])
+        return TensorType(same_dtype(FLOAT, self.start, self.stop), [self.num])
+
+    def expand(self, scope: Scope) -> Output:
+        start, stop = widened(self.start), widened(self.stop)
+        steps, gaps = arange(self.num, dtype=start.dtype), max_size(self.num - self.endpoint, 1)
+        return astype(
+            where(steps == gaps, stop, start + steps * ((stop - start) / gaps)), self.y.dtype
+        )
+
+    def reference(self, start: Array, stop: Array) -> Array:
+        if start.ndim or stop.ndim:
+            raise ValueError("the ends must be scalars")
+        return np.linspace(float(start), float(stop), int(self.num), self.endpoint).astype(
+            start.dtype
+        )
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        start = g.tensor(FLOAT, (), within=(-4, 4))
+        return cls(start, g.tensor(start.dtype, (), within=(-4, 4)), g.size(), g.flag())
+
+
+def arange(
+    start: Operand,
+    /,
+    stop: Operand | None = None,
+    step: Operand = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+) -> Output:
+    """From `start` up to but without `stop`. Given a tensor, it runs on the host."""
+    given: list[Any] = [0, start, step] if stop is None else [start, stop, step]
+    given = [
+        each.item() if isinstance(each, np.generic | np.ndarray) and not each.ndim else each
+        for each in given
+    ]
+    with scope_on(device, *given) as scope:
+        if all(isinstance(each, int | Dim) for each in given) and isinstance(given[2], int):
+            large = any(isinstance(each, int) and abs(each) > 2**31 for each in given)
+            own = dtypes.int64 if large else dtypes.int32
+            return Arange.create(
+                scope, given[0], given[1], given[2], own if dtype is None else dtype
+            ).y
+        if all(isinstance(each, int | float) for each in given):
+            try:
+                return asarray(_spaced(*given), dtype=dtypes.float32 if dtype is None else dtype)
+            except ValueFault as fault:
+                raise refusal(str(fault), Arange.OP_NAME) from None
+        numbers = ArangeByTensor.create(scope, *promoted(scope, Arange.OP_NAME, *given)).y
+        return asarray(numbers, dtype=dtype)
+
+
+def linspace(
+    start: Operand,
+    stop: Operand,
+    /,
+    num: SizeLike,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    endpoint: bool = True,
+) -> Output:
+    """`num` evenly spaced floats from `start` to `stop`."""
+    scope = scope_on(device, start, stop)
+    with scope.unnamed:
+        if dtype is not None or not any(isinstance(end, Output | Op) for end in (start, stop)):
+            chosen = dtypes.float32 if dtype is None else dtype
+            start, stop = asarray(start, dtype=chosen), asarray(stop, dtype=chosen)
+    start, stop = promoted(scope, Linspace.OP_NAME, start, stop)
+    return Linspace.create(scope, start, stop, num, endpoint).y

@@ -1,0 +1,137 @@
+"""Ops that repeat a tensor or its elements."""
+
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array.calling import build
+from graphdsl.array.indexing import take
+from graphdsl.array.shaping import Sizes, broadcast_to, expand_dims, reshape
+from graphdsl.ir.dtypes import DATA, INTEGER, Array
+from graphdsl.ir.fields import Input, SideInput, SizesAttr, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import ValueFault, axis_of, broadcasts_to, expect, require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size, equal, total
+
+
+class Tile(Op):
+    """Repeats `x` whole along each axis. The shorter of the two shapes gets leading ones."""
+
+    x: Input
+    repetitions: SizesAttr
+    y: Output = result()
+
+    def check(self) -> None:
+        for count in self.repetitions:
+            require(count >= 0, f"a tensor cannot be repeated {count} times")
+
+    def expand(self, scope: Scope) -> Output:
+        extra = len(self.repetitions) - len(self.x.shape)
+        pairs = list(
+            zip((1,) * -extra + self.repetitions, (1,) * extra + self.x.shape, strict=True)
+        )
+        spaced = reshape(self.x, [n for _, size in pairs for n in (1, size)])
+        repeated = broadcast_to(spaced, [n for pair in pairs for n in pair])
+        return reshape(repeated, [count * size for count, size in pairs])
+
+    def reference(self, x: Array) -> Array:
+        if any(count < 0 for count in self.repetitions):
+            raise ValueError("NumPy misses a negative count beside an empty axis")
+        return np.tile(x, self.repetitions)  # type: ignore[arg-type]
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(DATA, max_rank=3), [g.size(0, 3) for _ in range(g.integer(0, 3))])
+
+
+class Repeat(Op):
+    """Repeats each slice along `axis`: all by one count, or each by its own."""
+
+    x: Input
+    repeats: SizesAttr
+    axis: int = 0
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        shape, counts = list(self.x.shape), self.repeats
+        size = shape[axis_of(self.x, self.axis)]
+        for count in counts:
+            require(count >= 0, f"an element cannot be repeated {count} times")
+        if len(counts) != 1:
+            reason = f"there are {len(counts)} counts for an axis of size {size}"
+            require(equal(size, len(counts)), reason, (self.x, self.axis))
+        shape[self.axis] = size * counts[0] if len(counts) == 1 else total(counts)
+        return TensorType(self.x.dtype, shape)
+
+    def expand(self, scope: Scope) -> Output:
+        if len(self.repeats) != 1:
+            sources = np.arange(len(self.repeats), dtype=np.int32).repeat(
+                list(map(int, self.repeats))
+            )
+            return take(self.x, sources, axis=self.axis)
+        after = axis_of(self.x, self.axis) + 1
+        shape = [*self.x.shape[:after], self.repeats[0], *self.x.shape[after:]]
+        return reshape(broadcast_to(expand_dims(self.x, after), shape), self.y.shape)
+
+    def reference(self, x: Array) -> Array:
+        return _repeated(x, np.array(self.repeats, np.int64), self.axis)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA, min_rank=1, max_rank=3)
+        axis = g.axis(x)
+        length = g.choice([1, g.value_of(x.shape[axis])])
+        return cls(x, [g.size(0, 3) for _ in range(length if length < 8 else 1)], axis)
+
+
+class RepeatByTensor(Op):
+    """Repeats each slice along `axis` by counts that are a tensor. It runs on the host."""
+
+    SIZED_BY_DATA = True
+
+    x: Input
+    repeats: SideInput
+    axis: int = 0
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        shape: list[Size | None] = list(self.x.shape)
+        expect(self.repeats, INTEGER)
+        broadcasts_to(self.repeats, [self.x.shape[axis_of(self.x, self.axis)]])
+        shape[self.axis] = None
+        return TensorType(self.x.dtype, shape)
+
+    def reference(self, x: Array, repeats: Array) -> Array:
+        return _repeated(x, repeats.astype(np.int64), self.axis)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA, min_rank=1, max_rank=3)
+        axis = g.axis(x)
+        shape = g.broadcastable([x.shape[axis]], grow=False)
+        return cls(x, g.tensor(INTEGER, shape, within=(0, 3)), axis)
+
+
+def _repeated(x: Array, counts: Array, axis: int) -> Array:
+    if np.any(counts < 0):
+        raise ValueFault(f"an element cannot be repeated {counts.min()} times")
+    return np.take(x, np.repeat(np.arange(x.shape[axis]), counts), axis)
+
+
+def tile(x: Operand, repetitions: Sizes, /) -> Output:
+    """Repeats `x` whole along each axis."""
+    return build(Tile, x, repetitions)
+
+
+def repeat(x: Operand, repeats: Operand, /, *, axis: int | None = None) -> Output:
+    """Repeats each slice along `axis`, or each element of the flattened `x` if there is none."""
+    with scope_for([x, repeats]):
+        if axis is None:
+            x, axis = reshape(x, -1), 0
+        if isinstance(repeats, Output | Op):
+            return build(RepeatByTensor, x, repeats, axis)
+        return build(Repeat, x, repeats, axis)  # type: ignore[arg-type]

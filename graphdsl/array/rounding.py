@@ -1,0 +1,44 @@
+"""Rounding to whole numbers. Integers stay as they are."""
+
+import numpy as np
+
+from graphdsl.array.calling import unary
+from graphdsl.array.families import Unary
+from graphdsl.array.logic import where
+from graphdsl.ir.dtypes import INTEGER, Array
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.scope import Scope
+
+
+class Floor(Unary):
+    """Rounds each element down."""
+
+    NUMPY = np.floor
+
+
+class Ceil(Unary):
+    """Rounds each element up."""
+
+    NUMPY = np.ceil
+
+
+class Round(Unary):
+    """Rounds each element to the nearest integer, and a half to the even one."""
+
+    def reference(self, x: Array) -> Array:
+        return x if self.x.dtype in INTEGER else np.asarray(np.rint(x))
+
+
+class Trunc(Unary):
+    """Rounds each element towards zero."""
+
+    NUMPY = np.trunc
+
+    def expand(self, scope: Scope) -> Output:
+        return where(self.x < 0, ceil(self.x), floor(self.x))
+
+
+floor = unary(Floor, "floor")
+ceil = unary(Ceil, "ceil")
+round = unary(Round, "round")
+trunc = unary(Trunc, "trunc")

@@ -1,0 +1,119 @@
+"""Reductions that are composites of the plain ones."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array import reductions
+from graphdsl.array.arithmetic import maximum, sqrt
+from graphdsl.array.calling import build
+from graphdsl.array.casting import astype, wide_call, widened
+from graphdsl.array.exponential import exp, log
+from graphdsl.array.floats import isfinite
+from graphdsl.array.logic import where
+from graphdsl.array.reductions import Axes, Max, Reduction
+from graphdsl.array.shaping import reshape
+from graphdsl.array.sources import constant, stop_gradient
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, NUMBER_OR_BOOL, Array
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import TensorType
+
+
+class Var(Reduction):
+    """The variance: the squared deviations, summed and divided by their count less `correction`."""
+
+    ACCEPTS = FLOAT
+
+    correction: float = 0.0
+
+    def variance(self) -> Output:
+        x = widened(self.x)
+        centred = x - reductions.mean(x, axis=self.axis, keepdims=True)
+        freedom = maximum(constant(self.count, x.dtype) - self.correction, 0)
+        return reductions.sum(centred * centred, **self.options) / freedom
+
+    def expand(self, scope: Scope) -> Output:
+        return astype(self.variance(), self.x.dtype)
+
+    def numpy_variance(self, x: Array) -> Array:
+        # np.var gives the same, but warns of too few elements in a way that np.errstate misses.
+        count = math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))
+        centred = x - x.sum(self.axis, keepdims=True) / count
+        return np.asarray(np.square(centred).sum(**self.options) / max(count - self.correction, 0))
+
+    def reference(self, x: Array) -> Array:
+        return wide_call(self.numpy_variance, x)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(FLOAT)
+        return cls(x, g.axes(x) if g.flag() else None, g.flag(), g.choice([0.0, 1.0, 0.5]))
+
+
+class Std(Var):
+    """The standard deviation: the square root of the variance."""
+
+    def expand(self, scope: Scope) -> Output:
+        return astype(sqrt(self.variance()), self.x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return wide_call(lambda wide: np.sqrt(self.numpy_variance(wide)), x)
+
+
+class Logsumexp(Reduction):
+    """`log(sum(exp(x)))`, without overflow. That of nothing is minus infinity."""
+
+    ACCEPTS = FLOAT
+
+    def expand(self, scope: Scope) -> Output:
+        x = widened(self.x)
+        peak = Max.create(scope, x, self.axis, keepdims=True, allow_empty=True).y
+        shift = stop_gradient(where(isfinite(peak), peak, 0))
+        logs = log(reductions.sum(exp(x - shift), axis=self.axis, keepdims=True)) + shift
+        return astype(reshape(logs, self.y.shape), self.x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.logaddexp.reduce(x.astype(np.float64), **self.options)).astype(x.dtype)
+
+
+class CountNonzero(Reduction):
+    """How many elements are not zero, as int32."""
+
+    ACCEPTS = NUMBER_OR_BOOL
+
+    def infer(self) -> TensorType:
+        return TensorType(dtypes.int32, super().infer().shape)
+
+    def expand(self, scope: Scope) -> Output:
+        return reductions.sum(astype(self.x, dtypes.bool_), **self.options)
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.sum(x != 0, dtype=np.int32, **self.options))
+
+
+def var(
+    x: Operand, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Output:
+    """The variance. `correction=1` gives the unbiased estimate."""
+    return build(Var, x, axis, keepdims, correction)
+
+
+def std(
+    x: Operand, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Output:
+    """The standard deviation."""
+    return build(Std, x, axis, keepdims, correction)
+
+
+def logsumexp(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Output:
+    """`log(sum(exp(x)))`, without overflow."""
+    return build(Logsumexp, x, axis, keepdims)
+
+
+def count_nonzero(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
+    """How many elements are not zero."""
+    return build(CountNonzero, x, axis, keepdims)

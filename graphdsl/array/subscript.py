@@ -1,0 +1,181 @@
+"""`x[key]` in full: NumPy's indexing by integer tensors and boolean masks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.array.calling import build
+from graphdsl.array.creation import asarray
+from graphdsl.array.indexing import Gather, can_index, in_range, sample_indices
+from graphdsl.array.searching import Nonzero
+from graphdsl.array.shaping import expand_dims, moveaxis
+from graphdsl.array.slicing import Slice, check_position, key_item, sample_key_item, spelled_out
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import BOOL, DATA, INTEGER, Array
+from graphdsl.ir.fields import Field, Input, SideInputs, SizesAttr, result
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import Fault, broadcast, expect, require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.shapes import Shape
+from graphdsl.ir.sites import refusal
+from graphdsl.ir.sizes.dims import Dim, equal
+
+TENSOR = "tensor"
+"""Stands in a key for the next of the op's index tensors."""
+
+
+class TensorKeyAttr(Field[Any, tuple[Any, ...]]):
+    """What stands between the brackets of `x[...]`, with "tensor" for each index tensor."""
+
+    @staticmethod
+    def convert(value: Any) -> tuple[Any, ...]:
+        items = value if isinstance(value, tuple) else (value,)
+        return tuple(TENSOR if _is_marker(item) else key_item(item) for item in items)
+
+
+def _is_marker(item: Any) -> bool:
+    return isinstance(item, str) and item == TENSOR
+
+
+def _picks(item: Any) -> bool:
+    """Beside an index tensor, NumPy takes an integer for one too."""
+    return isinstance(item, str | int | Dim)
+
+
+class Index(Op):
+    """`x[key]`, where the key also holds integer tensors, which broadcast together as in NumPy."""
+
+    x: Input
+    indices: SideInputs
+    key: TensorKeyAttr
+    y: Output = result()
+
+    def check(self) -> None:
+        if not 0 < len(self.indices) == sum(map(_is_marker, self.key)):
+            raise Fault(f'the key must say "{TENSOR}" once for each index, and at least once')
+        for index in self.indices:
+            expect(index, INTEGER)
+        shape = broadcast(*self.indices)
+        items = (item for item in spelled_out(self.x, self.key) if item is not None)
+        for axis, item in enumerate(items):
+            if _is_marker(item):
+                can_index(self.x.shape[axis], shape, (self.x, axis))
+            elif _picks(item):
+                check_position(self.x, axis, item)
+
+    def expand(self, scope: Scope) -> Output:
+        key, tensors = spelled_out(self.x, self.key), iter(self.indices)
+        x = self.x[tuple(slice(None) if _picks(item) else item for item in key)]
+        axes = [axis for axis, item in enumerate(key) if _picks(item)]
+        indices = [next(tensors) if _is_marker(key[axis]) else key[axis] for axis in axes]
+        # The indices' axes stay in place if they are written side by side, and otherwise go first.
+        written = [position for position, item in enumerate(self.key) if _picks(item)]
+        if written[-1] - written[0] == len(written) - 1:
+            return Gather.create(scope, x, indices, axes[0]).y
+        return Gather.create(scope, moveaxis(x, axes, range(len(axes))), indices).y
+
+    def reference(self, x: Array, indices: Sequence[Array]) -> Any:
+        items = [item for item in spelled_out(self.x, self.key) if item is not None]
+        sizes = [size for size, item in zip(x.shape, items, strict=True) if _is_marker(item)]
+        pairs = zip(np.broadcast_arrays(*indices), sizes, strict=True)
+        checked = iter([in_range(index, size, "raise") for index, size in pairs])
+        return x[tuple(next(checked) if _is_marker(item) else item for item in self.key)]
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x, shape = g.tensor(DATA, min_rank=1, min_size=1), g.shape(max_rank=2)
+        axes = sorted(axis % len(x.shape) for axis in g.axes(x)) or [0]
+        key = [TENSOR if i in axes else sample_key_item(g, size) for i, size in enumerate(x.shape)]
+        if g.flag():
+            key.insert(g.integer(0, len(key)), g.choice([None, ...]))
+        indices = [
+            sample_indices(g, x.shape[i], g.broadcastable(shape, grow=False), "raise") for i in axes
+        ]
+        return cls(x, indices, tuple(key))
+
+
+class BooleanMask(Nonzero):
+    """The positions where a mask is true. It must have the shape of the axes that it indexes."""
+
+    indexed: SizesAttr
+
+    def check(self) -> None:
+        shape = expect(self.x, BOOL).shape
+        reason = f"a mask of shape {shape} cannot index axes of shape {Shape(self.indexed)}"
+        require(len(shape) == len(self.indexed), reason)
+        for axis, (size, wanted) in enumerate(zip(shape, self.indexed, strict=True)):
+            require(equal(size, wanted), reason, (self.x, axis))
+
+    def reference(self, x: Array) -> Array:
+        if x.shape != self.indexed:
+            raise ValueError("the mask does not match")
+        return super().reference(x)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        mask = g.tensor(BOOL, min_rank=1, max_rank=3)
+        return cls(mask, g.alike(mask.shape))
+
+
+def subscript(x: Output, key: Any) -> Output:
+    """`x[key]`."""
+    items = key if isinstance(key, tuple) else (key,)
+    if not any(map(_is_array, items)):
+        return build(Slice, x, items)
+    scope = scope_for([x])
+    with scope.unnamed:
+        items = tuple(_as_index(item) if _is_array(item) else item for item in items)
+        if any(isinstance(item, Output) and item.dtype is dtypes.bool_ for item in items):
+            x, items = _without_masks(x, items, key if isinstance(key, tuple) else (key,))
+    tensors = [item for item in items if isinstance(item, Output)]
+    return Index.create(
+        scope, x, tensors, tuple(TENSOR if isinstance(i, Output) else i for i in items)
+    ).y
+
+
+def _is_array(item: Any) -> bool:
+    plain = isinstance(item, np.generic) and not isinstance(item, np.bool_)
+    return isinstance(item, Op | list | tuple | range | bool) or (
+        hasattr(item, "dtype") and not plain
+    )
+
+
+def _as_index(item: Any) -> Output:
+    empty = isinstance(item, list | tuple | range) and not item
+    return asarray(item, dtype=dtypes.int32 if empty else None)
+
+
+def _without_masks(
+    x: Output, items: Sequence[Any], written: Sequence[Any]
+) -> tuple[Output, tuple[Any, ...]]:
+    """Replaces each mask by the positions where it is true, one tensor for each of its axes."""
+
+    def width(item: Any) -> int:
+        is_mask = isinstance(item, Output) and item.dtype is dtypes.bool_
+        return len(item.shape) if is_mask else int(item is not None and item is not ...)
+
+    skipped = len(x.shape) - sum(map(width, items))
+    if skipped < 0:
+        raise refusal(f"the mask and the other indices have more axes than {x.type}", Index.OP_NAME)
+    axis, result_items = 0, []
+    for item, original in zip(items, written, strict=True):
+        span = skipped if item is ... else width(item)
+        if not isinstance(item, Output) or item.dtype is not dtypes.bool_:
+            result_items.append(item)
+        else:
+            mask = item
+            if not span:  # a scalar mask indexes a new axis of size 1
+                x, mask, span = expand_dims(x, axis), expand_dims(mask, 0), 1
+            result_items += _positions(mask, x.shape[axis : axis + span], original)
+        axis += span
+    return x, tuple(result_items)
+
+
+def _positions(mask: Output, indexed: Sequence[Any], original: Any) -> Iterator[Output]:
+    if isinstance(original, Output | Op) or mask.op.type != "Const" or mask.shape != indexed:
+        return iter(build(BooleanMask, mask, indexed))
+    # A plain mask on static axes needs no trip to the host, and gives a static size.
+    return (asarray(each.astype(np.int32)) for each in np.nonzero(mask.op.attrs["value"]))

@@ -1,0 +1,154 @@
+"""Circular and hyperbolic functions. Angles are in radians."""
+
+import math
+
+import numpy as np
+
+from graphdsl.array.arithmetic import maximum, minimum, sqrt
+from graphdsl.array.calling import binary, unary
+from graphdsl.array.exponential import exp, expm1, log, log1p
+from graphdsl.array.families import FloatBinary, FloatUnary, Formula
+from graphdsl.array.floats import copysign, isinf
+from graphdsl.array.logic import where
+from graphdsl.ir.nodes import Output
+
+_LOG_2 = math.log(2)
+_NEAR_OVERFLOW = 80.0  # exp overflows float32 at 88.7, a little before sinh and cosh do
+_TOO_LARGE_TO_SQUARE = 1e9  # from here on, x*x + 1 is x*x even in float64
+
+
+class Sin(FloatUnary):
+    """The sine of each element."""
+
+    NUMPY = np.sin
+
+
+class Cos(FloatUnary):
+    """The cosine of each element."""
+
+    NUMPY = np.cos
+
+
+class Tan(FloatUnary):
+    """The tangent of each element."""
+
+    NUMPY = np.tan
+
+
+class Atan2(FloatBinary):
+    """The angle of the point `(x2, x1)`, from -pi to pi."""
+
+    NUMPY = np.arctan2
+
+
+class Asin(Formula, FloatUnary):
+    """The inverse sine of each element."""
+
+    NUMPY = np.arcsin
+
+    def formula(self, x: Output) -> Output:
+        return atan2(x, sqrt((1 - x) * (1 + x)))
+
+
+class Acos(Formula, FloatUnary):
+    """The inverse cosine of each element."""
+
+    NUMPY = np.arccos
+
+    def formula(self, x: Output) -> Output:
+        return atan2(sqrt((1 - x) * (1 + x)), x)
+
+
+class Atan(Formula, FloatUnary):
+    """The inverse tangent of each element."""
+
+    NUMPY = np.arctan
+
+    def formula(self, x: Output) -> Output:
+        return atan2(x, 1)
+
+
+class Hypot(Formula, FloatBinary):
+    """`sqrt(x1*x1 + x2*x2)`, without overflow."""
+
+    NUMPY = np.hypot
+
+    def formula(self, x1: Output, x2: Output) -> Output:
+        a, b = abs(x1), abs(x2)
+        long = maximum(a, b)
+        ratio = minimum(a, b) / where(long == 0, 1, long)
+        return where(isinf(a) | isinf(b), math.inf, long * sqrt(1 + ratio * ratio))
+
+
+class Sinh(Formula, FloatUnary):
+    """The hyperbolic sine of each element."""
+
+    NUMPY = np.sinh
+
+    def formula(self, x: Output) -> Output:
+        size = abs(x)
+        grown = expm1(size)
+        usual = 0.5 * (grown + grown / (grown + 1))
+        return copysign(where(size < _NEAR_OVERFLOW, usual, exp(size - _LOG_2)), x)
+
+
+class Cosh(Formula, FloatUnary):
+    """The hyperbolic cosine of each element."""
+
+    NUMPY = np.cosh
+
+    def formula(self, x: Output) -> Output:
+        size = abs(x)
+        return where(size < _NEAR_OVERFLOW, 0.5 * (exp(x) + exp(-x)), exp(size - _LOG_2))
+
+
+class Tanh(FloatUnary):
+    """The hyperbolic tangent of each element."""
+
+    NUMPY = np.tanh
+
+
+class Asinh(Formula, FloatUnary):
+    """The inverse hyperbolic sine of each element."""
+
+    NUMPY = np.arcsinh
+
+    def formula(self, x: Output) -> Output:
+        size, square = abs(x), x * x
+        usual = log1p(size + square / (1 + sqrt(1 + square)))
+        return copysign(where(size < _TOO_LARGE_TO_SQUARE, usual, log(size) + _LOG_2), x)
+
+
+class Acosh(Formula, FloatUnary):
+    """The inverse hyperbolic cosine of each element."""
+
+    NUMPY = np.arccosh
+
+    def formula(self, x: Output) -> Output:
+        usual = log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
+        return where(x < _TOO_LARGE_TO_SQUARE, usual, log(x) + _LOG_2)
+
+
+class Atanh(Formula, FloatUnary):
+    """The inverse hyperbolic tangent of each element."""
+
+    NUMPY = np.arctanh
+
+    def formula(self, x: Output) -> Output:
+        return 0.5 * (log1p(x) - log1p(-x))
+
+
+sin = unary(Sin, "sin")
+cos = unary(Cos, "cos")
+tan = unary(Tan, "tan")
+asin = unary(Asin, "asin")
+acos = unary(Acos, "acos")
+atan = unary(Atan, "atan")
+atan2 = binary(Atan2, "atan2")
+hypot = binary(Hypot, "hypot")
+sinh = unary(Sinh, "sinh")
+cosh = unary(Cosh, "cosh")
+tanh = unary(Tanh, "tanh")
+asinh = unary(Asinh, "asinh")
+acosh = unary(Acosh, "acosh")
+atanh = unary(Atanh, "atanh")

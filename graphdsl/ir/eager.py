@@ -1,0 +1,105 @@
+"""Eager, the environment that runs each op as it is made."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphdsl.errors import UnimplementedError, ValidationError
+from graphdsl.ir import diagnostics
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.evaluation import evaluate, read_only
+from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.scope import Environment
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sites import misuse
+
+
+def _of_value(method: str) -> Callable[..., Any]:
+    def convert(self: EagerOutput, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return getattr(self.op.values[self.index], method)(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            raise misuse(f"{self.type} cannot be converted: {error}", self.op.name) from None
+
+    return convert
+
+
+class EagerOutput(Output):
+    """An output that has its value, which Python and NumPy can read."""
+
+    __slots__ = ("__weakref__",)
+    op: EagerOperation
+
+    def as_tensor(self) -> Array:
+        """The value, as an array that cannot be written to."""
+        return self.op.values[self.index]
+
+    __bool__, __int__, __float__ = (
+        _of_value("__bool__"),
+        _of_value("__int__"),
+        _of_value("__float__"),
+    )
+    __complex__, __index__ = _of_value("__complex__"), _of_value("__index__")
+    __array__ = _of_value("__array__")
+    __dlpack__, __dlpack_device__ = _of_value("__dlpack__"), _of_value("__dlpack_device__")
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]} = {np.array2string(self.as_tensor(), threshold=20)}>"
+
+
+class EagerOperation(Operation):
+    """It holds its inputs and outputs weakly, so that a value is freed with its last user."""
+
+    __slots__ = ("_given", "_made", "values")
+    values: Sequence[Array]
+    _made: weakref.WeakValueDictionary[int, EagerOutput]
+    _given: list[tuple[weakref.ref[Output], Output]]
+
+    @property
+    def inputs(self) -> tuple[Output, ...]:
+        """The operands. One that has been freed is replaced by an output with no value."""
+        pairs = ((reference(), remains) for reference, remains in self._given)
+        return tuple(remains if x is None else x for x, remains in pairs)
+
+    @inputs.setter
+    def inputs(self, operands: tuple[Output, ...]) -> None:
+        self._given = [(weakref.ref(x), _remains(x)) for x in operands]
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:  # type: ignore[override]
+        types = (
+            TensorType(t.dtype, v.shape)
+            for t, v in zip(self.signature.results, self.values, strict=True)
+        )
+        return tuple(self._made.setdefault(i, EagerOutput(self, i, t)) for i, t in enumerate(types))
+
+
+def _remains(x: Output) -> Output:
+    source = Operation()
+    for field in ("name", "env", "scope", "site", "signature"):
+        setattr(source, field, getattr(x.op, field))
+    source.inputs = source.outputs = ()
+    return Output(source, x.index, x.type)
+
+
+class Eager(Environment):
+    """Runs each op by its NumPy reference as soon as it is made. `as_tensor()` gives the value."""
+
+    NODE = EagerOperation
+
+    def accept(self, operation: Operation) -> None:
+        assert isinstance(operation, EagerOperation)
+        signature = operation.signature
+        if signature.spec.op_class is Placeholder or signature.spec.symbols:
+            reason = "nothing is fed in eager mode, so it has no placeholders or named sizes"
+            raise UnimplementedError([diagnostics.of_values(operation, signature, reason)])
+        if signature.fault:
+            raise ValidationError([diagnostics.of_fault(operation, signature)])
+        results = evaluate(operation, signature, [x.as_tensor() for x in operation.inputs])
+        operation.values = [read_only(value) for value in results]
+        operation._made = weakref.WeakValueDictionary()

@@ -1,0 +1,92 @@
+"""Rules for convolution and pooling."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size
+from graphdsl.lower.builder import Builder, Value, Window, function_type, lowers
+from graphdsl.nn.convolution import Conv, Convolution, ConvTranspose
+from graphdsl.nn.pooling import AvgPool, MaxPool, Pool
+
+
+@lowers(Conv)
+def _conv(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value:
+    axes = op.axes
+    return _convolution(
+        b, op, out, x, kernel,
+        stride=[each.stride for each in axes],
+        pad=[list(each.widths) for each in axes],
+        rhs_dilate=[each.dilation for each in axes],
+    )  # fmt: skip
+
+
+@lowers(ConvTranspose)
+def _conv_transpose(
+    b: Builder, op: ConvTranspose, out: TensorType, x: Value, kernel: Value
+) -> Value:
+    """Spreads `x` out by the strides, and convolves that with the kernel flipped."""
+    axes = op.axes
+    pad = [
+        [
+            each.reach - 1 - each.widths[0],
+            each.size + each.widths[0] - (each.count - 1) * each.stride - 1,
+        ]
+        for each in axes
+    ]
+    return _convolution(
+        b, op, out, x, b.reverse(kernel, range(len(axes))),
+        pad=pad,
+        lhs_dilate=[each.stride for each in axes],
+        rhs_dilate=[each.dilation for each in axes],
+    )  # fmt: skip
+
+
+def _convolution(
+    b: Builder,
+    op: Convolution,
+    out: TensorType,
+    x: Value,
+    kernel: Value,
+    **window: Sequence[Size | list[Size]],
+) -> Value:
+    if x.type.is_empty:
+        return b.constant(0, out)
+    spatial = ", ".join(map(str, range(len(x.shape) - 2)))
+    settings = f"batch_group_count = 1 : i64, feature_group_count = {op.groups} : i64"
+    if b.target.precision:
+        precision = f"#stablehlo<precision {b.target.precision}>"
+        settings += f", precision_config = [{precision}, {precision}]"
+    return b.emit(
+        f"convolution({x.name}, {kernel.name}) "
+        f"dim_numbers = [b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f], "
+        f"window = {{{', '.join(f'{name} = {value}' for name, value in window.items())}}} "
+        f"{{{settings}}} : {function_type([x, kernel], [out])}",
+        out,
+    )
+
+
+def _windows(op: Pool) -> list[Window]:
+    alone: Window = (1, 1, (0, 0))
+    return [alone, *((each.window, each.stride, each.widths) for each in op.axes), alone]
+
+
+@lowers(MaxPool)
+def _max_pool(b: Builder, op: MaxPool, out: TensorType, x: Value) -> Value:
+    return b.reduce_window("maximum", x, dtypes.limits(x.dtype)[0], out.shape, _windows(op))
+
+
+@lowers(AvgPool)
+def _avg_pool(b: Builder, op: AvgPool, out: TensorType, x: Value) -> Value:
+    total = b.reduce_window("add", b.widen(x), 0, out.shape, _windows(op))
+    for axis, each in enumerate(op.axes, 1):
+        starts = np.arange(int(each.count)) * each.stride - int(each.widths[0])
+        inside = np.clip(starts + int(each.window), 0, int(each.size)) - np.clip(
+            starts, 0, int(each.size)
+        )
+        shape = [len(inside), *[1] * (len(out.shape) - 1 - axis)]
+        counts = b.constant(inside.reshape(shape), TensorType(total.dtype, shape))
+        total = b.map("divide", total, b.broadcast(counts, out.shape))
+    return b.convert(total, out.dtype)

@@ -1,0 +1,122 @@
+"""Ops on class labels."""
+
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array import reductions
+from graphdsl.array.calling import build
+from graphdsl.array.casting import astype, widened
+from graphdsl.array.indexing import can_index, in_range, sample_indices, take_along_axis
+from graphdsl.array.logic import where
+from graphdsl.array.ranges import arange
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.fields import DTypeAttr, Input, SideInput, SizeAttr, default, result
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import Fault, expect, not_negative, require, same_size
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import SizeLike, TensorType
+from graphdsl.nn.activations import log_softmax
+
+
+class OneHot(Op):
+    """Adds a last axis of size `depth`, with 1 at each index and 0 elsewhere.
+
+    As in TensorFlow, an index that is negative or too large gives all zeros.
+    """
+
+    indices: SideInput
+    depth: SizeAttr
+    dtype: DTypeAttr = default(dtypes.float32)
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        not_negative([self.depth])
+        require(
+            self.dtype in NUMBER_OR_BOOL, f"the dtype must be a number or bool, not {self.dtype}"
+        )
+        return TensorType(self.dtype, [*expect(self.indices, INTEGER).shape, self.depth])
+
+    def expand(self, scope: Scope) -> Output:
+        wide = self.indices.dtype if self.indices.dtype.bits >= 32 else dtypes.int32
+        return astype(self.indices[..., None] == arange(self.depth, dtype=wide), self.dtype)
+
+    def reference(self, indices: Array) -> Array:
+        classes = np.arange(len(np.empty(int(self.depth), bool)))  # refuses a negative depth
+        return np.asarray(indices[..., None] == classes).astype(self.dtype.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(INTEGER, max_rank=3), g.size(), g.dtype(NUMBER_OR_BOOL))
+
+
+class CrossEntropy(Op):
+    """The softmax cross-entropy of each example, whose classes are on the last axis of `logits`.
+
+    `labels` has an integer class for each example, or float probabilities shaped like `logits`.
+    """
+
+    logits: Input
+    labels: SideInput
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        logits, labels = (
+            expect(self.logits, FLOAT, min_rank=1).shape,
+            expect(self.labels, NUMBER).shape,
+        )
+        sparse = self.labels.dtype in INTEGER
+        if len(labels) != len(logits) - sparse:
+            wanted = "one axis fewer than" if sparse else "as many axes as"
+            raise Fault(f"{self.labels.dtype} labels must have {wanted} {self.logits.type}")
+        shape = [
+            same_size((self.logits, i), (self.labels, i), f"the sizes of axis {i}")
+            for i in range(len(labels))
+        ]
+        if sparse:
+            can_index(logits[-1], labels, (self.logits, -1))
+        return TensorType(self.logits.dtype, shape[: len(logits) - 1])
+
+    def expand(self, scope: Scope) -> Output:
+        logs = log_softmax(widened(self.logits))
+        if self.labels.dtype in INTEGER:
+            picked = take_along_axis(logs, self.labels[..., None], mode="strict")[..., 0]
+        else:
+            weights = astype(self.labels, logs.dtype)
+            picked = reductions.sum(where(weights == 0, 0, weights * logs), axis=-1)
+        return astype(-picked, self.logits.dtype)
+
+    def reference(self, logits: Array, labels: Array) -> Array:
+        sparse = self.labels.dtype in INTEGER
+        if labels.shape != logits.shape[: logits.ndim - sparse]:
+            raise ValueError("the labels do not match the logits")
+        wide = logits[:].astype(np.float64)
+        shifted = wide - wide.max(-1, keepdims=True, initial=-np.inf)
+        logs = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+        if sparse:
+            classes = in_range(labels, logs.shape[-1], "strict")[..., None]
+            return -np.take_along_axis(logs, classes, -1)[..., 0].astype(logits.dtype)
+        weights = labels.astype(np.float64)
+        return np.asarray(-np.where(weights == 0, 0, weights * logs).sum(-1)).astype(logits.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        logits = g.tensor(FLOAT, min_rank=1, min_size=1)
+        if g.flag():
+            return cls(logits, g.tensor(logits.dtype, g.alike(logits.shape), within=(0, 1)))
+        return cls(
+            logits, sample_indices(g, logits.shape[-1], g.alike(logits.shape[:-1]), "strict")
+        )
+
+
+def one_hot(indices: Operand, depth: SizeLike, *, dtype: DTypeLike = dtypes.float32) -> Output:
+    """Adds a last axis of size `depth`, with 1 at each index and 0 elsewhere."""
+    return build(OneHot, indices, depth, dtype)
+
+
+def cross_entropy(logits: Operand, labels: Operand) -> Output:
+    """The loss of each example, from integer classes or from probabilities. It takes no mean."""
+    return build(CrossEntropy, logits, labels)
