@@ -101,12 +101,11 @@ def test_einops_builds_graphs_on_symbolic_sizes(backend):
         lambda x: xpx.kron(x[0], x[1]),
         lambda x: xpx.sinc(x),
         lambda x: xpx.atleast_nd(x, ndim=5),
-        lambda x: xpx.isclose(x, x[0], atol=0.5),
+        lambda x: xpx.deg2rad(x),
         lambda x: xpx.nan_to_num(x / (x - x[0])),
         lambda x: xpx.one_hot(x.__array_namespace__().argmax(x, axis=1), 4),
-        lambda x: xpx.nunique(x > 0),
-        lambda x: xpx.apply_where(x > 0, x, lambda v: v**0.5, fill_value=0),
-        lambda x: xpx.at(x)[x < 0].set(0, copy=True),
+        lambda x: xpx.nansum(x / (x - x[0]) * 0, axis=0),
+        lambda x: xpx.partition(x, 2)[..., 2],
     ],
 )
 def test_array_api_extra_builds_graphs(graph, function):

@@ -95,7 +95,7 @@ def test_conv_transpose_has_kerass_size(tf, geometry):
         ours = gd.nn.conv_transpose(
             gd.zeros((1, *sizes, 2)), random(*window, 2, 3), strides, padding
         )
-    assert ours.shape == layer.compute_output_shape((1, *sizes, 2))
+    assert ours.shape == tuple(layer.compute_output_shape((1, *sizes, 2)))
 
 
 @sweep
@@ -103,7 +103,15 @@ def test_conv_transpose_has_kerass_size(tf, geometry):
 def test_pooling(tf, geometry, name):
     sizes, window, strides, _, padding = geometry
     x = random(2, *sizes, 3)
-    expected = getattr(tf.nn, name)(x, window, strides, padding).numpy()
+    pool = getattr(tf.nn, name)
+    if len(sizes) == 3 and padding == "SAME" and any(np.greater(strides, window)):
+        # Here TensorFlow's 3-D CPU kernel pads by a negative amount, against its own definition
+        # of SAME. Pooling is separable, so its 2-D and 1-D kernels give the answer.
+        planes = pool(x.reshape(-1, *x.shape[2:]), window[1:], strides[1:], padding).numpy()
+        lines = pool(planes.reshape(2, sizes[0], -1), window[:1], strides[:1], padding).numpy()
+        expected = lines.reshape(2, -1, *planes.shape[1:])
+    else:
+        expected = pool(x, window, strides, padding).numpy()
     assert_matches(expected, lambda x: getattr(gd.nn, name)(x, window, strides, padding), x)
 
 
