@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,11 @@ def test_ops_lists_the_whole_registry():
     ours = {name: op_class for name, op_class in registry.items() if op_class.is_builtin()}
     assert {name: getattr(ops, name) for name in ops.__all__} == ours
     assert all(op_class.__doc__ for op_class in ours.values())
+
+
+def test_the_op_reference_is_current():
+    maker = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+    assert maker["PAGE"].read_text() == maker["text"](), "run python docs/make_reference.py"
 
 
 def test_quickstart():

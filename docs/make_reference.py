@@ -1,0 +1,75 @@
+"""Writes ops.md from the registry: `python docs/make_reference.py`."""
+
+import inspect
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import graphdsl as gd
+from graphdsl.ir.fields import Declared
+from graphdsl.ir.op import Op, registry
+from graphdsl.lower.builder import RULES
+
+PAGE = Path(__file__).with_name("ops.md")
+INTRODUCTION = """\
+# Op reference
+
+Made from the code by `python docs/make_reference.py`. Each subject lists its functions, then its
+classes in `graphdsl.ops`, whose `create` takes a scope before the arguments shown. In those, `[x]`
+is a list of tensors, and attributes follow the semicolon. A primitive has a StableHLO rule, a
+composite expands into other ops, and a host op runs by its NumPy reference.
+"""
+
+
+def function_row(prefix: str, name: str, function: Any) -> str:
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return f"| `{prefix}.{name}{inspect.Signature(bare)}` | {prose(function)} |"
+
+
+def op_row(op_class: type[Op]) -> str:
+    def shown(field: Declared) -> str:
+        name = f"[{field.name}]" if field.is_input and field.annotation.IS_LIST else field.name
+        return f"{name}={field.default!r}" if field.has_default else name
+
+    schema = op_class.schema
+    groups = (", ".join(map(shown, fields)) for fields in (schema.inputs, schema.attrs))
+    call = f"{op_class.OP_NAME}({'; '.join(groups).rstrip('; ')})"
+    outputs = ", ".join(f"`{field.name}`" for field in schema.outputs)
+    lowered = op_class in RULES or op_class is gd.ops.Placeholder
+    kind = "primitive" if lowered else "composite" if op_class.defines("expand") else "host"
+    return f"| `{call}` | {outputs} | {kind} | {prose(op_class)} |"
+
+
+def prose(documented: Any) -> str:
+    return " ".join((documented.__doc__ or "").split()).replace("|", "\\|")
+
+
+def lines() -> Iterator[str]:
+    functions = [
+        (function.__module__, function_row(prefix, name, function))
+        for prefix, package in (("gd", gd), ("gd.nn", gd.nn))
+        for name in package.__all__
+        if inspect.isfunction(function := getattr(package, name))
+        and function.__module__.startswith(("graphdsl.array", "graphdsl.nn"))
+    ]
+    classes = [(op.__module__, op_row(op)) for _, op in sorted(registry.items()) if op.is_builtin()]
+    tables = {
+        "| Function | |\n|---|---|": functions,
+        "| Op | Outputs | Kind | |\n|---|---|---|---|": classes,
+    }
+    yield INTRODUCTION
+    for module in sorted({module for module, _ in itertools.chain(functions, classes)}):
+        yield f"## {module.rpartition('.')[2].capitalize()}\n"
+        for heading, rows in tables.items():
+            if own := [row for source, row in rows if source == module]:
+                yield "\n".join([heading, *own, ""])
+
+
+def text() -> str:
+    return "\n".join(lines())
+
+
+if __name__ == "__main__":
+    PAGE.write_text(text(), encoding="utf-8")
