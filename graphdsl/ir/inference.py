@@ -168,7 +168,8 @@ def _unnamed_sizes(signature: Signature) -> Iterator[tuple[int, int, Dim]]:
     for index, type_ in enumerate(signature.results):
         for axis, size in enumerate(type_.shape if type_.shape.rank else ()):
             if isinstance(size, Dim) and (
-                size.poly.weight > _HEAVIEST_SIZE or not size.poly.symbols <= known
+                size.poly.weight - len(size.poly.symbols) > _HEAVIEST_SIZE
+                or not size.poly.symbols <= known
             ):
                 yield index, axis, size
 

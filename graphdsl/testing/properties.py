@@ -12,6 +12,7 @@ from graphdsl.ir.graph import validate
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.signature import Signature
+from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import declared_symbols
 from graphdsl.runtime.session import Session
 from graphdsl.testing import strategies
@@ -65,6 +66,7 @@ def _check(case: Case, backends: list[_Backend]) -> None:
             f"not complete: NumPy accepts this, but the rules say {error}"
         ) from None
     _check_types(case, case.expected)
+    _check_requirements(case)
     for backend in backends:
         with Session(case.graph, backend, optimize=False) as session:
             results = session.run(case.fetches, case.feeds)
@@ -96,6 +98,16 @@ def _check_types(case: Case, expected: dict[Output, Array]) -> None:
                 if str(size).startswith("?") and " " not in str(size) and "*" not in str(size):
                     from_data.setdefault(str(size), length)
             assert x.shape.evaluate(case.dims | from_data) == value.shape, unsound
+
+
+def _check_requirements(case: Case) -> None:
+    sizes = Bindings(case.dims)
+    for operation in case.graph.operations:
+        for need in operation.signature.requirements:
+            strict = (
+                f"not complete: NumPy accepts this, but {operation.name} requires {need.condition}"
+            )
+            assert not sizes.rules_out(need.condition), strict
 
 
 def _is_sized_by_data(signature: Signature) -> bool:
