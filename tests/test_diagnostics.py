@@ -146,3 +146,11 @@ def test_many_faults_on_one_chain_walk_it_once(monkeypatch):
         for _ in range(100):
             (y := -y) + w
     assert len(faults(graph)) == 100 and len(steps) < 110
+
+
+def test_no_hint_turns_a_mask_into_an_index_or_back(graph):
+    x = floats(2, 2)
+    for call in (lambda: gd.scatter(x, x[0] > 0, 9), lambda: gd.nn.attention(x, x, x, mask=x)):
+        with pytest.raises(gd.ValidationError) as caught:
+            call()
+        assert "hint" not in str(caught.value)

@@ -120,3 +120,10 @@ def test_a_size_that_overflows_its_dtype_is_an_error(backend):
 def test_an_ordering_of_sizes_is_a_bool_operand(backend):
     results = [run(backend, lambda x: gd.where(x.size > 2, 1, 0), np.ones(n)) for n in (2, 3)]
     assert results == [0, 1]
+
+
+def test_numpy_values_are_not_narrowed_past_what_they_hold(graph):
+    big = np.float64(1e9)
+    assert gd.arange(big, big + 3).dtype is gd.linspace(big, 2e9, 3).dtype is gd.float64
+    assert (gd.zeros(1) * np.float64(1e300)).dtype is gd.float64
+    assert (gd.zeros(2) + np.array([0.1, -np.inf])).dtype is gd.float32

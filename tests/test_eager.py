@@ -24,6 +24,11 @@ def test_python_and_numpy_can_read_a_value_but_not_change_it():
         x = gd.arange(4)
         assert (bool(x[1] > 0), int(x[2]), float(x[3]), "abc"[x[1]]) == (True, 2, 3.0, "b")
         assert_same(np.asarray(x[: x[2]]), [0, 1])
+        assert (gd.zeros(x[2:]).shape, gd.sum(x, axis=x[0]).shape, f"{x[3]:.1f}") == (
+            (2, 3),
+            (),
+            "3.0",
+        )
         assert_same(np.from_dlpack(x), [0, 1, 2, 3])
         assert repr(x) == "<Arange 'Arange:0' int32[4] = [0 1 2 3]>"
         with pytest.raises(gd.GraphError, match="cannot be converted"):

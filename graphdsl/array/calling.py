@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from graphdsl.array.casting import promoted
+from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.scope import scope_for
@@ -51,7 +52,7 @@ def unary(op_class: type[Op], name: str) -> UnaryFunction:
 
     def function(x: Operand, /) -> Output:
         scope = scope_for((x,))
-        tensor = x if type(x) is Output else scope.lift(x, None, op_class.OP_NAME)
+        tensor = x if type(x) is Output else lift(scope, x, None, op_class.OP_NAME)
         return scope.apply(spec, (tensor,)).outputs[0]
 
     return documented(function, op_class, name)
@@ -64,7 +65,7 @@ def binary(op_class: type[Op], name: str) -> BinaryFunction:
     def function(x1: Operand, x2: Operand, /) -> Output:
         scope = scope_for((x1, x2))
         if type(x1) is Output and type(x2) is float:
-            x2 = scope.lift(x2, x1.type.dtype, op_class.OP_NAME)
+            x2 = lift(scope, x2, x1.type.dtype, op_class.OP_NAME)
         if type(x1) is not Output or type(x2) is not Output or x1.type.dtype is not x2.type.dtype:
             x1, x2 = promoted(scope, op_class.OP_NAME, x1, x2)
         return scope.apply(spec, (x1, x2)).outputs[0]

@@ -10,6 +10,7 @@ from graphdsl.array.standard import Device, scope_on
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, HALF, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, result
+from graphdsl.ir.lifting import lift_together
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, expect, require
@@ -102,7 +103,7 @@ def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
 
     If they have no common dtype they are left as they are, for the op's own rule to refuse.
     """
-    tensors = scope.lift_together(operands, op_name)
+    tensors = lift_together(scope, operands, op_name)
     kinds = [x.dtype for x in tensors]
     common = functools.reduce(
         lambda a, b: a and dtypes.promote(a, b), kinds, kinds[0] if kinds else None

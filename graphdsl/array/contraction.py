@@ -142,7 +142,9 @@ class Einsum(_Contraction):
         return inputs, [*before, *unnamed, *after]
 
     def reference(self, operands: Sequence[Array]) -> Array:
-        return wide_call(lambda *wide: np.einsum(self.equation, *wide), *operands)
+        return wide_call(
+            lambda *wide: np.einsum(self.equation, *wide, optimize=len(wide) > 2), *operands
+        )
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

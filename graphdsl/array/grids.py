@@ -32,7 +32,7 @@ class Eye(Op):
 
     rows: SizeAttr
     columns: SizeAttr
-    k: int = 0
+    k: SizeAttr = default(0)
     dtype: DTypeAttr = default(dtypes.float32)
     y: Output = result()
 
@@ -47,18 +47,18 @@ class Eye(Op):
         return astype(_diagonal_offsets(self.rows, self.columns) == self.k, self.dtype)
 
     def reference(self) -> Array:
-        return np.eye(int(self.rows), int(self.columns), self.k, self.dtype.dtype)
+        return np.eye(int(self.rows), int(self.columns), int(self.k), self.dtype.dtype)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        return cls(g.size(), g.size(), g.integer(-2, 2), g.dtype(NUMBER_OR_BOOL))
+        return cls(g.size(), g.size(), g.size(0, 4) - 2, g.dtype(NUMBER_OR_BOOL))
 
 
 class _Triangle(Op, family=True):
     LOWER: ClassVar[bool]
 
     x: Input
-    k: int = 0
+    k: SizeAttr = default(0)
     y: Output = result()
 
     def infer(self) -> TensorType:
@@ -69,11 +69,11 @@ class _Triangle(Op, family=True):
         return where(offsets <= self.k if self.LOWER else offsets >= self.k, self.x, False)
 
     def reference(self, x: Array) -> Array:
-        return (np.tril if self.LOWER else np.triu)(x.mT.mT, self.k)  # .mT refuses a vector
+        return (np.tril if self.LOWER else np.triu)(x.mT.mT, int(self.k))  # .mT refuses a vector
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        return cls(g.tensor(NUMBER_OR_BOOL, min_rank=2), g.integer(-2, 2))
+        return cls(g.tensor(NUMBER_OR_BOOL, min_rank=2), g.size(0, 4) - 2)
 
 
 class Tril(_Triangle):
@@ -124,7 +124,7 @@ def eye(
     n_cols: SizeLike | None = None,
     /,
     *,
-    k: int = 0,
+    k: SizeLike = 0,
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Output:
@@ -136,12 +136,12 @@ def eye(
     return Eye.create(scope_on(device), n_rows, columns, k, chosen).y
 
 
-def tril(x: Operand, /, *, k: int = 0) -> Output:
+def tril(x: Operand, /, *, k: SizeLike = 0) -> Output:
     """Zeroes each matrix above its `k`th diagonal."""
     return build(Tril, x, k)
 
 
-def triu(x: Operand, /, *, k: int = 0) -> Output:
+def triu(x: Operand, /, *, k: SizeLike = 0) -> Output:
     """Zeroes each matrix below its `k`th diagonal."""
     return build(Triu, x, k)
 

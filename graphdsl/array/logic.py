@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 
 from graphdsl.array.calling import BinaryFunction, binary, build, common, documented, unary
+from graphdsl.array.casting import astype
 from graphdsl.array.families import Binary, Comparison, Unary
 from graphdsl.ir import dtypes, values
 from graphdsl.ir.dtypes import BITS, BOOL, DATA, INTEGER, Array
@@ -15,6 +16,7 @@ from graphdsl.ir.rules import broadcast, expect, same_dtype
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Dim
 
 
 class Equal(Comparison):
@@ -177,6 +179,8 @@ def _comparison(op_class: type[Comparison], name: str) -> BinaryFunction:
 
 def _widened_for(value: Operand, other: Operand) -> Operand:
     """Lets `uint8_tensor < 256` widen, as arithmetic may not: a bool shows nothing of it."""
+    if isinstance(other, Dim) and isinstance(value, Output) and value.dtype in INTEGER:
+        return astype(value, dtypes.int32) if value.dtype.bits < 32 else value
     if type(value) is int and isinstance(other, Output) and other.dtype in INTEGER:
         low, high = dtypes.limits(other.dtype)
         if not low <= value <= high and -(2**63) <= value < 2**63:

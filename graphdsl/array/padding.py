@@ -66,6 +66,6 @@ class Pad(Op):
         return cls(x, widths, g.tensor(x.dtype, ()) if g.flag() else None)
 
 
-def pad(x: Operand, widths: Widths, *, value: Operand | None = None) -> Output:
-    """Surrounds `x` with `value`, or zeros. `widths` is as in NumPy, and may hold Dims."""
-    return build(Pad, x, widths, value)
+def pad(x: Operand, widths: Widths, *, constant_values: Operand | None = None) -> Output:
+    """Surrounds `x` with a scalar, or zeros. `widths` is as in NumPy, and may hold Dims."""
+    return build(Pad, x, widths, constant_values)

@@ -1,5 +1,6 @@
 """Evenly spaced numbers."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from graphdsl.array.casting import astype, promoted, widened
 from graphdsl.array.creation import asarray
 from graphdsl.array.logic import where
-from graphdsl.array.standard import Device, scope_on
+from graphdsl.array.rounding import floor
+from graphdsl.array.standard import Device, dtype_of, scope_on
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, SizeAttr, default, result
@@ -72,7 +74,8 @@ class ArangeByTensor(Op):
     def reference(self, start: Array, stop: Array, step: Array) -> Array:
         if start.ndim or stop.ndim or step.ndim:
             raise ValueError("the ends and the step must be scalars")
-        return _spaced(start.item(), stop.item(), step.item()).astype(start.dtype)
+        numbers = _spaced(start.item(), stop.item(), step.item()).astype(start.dtype)
+        return numbers[numbers < stop if step > 0 else numbers > stop]  # the last may round to it
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -132,6 +135,16 @@ class Linspace(Op):
         return cls(start, g.tensor(start.dtype, (), within=(-4, 4)), g.size(), g.flag())
 
 
+def _is_numpy_scalar(value: Any) -> bool:
+    return isinstance(value, np.generic | np.ndarray) and not value.ndim
+
+
+def _numpy_dtype(given: Sequence[Any]) -> np.dtype[Any] | None:
+    """The dtype that the NumPy scalars among plain numbers ask for, if there are any."""
+    plain = all(_is_numpy_scalar(each) or isinstance(each, int | float) for each in given)
+    return np.result_type(*given) if plain and any(map(_is_numpy_scalar, given)) else None
+
+
 def arange(
     start: Operand,
     /,
@@ -143,10 +156,8 @@ def arange(
 ) -> Output:
     """From `start` up to but without `stop`. Given a tensor, it runs on the host."""
     given: list[Any] = [0, start, step] if stop is None else [start, stop, step]
-    given = [
-        each.item() if isinstance(each, np.generic | np.ndarray) and not each.ndim else each
-        for each in given
-    ]
+    dtype = _numpy_dtype(given) if dtype is None else dtype
+    given = [each.item() if _is_numpy_scalar(each) else each for each in given]
     with scope_on(device, *given) as scope:
         if all(isinstance(each, int | Dim) for each in given) and isinstance(given[2], int):
             large = any(isinstance(each, int) and abs(each) > 2**31 for each in given)
@@ -175,9 +186,15 @@ def linspace(
 ) -> Output:
     """`num` evenly spaced floats from `start` to `stop`."""
     scope = scope_on(device, start, stop)
+    whole = dtype is not None and dtype_of(dtype, Linspace.OP_NAME) in INTEGER
+    chosen = (
+        dtypes.float64 if whole else _numpy_dtype([start, stop, 0.0]) if dtype is None else dtype
+    )
     with scope.unnamed:
-        if dtype is not None or not any(isinstance(end, Output | Op) for end in (start, stop)):
-            chosen = dtypes.float32 if dtype is None else dtype
+        if chosen is not None or not any(isinstance(end, Output | Op) for end in (start, stop)):
+            chosen = dtypes.float32 if chosen is None else chosen
             start, stop = asarray(start, dtype=chosen), asarray(stop, dtype=chosen)
     start, stop = promoted(scope, Linspace.OP_NAME, start, stop)
-    return Linspace.create(scope, start, stop, num, endpoint).y
+    numbers = Linspace.create(scope, start, stop, num, endpoint).y
+    with scope:
+        return asarray(floor(numbers), dtype=dtype) if whole else numbers

@@ -11,6 +11,7 @@ from graphdsl.array.casting import Cast, astype, wide_call, widened
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import BOOL, FLOAT, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
 from graphdsl.ir.fields import AxesAttr, Input, default, result
+from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import axes_of, expect, require
@@ -156,7 +157,7 @@ class All(Reduction):
 def accumulating(x: Operand, dtype: DTypeLike | None, op_class: type[Op]) -> Output:
     """`x` as the dtype in which to add or multiply it up: at least 32 bits for an integer."""
     scope = scope_for([x])
-    tensor = scope.lift(x, None, op_class.OP_NAME)
+    tensor = lift(scope, x, None, op_class.OP_NAME)
     if dtype is None and tensor.dtype in dtypes.BITS and tensor.dtype.bits < 32:
         dtype = dtypes.uint32 if tensor.dtype.kind == "uint" else dtypes.int32
     return (

@@ -1,6 +1,7 @@
 """Ops that find positions. Positions are int32."""
 
-from typing import ClassVar, Literal, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class _ArgExtreme(Op, family=True):
     def reference(self, x: Array) -> Array:
         if self.axis is not None and not x.ndim:
             raise ValueError("NumPy would let a scalar have an axis")
-        find = np.argmax if self.LARGEST else np.argmin
+        find: Callable[..., Any] = np.argmax if self.LARGEST else np.argmin
         return np.asarray(find(sort_keys(x), self.axis, keepdims=self.keepdims), np.int32)
 
     @classmethod

@@ -72,9 +72,8 @@ class Tracer:
             axis = either_way % len(stand_in.shape)
             source, source_axis = self._origin((x, axis)) if x.rank == stand_in.rank else (x, axis)
             where = "" if source is x else f"axis {source_axis} of "
-            what = "the feed for " if source in self._fed else ""
             notes.append(
-                f"{size} (axis {axis} of {label(x)}) comes from {where}{what}"
+                f"{size} (axis {axis} of {label(x)}) comes from {where}"
                 f"{source.op.type} {label(source)!r} at {source.op.site}"
             )
         return list(dict.fromkeys(notes))
@@ -145,12 +144,12 @@ _Fix = tuple[dict[int, TensorType], str]
 def _casts(types: Sequence[TensorType], names: Sequence[str]) -> Iterator[_Fix]:
     present = [type_.dtype for type_ in types if type_.dtype in dtypes.NUMBER]
     present.sort(key=lambda dtype: (dtype not in dtypes.FLOAT, -dtype.bits))
-    for target in dict.fromkeys([*present, dtypes.float32, dtypes.int32, dtypes.bool_]):
-        others = [
-            i
-            for i, type_ in enumerate(types)
-            if type_.dtype is not target and type_.dtype in dtypes.NUMBER_OR_BOOL
-        ]
+    kinds = {type_.dtype for type_ in types}
+    # A mask is not an index, nor a number a mask, so bool is cast only to match another operand.
+    to_bool = [dtypes.bool_] if dtypes.bool_ in kinds else []
+    for target in dict.fromkeys([*present, dtypes.float32, dtypes.int32, *to_bool]):
+        sources = dtypes.NUMBER if target in dtypes.INTEGER else dtypes.NUMBER_OR_BOOL
+        others = [i for i, t in enumerate(types) if t.dtype is not target and t.dtype in sources]
         for chosen in [*([i] for i in others), others] if others else ():
             which = " and ".join(dict.fromkeys(names[i] for i in chosen))
             changes = {i: TensorType(target, types[i].shape) for i in chosen}

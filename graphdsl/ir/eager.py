@@ -24,7 +24,7 @@ def _of_value(method: str) -> Callable[..., Any]:
         try:
             return getattr(self.op.values[self.index], method)(*args, **kwargs)
         except (TypeError, ValueError) as error:
-            raise misuse(f"{self.type} cannot be converted: {error}", self.op.name) from None
+            raise misuse(f"{self.type} cannot be converted by {method}", self.op.name) from error
 
     return convert
 
@@ -47,6 +47,9 @@ class EagerOutput(Output):
     __complex__, __index__ = _of_value("__complex__"), _of_value("__index__")
     __array__ = _of_value("__array__")
     __dlpack__, __dlpack_device__ = _of_value("__dlpack__"), _of_value("__dlpack_device__")
+
+    def __format__(self, spec: str) -> str:
+        return format(self.as_tensor(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]} = {np.array2string(self.as_tensor(), threshold=20)}>"

@@ -81,8 +81,9 @@ class SizeAttr(Field[SizeLike, Size]):
 
 
 def _items(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, Output):
+    if type(value) is Output:
         raise TypeError("a tensor's value is not known while building: use integers and Dims")
+    value = value.as_tensor().tolist() if isinstance(value, Output) else value  # an eager one
     alone = isinstance(value, str) or not np.iterable(value)
     return (value,) if alone else tuple(value)
 
@@ -144,7 +145,7 @@ def _strictly(
 
 
 _SCALARS: dict[type, Callable[[Any], Any]] = {
-    int: _strictly((int, np.integer), operator.index, "an integer"),
+    int: _strictly((int, np.integer, Output), operator.index, "an integer"),
     float: _strictly((int, float, np.integer, np.floating), float, "a number"),
     bool: _strictly((bool, np.bool_), bool, "True or False"),
     str: _strictly((str,), str, "a string"),

@@ -81,6 +81,9 @@ class Operators:
     def astype(self, dtype: DTypeLike) -> Output:
         return graphdsl.astype(self._output, dtype)
 
+    def __divmod__(self, other: Operand) -> tuple[Output, Output]:
+        return self // other, self % other
+
     def __getitem__(self, key: Any) -> Output:
         return graphdsl.array.subscript.subscript(self._output, key)
 

@@ -108,7 +108,7 @@ def broadcasts_to(x: Output, shape: Sequence[Size], like: Output | None = None) 
     for axis in range(-len(x.shape), 0):
         size, wanted = x.shape[axis], shape[axis]
         axes = [(x, axis)] if like is None else [(x, axis), (like, axis)]
-        reason = f"a size must be {wanted} or 1 to broadcast to {wanted}, but it is {size}"
+        reason = f"{x.op.name} has a size of {size}, which does not broadcast to {wanted}"
         require(equal(size, wanted) | equal(size, 1), reason, *axes)
 
 

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import copy
-import functools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
 
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.ir import dtypes, naming, values
-from graphdsl.ir.dtypes import DType
-from graphdsl.ir.fields import Declared
+from graphdsl.ir import naming
 from graphdsl.ir.inference import infer
-from graphdsl.ir.leaves import ArrayAttr, Const, SizeValue
-from graphdsl.ir.nodes import Operand, Operation, Output
+from graphdsl.ir.lifting import prepare
+from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.signature import Spec, spec_of
+from graphdsl.ir.signature import Spec
 from graphdsl.ir.sites import caller, here, misuse, refusal
-from graphdsl.ir.sizes.dims import Condition, Dim
 
 
 class Environment:
@@ -139,84 +135,12 @@ class Scope:
 
     def add(self, op: Op) -> Operation:
         """Adds an op as its class was called."""
-        return self.apply(*self.prepare(op))
-
-    def prepare(self, op: Op) -> tuple[Spec, tuple[Output, ...]]:
-        """Checks an op's attributes, and makes tensors of the plain values among its inputs."""
-        schema, given = op.schema, vars(op)
-        attrs = {}
-        for name, convert in schema.converters.items():
-            try:
-                attrs[name] = convert(given[name])
-            except (TypeError, ValueError) as error:
-                reason = error.diagnostics[0].message if hasattr(error, "diagnostics") else error
-                raise misuse(f"{name}: {str(reason).splitlines()[0]}", op.OP_NAME) from None
-        groups = [_operands(op, field) for field in schema.inputs]
-        inputs = [x for group in groups for x in group]
-        if not all(type(x) is Output for x in inputs):
-            shares = [
-                field.annotation.SHARES_DTYPE
-                for field, group in zip(schema.inputs, groups, strict=True)
-                for _ in group
-            ]
-            peers = [x for x, shared in zip(inputs, shares, strict=True) if shared]
-            lifted = iter(self.lift_together(peers, op.OP_NAME))
-            inputs = [
-                next(lifted) if shared else self.lift(x, None, op.OP_NAME)
-                for x, shared in zip(inputs, shares, strict=True)
-            ]
-        arity = tuple(map(len, groups)) if schema.arity_varies else ()
-        return spec_of(type(op), attrs, arity), tuple(inputs)
+        return self.apply(*prepare(self, op))
 
     @property
     def unnamed(self) -> Scope:
         """This scope for helper ops, which must not take the name meant for the main one."""
         return self._with(_name=None) if self._name else self
-
-    def lift(self, value: Operand, beside: DType | None, op_name: str) -> Output:
-        """`value` as a tensor, which has the dtype `beside` if it is a plain value that fits."""
-        if isinstance(value, Output | Op):
-            return value.as_output()
-        if isinstance(value, Condition):
-            spec = spec_of(SizeValue, {"value": value.witness, "dtype": dtypes.bool_})
-        elif isinstance(value, Dim):
-            dtype = beside if beside and beside in dtypes.NUMBER else dtypes.int32
-            spec = spec_of(SizeValue, {"value": value, "dtype": dtype})
-        else:
-            try:
-                # 0.0 is left out because the cache would take -0.0 for it.
-                cached = type(value) is int or (type(value) is float and value != 0)
-                make: Callable[..., Spec] = _scalar_spec if cached else _literal_spec
-                spec = make(value, beside)
-            except values.ConversionError as error:
-                reason = f"{values.summary(value)} cannot be an operand: {error}"
-                raise misuse(reason, op_name) from None
-        return self.unnamed.apply(spec, ()).outputs[0]
-
-    def lift_together(self, operands: Sequence[Operand], op_name: str) -> list[Output]:
-        """Lifts operands that should share a dtype: that of their tensors, if they have any."""
-        found = [x.as_output().dtype for x in operands if isinstance(x, Output | Op)]
-        if not found:
-            found = [values.own_dtype(x) for x in operands]
-            found = [dtype for dtype in found if dtype in dtypes.FLOAT] or found
-        common = functools.reduce(lambda a, b: dtypes.promote(a, b) or a, found) if found else None
-        return [self.lift(x, common, op_name) for x in operands]
-
-
-def _operands(op: Op, field: Declared) -> Sequence[Any]:
-    value = vars(op)[field.name]
-    if not field.annotation.IS_LIST:
-        return () if value is None and field.annotation.IS_OPTIONAL else (value,)
-    if not isinstance(value, list | tuple):
-        raise misuse(f"{field.name} must be a list of tensors, not {value!r}", op.OP_NAME)
-    return value
-
-
-def _literal_spec(value: Any, beside: DType | None) -> Spec:
-    return spec_of(Const, {"value": ArrayAttr.convert(values.to_operand(value, beside))})
-
-
-_scalar_spec = functools.lru_cache(maxsize=1024, typed=True)(_literal_spec)
 
 
 def _foreign(operation: Operation, detail: str = "") -> str:
@@ -243,7 +167,7 @@ def scope_for(
     else:
         env = next((x.op.env for x in operands if isinstance(x, Output | Op)), fallback)
         if env is None:
-            hint = "build inside `with gd.Graph() as graph:`"
+            hint = "build inside `with gd.Graph():` or `with gd.Eager():`, or pass device=x.device"
             raise FailedPreconditionError(here("there is no current scope", hint=hint))
         scope = env.scope
     return scope if name is None else scope.with_name(name)

@@ -113,7 +113,10 @@ def own_dtype(value: Any) -> DType:
 def to_operand(value: Any, beside: DType | None) -> Array:
     """`value` with the dtype `beside` if it fits, and otherwise with its own."""
     try:
-        return to_array(value, beside, exact_across_kinds=own_dtype(value) is dtypes.bool_)
+        array = to_array(value, beside, exact_across_kinds=own_dtype(value) is dtypes.bool_)
+        narrowed = getattr(value, "itemsize", 0) > array.itemsize and beside in FLOAT.members
+        if not narrowed or np.array_equal(np.isinf(array), np.isinf(value)):
+            return array
     except OutOfBoundsError:
         # Widening would make a result's dtype depend on the size of a number in the source.
         if not hasattr(value, "dtype"):

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,7 +15,7 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.builder import Target
-from graphdsl.lower.module import Module, lower
+from graphdsl.lower.module import Check, lower
 from graphdsl.runtime import link
 from graphdsl.runtime.backend import Cancellation, Program, Segment, translated
 
@@ -54,7 +54,7 @@ class JaxBackend:
         self._target = Target(precision=precision)
         affected = self.device.platform == "cpu" and jax.__version_info__ < (0, 12, 1)
         self._options = _NO_LIBRARY_REDUCTIONS if affected else None
-        self.sharding = jax.sharding.SingleDeviceSharding(self.device)
+        self._sharding = jax.sharding.SingleDeviceSharding(self.device)
         self.array_type = type(jax.device_put(False, self.device))
         self._weights: WeakValueDictionary[int, _Weight] = WeakValueDictionary()
 
@@ -64,22 +64,25 @@ class JaxBackend:
         module = lower(segment.operations, specialiser, arguments, segment.outputs, self._target)
         types = [specialiser.inputs[x] for x in arguments]
         shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in types]
+        function = jax.jit(
+            link.as_function(module), in_shardings=self._sharding, out_shardings=self._sharding
+        )
         try:
+            weights = [self._weight(array) for array in module.weights]
+            on_device = [weight.device for weight in weights]
             with jax.enable_x64(True):
-                weights = [self._weight(array) for array in module.weights]
-                function = jax.jit(
-                    link.as_function(module),
-                    in_shardings=self.sharding,
-                    out_shardings=self.sharding,
-                )
-                compiled = function.lower(*shapes, *(weight.device for weight in weights)).compile(
-                    self._options
-                )
+                call = function.lower(*shapes, *on_device).compile(self._options)
         except Exception as error:
             raise translated(error, "compile") from error
-        positions = [i for i, x in enumerate(segment.inputs) if x in read]
         wide = any(type_.dtype.bits == 64 for type_ in types)
-        return self._program(compiled, module, weights, positions, wide)
+        positions = [i for i, x in enumerate(segment.inputs) if x in read]
+        return _Executable(
+            self,
+            functools.partial(_in_64_bits, call) if wide else call,
+            positions,
+            weights,
+            module.checks,
+        ).run
 
     def _weight(self, array: Array) -> _Weight:
         found = self._weights.get(id(array))
@@ -88,35 +91,40 @@ class JaxBackend:
     def put(self, value: Any) -> Any:
         return _in_64_bits(jax.device_put, value, self.device)
 
-    def _program(
-        self, compiled: Any, module: Module, held: list[_Weight], positions: list[int], wide: bool
-    ) -> Program:
-        checks, weights = module.checks, [weight.device for weight in held]
 
-        call = functools.partial(_in_64_bits, compiled) if wide else compiled
+class _Executable:
+    """One compiled module. It reads the segment's inputs that are at `positions`."""
 
-        def program(inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-            if len(positions) < len(inputs):
-                inputs = [inputs[position] for position in positions]
+    def __init__(
+        self,
+        backend: JaxBackend,
+        call: Callable[..., Sequence[Any]],
+        positions: Sequence[int],
+        weights: Sequence[_Weight],
+        checks: Sequence[Check],
+    ) -> None:
+        self._backend, self._call, self._positions, self._checks = backend, call, positions, checks
+        self._held, self._weights = weights, [weight.device for weight in weights]
+
+    def run(self, inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+        if len(self._positions) < len(inputs):
+            inputs = [inputs[position] for position in self._positions]
+        try:
             try:
-                try:
-                    results: Sequence[Any] = call(*inputs, *weights)
-                except ValueError:  # an argument is held on another device
-                    results = call(*self.put(inputs), *weights)
-                while cancellation.deadline and not all(each.is_ready() for each in results):
-                    cancellation.check()
-                    time.sleep(_POLL_SECONDS)
-                if not checks:
-                    return results
-                status = np.asarray(results[-1])
-            except (RuntimeError, ValueError) as error:
-                raise translated(error, "run") from error
-            if status[0]:
-                raise checks[status[0] - 1].error(status)
-            return results[:-1]
-
-        vars(program)["held"] = held
-        return program
+                results = self._call(*inputs, *self._weights)
+            except ValueError:  # an argument is held on another device
+                results = self._call(*self._backend.put(inputs), *self._weights)
+            while cancellation.deadline and not all(each.is_ready() for each in results):
+                cancellation.check()
+                time.sleep(_POLL_SECONDS)
+            if not self._checks:
+                return results
+            status = np.asarray(results[-1])
+        except (RuntimeError, ValueError) as error:
+            raise translated(error, "run") from error
+        if status[0]:
+            raise self._checks[status[0] - 1].error(status)
+        return results[:-1]
 
 
 def _in_64_bits(function: Any, *arguments: Any) -> Any:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, Array, DType, Family
+from graphdsl.ir.lifting import prepare
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import ValueFault
@@ -67,7 +68,7 @@ class Grower(Drawer):
 
     def grow(self, op_class: type[Op]) -> Operation:
         for self._reuse in (True, False):
-            spec, inputs = self.graph.scope.prepare(op_class.sample(self))
+            spec, inputs = prepare(self.graph.scope, op_class.sample(self))
             errors = self._error_bounds(spec.with_sizes(self.value_of), inputs) if inputs else []
             if errors is not None:
                 break

@@ -13,6 +13,7 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.signature import Signature
 from graphdsl.ir.sizes.bindings import Bindings
+from graphdsl.ir.sizes.dims import symbols_in
 from graphdsl.ir.specialise import declared_symbols
 from graphdsl.runtime.session import Session
 from graphdsl.testing import strategies
@@ -77,27 +78,20 @@ def _check(case: Case, backends: list[_Backend]) -> None:
 
 
 def _check_types(case: Case, expected: dict[Output, Array]) -> None:
-    excused: set[Output] = set()  # results whose sizes nothing in the graph can tell
-    from_data: dict[str, int] = {}
+    sizes = dict(case.dims)
     for x, value in expected.items():
         actual = f"{value.dtype}{list(value.shape)}"
         unsound = f"not sound: the rule gives {x.name} the type {x.type}, but NumPy gives {actual}"
-        if (
-            _is_sized_by_data(x.op.signature)
-            or not excused.isdisjoint(x.op.inputs)
-            or (x.rank is None and not x.op.inputs)
-        ):
-            excused.add(x)
         assert value.dtype == x.dtype.dtype and x.rank in (None, value.ndim), unsound
-        known = x.rank is not None and declared_symbols([x]) <= case.dims.keys() | from_data.keys()
-        assert known or x in excused, (
-            f"not precise: {x.name} is {x.type}, though data decides nothing"
-        )
-        if x.rank:
-            for size, length in zip(x.shape, value.shape, strict=True):
-                if str(size).startswith("?") and " " not in str(size) and "*" not in str(size):
-                    from_data.setdefault(str(size), length)
-            assert x.shape.evaluate(case.dims | from_data) == value.shape, unsound
+        undeclared = any(each.rank is None for each in x.op.inputs or [x])
+        if undeclared or _is_sized_by_data(x.op.signature):
+            for size, length in zip(x.shape if x.rank else (), value.shape, strict=False):
+                for name in symbols_in(size):
+                    sizes.setdefault(name, length)
+        else:
+            known = x.rank is not None and declared_symbols([x]) <= sizes.keys()
+            assert known, f"not precise: {x.name} is {x.type}, though data decides nothing"
+        assert x.rank is None or x.shape.evaluate(sizes) == value.shape, unsound
 
 
 def _check_requirements(case: Case) -> None:

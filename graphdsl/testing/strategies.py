@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hypothesis import reject
 from hypothesis import strategies as st
 
+from graphdsl.ir.lifting import prepare
 from graphdsl.ir.op import Op, registry
 from graphdsl.ir.shapes import Shape
 from graphdsl.ir.sites import misuse
@@ -41,7 +42,7 @@ def _valid_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
 
 def _valid_use(draw: st.DrawFn, op_class: type[Op]) -> mutation.Use:
     g = Drawer(draw)
-    spec, inputs = g.graph.scope.prepare(op_class.sample(g))
+    spec, inputs = prepare(g.graph.scope, op_class.sample(g))
     return spec.with_sizes(g.value_of), [g.values[x] for x in inputs]
 
 
