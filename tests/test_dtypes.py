@@ -127,3 +127,14 @@ def test_numpy_values_are_not_narrowed_past_what_they_hold(graph):
     assert gd.arange(big, big + 3).dtype is gd.linspace(big, 2e9, 3).dtype is gd.float64
     assert (gd.zeros(1) * np.float64(1e300)).dtype is gd.float64
     assert (gd.zeros(2) + np.array([0.1, -np.inf])).dtype is gd.float32
+
+
+def test_a_python_float_reaches_float64_whole():
+    with gd.Eager():
+        results = [
+            gd.astype(0.1, gd.float64),
+            gd.sum([0.1], dtype=gd.float64),
+            gd.asarray([gd.constant(1), 0.1], dtype=gd.float64)[1],
+            gd.arange(0, gd.constant(1), 0.1, dtype=gd.float64)[1],
+        ]
+    assert list(map(float, results)) == [0.1] * 4

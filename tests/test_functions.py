@@ -1,5 +1,7 @@
 """The functions that users call, against NumPy's of the same name: in a graph, and eagerly."""
 
+import ast
+
 import numpy as np
 import pytest
 from helpers import assert_same, floats, run
@@ -151,3 +153,38 @@ def test_functions_that_numpy_lacks(backend):
 def test_a_fault_is_told_in_terms_of_the_function_called(graph, call, message):
     with pytest.raises(gd.ValidationError, match=message):
         call(floats(2, 3))
+
+
+@pytest.mark.parametrize("text", EXPRESSIONS)
+def test_a_pending_name_goes_to_the_result(graph, text):
+    names = {"xp": gd, "x": floats(*X.shape), "c": gd.placeholder(gd.int32, [4])}
+    for number, node in enumerate(ast.parse(f"[{text}]", mode="eval").body.elts):
+        call = node.value if isinstance(node, ast.Starred) else node
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
+            args = eval(f"[{', '.join(map(ast.unparse, call.args))}]", names)
+            options = {each.arg: eval(ast.unparse(each.value), names) for each in call.keywords}
+            with graph.scope.with_name(f"out{number}"):
+                made = getattr(gd, call.func.attr)(*args, **options)
+            assert (made if isinstance(made, gd.Output) else made[0]).op.name == f"out{number}"
+
+
+def test_a_function_with_nothing_to_do_keeps_its_control_dependencies(graph):
+    x = floats()
+    with graph.scope.with_control_dependencies([gd.check_numerics(x)]):
+        same = [gd.astype(x, x.dtype), gd.asarray(x)]
+    assert [len(each.op.control_inputs) for each in same] == [1, 1]
+
+
+def test_matmul_does_not_copy_a_shared_matrix(graph):
+    inputs = [floats(5, 1, 4, 4), floats(7, 4, 1)]
+    assert "broadcast" not in gd.to_stablehlo(inputs, [gd.matmul(*inputs)])
+
+
+def test_a_sort_keeps_the_sign_of_a_zero_and_any_nan_last(backend):
+    ordered = run(backend, gd.sort, [0.0, -np.nan, -0.0, -1])
+    assert ordered.tobytes() == np.float32([-1, 0.0, -0.0, -np.nan]).tobytes()
+
+
+def test_huge_offsets(backend):
+    results = run(backend, lambda x: [gd.tril(x, k=2**63), gd.roll(x, 2**64)], X[0])
+    np.testing.assert_array_equal(results, [X[0], np.roll(X[0], 2**64 % 12)])

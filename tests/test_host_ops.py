@@ -75,3 +75,22 @@ def test_py_func_runs_each_time(graph, backend):
     counter = iter(range(9))
     y, session = gd.py_func(lambda: next(counter), [], gd.int32, ()) * 2, gd.Session(graph, backend)
     assert [session.run(y) for _ in range(3)] == [0, 2, 4]
+
+
+def test_a_segment_is_not_compiled_again_for_a_feed_that_it_does_not_read(graph, modules):
+    words, x = gd.placeholder(gd.string, ["n"]), floats(2)
+    y, session = gd.py_func(len, [words], gd.float32, ()) + x, gd.Session(graph)
+    assert [session.run(y, {words: ["a"] * n, x: [0, 0]})[0] for n in (1, 2, 3)] == [1, 2, 3]
+    assert len(modules) == 1
+
+
+def test_nothing_runs_if_the_feeds_shapes_rule_out_a_later_op(backend):
+    calls = []
+    with pytest.raises(gd.InvalidArgumentError, match="3 and 2"):
+        run(
+            backend,
+            lambda x, y: gd.py_func(calls.append, [x], x.dtype, ()) + x + y,
+            [1, 2, 3],
+            [1, 2],
+        )
+    assert calls == []

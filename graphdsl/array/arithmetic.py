@@ -5,9 +5,10 @@ from typing import Self
 import numpy as np
 
 from graphdsl.array.calling import binary, build, common_or_none, unary
-from graphdsl.array.casting import astype, wide_call, widened
+from graphdsl.array.casting import astype
 from graphdsl.array.families import Binary, FloatUnary, Unary
 from graphdsl.array.logic import where
+from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.rounding import round
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array

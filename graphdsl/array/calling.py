@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol, TypeVar
 
-from graphdsl.array.casting import promoted
+from graphdsl.array.promotion import promoted
 from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op

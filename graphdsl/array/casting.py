@@ -1,21 +1,19 @@
 """Changes of dtype."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from graphdsl.array.standard import Device, scope_on
+from graphdsl.array.standard import Device, dtype_of, scope_on
 from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, HALF, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, result
-from graphdsl.ir.lifting import lift_together
+from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, expect, require
 from graphdsl.ir.sampling import Gen
-from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.scope import scope_for
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import equal
 
@@ -88,39 +86,13 @@ def astype(
     x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
 ) -> Output:
     """`x` converted to `dtype`, as `ops.Cast` describes."""
-    if isinstance(x, Output) and x.dtype is dtype and (device is None or device == x.device):
-        return x
-    return Cast.create(scope_on(device, x), x, dtype).y
+    scope = scope_on(device, x)
+    target = dtype_of(dtype, Cast.OP_NAME)
+    tensor = lift(scope, x, target if target in FLOAT else None, Cast.OP_NAME)
+    unchanged = tensor.dtype is target and (device is None or device == tensor.device)
+    return tensor if unchanged and scope.is_plain else Cast.create(scope, tensor, target).y
 
 
 def bitcast(x: Operand, dtype: DTypeLike) -> Output:
     """The bytes of `x` read as `dtype`, as `ops.Bitcast` describes."""
     return Bitcast.create(scope_for([x]), x, dtype).y
-
-
-def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
-    """The operands as tensors of one dtype, by visible casts.
-
-    If they have no common dtype they are left as they are, for the op's own rule to refuse.
-    """
-    tensors = lift_together(scope, operands, op_name)
-    kinds = [x.dtype for x in tensors]
-    common = functools.reduce(
-        lambda a, b: a and dtypes.promote(a, b), kinds, kinds[0] if kinds else None
-    )
-    return [
-        x if common is None or x.dtype is common else Cast.create(scope.unnamed, x, common).y
-        for x in tensors
-    ]
-
-
-def widened(x: Output) -> Output:
-    """A 16-bit float as float32, in which a composite's steps lose less."""
-    return astype(x, dtypes.float32) if x.dtype in HALF else x
-
-
-def wide_call(function: Callable[..., Any], *arrays: Array, **options: Any) -> Array:
-    """For references: computes 16-bit floats in float32, and gives the first array's dtype."""
-    half = dtypes.as_dtype(arrays[0].dtype) in HALF
-    operands = [array.astype(np.float32) for array in arrays] if half else arrays
-    return np.asarray(function(*operands, **options)).astype(arrays[0].dtype, copy=False)

@@ -1,5 +1,7 @@
 """Sums of products over named or numbered axes, all by way of `matmul`."""
 
+import itertools
+import math
 import re
 import string
 from collections import Counter
@@ -10,8 +12,9 @@ import numpy as np
 
 from graphdsl.array import reductions
 from graphdsl.array.calling import build, common
-from graphdsl.array.casting import astype, wide_call, widened
+from graphdsl.array.casting import astype
 from graphdsl.array.joining import some
+from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.ranges import arange
 from graphdsl.array.shaping import broadcast_to, moveaxis, reshape, transpose
 from graphdsl.ir.dtypes import NUMBER, Array
@@ -62,14 +65,21 @@ class _Contraction(Op, family=True):
         (inputs, output), dtype = self.labels(), self.op.inputs[0].dtype
         operands = self.op.inputs if len(inputs) == 2 else map(widened, self.op.inputs)
         terms = [_without_repeats(x, labels) for x, labels in zip(operands, inputs, strict=True)]
-        x, labels = terms.pop(0)
-        while terms:
-            # Next the operand that shares most axes, so that no needless outer product is made.
-            y, others = terms.pop(
-                max(range(len(terms)), key=lambda i: len({*terms[i][1]} & {*labels}))
-            )
-            needed = {*output}.union(*(later for _, later in terms))
-            x, labels = _multiplied(x, labels, y, others, needed)
+        # A symbolic size counts as a middling one.
+        lengths = {label: n if isinstance(n, int) else 128 for label, n in self.sizes().items()}
+
+        def needed_beyond(pair: tuple[int, int]) -> set[str | int]:
+            return {*output}.union(*(term[1] for i, term in enumerate(terms) if i not in pair))
+
+        def result_size(pair: tuple[int, int]) -> int:
+            kept = {*terms[pair[0]][1], *terms[pair[1]][1]} & needed_beyond(pair)
+            return math.prod(lengths[label] for label in kept)
+
+        while len(terms) > 1:
+            pair = min(itertools.combinations(range(len(terms)), 2), key=result_size)
+            terms[pair[0]] = _multiplied(*terms[pair[0]], *terms[pair[1]], needed_beyond(pair))
+            del terms[pair[1]]
+        x, labels = terms[0]
         x, labels = _summed(x, labels, {*output})
         return astype(transpose(x, [labels.index(label) for label in output]), dtype)
 

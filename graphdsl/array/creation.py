@@ -1,5 +1,6 @@
 """Tensors made from plain values, or filled with one."""
 
+import contextlib
 from typing import Any, Self
 
 import numpy as np
@@ -7,17 +8,20 @@ import numpy as np
 from graphdsl.array.casting import astype
 from graphdsl.array.joining import stack
 from graphdsl.array.shaping import Sizes, broadcast_to
-from graphdsl.array.sources import constant, identity
+from graphdsl.array.sources import constant, identity, in_steps
 from graphdsl.array.standard import Device, dtype_of, scope_on
+from graphdsl.errors import MisuseError
 from graphdsl.ir import dtypes, values
-from graphdsl.ir.dtypes import BITS, DATA, FLOAT, INTEGER, NUMBER, Array, DTypeLike
+from graphdsl.ir.dtypes import DATA, FLOAT, INTEGER, NUMBER, Array, DTypeLike
 from graphdsl.ir.fields import Input, SideInput, SizesAttr, result
+from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import broadcasts_to, not_negative
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import MAX_RANK
+from graphdsl.ir.sites import misuse
 from graphdsl.ir.sizes.dims import Dim
 
 
@@ -64,6 +68,7 @@ class FullLike(Op):
         return cls(g.tensor(DATA), g.tensor(DATA, ()))
 
 
+@in_steps
 def asarray(
     obj: Any,
     /,
@@ -82,16 +87,13 @@ def asarray(
             x = obj.as_output()
             x = x if device in (None, x.device) else identity(x)
         elif leaves and isinstance(obj, list | tuple):
-            symbolic = [
-                asarray(item, dtype=dtype) if isinstance(item, list | tuple) else item
-                for item in obj
-            ]
-            x = stack(symbolic)
-        elif dtype is None or isinstance(obj, Dim) or _is_exact(obj, dtype):
-            return constant(obj, dtype)
+            plain = [dtype is None and not isinstance(item, list | tuple) for item in obj]
+            x = stack(
+                [i if p else asarray(i, dtype=dtype) for i, p in zip(obj, plain, strict=True)]
+            )
         else:
-            x = constant(np.asarray(obj))
-        return x if dtype is None else astype(x, dtype_of(dtype, "asarray"))
+            return constant(obj if dtype is None or leaves else _truncated(obj, dtype), dtype)
+        return x if dtype is None or x.dtype == dtype else astype(x, dtype_of(dtype, "asarray"))
 
 
 def _leaves(obj: Any) -> list[Any]:
@@ -103,16 +105,24 @@ def _leaves(obj: Any) -> list[Any]:
     return found
 
 
-def _is_exact(value: Any, dtype: DTypeLike) -> bool:
-    """Whether `constant` takes this value, or should be the one to refuse it."""
+def _truncated(value: Any, dtype: DTypeLike) -> Any:
+    """`value` with the changes that NumPy makes to reach `dtype`, which `constant` would refuse."""
     own, wanted = values.own_dtype(value), dtype_of(dtype, "asarray")
-    if hasattr(value, "dtype") and own in INTEGER and wanted in INTEGER:
-        return False  # NumPy wraps an array's integers around, though not Python's
-    return not (own in FLOAT and wanted in BITS) and not (own in NUMBER and wanted is dtypes.bool_)
+    if own in FLOAT and wanted in INTEGER:
+        return np.trunc(value)
+    wraps = hasattr(value, "dtype") and own in INTEGER and wanted in INTEGER
+    if wraps or (own in NUMBER and wanted is dtypes.bool_):
+        with contextlib.suppress(TypeError, ValueError):  # left for `constant` to explain
+            return np.asarray(value).astype(wanted.dtype)
+    return value
 
 
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Output:
     """Another library's array as a constant."""
+    if not hasattr(x, "__dlpack__"):
+        raise misuse(
+            f"{values.summary(x)} does not support DLPack", "from_dlpack", "use gd.asarray"
+        )
     return asarray(x if isinstance(x, Output) else np.from_dlpack(x), device=device)
 
 
@@ -125,9 +135,16 @@ def full(
 ) -> Output:
     """A tensor filled with one value."""
     scope = scope_on(device, fill_value)
-    with scope.unnamed:
-        value = asarray(fill_value, dtype=dtype)
-    return Full.create(scope, value, shape).y
+    return Full.create(scope, _fill(scope, fill_value, dtype, Full), shape).y
+
+
+def _fill(scope: Scope, value: Operand, dtype: DTypeLike | None, op_class: type[Op]) -> Output:
+    try:
+        with scope.unnamed:
+            return asarray(value, dtype=dtype)
+    except MisuseError:
+        reason = f"{values.summary(value)} cannot fill a tensor{f' of {dtype}' if dtype else ''}"
+        raise misuse(reason, op_class.OP_NAME) from None
 
 
 def full_like(
@@ -140,9 +157,8 @@ def full_like(
 ) -> Output:
     """A tensor of the shape of `x`, and by default its dtype, filled with one value."""
     scope = scope_on(device, x, fill_value)
-    with scope.unnamed:
-        like = asarray(x)
-        value = asarray(fill_value, dtype=like.dtype if dtype is None else dtype)
+    like = lift(scope, x, None, FullLike.OP_NAME)
+    value = _fill(scope, fill_value, like.dtype if dtype is None else dtype, FullLike)
     return FullLike.create(scope, like, value).y
 
 

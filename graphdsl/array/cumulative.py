@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from graphdsl.array.calling import build, common_or_none
-from graphdsl.array.casting import wide_call
 from graphdsl.array.joining import concat, matching_shape
+from graphdsl.array.promotion import wide_call
 from graphdsl.array.reductions import accumulating
 from graphdsl.array.shaping import broadcast_to
 from graphdsl.array.slicing import along

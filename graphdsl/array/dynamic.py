@@ -5,17 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.calling import build, common
+from graphdsl.array.calling import build, build_all, common
 from graphdsl.array.indexing import MODES, Mode, in_range
-from graphdsl.array.joining import unstack
+from graphdsl.array.joining import Unstack
 from graphdsl.array.shaping import Sizes
+from graphdsl.array.sources import in_steps
 from graphdsl.ir.dtypes import DATA, INTEGER, Array
 from graphdsl.ir.fields import Input, SideInputs, SizesAttr, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, expect, not_negative, require, same_dtype, scalars
 from graphdsl.ir.sampling import Gen
-from graphdsl.ir.scope import scope_for
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
 
@@ -104,26 +105,39 @@ class DynamicUpdateSlice(Op):
 Starts = Sequence[Operand] | Operand
 
 
-def _as_list(starts: Starts) -> Sequence[Operand]:
+def _scope(starts: Starts, *operands: Operand) -> Scope:
+    return scope_for([*operands, *(starts if isinstance(starts, list | tuple) else [starts])])
+
+
+def _as_list(starts: Starts, count: int | None, op_class: type[Op]) -> Sequence[Operand]:
+    """A vector of starts as scalars. If its length is symbolic, it must turn out to be `count`."""
     if isinstance(starts, list | tuple):
         return starts
-    (tensor,) = common(DynamicSlice, starts)
-    return unstack(tensor) if tensor.rank else [tensor]
+    (tensor,) = common(op_class, starts)
+    if tensor.rank != 1:
+        return [tensor]
+    length = tensor.shape[0] if isinstance(tensor.shape[0], int) else count or 0
+    return build_all(Unstack, tensor, length)
 
 
+@in_steps
 def dynamic_slice(x: Operand, starts: Starts, sizes: Sizes, *, mode: Mode = "raise") -> Output:
     """The block of `x` with the given sizes. `starts` is a list of scalars, or a vector.
 
     A block that passes the end is an error, unless `mode="clip"` moves it back inside.
     """
-    with scope_for([x, starts, *(starts if isinstance(starts, list | tuple) else ())]):
-        return build(DynamicSlice, x, _as_list(starts), sizes, mode)
+    with _scope(starts, x):
+        (x,) = common(DynamicSlice, x)
+        return build(DynamicSlice, x, _as_list(starts, x.rank, DynamicSlice), sizes, mode)
 
 
+@in_steps
 def dynamic_update_slice(
     x: Operand, update: Operand, starts: Starts, *, mode: Mode = "raise"
 ) -> Output:
     """`x` with the block at `starts` replaced by `update`, under the rules of `dynamic_slice`."""
-    with scope_for([x, update, starts, *(starts if isinstance(starts, list | tuple) else ())]):
+    with _scope(starts, x, update):
         x, update = common(DynamicUpdateSlice, x, update)
-        return build(DynamicUpdateSlice, x, update, _as_list(starts), mode)
+        return build(
+            DynamicUpdateSlice, x, update, _as_list(starts, x.rank, DynamicUpdateSlice), mode
+        )

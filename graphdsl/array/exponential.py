@@ -6,9 +6,9 @@ import numpy as np
 
 from graphdsl.array import arithmetic, rounding
 from graphdsl.array.calling import binary, unary
-from graphdsl.array.casting import wide_call
 from graphdsl.array.families import FloatBinary, FloatUnary, Formula
 from graphdsl.array.logic import where
+from graphdsl.array.promotion import wide_call
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.nodes import Output
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-from graphdsl.array.casting import astype, wide_call, widened
+from graphdsl.array.casting import astype
+from graphdsl.array.promotion import wide_call, widened
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, NUMBER, DType, Family
 from graphdsl.ir.fields import Input, result

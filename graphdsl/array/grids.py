@@ -20,11 +20,12 @@ from graphdsl.ir.rules import Fault, expect, not_negative, require
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.ir.sizes.dims import Dim
+from graphdsl.ir.sizes.dims import Size, max_size, min_size
 
 
-def _diagonal_offsets(rows: int | Dim, columns: int | Dim) -> Output:
-    return arange(columns) - arange(rows)[:, None]
+def _past_diagonal(rows: Size, columns: Size, k: Size) -> Output:
+    """How far each element is above the `k`th diagonal."""
+    return arange(columns) - arange(rows)[:, None] - min_size(max_size(k, -rows), columns)
 
 
 class Eye(Op):
@@ -44,7 +45,7 @@ class Eye(Op):
         return TensorType(self.dtype, [self.rows, self.columns])
 
     def expand(self, scope: Scope) -> Output:
-        return astype(_diagonal_offsets(self.rows, self.columns) == self.k, self.dtype)
+        return astype(_past_diagonal(self.rows, self.columns, self.k) == 0, self.dtype)
 
     def reference(self) -> Array:
         return np.eye(int(self.rows), int(self.columns), int(self.k), self.dtype.dtype)
@@ -65,11 +66,13 @@ class _Triangle(Op, family=True):
         return expect(self.x, NUMBER_OR_BOOL, min_rank=2)
 
     def expand(self, scope: Scope) -> Output:
-        offsets = _diagonal_offsets(*self.x.shape[-2:])
-        return where(offsets <= self.k if self.LOWER else offsets >= self.k, self.x, False)
+        offsets = _past_diagonal(self.x.shape[-2], self.x.shape[-1], self.k)
+        return where(offsets <= 0 if self.LOWER else offsets >= 0, self.x, False)
 
     def reference(self, x: Array) -> Array:
-        return (np.tril if self.LOWER else np.triu)(x.mT.mT, int(self.k))  # .mT refuses a vector
+        return (np.tril if self.LOWER else np.triu)(
+            x.mT.mT, max(-x.size, min(int(self.k), x.size))
+        )  # .mT refuses a vector
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

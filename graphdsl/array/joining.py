@@ -15,7 +15,7 @@ from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, axis_of, require, same_dtype, same_size
 from graphdsl.ir.sampling import Gen
-from graphdsl.ir.scope import Scope
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import refusal
 from graphdsl.ir.sizes.dims import Size, equal, total
@@ -188,9 +188,10 @@ def as_list(arrays: Any, op_class: type[Op]) -> Any:
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Output:
     """Joins tensors along an existing axis. With `axis=None` they are flattened first."""
     tensors = as_list(arrays, Concat)
-    if axis is None:
-        return build(Concat, [reshape(x, -1) for x in tensors])
-    return build(Concat, tensors, axis)
+    if axis is None and isinstance(tensors, list):
+        with scope_for(tensors).unnamed:
+            tensors = [reshape(x, -1) for x in tensors]
+    return build(Concat, tensors, 0 if axis is None else axis)
 
 
 def split(x: Operand, n: int | Sequence[Size], /, axis: int = 0) -> list[Output]:

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from graphdsl.array.calling import binary
-from graphdsl.array.casting import wide_call
+from graphdsl.array.promotion import wide_call
 from graphdsl.ir.dtypes import NUMBER, Array
 from graphdsl.ir.fields import Input, result
 from graphdsl.ir.nodes import Output

@@ -5,10 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.casting import astype, promoted, widened
+from graphdsl.array.casting import astype
 from graphdsl.array.creation import asarray
 from graphdsl.array.logic import where
-from graphdsl.array.rounding import floor
+from graphdsl.array.promotion import promoted, widened
+from graphdsl.array.sources import in_steps
 from graphdsl.array.standard import Device, dtype_of, scope_on
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
@@ -145,6 +146,7 @@ def _numpy_dtype(given: Sequence[Any]) -> np.dtype[Any] | None:
     return np.result_type(*given) if plain and any(map(_is_numpy_scalar, given)) else None
 
 
+@in_steps
 def arange(
     start: Operand,
     /,
@@ -160,7 +162,7 @@ def arange(
     given = [each.item() if _is_numpy_scalar(each) else each for each in given]
     with scope_on(device, *given) as scope:
         if all(isinstance(each, int | Dim) for each in given) and isinstance(given[2], int):
-            large = any(isinstance(each, int) and abs(each) > 2**31 for each in given)
+            large = any(isinstance(each, int) and abs(each) >= 2**31 for each in given)
             own = dtypes.int64 if large else dtypes.int32
             return Arange.create(
                 scope, given[0], given[1], given[2], own if dtype is None else dtype
@@ -170,10 +172,13 @@ def arange(
                 return asarray(_spaced(*given), dtype=dtypes.float32 if dtype is None else dtype)
             except ValueFault as fault:
                 raise refusal(str(fault), Arange.OP_NAME) from None
+        if dtype is not None and dtype_of(dtype, Arange.OP_NAME) in FLOAT:
+            given = [asarray(each, dtype=dtype) for each in given]
         numbers = ArangeByTensor.create(scope, *promoted(scope, Arange.OP_NAME, *given)).y
         return asarray(numbers, dtype=dtype)
 
 
+@in_steps
 def linspace(
     start: Operand,
     stop: Operand,
@@ -185,16 +190,20 @@ def linspace(
     endpoint: bool = True,
 ) -> Output:
     """`num` evenly spaced floats from `start` to `stop`."""
-    scope = scope_on(device, start, stop)
-    whole = dtype is not None and dtype_of(dtype, Linspace.OP_NAME) in INTEGER
-    chosen = (
-        dtypes.float64 if whole else _numpy_dtype([start, stop, 0.0]) if dtype is None else dtype
-    )
-    with scope.unnamed:
-        if chosen is not None or not any(isinstance(end, Output | Op) for end in (start, stop)):
-            chosen = dtypes.float32 if chosen is None else chosen
+    dtype = _numpy_dtype([start, stop, 0.0]) if dtype is None else dtype
+    plain: list[Any] = [
+        end for end in (start, stop, num) if not isinstance(end, Output | Op | Dim | str)
+    ]
+    with scope_on(device, start, stop) as scope:
+        if dtype is not None and dtype_of(dtype, Linspace.OP_NAME) in INTEGER:
+            if len(plain) < 3 or plain[2] < 0:
+                reason = "for an integer dtype, the ends and the count must be plain numbers"
+                raise refusal(reason, Linspace.OP_NAME)
+            return asarray(
+                np.floor(np.linspace(plain[0], plain[1], plain[2], endpoint)), dtype=dtype
+            )
+        if dtype is not None or not any(isinstance(end, Output | Op) for end in (start, stop)):
+            chosen = dtypes.float32 if dtype is None else dtype
             start, stop = asarray(start, dtype=chosen), asarray(stop, dtype=chosen)
-    start, stop = promoted(scope, Linspace.OP_NAME, start, stop)
-    numbers = Linspace.create(scope, start, stop, num, endpoint).y
-    with scope:
-        return asarray(floor(numbers), dtype=dtype) if whole else numbers
+        start, stop = promoted(scope, Linspace.OP_NAME, start, stop)
+        return Linspace.create(scope, start, stop, num, endpoint).y

@@ -7,7 +7,9 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from graphdsl.array.calling import build
-from graphdsl.array.casting import Cast, astype, wide_call, widened
+from graphdsl.array.casting import Cast, astype
+from graphdsl.array.promotion import wide_call, widened
+from graphdsl.array.standard import dtype_of
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import BOOL, FLOAT, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
 from graphdsl.ir.fields import AxesAttr, Input, default, result
@@ -155,16 +157,15 @@ class All(Reduction):
 
 
 def accumulating(x: Operand, dtype: DTypeLike | None, op_class: type[Op]) -> Output:
-    """`x` as the dtype in which to add or multiply it up: at least 32 bits for an integer."""
-    scope = scope_for([x])
-    tensor = lift(scope, x, None, op_class.OP_NAME)
-    if dtype is None and tensor.dtype in dtypes.BITS and tensor.dtype.bits < 32:
-        dtype = dtypes.uint32 if tensor.dtype.kind == "uint" else dtypes.int32
-    return (
-        tensor
-        if dtype is None or tensor.dtype == dtype
-        else Cast.create(scope.unnamed, tensor, dtype).y
-    )
+    """`x` as the dtype to accumulate in: the one given, or at least 32 bits for an integer."""
+    scope = scope_for([x]).unnamed
+    target = None if dtype is None else dtype_of(dtype, op_class.OP_NAME)
+    tensor = lift(scope, x, target if target and target in FLOAT else None, op_class.OP_NAME)
+    if target is None and tensor.dtype in dtypes.BITS and tensor.dtype.bits < 32:
+        target = dtypes.uint32 if tensor.dtype.kind == "uint" else dtypes.int32
+    if target is None or tensor.dtype is target or tensor.dtype not in NUMBER_OR_BOOL:
+        return tensor  # a string is for the op itself to refuse
+    return Cast.create(scope, tensor, target).y
 
 
 def sum(

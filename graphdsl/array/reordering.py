@@ -70,7 +70,7 @@ class Roll(Op):
         return reshape(x, self.x.shape)
 
     def reference(self, x: Array) -> Array:
-        shifts = np.array(self.shift, np.int64)
+        shifts = np.array([int(shift) % max(x.size, 1) for shift in self.shift], np.int64)
         if x.ndim == 0 and self.axis == ():
             return np.roll(x[None], shifts, ()).reshape(
                 ()

@@ -7,6 +7,7 @@ import numpy as np
 from graphdsl.array.calling import build
 from graphdsl.array.indexing import take
 from graphdsl.array.shaping import Sizes, broadcast_to, expand_dims, reshape
+from graphdsl.array.sources import in_steps
 from graphdsl.ir.dtypes import DATA, INTEGER, Array
 from graphdsl.ir.fields import Input, SideInput, SizesAttr, result
 from graphdsl.ir.nodes import Operand, Output
@@ -34,8 +35,9 @@ class Tile(Op):
         pairs = list(
             zip((1,) * -extra + self.repetitions, (1,) * extra + self.x.shape, strict=True)
         )
-        spaced = reshape(self.x, [n for _, size in pairs for n in (1, size)])
-        repeated = broadcast_to(spaced, [n for pair in pairs for n in pair])
+        steps = [(count, size) if count != 1 else (size,) for count, size in pairs]
+        spaced = reshape(self.x, [n for step in steps for n in (1, step[-1])[-len(step) :]])
+        repeated = broadcast_to(spaced, [n for step in steps for n in step])
         return reshape(repeated, [count * size for count, size in pairs])
 
     def reference(self, x: Array) -> Array:
@@ -119,6 +121,8 @@ class RepeatByTensor(Op):
 def _repeated(x: Array, counts: Array, axis: int) -> Array:
     if np.any(counts < 0):
         raise ValueFault(f"an element cannot be repeated {counts.min()} times")
+    if counts.sum(dtype=np.float64) * max(x.size, 1) > 2**60:
+        raise MemoryError
     return np.take(x, np.repeat(np.arange(x.shape[axis]), counts), axis)
 
 
@@ -127,6 +131,7 @@ def tile(x: Operand, repetitions: Sizes, /) -> Output:
     return build(Tile, x, repetitions)
 
 
+@in_steps
 def repeat(x: Operand, repeats: Operand, /, *, axis: int | None = None) -> Output:
     """Repeats each slice along `axis`, or each element of the flattened `x` if there is none."""
     with scope_for([x, repeats]):

@@ -5,9 +5,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from graphdsl.array.calling import build, common
-from graphdsl.array.casting import wide_call
 from graphdsl.array.creation import zeros
 from graphdsl.array.indexing import MODES, Mode, can_index, in_range, sample_indices
+from graphdsl.array.promotion import wide_call
 from graphdsl.ir.dtypes import DATA, INTEGER, NUMBER, Array, Family
 from graphdsl.ir.fields import Input, SideInput, SizeAttr, result
 from graphdsl.ir.nodes import Operand, Output

@@ -9,16 +9,17 @@ from graphdsl.array import reductions
 from graphdsl.array.calling import build, build_all, common
 from graphdsl.array.creation import full
 from graphdsl.array.floats import isnan
-from graphdsl.array.indexing import take
+from graphdsl.array.indexing import in_range, take
 from graphdsl.array.logic import where
 from graphdsl.array.ranges import arange
 from graphdsl.array.shaping import reshape
 from graphdsl.array.sorting import sort_keys
-from graphdsl.ir.dtypes import DATA, NUMBER_OR_BOOL, Array, int32
-from graphdsl.ir.fields import Input, result
+from graphdsl.array.sources import in_steps
+from graphdsl.ir.dtypes import DATA, INTEGER, NUMBER_OR_BOOL, Array, int32
+from graphdsl.ir.fields import Input, OptionalSideInput, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, axes_of, expect, require, same_dtype
+from graphdsl.ir.rules import Fault, axes_of, expect, require, same_dtype, same_size
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
@@ -80,17 +81,22 @@ class Argmin(_ArgExtreme):
 
 
 class Searchsorted(Op):
-    """Where each of `x2` would go in the sorted vector `x1`: left or right of its equals."""
+    """Where each of `x2` would go in `x1`, which is sorted or is put in order by `sorter`."""
 
     x1: Input
     x2: Input
+    sorter: OptionalSideInput = default(None)
     side: Literal["left", "right"] = "left"
     y: Output = result()
 
     def infer(self) -> TensorType:
         same_dtype(NUMBER_OR_BOOL, self.x1, self.x2)
-        if len(self.x1.shape) != 1:
-            raise Fault(f"x1 must have 1 axis, but it is {self.x1.type}")
+        for vector in (self.x1, self.sorter):
+            if vector is not None and len(vector.shape) != 1:
+                raise Fault(f"{vector.op.name} must have 1 axis, but it is {vector.type}")
+        if self.sorter is not None:
+            expect(self.sorter, INTEGER)
+            same_size((self.x1, 0), (self.sorter, 0), "the lengths of x1 and sorter")
         return TensorType(int32, self.x2.shape)
 
     def expand(self, scope: Scope) -> Output:
@@ -99,23 +105,29 @@ class Searchsorted(Op):
 
         # A binary search, one bit of the answer at a time. It is expanded at static sizes only.
         size, passed = int(self.x1.shape[0]), full(self.x2.shape, 0)
+        ordered = self.x1 if self.sorter is None else take(self.x1, self.sorter, axis=0)
         for bit in reversed(range(size.bit_length())):
             further = passed + (1 << bit)
-            last = take(self.x1, further - 1, axis=0, mode="clip")
+            last = take(ordered, further - 1, axis=0, mode="clip")
             before = less(last, self.x2) if self.side == "left" else ~less(self.x2, last)
             passed = where(before & (further <= size), further, passed)
         return passed
 
-    def reference(self, x1: Array, x2: Array) -> Array:
-        return np.asarray(np.searchsorted(sort_keys(x1[:]), sort_keys(x2), self.side), np.int32)
+    def reference(self, x1: Array, x2: Array, sorter: Array | None) -> Array:
+        order = None if sorter is None else in_range(sorter[:], len(x1), "raise")
+        return np.asarray(
+            np.searchsorted(sort_keys(x1[:]), sort_keys(x2), self.side, order), np.int32
+        )
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x2 = g.tensor(NUMBER_OR_BOOL)
         values = g.array(x2.dtype, [g.integer(0, 9)])
-        return cls(
-            g.holding(values[np.argsort(sort_keys(values))]), x2, "right" if g.flag() else "left"
+        order = np.argsort(sort_keys(values))
+        x1, sorter = (
+            (g.holding(values), g.holding(order)) if g.flag() else (g.holding(values[order]), None)
         )
+        return cls(x1, x2, sorter, "right" if g.flag() else "left")
 
 
 class Nonzero(Op):
@@ -208,9 +220,10 @@ def searchsorted(
 ) -> Output:
     """Where each of `x2` would go in `x1`, which is sorted, or is put in order by `sorter`."""
     x1, x2 = common(Searchsorted, x1, x2)
-    return build(Searchsorted, x1 if sorter is None else take(x1, sorter, axis=0), x2, side)
+    return build(Searchsorted, x1, x2, sorter, side)
 
 
+@in_steps
 def nonzero(x: Operand, /) -> tuple[Output, ...]:
     """The positions of the elements that are not zero, one vector for each axis."""
     return tuple(build(Nonzero, x))

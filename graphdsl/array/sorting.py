@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from graphdsl.array.calling import build_all
+from graphdsl.array.indexing import take_along_axis
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import HALF, NUMBER_OR_BOOL, Array
 from graphdsl.ir.fields import Input, SizeAttr, result
@@ -69,8 +70,8 @@ class TopK(Op):
         )
 
     def expand(self, scope: Scope) -> tuple[Output, Output]:
-        ordered = Sort.create(scope, self.x, descending=True)
-        return ordered.values[..., : self.k], ordered.indices[..., : self.k]
+        indices = argsort(self.x, descending=True)[..., : self.k]
+        return take_along_axis(self.x, indices, mode="clip"), indices
 
     def reference(self, x: Array) -> tuple[Array, Array]:
         values, indices = _sorted(x, -1, descending=True)

@@ -1,6 +1,8 @@
 """Placeholders, constants, and the ops that hand a tensor on unchanged."""
 
-from typing import Any, Self
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, Self, TypeVar
 
 from graphdsl.array.calling import unary
 from graphdsl.ir import dtypes, values
@@ -10,10 +12,13 @@ from graphdsl.ir.leaves import Const, Placeholder, SizeValue
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.sampling import Gen
-from graphdsl.ir.scope import scope_for
+from graphdsl.ir.scope import entered_scope, scope_for
 from graphdsl.ir.shapes import ShapeLike, TensorType
 from graphdsl.ir.sites import misuse
 from graphdsl.ir.sizes.dims import Dim
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Identity(Op):
@@ -73,3 +78,18 @@ def identity(x: Operand, name: str | None = None) -> Output:
 
 
 stop_gradient = unary(StopGradient, "stop_gradient")
+
+
+def in_steps(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function that may add several ops, or none: the scope's name goes to its result."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:
+        scope = entered_scope()
+        if scope is None or scope.is_plain:
+            return function(*args, **kwargs)
+        with scope.unnamed:
+            made: Any = function(*args, **kwargs)
+        return identity(made) if isinstance(made, Output) else tuple(map(identity, made))
+
+    return wrapper

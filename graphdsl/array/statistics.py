@@ -8,10 +8,11 @@ import numpy as np
 from graphdsl.array import reductions
 from graphdsl.array.arithmetic import maximum, sqrt
 from graphdsl.array.calling import build
-from graphdsl.array.casting import astype, wide_call, widened
+from graphdsl.array.casting import astype
 from graphdsl.array.exponential import exp, log
 from graphdsl.array.floats import isfinite
 from graphdsl.array.logic import where
+from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.reductions import Axes, Max, Reduction
 from graphdsl.array.shaping import reshape
 from graphdsl.array.sources import constant, stop_gradient

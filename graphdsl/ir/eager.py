@@ -16,6 +16,7 @@ from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.scope import Environment
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Signature, spec_of
 from graphdsl.ir.sites import misuse
 
 
@@ -83,9 +84,10 @@ class EagerOperation(Operation):
 
 
 def _remains(x: Output) -> Output:
+    """An output's name and type, without its value, inputs or attributes."""
     source = Operation()
-    for field in ("name", "env", "scope", "site", "signature"):
-        setattr(source, field, getattr(x.op, field))
+    source.name, source.env, source.scope, source.site = x.op.name, x.op.env, x.op.scope, x.op.site
+    source.signature = Signature(spec_of(x.op.signature.spec.op_class, {}), ())
     source.inputs = source.outputs = ()
     return Output(source, x.index, x.type)
 

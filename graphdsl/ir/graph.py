@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
-from graphdsl.ir import diagnostics, dump, naming, recovery, validation
+from graphdsl.ir import diagnostics, dump, guessing, naming, validation
 from graphdsl.ir.inference import named_results
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.rules import Fault
@@ -30,7 +30,7 @@ class Graph(Environment):
         if signature.fault:
             if not self.defer_errors:
                 raise ValidationError([diagnostics.of_fault(operation, signature)])
-            signature = recovery.best_guess(signature)
+            signature = guessing.best_guess(signature)
         types = named_results(signature, operation.name) if signature.unnamed else signature.results
         if len(types) == 1:
             operation.outputs = (Output(operation, 0, types[0]),)

@@ -1,16 +1,16 @@
-"""What can still be said of a faulty op's results, so that building and checking can go on."""
+"""What can still be said of a faulty op's results, so that validation can go on."""
 
 import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from graphdsl.ir import dtypes, probing
 from graphdsl.ir.inference import infer
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.signature import Signature, Spec, spec_of
+from graphdsl.ir.signature import Signature, Spec
 from graphdsl.ir.sizes.dims import is_unnamed
 
 Possible: TypeAlias = tuple[TensorType, ...]
@@ -20,26 +20,26 @@ _RANKS = range(7)
 _MOST_COMBINATIONS = 400
 
 
-def _passing(spec: Spec, operands: Iterator[TensorType]) -> Signature | None:
+def passing(spec: Spec, operands: Iterator[TensorType]) -> Signature | None:
     attempt = infer(spec, tuple(operands))
     return None if attempt.fault else attempt
 
 
-def _with_any_dtypes(signature: Signature) -> Signature | None:
-    return _passing(
+def with_any_dtypes(signature: Signature) -> Signature | None:
+    return passing(
         signature.spec, (TensorType(dtypes.UNKNOWN, t.shape) for t in signature.operands)
     )
 
 
-def _with_any_shapes(signature: Signature) -> Signature | None:
-    return _passing(signature.spec, (TensorType(t.dtype, None) for t in signature.operands))
+def with_any_shapes(signature: Signature) -> Signature | None:
+    return passing(signature.spec, (TensorType(t.dtype, None) for t in signature.operands))
 
 
 def after_fault(signature: Signature, outputs: Sequence[Output]) -> list[Possible]:
     """What a faulty op may give, however it is mended."""
-    if (kept := _with_any_dtypes(signature)) and len(kept.results) == len(outputs):
+    if (kept := with_any_dtypes(signature)) and len(kept.results) == len(outputs):
         return [(TensorType(dtypes.UNKNOWN, type_.shape),) for type_ in kept.results]
-    kept = _with_any_shapes(signature)
+    kept = with_any_shapes(signature)
     known = kept and len(kept.results) == len(outputs)
     return [
         tuple(
@@ -88,45 +88,3 @@ def _by_rank(types: Sequence[TensorType]) -> Possible:
     return tuple(
         _own_blanks(TensorType(dtype, probing.shared_shape(each)), 0) for each in groups.values()
     )
-
-
-def best_guess(signature: Signature) -> Signature:
-    """Likely result types, for code that goes on to read `x.dtype` and `x.shape[0]`.
-
-    Validation does not trust these.
-    """
-    spec, operands = signature.spec, signature.operands
-    guess = _with_any_dtypes(signature) or next(filter(None, _repairs(signature)), None)
-    declared = [field for field in spec.op_class.schema.outputs if field.annotation is Output]
-    results: Sequence[TensorType] = (
-        guess.results if guess else [TensorType(dtypes.UNKNOWN, None)] * len(declared)
-    )
-    if guess and (fixed := _with_any_shapes(signature)) and fixed.results == results and operands:
-        # The attributes alone gave these sizes, as in a reshape, and may be what is wrong.
-        results = [
-            TensorType(t.dtype, [None] * len(t.shape)) if t.shape.rank else t for t in results
-        ]
-    kinds = [type_.dtype for type_ in operands]
-    likely = next((dtype for dtype in kinds if dtype in dtypes.FLOAT), [*kinds, dtypes.float32][0])
-    types = (TensorType(likely if t.dtype is dtypes.UNKNOWN else t.dtype, t.shape) for t in results)
-    return Signature(spec, operands, tuple(types), unnamed=True)
-
-
-def _repairs(signature: Signature) -> Iterator[Signature | None]:
-    """The op with one thing changed: the sizes that clash, an attribute, or all the shapes."""
-    spec, operands = signature.spec, signature.operands
-    assert signature.fault is not None
-    blamed = {(x.op.position, axis % len(x.shape)) for x, axis in signature.fault.sizes}
-    freed = (
-        TensorType(t.dtype, [None if (i, a) in blamed else n for a, n in enumerate(t.shape)])
-        if t.shape.rank
-        else t
-        for i, t in enumerate(operands)
-    )
-    yield _passing(spec, freed)
-    for field in spec.op_class.schema.attrs:
-        others: list[Any] = [-1] if field.name == "axis" else []
-        for other in others + ([field.default] if field.has_default else []):
-            attrs = {**spec.attrs, field.name: spec.op_class.schema.converters[field.name](other)}
-            yield _passing(spec_of(spec.op_class, attrs, spec.arity), iter(operands))
-    yield _with_any_shapes(signature)

@@ -138,6 +138,11 @@ class Scope:
         return self.apply(*prepare(self, op))
 
     @property
+    def is_plain(self) -> bool:
+        """Whether a function with nothing to do may add no op, and lose no name or dependency."""
+        return not self._name and not self.control_dependencies
+
+    @property
     def unnamed(self) -> Scope:
         """This scope for helper ops, which must not take the name meant for the main one."""
         return self._with(_name=None) if self._name else self
@@ -171,3 +176,8 @@ def scope_for(
             raise FailedPreconditionError(here("there is no current scope", hint=hint))
         scope = env.scope
     return scope if name is None else scope.with_name(name)
+
+
+def entered_scope() -> Scope | None:
+    stack = _entered.get()
+    return stack[0] if stack else None

@@ -1,18 +1,50 @@
 """Rules for matrix products."""
 
+from collections.abc import Sequence
+
 from graphdsl.array.linear import MatMul
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size
 from graphdsl.lower.builder import Builder, Value, lowers
 
 
 @lowers(MatMul)
 def _matmul(b: Builder, op: MatMul, out: TensorType, x: Value, y: Value) -> Value:
-    options = []
-    if len(x.shape) > 1 and len(y.shape) > 2:
-        batch = out.shape[:-2]
-        x, y = b.broadcast(x, (*batch, *x.shape[-2:])), b.broadcast(y, (*batch, *y.shape[-2:]))
-        options.append("batching_dims = {0} x {0}".format(list(range(len(batch)))))
+    if len(x.shape) == 1 or len(y.shape) <= 2:
+        return _dot(b, x, y, out.shape)
+    # A batch axis that one side lacks is a free axis of the other, so that nothing is copied.
+    batch = range(-len(out.shape), -2)
+    left, right = (
+        [a for a in batch if -a <= len(z.shape) and z.shape[a] == out.shape[a]] for z in (x, y)
+    )
+    x, y = (
+        b.reshape(z, [z.shape[a] for a in (*own, -2, -1)]) for z, own in ((x, left), (y, right))
+    )
+    shared = [a for a in left if a in right]
+    order = [
+        *shared,
+        *(a for a in left if a not in shared),
+        -2,
+        *(a for a in right if a not in shared),
+        -1,
+    ]
+    pairs = [left.index(a) for a in shared], [right.index(a) for a in shared]
+    product = _dot(b, x, y, [out.shape[a] for a in order], pairs)
+    back = [order.index(a) for a in sorted(order)]
+    return (
+        product if back == sorted(back) else b.call("transpose", [product], out, f"dims = {back}")
+    )
+
+
+def _dot(
+    b: Builder,
+    x: Value,
+    y: Value,
+    shape: Sequence[Size],
+    batch: tuple[list[int], list[int]] = ([], []),
+) -> Value:
+    options = [f"batching_dims = {batch[0]} x {batch[1]}"] if batch[0] else []
     options.append(f"contracting_dims = [{len(x.shape) - 1}] x [{max(len(y.shape) - 2, 0)}]")
     if b.target.precision:
         options.append(f"precision = [{b.target.precision}, {b.target.precision}]")
-    return b.call("dot_general", [x, y], out, ", ".join(options))
+    return b.call("dot_general", [x, y], TensorType(x.dtype, shape), ", ".join(options))

@@ -35,14 +35,6 @@ def _cumulative(b: Builder, op: Cumulative, out: TensorType, x: Value) -> Value:
     return b.convert(b.reduce_window(name, b.widen(x), initial, out.shape, windows), out.dtype)
 
 
-def _precedes(b: Builder, x: Value, y: Value) -> Value:
-    """`x < y`, in an order that has NaN above every number."""
-    less = b.compare("LT", x, y)
-    if x.dtype not in FLOAT:
-        return less
-    return b.map("or", less, b.map("and", b.compare("EQ", x, x), b.compare("NE", y, y)))
-
-
 @lowers(Sort)
 def _sort(b: Builder, op: Sort, out: TensorType, x: Value) -> Sequence[Value]:
     return sort(b, x, op.axis % len(x.shape), op.descending)
@@ -51,11 +43,21 @@ def _sort(b: Builder, op: Sort, out: TensorType, x: Value) -> Sequence[Value]:
 def sort(b: Builder, x: Value, axis: int, descending: bool = False) -> Sequence[Value]:
     """The sorted values, and the positions that they came from."""
 
-    def comparator(first: Value, second: Value, *_: Value) -> list[Value]:
-        return [_precedes(b, second, first) if descending else _precedes(b, first, second)]
+    keys, kind = x, ""
+    if x.dtype in FLOAT:  # the total order is NumPy's, once there is one zero and one NaN
+        keys = b.select(b.compare("NE", x, x), float("nan"), b.select(b.compare("EQ", x, 0), 0, x))
+        kind = "TOTALORDER"
 
-    operands = [x, b.iota(TensorType(dtypes.int32, x.shape), axis)]
+    def comparator(first: Value, second: Value, *_: Value) -> list[Value]:
+        # XLA knows this plain form, and turns a descending sort that is then sliced into a top-k.
+        compare = f"compare {'GT' if descending else 'LT'},"
+        return [b.call(compare, [first, second], TensorType(dtypes.bool_, ()), kind)]
+
+    operands = [keys, b.iota(TensorType(dtypes.int32, x.shape), axis), *([x] if kind else [])]
     scalars = [each.dtype for each in operands for _ in range(2)]
     properties = f"dimension = {axis} : i64, is_stable = true"
     types = [each.type for each in operands]
-    return b.generic("sort", operands, types, properties, (scalars, comparator))
+    keys, positions, *originals = b.generic(
+        "sort", operands, types, properties, (scalars, comparator)
+    )
+    return [originals[0] if originals else keys, positions]

@@ -7,9 +7,10 @@ import numpy as np
 
 from graphdsl.array import arithmetic, reductions
 from graphdsl.array.calling import build, unary
-from graphdsl.array.casting import astype, wide_call, widened
+from graphdsl.array.casting import astype
 from graphdsl.array.exponential import erf, exp, log
 from graphdsl.array.families import FloatUnary, Unary
+from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.sources import stop_gradient
 from graphdsl.array.trigonometry import tanh
 from graphdsl.ir.dtypes import FLOAT, Array

@@ -6,10 +6,11 @@ import numpy as np
 
 from graphdsl.array.arithmetic import sqrt
 from graphdsl.array.calling import build, common
-from graphdsl.array.casting import astype, widened
+from graphdsl.array.casting import astype
 from graphdsl.array.creation import full
 from graphdsl.array.grids import tril
 from graphdsl.array.logic import where
+from graphdsl.array.promotion import widened
 from graphdsl.array.sources import constant
 from graphdsl.ir.dtypes import BOOL, FLOAT, Array
 from graphdsl.ir.fields import Input, OptionalSideInput, default, result
@@ -53,15 +54,17 @@ class Attention(Op):
 
     def expand(self, scope: Scope) -> Output:
         query, key, value = map(widened, (self.query, self.key, self.value))
-        depth = constant(max_size(query.shape[-1], 1), query.dtype)
-        scores = query @ key.mT * (1 / sqrt(depth) if self.scale is None else self.scale)
+        if self.scale is None:
+            scores = query @ key.mT / sqrt(constant(max_size(query.shape[-1], 1), query.dtype))
+        else:
+            scores = query @ key.mT * self.scale
         mask = self.mask
         if self.causal:
             earlier = tril(full(scores.shape[-2:], True))
             mask = earlier if mask is None else mask & earlier
         if mask is None:
             return astype(softmax(scores) @ value, self.query.dtype)
-        weights = softmax(where(mask, scores, np.finfo(scores.dtype.dtype).min))
+        weights = softmax(where(mask, scores, -np.inf))
         return astype(where(mask, weights, 0) @ value, self.query.dtype)
 
     def reference(self, query: Array, key: Array, value: Array, mask: Array | None) -> Array:

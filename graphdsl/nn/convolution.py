@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from graphdsl.array.calling import build, common
-from graphdsl.array.casting import wide_call
 from graphdsl.array.padding import Widths
+from graphdsl.array.promotion import wide_call
 from graphdsl.ir.dtypes import FLOAT, Array
 from graphdsl.ir.fields import Input, IntsAttr, SizesAttr, default, result
 from graphdsl.ir.nodes import Operand, Output

@@ -5,12 +5,13 @@ from typing import Self
 import numpy as np
 
 from graphdsl.array import reductions
-from graphdsl.array.calling import build
-from graphdsl.array.casting import astype, widened
+from graphdsl.array.calling import build, common
+from graphdsl.array.casting import astype
 from graphdsl.array.indexing import can_index, in_range, sample_indices, take_along_axis
 from graphdsl.array.logic import where
+from graphdsl.array.promotion import widened
 from graphdsl.array.ranges import arange
-from graphdsl.ir import dtypes
+from graphdsl.ir import dtypes, values
 from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, SideInput, SizeAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
@@ -119,4 +120,10 @@ def one_hot(indices: Operand, depth: SizeLike, *, dtype: DTypeLike = dtypes.floa
 
 def cross_entropy(logits: Operand, labels: Operand) -> Output:
     """The loss of each example, from integer classes or from probabilities. It takes no mean."""
+    if (
+        not isinstance(labels, Output | Op)
+        and values.own_dtype(labels) in FLOAT
+        and np.asarray(labels).size
+    ):
+        logits, labels = common(CrossEntropy, logits, labels)
     return build(CrossEntropy, logits, labels)

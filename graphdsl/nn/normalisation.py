@@ -7,7 +7,8 @@ import numpy as np
 
 from graphdsl.array.arithmetic import sqrt
 from graphdsl.array.calling import build, common_or_none
-from graphdsl.array.casting import astype, widened
+from graphdsl.array.casting import astype
+from graphdsl.array.promotion import widened
 from graphdsl.array.reductions import mean
 from graphdsl.ir.dtypes import FLOAT, Array
 from graphdsl.ir.fields import Input, IntsAttr, OptionalInput, default, result

@@ -7,8 +7,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from graphdsl.array.calling import build
-from graphdsl.array.casting import wide_call
 from graphdsl.array.padding import Widths
+from graphdsl.array.promotion import wide_call
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, NUMBER, Array, Family
 from graphdsl.ir.fields import Input, IntsAttr, default, result

@@ -90,8 +90,8 @@ def slides(
     for name, items in settings.items():
         if len(items) not in (1, len(sizes)):
             raise Fault(f"{name} has {len(items)} items, but there are {len(sizes)} spatial axes")
-        if least := [item for item in items if isinstance(item, int) and item < 1]:
-            raise Fault(f"{name} must be at least 1, not {least[0]}")
+        if bad := [item for item in items if isinstance(item, int) and not 0 < item < 2**31]:
+            raise Fault(f"{name} must be from 1 to 2**31 - 1, not {bad[0]}")
     columns = ([*items] * (len(sizes) // len(items)) for items in settings.values())
     return [Slide(*row) for row in zip(sizes, *columns, strict=True)]
 

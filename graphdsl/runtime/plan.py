@@ -31,18 +31,23 @@ class Plan:
         _connect(self._segments, self.feeds, self.outputs)
         first = self._segments[0]
         is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
+        if is_direct:
+            first.inputs = self.feeds
         self.backend = first.backend if is_direct else None
         """Where all the outputs end up, if that is one place."""
         self.execute: Program = self._dispatcher(first) if is_direct else self._in_sequence()
         """Takes an array of the right dtype for each feed, and gives one for each output."""
 
     def _in_sequence(self) -> Program:
+        operations = dict.fromkeys(op for segment in self._segments for op in segment.operations)
+        rehearse = self._dispatcher(Segment(_Rehearsal(), list(operations), self.feeds))
         steps = [(segment, self._dispatcher(segment)) for segment in self._segments]
         last_use = {x: segment for segment in self._segments for x in segment.inputs}
         for x in self.outputs:
             last_use.pop(x, None)
 
         def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+            rehearse(values, cancellation)
             known = dict(zip(self.feeds, values, strict=True))
             for segment, step in steps:
                 given = [
@@ -71,6 +76,22 @@ class Plan:
             return program(values, cancellation)
 
         return execute
+
+
+class _Rehearsal:
+    """Checks what the feeds' shapes decide before any segment runs."""
+
+    def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
+        types = dict(specialiser.inputs)
+        for operation in segment.operations:
+            if all(x in types for x in (*operation.inputs, *size_sources(operation))):
+                signature = specialiser.signature(
+                    operation, tuple(types[x] for x in operation.inputs)
+                )
+                for x, type_ in zip(operation.outputs, signature.results, strict=True):
+                    if type_.is_static:
+                        types.setdefault(x, type_)
+        return lambda values, cancellation: ()
 
 
 def _cut(
@@ -117,7 +138,12 @@ def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]
                     constants[x.op] = None
                 else:
                     carried[x] = needed[x] = None
-        segment.inputs = feeds + list(carried)
+        read = {x for operation in segment.operations for x in operation.inputs}
+        sized_by_feeds = any(operation.signature.spec.symbols for operation in segment.operations)
+        segment.inputs = [
+            x for x in feeds if x in read or (sized_by_feeds and not x.type.is_static)
+        ]
+        segment.inputs += carried
         segment.operations[:0] = constants
     for x in needed:
         home[x.op].outputs.append(x)

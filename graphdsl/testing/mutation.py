@@ -39,8 +39,12 @@ def retyped(spec: Spec, operands: Sequence[Array]) -> list[Use]:
     """Uses with another dtype for one operand, or for all that share its dtype."""
 
     def cast(x: Array, dtype: dtypes.DType) -> Array:
-        # Small and sorted, so that it stays fit to be an index or to be searched.
-        return np.sort(make_array(dtype, [x.size], "counting", 0, (0, 2))).reshape(x.shape)
+        # Zeros and ones are fit for any role, and keeping their order keeps a sorted operand so.
+        keys = np.unique(x.astype(np.float64) if x.dtype != object else x, return_inverse=True)[1]
+        pair = make_array(dtype, [2], "counting", 0, (0, 1))
+        return np.asarray(
+            np.sort(pair)[(2 * keys > keys.max(initial=0)).astype(int)], dtype.dtype
+        ).reshape(x.shape)
 
     found: list[Use] = []
     for dtype in dtypes.DATA.members:

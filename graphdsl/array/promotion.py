@@ -1,0 +1,42 @@
+"""Bringing operands to the dtype in which an op computes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphdsl.array.casting import Cast, astype
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import HALF, Array
+from graphdsl.ir.lifting import lift_together
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.scope import Scope
+
+
+def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
+    """The operands as tensors of one dtype, by visible casts.
+
+    If they have no common dtype they are left as they are, for the op's own rule to refuse.
+    """
+    tensors = lift_together(scope, operands, op_name)
+    kinds = [x.dtype for x in tensors]
+    common = functools.reduce(
+        lambda a, b: a and dtypes.promote(a, b), kinds, kinds[0] if kinds else None
+    )
+    return [
+        x if common is None or x.dtype is common else Cast.create(scope.unnamed, x, common).y
+        for x in tensors
+    ]
+
+
+def widened(x: Output) -> Output:
+    """A 16-bit float as float32, in which a composite's steps lose less."""
+    return astype(x, dtypes.float32) if x.dtype in HALF else x
+
+
+def wide_call(function: Callable[..., Any], *arrays: Array, **options: Any) -> Array:
+    """For references: computes 16-bit floats in float32, and gives the first array's dtype."""
+    half = dtypes.as_dtype(arrays[0].dtype) in HALF
+    operands = [array.astype(np.float32) for array in arrays] if half else arrays
+    return np.asarray(function(*operands, **options)).astype(arrays[0].dtype, copy=False)
