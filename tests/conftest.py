@@ -10,8 +10,8 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 patient = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("quick", patient, max_examples=16, derandomize=True)
-settings.register_profile("long", patient, max_examples=120, derandomize=False, print_blob=True)
+settings.register_profile("quick", patient, max_examples=10, derandomize=True)
+settings.register_profile("long", patient, max_examples=100, derandomize=False, print_blob=True)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 

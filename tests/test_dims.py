@@ -17,7 +17,7 @@ import graphdsl as gd
 
 n, m, h = gd.dim("n"), gd.dim("m"), gd.dim("h")
 SYMBOLS = {"n": n, "m": m, "h": h, "min": gd.min_size, "max": gd.max_size}
-many = settings(max_examples=10 * settings().max_examples)
+many = settings(max_examples=15 * settings().max_examples)
 
 small = st.sampled_from([2, 3, 4, 5, 6, -2, -3])
 expressions = st.recursive(

@@ -81,7 +81,7 @@ def keys(draw):
     return tuple(draw(st.lists(item, max_size=4)))
 
 
-@settings(max_examples=20 * settings().max_examples)
+@settings(max_examples=30 * settings().max_examples)
 @given(keys())
 def test_indexing_is_numpys(key):
     arrays = [item for item in key if isinstance(item, np.ndarray)]

@@ -12,7 +12,7 @@ def test_op(name):
     check_op(getattr(ops, name))
 
 
-@settings(max_examples=16 * settings().max_examples)
+@settings(max_examples=20 * settings().max_examples)
 @given(graphs())
 def test_random_graphs(case):
     check_case(case)

@@ -30,8 +30,8 @@ def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
     by default as many as the current Hypothesis profile says, and more go through the rules alone.
     """
     count = max_examples or settings().max_examples
-    _hold(strategies.op_cases(op_class), ["numpy"], 2 * count)
-    _hold(strategies.near_cases(op_class), ["numpy"], 3 * count)
+    _hold(strategies.op_cases(op_class), ["numpy"], 3 * count)
+    _hold(strategies.near_cases(op_class), ["numpy"], 4 * count)
     _hold(strategies.op_cases(op_class), ["jax"], count)
     _hold(strategies.retyped_cases(op_class), ["numpy", "jax"], count // 4 + 1)
 

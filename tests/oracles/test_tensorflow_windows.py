@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import graphdsl as gd
 
 pytestmark = pytest.mark.oracle
-sweep = settings(max_examples=12 * settings().max_examples)
+sweep = settings(max_examples=20 * settings().max_examples)
 
 
 @pytest.fixture(scope="module")
