@@ -67,7 +67,9 @@ def build(config: dict[str, Any], weights: dict[str, np.ndarray]) -> Encoder:
                 gd.constant(weights[f"embeddings.{table}_embeddings.weight"], name=table)
                 for table in ("word", "position", "token_type")
             )
-            x = gd.take(words, ids, axis=0) + positions[: ids.shape[1]] + kinds[0]
+            # Unlike positions[:length], this requires that there are enough of them.
+            first = gd.dynamic_slice(positions, [0, 0], [ids.shape[1], width])
+            x = gd.take(words, ids, axis=0) + first + kinds[0]
             x = norm(x, "embeddings")
         bias = gd.where(mask[:, None, None, :], 0.0, np.finfo(np.float32).min)
         for layer in range(config["num_hidden_layers"]):

@@ -93,6 +93,7 @@ def test_feeds_convert(graph, backend, dtype, value, expected):
         ([1, 128], "128 does not fit in int8"),
         ([1, 2**80], "does not fit in int8"),
         (None, "NoneType"),
+        (gd.ops.Const.create(gd.Graph().scope, 1).output, "no value yet"),
         ([[1], [2, 3]], "rows differ"),
         ([1, 2, 3], r"shape \[3\]: axis 0 is 3, not 2"),
         ([[1, 2]], r"shape \[1, 2\], with another number of axes"),
@@ -154,6 +155,8 @@ def test_wrong_uses_of_a_session(graph):
         (lambda: session.run(x, {x: 1}, timeout=-1), "number of seconds"),
         (lambda: session.compile(x, [x]), "given as lists"),
         (lambda: session.compile([x], [x])(), "takes 1 arrays"),
+        (lambda: gd.Session(graph, platform=3), "a platform is a name"),
+        (lambda: gd.to_stablehlo([x], [x], [2]), "sizes are a dict"),
         (lambda: gd.Session(graph, backend="torch"), "backend must be"),
     ]:
         with pytest.raises(gd.InvalidArgumentError, match=message):

@@ -194,7 +194,7 @@ def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Output:
     return build(Concat, tensors, 0 if axis is None else axis)
 
 
-def split(x: Operand, n: int | Sequence[Size], /, axis: int = 0) -> list[Output]:
+def split(x: Operand, n: int | Sequence[Size], axis: int = 0) -> list[Output]:
     """Cuts `x` into `n` equal parts, or, as NumPy does, at each position in a list."""
     if isinstance(n, Sequence | np.ndarray):
         return list(build_all(SplitAt, x, n, axis))

@@ -196,7 +196,7 @@ def linspace(
     ]
     with scope_on(device, start, stop) as scope:
         if dtype is not None and dtype_of(dtype, Linspace.OP_NAME) in INTEGER:
-            if len(plain) < 3 or plain[2] < 0:
+            if len(plain) < 3 or not isinstance(num, int | np.integer) or num < 0:
                 reason = "for an integer dtype, the ends and the count must be plain numbers"
                 raise refusal(reason, Linspace.OP_NAME)
             return asarray(

@@ -101,6 +101,8 @@ UNKNOWN_RANK: Shape = tuple.__new__(_UnknownRank)
 
 def read_sizes(sizes: Mapping[Any, Any]) -> dict[str, int]:
     """Checks values that a user gives for named sizes."""
+    if not isinstance(sizes, Mapping):
+        raise InvalidArgumentError(here(f"sizes are a dict from names to integers, not {sizes!r}"))
     for name, value in sizes.items():
         if isinstance(value, Dim) or not hasattr(value, "__index__") or value < 0:
             reason = f"the size {name} must be an integer from 0 up, not {value!r}"

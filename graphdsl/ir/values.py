@@ -27,7 +27,8 @@ def _read(value: Any) -> tuple[Array, DType]:
     except ConversionError:
         raise
     except MisuseError:
-        raise ConversionError("it holds tensors: pick one, or join them with gd.stack") from None
+        advice = "; pick one, or use gd.asarray" if isinstance(value, list | tuple) else ""
+        raise ConversionError(f"a graph's tensors and sizes have no value yet{advice}") from None
     except (TypeError, ValueError, RuntimeError) as error:
         ragged = "inhomogeneous" in str(error)
         raise ConversionError("its rows differ in length" if ragged else str(error)) from None

@@ -25,6 +25,8 @@ class Placement:
     ) -> None:
         _one_of("backend", backend, "jax", "numpy")
         _one_of("precision", precision, None, "default", "high", "highest")
+        if not isinstance(platform, str | None):
+            raise InvalidArgumentError(here(f"a platform is a name like 'cpu', not {platform!r}"))
         if type(device) is not int or device < 0:
             raise InvalidArgumentError(here(f"a device is an integer from 0 up, not {device!r}"))
         self._platform, self._precision = platform, precision and precision.upper()

@@ -26,7 +26,7 @@ def test_hidden_states_match_onnxruntime():
         hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     )
     encoder = example.build(*example.download())
-    assert str(encoder.hidden.shape).startswith("[batch, ")
+    assert str(encoder.hidden.shape) == "[batch, length, 384]"
     shapes = set()
     with gd.Session(encoder.graph) as session:
         for sentences in BATCHES:
