@@ -231,3 +231,9 @@ def test_a_size_that_divides_by_zero_is_our_error(graph):
     z = gd.reshape(x, [2 * m // (m // 4)])
     with pytest.raises(gd.InvalidArgumentError, match="divides by zero"):
         gd.Session(graph).run(z, {x: np.ones(8), y: np.ones(3)})
+
+
+def test_many_unknown_ranks_that_must_differ(graph):
+    x, update = (gd.placeholder(gd.float32, None) for _ in range(2))
+    starts = [gd.placeholder(gd.int32, None) for _ in range(4)]
+    assert gd.dynamic_update_slice(x, update, starts).dtype is gd.float32

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 _COMMON_DTYPES = (dtypes.float32, dtypes.int32, dtypes.bool_)
 _DTYPES = (*_COMMON_DTYPES, dtypes.float64, dtypes.int64, dtypes.uint8, dtypes.string)
+_MOST_MIXED = 3  # operands whose ranks or dtypes are varied one by one
+_MIXED_RANKS = 6
 _LOW_RANKS = 8
 _HIGH_RANKS = (_LOW_RANKS, 12, 16, MAX_RANK - 1)  # enough to show whether a result goes on growing
 
@@ -35,7 +37,7 @@ def conclude(signature: Signature, infer: Callable[[tuple[TensorType, ...]], Sig
     passed: list[Signature] = []
     kinds = list(_choices(_DTYPES, _COMMON_DTYPES, len(untyped)))
     first_fault = None
-    for ranks in _ranks(operands, len(unranked), passed):
+    for ranks in _ranks(signature, unranked, passed):
         shapes = {i: any_shape(i, rank) for i, rank in zip(unranked, ranks, strict=True)}
         accepted = []
         for choice in kinds:
@@ -72,20 +74,27 @@ def conclude(signature: Signature, infer: Callable[[tuple[TensorType, ...]], Sig
 
 
 def _ranks(
-    operands: Sequence[TensorType], count: int, passed: Sequence[Signature]
+    signature: Signature, unranked: Sequence[int], passed: Sequence[Signature]
 ) -> Iterator[tuple[int, ...]]:
     """Ranks to try. The likeliest goes first, since its fault is the one reported."""
-    likely = max((type_.shape.rank or 0 for type_ in operands), default=0) or 2
-    yield from _choices([likely, *range(_LOW_RANKS)], range(6 if count == 2 else 4), count)
-    if count:
-        yield from (
-            (rank,) * count for rank in (_HIGH_RANKS if passed else range(_LOW_RANKS, MAX_RANK + 1))
+    count = len(unranked)
+    likely = max((type_.shape.rank or 0 for type_ in signature.operands), default=0) or 2
+    yield from _choices([likely, *range(_LOW_RANKS)], range(_MIXED_RANKS), count)
+    if count > _MOST_MIXED:  # too many to vary each, so those of one input list go together
+        field_of = [i for i, n in enumerate(signature.spec.arity) for _ in range(n)] or range(
+            len(signature.operands)
         )
+        fields = sorted({field_of[position] for position in unranked})
+        for ranks in _choices([], range(_MIXED_RANKS), len(fields)):
+            yield tuple(ranks[fields.index(field_of[position])] for position in unranked)
+    if count:
+        high = _HIGH_RANKS if passed else range(_LOW_RANKS, MAX_RANK + 1)
+        yield from ((rank,) * count for rank in high)
 
 
 def _choices(alike: Iterable[T], mixed: Iterable[T], count: int) -> Iterable[tuple[T, ...]]:
     """Ways to choose for `count` operands: all alike, and, for a few operands, each differently."""
-    differently = itertools.product(mixed, repeat=count) if count <= 3 else ()
+    differently = itertools.product(mixed, repeat=count) if count <= _MOST_MIXED else ()
     return dict.fromkeys([*((choice,) * count for choice in alike), *differently])
 
 

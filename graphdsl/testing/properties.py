@@ -114,7 +114,7 @@ def _check_refused(case: Case, backend: _Backend) -> None:
     try:
         validate(case.graph)
         with Session(case.graph, backend, optimize=False) as session:
-            session.run(case.fetches, case.feeds)
+            session.run(case.graph.operations, case.feeds)  # an op may have no output to fetch
     except (ValidationError, InvalidArgumentError) as error:
         assert "in its expansion" not in str(error), f"check() misses a fault: {error}"
     except InternalError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hypothesis import reject
+from hypothesis import assume, reject
 from hypothesis import strategies as st
 
 from graphdsl.ir.lifting import prepare
@@ -56,7 +56,9 @@ def _invalid_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
         ] or misshapen
     if not misshapen:
         reject()
-    return mutation.declare(g, g.choice(misshapen), None)
+    case = mutation.declare(g, g.choice(misshapen), None)
+    assume(case.fetches or any(op.signature.fault for op in case.graph.operations))
+    return case
 
 
 @st.composite
