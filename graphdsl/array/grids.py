@@ -16,7 +16,7 @@ from graphdsl.ir.dtypes import DATA, NUMBER_OR_BOOL, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, SideInputs, SizeAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, expect, not_negative, require
+from graphdsl.ir.rules import Fault, check_dtype, expect, not_negative
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
@@ -39,9 +39,7 @@ class Eye(Op):
 
     def infer(self) -> TensorType:
         not_negative([self.rows, self.columns])
-        require(
-            self.dtype in NUMBER_OR_BOOL, f"the dtype must be a number or bool, not {self.dtype}"
-        )
+        check_dtype(self.dtype, NUMBER_OR_BOOL)
         return TensorType(self.dtype, [self.rows, self.columns])
 
     def expand(self, scope: Scope) -> Output:

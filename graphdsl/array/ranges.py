@@ -16,7 +16,7 @@ from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, SizeAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import ValueFault, not_negative, require, same_dtype, scalars
+from graphdsl.ir.rules import ValueFault, check_dtype, not_negative, require, same_dtype, scalars
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
@@ -37,7 +37,7 @@ class Arange(Op):
 
     def infer(self) -> TensorType:
         require(self.step != 0, _ZERO_STEP)
-        require(self.dtype in NUMBER, f"the dtype must be a number, not {self.dtype}")
+        check_dtype(self.dtype, NUMBER)
         count = max_size(-((self.start - self.stop) // self.step), 0)
         low, high = dtypes.limits(self.dtype if self.dtype in INTEGER else dtypes.int64)
         if isinstance(count, int) and isinstance(self.start, int) and count:

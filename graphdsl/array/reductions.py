@@ -25,6 +25,10 @@ from graphdsl.ir.sizes.dims import Size, product
 Axes: TypeAlias = int | Sequence[int] | None
 
 
+def reduced_shape(shape: Sequence[Size], axes: Sequence[int], keepdims: bool) -> list[Size]:
+    return [1 if i in axes else size for i, size in enumerate(shape) if keepdims or i not in axes]
+
+
 class Reduction(Op, family=True):
     ACCEPTS: ClassVar[Family] = NUMBER
 
@@ -47,9 +51,12 @@ class Reduction(Op, family=True):
         return {"axis": self.axis, "keepdims": self.keepdims}
 
     def infer(self) -> TensorType:
-        axes, sizes = self.axes, enumerate(expect(self.x, self.ACCEPTS).shape)
-        shape = [1 if i in axes else size for i, size in sizes if self.keepdims or i not in axes]
-        return TensorType(self.x.dtype, shape)
+        axes, shape = self.axes, expect(self.x, self.ACCEPTS).shape
+        return TensorType(self.x.dtype, reduced_shape(shape, axes, self.keepdims))
+
+    def count_in(self, x: Array) -> int:
+        """`count` for references, which must not lean on the rule that they judge."""
+        return math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -86,7 +93,7 @@ class Mean(Reduction):
 
     def reference(self, x: Array) -> Array:
         # np.mean gives the same, but warns of an empty axis in a way that np.errstate misses.
-        count = math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))
+        count = self.count_in(x)
         return wide_call(lambda wide: np.sum(wide, **self.options) / count, x)
 
 

@@ -43,10 +43,7 @@ class _ArgExtreme(Op, family=True):
                 f"axis {axis} is empty, so it has no position to give",
                 (self.x, axis),
             )
-        return TensorType(
-            int32,
-            [1 if i in axes else n for i, n in enumerate(shape) if self.keepdims or i not in axes],
-        )
+        return TensorType(int32, reductions.reduced_shape(shape, axes, self.keepdims))
 
     def expand(self, scope: Scope) -> Output:
         x = reshape(self.x, -1) if self.axis is None else self.x

@@ -1,6 +1,5 @@
 """Reductions that are composites of the plain ones."""
 
-import math
 from typing import Self
 
 import numpy as np
@@ -42,7 +41,7 @@ class Var(Reduction):
 
     def numpy_variance(self, x: Array) -> Array:
         # np.var gives the same, but warns of too few elements in a way that np.errstate misses.
-        count = math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))
+        count = self.count_in(x)
         centred = x - x.sum(self.axis, keepdims=True) / count
         return np.asarray(np.square(centred).sum(**self.options) / max(count - self.correction, 0))
 

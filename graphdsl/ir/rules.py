@@ -55,6 +55,11 @@ def expect(x: Output, family: Family | None = None, *, min_rank: int = 0) -> Ten
     return x.type
 
 
+def check_dtype(dtype: DType, family: Family) -> None:
+    """Checks a `dtype` attribute."""
+    require(dtype in family, f"the dtype must be {family.description}, not {dtype}")
+
+
 def scalars(*operands: Output | None) -> None:
     for x in operands:
         if x is not None and x.shape:

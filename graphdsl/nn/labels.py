@@ -16,7 +16,7 @@ from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DT
 from graphdsl.ir.fields import DTypeAttr, Input, SideInput, SizeAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, expect, not_negative, require, same_size
+from graphdsl.ir.rules import Fault, check_dtype, expect, not_negative, same_size
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
@@ -36,9 +36,7 @@ class OneHot(Op):
 
     def infer(self) -> TensorType:
         not_negative([self.depth])
-        require(
-            self.dtype in NUMBER_OR_BOOL, f"the dtype must be a number or bool, not {self.dtype}"
-        )
+        check_dtype(self.dtype, NUMBER_OR_BOOL)
         return TensorType(self.dtype, [*expect(self.indices, INTEGER).shape, self.depth])
 
     def expand(self, scope: Scope) -> Output:
