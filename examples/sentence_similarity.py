@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 import graphdsl as gd
 
@@ -90,10 +90,10 @@ def build(config: dict[str, Any], weights: dict[str, np.ndarray]) -> Encoder:
 
 
 def tokenize(sentences: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    tokenizer = Tokenizer.from_pretrained(MODEL).compile()
-    encoded = tokenizer.encode_batch(
-        sentences, padding=Padding(), truncation=Truncation(MOST_TOKENS)
-    )
+    tokenizer = Tokenizer.from_pretrained(MODEL)
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(MOST_TOKENS)
+    encoded = tokenizer.encode_batch(sentences)
     ids = np.array([each.ids for each in encoded], np.int32)
     return ids, np.array([each.attention_mask for each in encoded], bool)
 

@@ -1,6 +1,9 @@
 """Build a symbolic graph, check its shapes, lower it to StableHLO and run it with JAX."""
 
 from graphdsl import extend, nn, ops
+from graphdsl.analysis.diffing import diff_graphs
+from graphdsl.analysis.drawing import draw
+from graphdsl.analysis.summary import summarize
 from graphdsl.array.arithmetic import (
     abs,
     add,
@@ -93,6 +96,7 @@ from graphdsl.array.searching import (
 from graphdsl.array.shaping import (
     broadcast_arrays,
     broadcast_to,
+    ensure_shape,
     expand_dims,
     matrix_transpose,
     moveaxis,
@@ -149,6 +153,8 @@ from graphdsl.errors import (
     UnimplementedError,
     ValidationError,
 )
+from graphdsl.formats.files import load, save
+from graphdsl.formats.text import dumps, loads
 from graphdsl.ir.dtypes import (
     DType,
     bfloat16,
@@ -175,6 +181,10 @@ from graphdsl.ir.scope import Scope, current_scope, name_scope
 from graphdsl.ir.shapes import Shape
 from graphdsl.ir.sizes.dims import Dim, dim, max_size, min_size
 from graphdsl.lower.export import to_stablehlo
+from graphdsl.passes.extracting import extract
+from graphdsl.passes.inlining import inline
+from graphdsl.passes.replacing import replace
+from graphdsl.passes.simplifying import simplify
 from graphdsl.runtime.session import Session
 
 __array_api_version__ = "2024.12"
@@ -247,20 +257,25 @@ __all__ = [
     "cumulative_sum",
     "current_scope",
     "diff",
+    "diff_graphs",
     "dim",
     "divide",
+    "draw",
+    "dumps",
     "dynamic_slice",
     "dynamic_update_slice",
     "e",
     "einsum",
     "empty",
     "empty_like",
+    "ensure_shape",
     "equal",
     "erf",
     "exp",
     "expand_dims",
     "expm1",
     "extend",
+    "extract",
     "eye",
     "finfo",
     "flip",
@@ -279,6 +294,7 @@ __all__ = [
     "iinfo",
     "imag",
     "inf",
+    "inline",
     "int8",
     "int16",
     "int32",
@@ -290,6 +306,8 @@ __all__ = [
     "less",
     "less_equal",
     "linspace",
+    "load",
+    "loads",
     "log",
     "log1p",
     "log2",
@@ -335,17 +353,20 @@ __all__ = [
     "reciprocal",
     "remainder",
     "repeat",
+    "replace",
     "reshape",
     "resource",
     "result_type",
     "roll",
     "round",
+    "save",
     "scatter",
     "scatter_add",
     "searchsorted",
     "segment_sum",
     "sign",
     "signbit",
+    "simplify",
     "sin",
     "sinh",
     "sort",
@@ -359,6 +380,7 @@ __all__ = [
     "string",
     "subtract",
     "sum",
+    "summarize",
     "take",
     "take_along_axis",
     "tan",

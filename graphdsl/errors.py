@@ -12,9 +12,17 @@ class Diagnostic:
     message: str
     file: str
     line: int
+    column: int = 0
+    """From 1 up in a file that was loaded. It is 0 where it is not known, as `line` may be."""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.message}"
+        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+        return f"{place}: {self.message}" if place else self.message
+
+    @property
+    def headline(self) -> str:
+        """The first line of the message, without the source and the notes."""
+        return self.message.partition("\n")[0]
 
 
 class GraphError(Exception):

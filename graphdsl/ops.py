@@ -72,6 +72,7 @@ from graphdsl.array.searching import Argmax, Argmin, Nonzero, Searchsorted, Uniq
 from graphdsl.array.shaping import (
     BroadcastArrays,
     BroadcastTo,
+    EnsureShape,
     ExpandDims,
     MatrixTranspose,
     Moveaxis,
@@ -157,6 +158,7 @@ __all__ = [
     "DynamicSlice",
     "DynamicUpdateSlice",
     "Einsum",
+    "EnsureShape",
     "Equal",
     "Erf",
     "Exp",

@@ -33,3 +33,17 @@ def floats(*shape, name=None):
 
 def next_line():
     return inspect.currentframe().f_back.f_lineno + 1
+
+
+STORABLE = [getattr(gd.ops, name) for name in gd.ops.__all__ if name != "PyFunc"]
+
+
+def text(*lines):
+    """A graph's text form, around some statements."""
+    return "\n".join(["graphdsl 1", *lines, "end graph", ""])
+
+
+def results_by_name(graph, case):
+    """What a drawn case's fetches are in another graph with the same names."""
+    feeds = {x.name: value for x, value in case.feeds.items()}
+    return gd.Session(graph, "numpy").run([x.name for x in case.fetches], feeds)

@@ -62,7 +62,7 @@ def test_control_dependencies_and_devices_replace_and_are_inherited(graph):
     op = ops.Const.create(inner, 3).op
     assert (op.control_inputs, op.device) == ((b.op,), 1)
     assert (
-        str(graph).splitlines()[-1] == "s/Const: int32[] = Const(value=3) after Const_1 on device 1"
+        str(graph).splitlines()[-2] == "s/Const: int32[] = Const(value=3) after Const_1 on device 1"
     )
     assert ops.Const.create(scope.with_control_dependencies([]), 3).op.control_inputs == ()
     assert graph.scope.control_dependencies == ()
@@ -195,7 +195,7 @@ def test_the_dump_has_one_typed_line_an_op(graph):
         y = gd.nn.softmax(x @ gd.constant(np.ones((5, 3), np.float32), name="w") * 0.1, axis=0)
     gd.concat([y, gd.top_k(y, 2).indices.astype("float32")[:, ::-1]], axis=1)
     gd.constant('say "hi"\n')
-    assert str(graph).splitlines() == [
+    assert str(graph).splitlines()[1:-1] == [
         "x: float32[batch, n] = Placeholder()",
         "dense/w: float32[5, 3] = Const(value=...)",
         "dense/MatMul: float32[batch, 3] = MatMul(x, dense/w)  # requires n == 5",

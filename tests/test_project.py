@@ -62,7 +62,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if ">>>" in p.read_text()], ids=lambda p: p.name)
-def test_the_examples_on_a_page(page):
+def test_the_examples_on_a_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = re.sub(r"^```.*$", "", page.read_text(), flags=re.MULTILINE)
     test = doctest.DocTestParser().get_doctest(
         text, {"__name__": "__main__"}, page.name, str(page), 0

@@ -23,6 +23,7 @@ class PyFunc(Op):
     """
 
     SIZED_BY_DATA = True
+    EFFECTS = "writes"
 
     inputs: SideInputs
     fn: Callable[..., Any]

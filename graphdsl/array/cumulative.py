@@ -19,7 +19,9 @@ from graphdsl.ir.rules import Fault, axis_of, expect, require, same_dtype
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import max_size, total
+from graphdsl.ir.sizes.dims import Size, max_size, product, total
+
+_HIGHEST_ORDER = 1000  # each order of a difference adds ops
 
 
 class Cumulative(Op, family=True):
@@ -40,6 +42,9 @@ class Cumulative(Op, family=True):
     def reference(self, x: Array) -> Array:
         options = {"axis": self.axis, "include_initial": self.include_initial}
         return wide_call(type(self).NUMPY, x[:], **options)  # the slice refuses a scalar
+
+    def flops(self) -> Size:
+        return product(*self.x.shape)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -74,7 +79,9 @@ class Diff(Op):
 
     def infer(self) -> TensorType:
         axis, parts = axis_of(self.x, self.axis), self.op.inputs
-        require(self.n >= 0, f"n cannot be negative, but it is {self.n}")
+        require(
+            0 <= self.n <= _HIGHEST_ORDER, f"n must be from 0 to {_HIGHEST_ORDER}, not {self.n}"
+        )
         shape = matching_shape([part for part in parts if part.shape], but_for=axis)
         shape[axis] = max_size(total(p.shape[axis] if p.shape else 1 for p in parts) - self.n, 0)
         return TensorType(same_dtype(NUMBER_OR_BOOL, *parts), shape)

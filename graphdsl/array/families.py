@@ -14,6 +14,7 @@ from graphdsl.ir.rules import broadcast, expect, same_dtype
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size, product
 
 
 class Elementwise(Op, family=True):
@@ -23,6 +24,9 @@ class Elementwise(Op, family=True):
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         return type(self).NUMPY(*args)
+
+    def flops(self) -> Size:
+        return product(*self.op.outputs[0].shape)
 
 
 class Unary(Elementwise, family=True):

@@ -20,6 +20,8 @@ from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import refusal
 from graphdsl.ir.sizes.dims import Size, equal, total
 
+_MOST_PARTS = 100_000
+
 
 def matching_shape(arrays: Sequence[Output], but_for: int | None = None) -> list[Size]:
     """The shape that the arrays must share, on every axis but one."""
@@ -39,6 +41,11 @@ def some(arrays: Sequence[Output]) -> Output:
     if not arrays:
         raise Fault("it needs at least one tensor")
     return arrays[0]
+
+
+def _several(type_: TensorType, count: int) -> list[TensorType]:
+    require(count <= _MOST_PARTS, f"it can give at most {_MOST_PARTS:,} tensors, not {count:,}")
+    return [type_] * count
 
 
 class Concat(Op):
@@ -107,7 +114,7 @@ class Unstack(Op):
         size = shape.pop(axis_of(self.x, self.axis))
         reason = f"an axis of size {size} does not give {self.count} slices"
         require(equal(size, self.count), reason, (self.x, self.axis))
-        return [TensorType(self.x.dtype, shape)] * self.count
+        return _several(TensorType(self.x.dtype, shape), self.count)
 
     def expand(self, scope: Scope) -> list[Output]:
         before = (slice(None),) * axis_of(self.x, self.axis)
@@ -163,7 +170,7 @@ class Split(Op):
     def infer(self) -> list[TensorType]:
         shape = list(self.x.shape)
         shape[self.axis] //= self.count
-        return [TensorType(self.x.dtype, shape)] * self.count
+        return _several(TensorType(self.x.dtype, shape), self.count)
 
     def expand(self, scope: Scope) -> list[Output]:
         step = self.parts[0].shape[self.axis]

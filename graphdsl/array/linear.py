@@ -13,6 +13,7 @@ from graphdsl.ir.op import Op
 from graphdsl.ir.rules import broadcast, expect, same_dtype, same_size
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size, product
 
 
 class MatMul(Op):
@@ -34,6 +35,9 @@ class MatMul(Op):
 
     def reference(self, x1: Array, x2: Array) -> Array:
         return wide_call(np.matmul, x1, x2)
+
+    def flops(self) -> Size:
+        return product(2, self.x1.shape[-1], *self.y.shape)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -54,6 +54,9 @@ class Reduction(Op, family=True):
         axes, shape = self.axes, expect(self.x, self.ACCEPTS).shape
         return TensorType(self.x.dtype, reduced_shape(shape, axes, self.keepdims))
 
+    def flops(self) -> Size:
+        return product(*self.x.shape)
+
     def count_in(self, x: Array) -> int:
         """`count` for references, which must not lean on the rule that they judge."""
         return math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))

@@ -16,6 +16,7 @@ from graphdsl.ir.rules import broadcasts_to, expect, not_negative, same_dtype, s
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import SizeLike, TensorType
+from graphdsl.ir.sizes.dims import Size, product
 
 
 class Scatter(Op):
@@ -70,6 +71,9 @@ class ScatterAdd(Scatter):
             return y
 
         return wide_call(add, x, updates)
+
+    def flops(self) -> Size:
+        return product(*self.indices.shape, *self.x.shape[1:])
 
 
 class SegmentSum(Op):

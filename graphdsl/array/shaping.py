@@ -7,7 +7,16 @@ import numpy as np
 
 from graphdsl.array.calling import build, build_all, unary
 from graphdsl.ir.dtypes import DATA, Array
-from graphdsl.ir.fields import AxesAttr, Input, IntsAttr, SideInputs, SizesAttr, default, result
+from graphdsl.ir.fields import (
+    AxesAttr,
+    Input,
+    IntsAttr,
+    ShapeAttr,
+    SideInputs,
+    SizesAttr,
+    default,
+    result,
+)
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import (
@@ -21,7 +30,7 @@ from graphdsl.ir.rules import (
 )
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import Shape, SizeLike, TensorType
+from graphdsl.ir.shapes import Shape, ShapeLike, SizeLike, TensorType
 from graphdsl.ir.sizes.dims import equal, product
 
 Sizes = Sequence[SizeLike] | SizeLike
@@ -73,6 +82,35 @@ class Reshape(Op):
 
 def _is_rest(size: object) -> bool:
     return isinstance(size, int) and size == -1
+
+
+class EnsureShape(Op):
+    """Gives its input, and requires that it has `shape`, in which None stands for any size."""
+
+    x: Input
+    shape: ShapeAttr
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        if self.shape is None:
+            return self.x.type
+        reason = f"x must have shape {Shape(self.shape)}, but it is {self.x.type}"
+        require(len(self.shape) == len(self.x.shape), reason)
+        pairs = list(zip(self.x.shape, self.shape, strict=True))
+        for axis, (size, wanted) in enumerate(pairs):
+            require(wanted is None or equal(size, wanted), reason, (self.x, axis))
+        return TensorType(self.x.dtype, [size if n is None else n for size, n in pairs])
+
+    def reference(self, x: Array) -> Array:
+        for size, wanted in zip(x.shape, self.shape, strict=True) if self.shape is not None else ():
+            if wanted not in (None, size):
+                raise ValueError("the shape differs")
+        return x
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(DATA)
+        return cls(x, [None if g.flag() else size for size in g.alike(x.shape)])
 
 
 class Transpose(Op):
@@ -245,6 +283,11 @@ class Squeeze(Op):
 def reshape(x: Operand, /, shape: Sizes, *, copy: bool | None = None) -> Output:
     """Gives the elements a new shape. A size is an integer, a name, a Dim, or -1 for the rest."""
     return build(Reshape, x, shape)
+
+
+def ensure_shape(x: Operand, shape: ShapeLike) -> Output:
+    """`x`, with the requirement that it has this shape. A size of None may be any."""
+    return build(EnsureShape, x, shape)
 
 
 def transpose(x: Operand, /, axes: Sequence[int] | None = None) -> Output:

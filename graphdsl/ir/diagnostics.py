@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from graphdsl.errors import Diagnostic
 from graphdsl.ir import dtypes
-from graphdsl.ir.dump import call_text
+from graphdsl.ir.dump import Writer
 from graphdsl.ir.inference import infer
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.probing import is_vague
@@ -51,7 +51,7 @@ def typed_call(operation: Operation, signature: Signature, blamed: Sequence[Axis
         f"{label(x)}: {type_}" if position in shown else "..." * (position - 1 in shown)
         for position, (x, type_) in typed
     ]
-    return f"op: {call_text(signature.spec, operands)}"
+    return f"op: {Writer().call(signature.spec, operands)}"
 
 
 class Tracer:

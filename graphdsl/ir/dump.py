@@ -1,72 +1,128 @@
-"""The graph as text that a person reads: one line an op."""
+"""Writes the text form: a header, one line an op, and a closing mark."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphdsl.ir import literals
+from graphdsl.ir.dtypes import Array, DType, as_dtype
+from graphdsl.ir.fields import Declared
+from graphdsl.ir.leaves import Const, Placeholder
 from graphdsl.ir.nodes import Operation, label
+from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Spec
+from graphdsl.ir.sites import printable
+from graphdsl.ir.sizes.dims import Dim
+
+# The mark has two words so that no line, wherever it is cut, can pass for it.
+MAGIC, VERSION, CLOSING_MARK = "graphdsl", 1, "end graph"
 
 _MOST_ELEMENTS = 8
 _LONGEST_STRING = 60
 
 
-def to_text(operations: Iterable[Operation]) -> str:
-    return "\n".join(map(_line, operations))
+class Writer:
+    """Writes for people, with `...` for large constants. A subclass can spell those otherwise."""
+
+    def __init__(self) -> None:
+        self._attributes: dict[Spec, dict[str, str]] = {}
+
+    def text(self, operations: Iterable[Operation]) -> str:
+        return "\n".join([f"{MAGIC} {VERSION}", *map(self.line, operations), CLOSING_MARK, ""])
+
+    def line(self, operation: Operation) -> str:
+        signature = operation.signature
+        operands = [label(x) for x in operation.inputs]
+        call = self.call(signature.spec, operands, _said_by_type(operation))
+        line = f"{operation.name}: {result_types(operation)} = {call}"
+        if operation.control_inputs:
+            line += f" after {', '.join(each.name for each in operation.control_inputs)}"
+        if operation.device is not None:
+            line += f" on device {operation.device}"
+        if signature.fault:
+            line += f"  # error: {printable(signature.fault.reason)}"
+        elif signature.requirements:
+            needs = "; ".join(str(need.condition) for need in signature.requirements)
+            line += f"  # requires {needs}"
+        return line
+
+    def call(self, spec: Spec, operands: Sequence[str], hidden: Sequence[str] = ()) -> str:
+        schema = spec.op_class.schema
+        words: list[str] = []
+        skipped = False
+        for field, group in zip(schema.inputs, schema.grouped(operands, spec.arity), strict=True):
+            skipped |= group is None
+            if group is not None:
+                text = group if isinstance(group, str) else f"[{', '.join(filter(None, group))}]"
+                words.append(f"{field.name}={text}" if skipped else text)
+        if spec.attrs:
+            given = self.attributes(spec).items()
+            words += [f"{name}={text}" for name, text in given if name not in hidden]
+        return f"{spec.op_class.OP_NAME}({', '.join(words)})"
+
+    def attributes(self, spec: Spec) -> dict[str, str]:
+        """The text of each attribute that does not have its default."""
+        found = self._attributes.get(spec)
+        if found is None:
+            found = self._attributes[spec] = {}
+            for field in spec.op_class.schema.attrs:
+                value = spec.attrs[field.name]
+                # A constant's type is on the left of its line.
+                text = self.array(value) if spec.op_class is Const else self.value(value, field)
+                if not field.has_default or text != Writer.value(_PLAIN, field.default, field):
+                    found[field.name] = text
+        return found
+
+    def value(self, value: Any, field: Declared) -> str:
+        if isinstance(value, tuple | list):
+            return f"[{', '.join(self.value(item, field) for item in value)}]"
+        if isinstance(value, slice):
+            parts = [value.start, value.stop] + ([] if value.step is None else [value.step])
+            return ":".join("" if part is None else self.value(part, field) for part in parts)
+        if isinstance(value, np.ndarray):
+            return f"array({TensorType(as_dtype(value.dtype), value.shape)}, {self.array(value)})"
+        if value is None or isinstance(value, DType if field.holds_dtypes else Dim):
+            return str(value)
+        if isinstance(value, bytes):
+            return self.data(value)
+        if isinstance(value, str | int | float | np.number | np.bool_):
+            return literals.scalar(value)
+        return "..." if value is ... else self.other(value, field)
+
+    def array(self, array: Array) -> str:
+        long = array.size > _MOST_ELEMENTS or (
+            array.dtype.hasobject and any(len(item) > _LONGEST_STRING for item in array.flat)
+        )
+        return "..." if long else literals.array(array)
+
+    def data(self, data: bytes) -> str:
+        return "..." if len(data) > _LONGEST_STRING else literals.encoded(data)
+
+    def other(self, value: Any, field: Declared) -> str:
+        """A value that the text form cannot hold, such as a function."""
+        name = getattr(value, "__name__", type(value).__name__) if callable(value) else str(value)
+        return f"<{printable(name)}>"
 
 
-def _line(operation: Operation) -> str:
-    signature = operation.signature
-    types = ", ".join(str(output.type) for output in operation.outputs)
-    # Where there are no inputs, the type on the left already says what these two would.
-    hidden = () if operation.inputs or signature.fault else ("dtype", "shape")
-    call = call_text(signature.spec, list(map(label, operation.inputs)), hidden)
-    line = f"{operation.name}: {types if len(operation.outputs) == 1 else f'({types})'} = {call}"
-    if operation.control_inputs:
-        line += f" after {', '.join(each.name for each in operation.control_inputs)}"
-    if operation.device is not None:
-        line += f" on device {operation.device}"
-    if signature.fault:
-        line += f"  # error: {signature.fault.reason}"
-    elif signature.requirements:
-        line += f"  # requires {'; '.join(str(need.condition) for need in signature.requirements)}"
-    return line
+_PLAIN = Writer()
 
 
-def call_text(spec: Spec, operands: Sequence[str], hidden: Sequence[str] = ()) -> str:
-    """The op as a call, without the attributes that have their default."""
-    schema = spec.op_class.schema
-    words: list[str] = []
-    skipped = False
-    for field, group in zip(schema.inputs, schema.grouped(operands, spec.arity), strict=True):
-        skipped |= group is None
-        if group is not None:
-            text = group if isinstance(group, str) else f"[{', '.join(filter(None, group))}]"
-            words.append(f"{field.name}={text}" if skipped else text)
-    for field in schema.attrs:
-        text = _attribute(spec.attrs[field.name])
-        if field.name not in hidden and text != _attribute(field.default):
-            words.append(f"{field.name}={text}")
-    return f"{spec.op_class.OP_NAME}({', '.join(words)})"
+def result_types(operation: Operation) -> str:
+    if len(operation.outputs) == 1:
+        return str(operation.outputs[0].type)
+    return f"({', '.join(str(output.type) for output in operation.outputs)})"
 
 
-def _attribute(value: Any) -> str:
-    if isinstance(value, np.ndarray) and value.size > _MOST_ELEMENTS:
-        return "..."
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        return _attribute(value[()])
-    if isinstance(value, np.ndarray) and value.size == 0:
-        return "[]"
-    if isinstance(value, tuple | np.ndarray):
-        return f"[{', '.join(map(_attribute, value))}]"
-    if isinstance(value, slice):
-        parts = [value.start, value.stop] + ([] if value.step is None else [value.step])
-        return ":".join("" if part is None else str(part) for part in parts)
-    if isinstance(value, str | bytes):
-        text = value if isinstance(value, str) else value.decode(errors="backslashreplace")
-        return json.dumps(text if len(text) <= _LONGEST_STRING else f"{text[:_LONGEST_STRING]}...")
-    if callable(value) and not isinstance(value, type):
-        return json.dumps(getattr(value, "__name__", type(value).__name__))
-    return "..." if value is ... else " ".join(str(value).split())
+def _said_by_type(operation: Operation) -> Sequence[str]:
+    """The attributes of a placeholder, unless its type fails to give them back."""
+    if operation.signature.spec.op_class is not Placeholder or operation.signature.fault:
+        return ()
+    pairs = zip(
+        operation.attrs["shape"] or (),
+        operation.outputs[0].shape if operation.outputs[0].rank else (),
+        strict=True,
+    )
+    return (
+        ("dtype", "shape") if all(given is None or given == size for given, size in pairs) else ()
+    )

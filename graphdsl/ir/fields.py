@@ -1,5 +1,6 @@
 """The fields that an op class declares, and the schema that is read from them."""
 
+import functools
 import inspect
 import operator
 import types
@@ -188,6 +189,14 @@ class Declared:
     @property
     def is_input(self) -> bool:
         return InputField in getattr(self.annotation, "__mro__", ())
+
+    @functools.cached_property
+    def holds_dtypes(self) -> bool:
+        """Whether a word in the field's text is a dtype. In any other field it is a size."""
+        kinds = [self.annotation]
+        for kind in kinds:
+            kinds += typing.get_args(kind)
+        return any(kind is DTypeAttr or kind is DType for kind in kinds)
 
 
 class Schema:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
 from graphdsl.ir import diagnostics, dump, guessing, naming, validation
 from graphdsl.ir.inference import named_results
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.operators import Views
 from graphdsl.ir.rules import Fault
 from graphdsl.ir.scope import Environment
 from graphdsl.ir.sites import caller, here, misuse
 
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
-class Graph(Environment):
+
+class Graph(Environment, Views):
     """Operations in the order they were made, which is also an order in which they can run.
 
     An op that can never be valid raises from the line that makes it. With `defer_errors`, it is
@@ -67,15 +71,19 @@ class Graph(Environment):
         """The output called `op:index`. A name without an index means the first."""
         op_name, colon, index = str(name).partition(":")
         outputs = self.operation(op_name).outputs
-        found = next((x for x in outputs if str(x.index) == (index if colon else "0")), None)
-        if found is None:
-            have = ", ".join(repr(x.name) for x in outputs) or "no outputs"
+        if not _INDEX.fullmatch(index := index if colon else "0") or int(index) >= len(outputs):
+            have = ", ".join(repr(x.name) for x in outputs[:8]) or "no outputs"
+            have += f" and {len(outputs) - 8} more" * (len(outputs) > 8)
             raise NotFoundError(here(f"there is no output {name!r}; the op has {have}", op_name))
-        return found
+        return outputs[int(index)]
 
     def source_of(self, size: str) -> Output | None:
         output, _, _ = size.rpartition(".")
         return self.output(output.removeprefix("?")) if output else None
+
+    def __contains__(self, name: object) -> bool:
+        """Whether an op has this full name."""
+        return isinstance(name, str) and name in self._by_name
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -84,7 +92,7 @@ class Graph(Environment):
         return True
 
     def __str__(self) -> str:
-        return dump.to_text(self.operations)
+        return dump.Writer().text(self.operations).removesuffix("\n")
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} ops>"
@@ -92,11 +100,15 @@ class Graph(Environment):
 
 def validate(graph: Graph, mesh: None = None) -> None:
     """Raises one ValidationError that lists every independent fault in the graph."""
-    if not isinstance(graph, Graph):
-        raise misuse(f"validate() takes a Graph, not {graph!r}")
     validation.refuse_mesh(mesh)
-    if found := validation.faults(graph.operations):
+    if found := validation.faults(as_graph(graph, "validate").operations):
         raise ValidationError(found)
+
+
+def as_graph(graph: Graph, function: str) -> Graph:
+    if not isinstance(graph, Graph):
+        raise misuse(f"{function}() takes a Graph, not a {type(graph).__name__}")
+    return graph
 
 
 class Expansion(Environment):

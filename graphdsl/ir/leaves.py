@@ -12,7 +12,7 @@ from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, ValueFault, not_negative
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.values import OutOfBoundsError, to_array
+from graphdsl.ir.values import OutOfBoundsError, compact, to_array
 
 
 class Placeholder(Op):
@@ -39,9 +39,10 @@ class ArrayAttr(Field[Any, Array]):
 
     @staticmethod
     def convert(value: Any) -> Array:
-        array = np.array(to_array(value), order="C")
+        given = to_array(value)
+        array = np.array(compact(given), order="C")
         array.flags.writeable = False
-        return array
+        return array if array.shape == given.shape else np.broadcast_to(array, given.shape)
 
 
 class Const(Op):

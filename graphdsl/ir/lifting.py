@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from graphdsl.errors import MisuseError
 from graphdsl.ir import dtypes, values
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.fields import Declared
@@ -27,9 +28,10 @@ def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
     for name, convert in schema.converters.items():
         try:
             attrs[name] = convert(given[name])
-        except (TypeError, ValueError) as error:
-            reason = error.diagnostics[0].message if hasattr(error, "diagnostics") else error
-            raise misuse(f"{name}: {str(reason).splitlines()[0]}", op.OP_NAME) from None
+        except MisuseError as error:
+            raise misuse(f"{name}: {error.diagnostics[0].headline}", op.OP_NAME) from None
+        except (TypeError, ValueError, OverflowError) as error:
+            raise misuse(f"{name}: {error}", op.OP_NAME) from None
     groups = [_operands(op, field) for field in schema.inputs]
     inputs = [x for group in groups for x in group]
     if not all(type(x) is Output for x in inputs):

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from graphdsl.ir.sites import refusal
 
 _LEGAL = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-]*")
+_LONGEST_COMPARED = 200
+PATH = r"[A-Za-z0-9._][A-Za-z0-9_.\-/]*"
+"""The pattern of a full name."""
 
 
 def checked(name: str) -> str:
@@ -43,6 +46,11 @@ class Names:
         counts[name] = count + 1
         return self.prefix + numbered
 
+    def reserve(self, path: str) -> str:
+        """The full form of a name such as `a/b` that its caller knows to be free."""
+        self._counts.setdefault(path.partition("/")[0], 1)
+        return self.prefix + path
+
     def release(self, name: str, claimed: str) -> None:
         """Undoes the latest claim, so that an op that was refused can be made again."""
         if claimed == self.prefix + name:
@@ -61,5 +69,5 @@ def suggestion(wrong: str, names: Iterable[str]) -> str:
     """Advice for a name that was not found, or an empty string."""
     known = list(names)
     close = [name for name in known if name.endswith(f"/{wrong}")][:3]
-    close = close or difflib.get_close_matches(wrong, known, n=3)
+    close = close or difflib.get_close_matches(wrong[:_LONGEST_COMPARED], known, n=3)
     return f"did you mean {' or '.join(map(repr, close))}?" if close else ""

@@ -5,7 +5,17 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Self, TypeVar, dataclass_transform
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeAlias,
+    TypeVar,
+    dataclass_transform,
+)
 
 from graphdsl.ir import naming
 from graphdsl.ir.fields import Schema, result
@@ -17,9 +27,11 @@ if TYPE_CHECKING:
     from graphdsl.ir.sampling import Gen
     from graphdsl.ir.scope import Environment, Scope
     from graphdsl.ir.shapes import TensorType
+    from graphdsl.ir.sizes.dims import Size
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Effects: TypeAlias = Literal["none", "reads", "writes"]
 
 registry: dict[str, type[Op]] = {}
 """Every op class by its OP_NAME. A user's op never displaces one of ours."""
@@ -46,6 +58,8 @@ class Op:
     OP_NAME: ClassVar[str]
     SIZED_BY_DATA: ClassVar[bool] = False
     """Whether the inputs' values, not only their types, decide the size of a result."""
+    EFFECTS: ClassVar[Effects] = "none"
+    """Whether it reads or changes something outside the graph. Edits leave such ops alone."""
     schema: ClassVar[Schema]
 
     op: Operation
@@ -131,6 +145,10 @@ class Op:
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         """What the op means: its outputs computed by NumPy, from one argument for each input."""
         raise NotImplementedError
+
+    def flops(self) -> Size:
+        """How many arithmetic steps it takes. A composite's follow from its expansion."""
+        return 0
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -1,4 +1,4 @@
-"""Python's operators on Output. This is the one place where `ir` reaches up to the functions."""
+"""The convenience methods of Output and Graph: the one place where `ir` reaches up."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ import graphdsl
 from graphdsl.ir.sites import misuse
 
 if TYPE_CHECKING:
+    import networkx
+
     from graphdsl.array.standard import Device
     from graphdsl.ir.dtypes import DTypeLike
+    from graphdsl.ir.graph import Graph
     from graphdsl.ir.nodes import Operand, Output
 
     _Binary = Callable[["Operators", Operand], Output]
@@ -124,3 +127,18 @@ class Operators:
 
     __bool__ = __int__ = __float__ = __complex__ = __index__ = _no_value
     __array__ = __dlpack__ = __dlpack_device__ = _no_value
+
+
+class Views:
+    """The ways in which a Graph shows itself to other tools."""
+
+    def to_networkx(self) -> networkx.MultiDiGraph[str]:
+        """A node for each op, keyed by its name, and an edge for each input and control input."""
+        from graphdsl.analysis.network import to_networkx
+
+        return to_networkx(cast("Graph", self))
+
+    def _repr_svg_(self) -> str | None:
+        from graphdsl.analysis.drawing import for_notebook
+
+        return for_notebook(cast("Graph", self))

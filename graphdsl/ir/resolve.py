@@ -27,10 +27,14 @@ def fetch_of(graph: Graph, item: Any) -> Output | Operation:
     return item
 
 
+def fetches_of(graph: Graph, items: Sequence[Any]) -> list[Output | Operation]:
+    return [fetch_of(graph, item) for item in _listed(items)]
+
+
 def outputs_of(graph: Graph, items: Sequence[Any]) -> list[Output]:
     found = []
-    for item in _listed(items):
-        if isinstance(node := fetch_of(graph, item), Operation):
+    for node in fetches_of(graph, items):
+        if isinstance(node, Operation):
             reason = "a tensor is needed here, not an operation"
             raise InvalidArgumentError(here(reason, node.name, "use one of its .outputs"))
         found.append(node)
@@ -47,8 +51,9 @@ def distinct_inputs(graph: Graph, items: Sequence[Any]) -> list[Output]:
 
 
 def graph_of(*lists: Sequence[Any]) -> Graph:
-    nodes = (item for items in lists for item in _listed(items) if isinstance(item, Output | Op))
-    env = next((node.op.env for node in nodes), None)
+    given = (item for items in lists for item in _listed(items))
+    nodes = (item.op if isinstance(item, Output | Op) else item for item in given)
+    env = next((node.env for node in nodes if isinstance(node, Operation)), None)
     if not isinstance(env, Graph):
         raise InvalidArgumentError(here("the inputs and outputs must be tensors of a Graph"))
     return env

@@ -15,7 +15,7 @@ from graphdsl.ir.lifting import prepare
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.signature import Spec
-from graphdsl.ir.sites import caller, here, misuse, refusal
+from graphdsl.ir.sites import Site, caller, here, misuse, refusal
 
 
 class Environment:
@@ -53,13 +53,13 @@ class Scope:
     A scope is immutable. `with scope:` makes it current for this thread or task.
     """
 
-    __slots__ = ("_name", "_names", "control_dependencies", "device", "env")
+    __slots__ = ("_name", "control_dependencies", "device", "env", "names")
 
     def __init__(self, env: Environment) -> None:
         self.env = env
         self.control_dependencies: tuple[Operation, ...] = ()
         self.device: int | None = None
-        self._names = naming.Names("")
+        self.names = naming.Names("")
         self._name: str | None = None
 
     def with_name(self, name: str) -> Scope:
@@ -70,8 +70,8 @@ class Scope:
         """A scope whose ops are under `name/`, made unique. A pending `with_name` wins over it."""
         naming.checked(name)
         with self.env.lock:
-            prefix = self._names.claim(self._name or name)
-        return self._with(_names=naming.Names(f"{prefix}/"), _name=None)
+            prefix = self.names.claim(self._name or name)
+        return self._with(names=naming.Names(f"{prefix}/"), _name=None)
 
     def with_control_dependencies(self, ops: Iterable[Operation | Op | Output]) -> Scope:
         """A scope whose ops run only after `ops` have. It replaces any earlier list."""
@@ -106,10 +106,19 @@ class Scope:
         _entered.set(stack and stack[1])
 
     def __repr__(self) -> str:
-        return f"<Scope {self._names.prefix!r}>"
+        return f"<Scope {self.names.prefix!r}>"
 
-    def apply(self, spec: Spec, inputs: tuple[Output, ...]) -> Operation:
-        """Adds an op whose operands are outputs and whose attributes have been checked."""
+    def apply(
+        self,
+        spec: Spec,
+        inputs: tuple[Output, ...],
+        path: str | None = None,
+        site: Site | None = None,
+    ) -> Operation:
+        """Adds an op whose operands are outputs and whose attributes have been checked.
+
+        An op that is copied or loaded brings its own `site`, and a free `path` under this scope.
+        """
         env = self.env
         types = []
         for x in inputs:
@@ -122,14 +131,15 @@ class Scope:
         operation.env = env
         operation.scope = self
         operation.inputs = inputs
-        operation.site = caller(3)
+        operation.site = site or caller(3)
         with env.lock:
             wanted = self._name or spec.op_class.OP_NAME
-            operation.name = self._names.claim(wanted)
+            operation.name = self.names.reserve(path) if path else self.names.claim(wanted)
             try:
                 env.accept(operation)
             except BaseException:
-                self._names.release(wanted, operation.name)
+                if not path:
+                    self.names.release(wanted, operation.name)
                 raise
         return operation
 

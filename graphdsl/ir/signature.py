@@ -14,7 +14,7 @@ from graphdsl.ir.sizes.dims import Dim, Size
 
 if TYPE_CHECKING:
     from graphdsl.ir.nodes import Operation, Output
-    from graphdsl.ir.op import Op
+    from graphdsl.ir.op import Effects, Op
     from graphdsl.ir.rules import Fault, Requirement
     from graphdsl.ir.shapes import TensorType
 
@@ -38,6 +38,10 @@ class Spec:
         self.attrs = MappingProxyType(attrs)
         self.symbols: set[str] = set()
         _map_dims(tuple(attrs.values()), lambda size: self.symbols.update(size.poly.symbols))
+
+    @property
+    def effects(self) -> Effects:
+        return self.op_class.EFFECTS
 
     def with_sizes(self, value_of: Callable[[Dim], Size]) -> Spec:
         attrs = {name: _map_dims(value, value_of) for name, value in self.attrs.items()}

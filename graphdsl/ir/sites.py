@@ -1,11 +1,13 @@
 """The place in the user's source that made an op, and errors that point there."""
 
 import bisect
+import contextlib
 import functools
 import linecache
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import CodeType, FrameType
 
 import numpy as np
@@ -19,32 +21,47 @@ _MOST_SITES = 10_000
 
 
 class Site:
-    """An instruction in the user's code. Its line is looked up only when asked for."""
+    """A place in a file, such as the line of a saved graph that holds an op."""
+
+    __slots__ = ("column", "file", "line", "source")
+
+    def __init__(self, file: str, line: int = 0, column: int = 0, source: str = "") -> None:
+        self.file, self.line, self.column, self.source = file, line, column, source
+
+    def diagnostic(self, op_name: str, reason: str, notes: Iterable[str] = ()) -> Diagnostic:
+        """A fault here, laid out as every error is: the reason, the source line, then notes."""
+        lines = [f"{op_name}: {reason}" if op_name else reason]
+        lines += [f"    {source}"] if (source := printable(self.source.strip())) else []
+        lines += [f"  {note}" for note in notes]
+        return Diagnostic(op_name, "\n".join(lines), self.file, self.line, self.column)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class _Instruction(Site):
+    """A place in the user's code. Its line is looked up only when asked for."""
 
     __slots__ = ("_code", "_offset")
 
     def __init__(self, code: CodeType, offset: int) -> None:
-        self._code, self._offset = code, offset
+        self._code, self._offset, self.file, self.column = code, offset, code.co_filename, 0
 
     @property
-    def file(self) -> str:
-        return self._code.co_filename
-
-    @property
-    def line(self) -> int:
+    def line(self) -> int:  # type: ignore[override]
         starts, lines = _line_table(_Identity(self._code))
         return lines[bisect.bisect_right(starts, self._offset) - 1] or self._code.co_firstlineno
 
-    def diagnostic(self, op_name: str, reason: str, notes: Iterable[str] = ()) -> Diagnostic:
-        """A fault here, laid out as every error is: the reason, the source line, then notes."""
-        source = linecache.getline(self.file, self.line).strip()
-        lines = [f"{op_name}: {reason}" if op_name else reason]
-        lines += [f"    {source}"] if source else []
-        lines += [f"  {note}" for note in notes]
-        return Diagnostic(op_name, "\n".join(lines), self.file, self.line)
+    @property
+    def source(self) -> str:  # type: ignore[override]
+        return linecache.getline(self.file, self.line)
 
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+
+def printable(text: str) -> str:
+    """`text` on one line, with escapes for what a terminal would act on instead of showing."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c == "\t" else ascii(c)[1:-1] for c in text)
 
 
 class _Identity:
@@ -67,10 +84,23 @@ def _line_table(key: _Identity) -> tuple[list[int], list[int | None]]:
 
 
 _sites: dict[tuple[int, int], Site] = {}
+_pinned: ContextVar[Site | None] = ContextVar("pinned", default=None)
+
+
+@contextlib.contextmanager
+def speaking_for(site: Site) -> Iterator[None]:
+    """Ops and errors that are made in this block point to `site` instead of to their caller."""
+    token = _pinned.set(site)
+    try:
+        yield
+    finally:
+        _pinned.reset(token)
 
 
 def caller(skip: int = 1) -> Site:
     """The nearest call from outside graphdsl, at least `skip` frames up."""
+    if pinned := _pinned.get():
+        return pinned
     frame: FrameType = sys._getframe(skip)
     while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
         frame = frame.f_back
@@ -79,7 +109,7 @@ def caller(skip: int = 1) -> Site:
     if site is None:
         if len(_sites) > _MOST_SITES:
             _sites.clear()
-        site = _sites[key] = Site(frame.f_code, frame.f_lasti)
+        site = _sites[key] = _Instruction(frame.f_code, frame.f_lasti)
     return site
 
 

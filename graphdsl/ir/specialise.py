@@ -25,8 +25,8 @@ def size_sources(operation: Operation, given: Collection[str] = ()) -> list[Outp
     return [output for output in found if output is not None]
 
 
-def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> list[Operation]:
-    """The operations that the fetches need, validated and in order."""
+def needed(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> list[Operation]:
+    """The operations that the fetches need, in order."""
     fed, given = set(feeds), declared_symbols(feeds)
 
     def is_fed(operation: Operation) -> bool:
@@ -34,12 +34,12 @@ def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> l
 
     pending = [x.op for x in fetches if isinstance(x, Output) and x not in fed]
     pending += [op for op in fetches if isinstance(op, Operation) and not is_fed(op)]
-    needed = set()
+    found = set()
     while pending:
         operation = pending.pop()
-        if operation in needed:
+        if operation in found:
             continue
-        needed.add(operation)
+        found.add(operation)
         for x in operation.inputs:
             if x not in fed:
                 pending.append(x.op)
@@ -47,14 +47,19 @@ def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> l
             pending += [each for each in operation.control_inputs if not is_fed(each)]
         if operation.signature.spec.symbols:
             pending += [x.op for x in size_sources(operation, given) if x not in fed]
-    operations = sorted(needed, key=_position)
+    return sorted(found, key=_position)
+
+
+def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> list[Operation]:
+    """The operations that a run executes, validated and in order."""
+    operations = needed(fetches, feeds)
     if found := validation.faults(operations):
         raise ValidationError(found)
     missing = [op for op in operations if op.signature.spec.op_class is Placeholder]
     if missing:
         raise InvalidArgumentError(
             op.site.diagnostic(
-                op.name, f"this placeholder, {op.outputs[0].type}, must be fed", [_run_site()]
+                op.name, f"this placeholder, {op.outputs[0].type}, must be fed", _run_site()
             )
             for op in missing
         )
@@ -65,13 +70,13 @@ def _position(operation: Operation) -> int:
     return operation.position
 
 
-def _run_site() -> str:
-    return f"the run is at {caller()}"
+def _run_site() -> list[str]:
+    return [f"the run is at {site}"] if (site := caller()).line else []
 
 
 def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
     text = f"the feed for {output.type} {reason}"
-    diagnostic = output.op.site.diagnostic(output.op.name, text, [*notes, _run_site()])
+    diagnostic = output.op.site.diagnostic(output.op.name, text, [*notes, *_run_site()])
     return InvalidArgumentError([diagnostic])
 
 

@@ -1,5 +1,6 @@
 """Turns users' numbers, lists and arrays into NumPy arrays without losing anything silently."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ def _read(value: Any) -> tuple[Array, DType]:
     try:
         array = np.asarray(value)
         if array.dtype.kind in "OSUT":
+            if (element := compact(array)) is not array:
+                element, own = _read(element)
+                return np.broadcast_to(element, array.shape), own
             return _read_objects(np.asarray(value, dtype=object))
         own = dtypes.as_dtype(array.dtype)
     except ConversionError:
@@ -125,3 +129,24 @@ def to_operand(value: Any, beside: DType | None) -> Array:
     except ConversionError:
         pass
     return to_array(value)
+
+
+def compact(array: Array) -> Array:
+    """The one element of an array that only repeats it without taking memory, or else the array."""
+    repeats = array.size > 1 and not any(array.strides)
+    return array[(slice(1),) * array.ndim].reshape(()) if repeats else array
+
+
+def uniform(array: Array) -> Array:
+    """The one element that every element equals bit for bit, or else the array."""
+    flat = compact(array).reshape(-1)
+    bits = flat if flat.dtype.hasobject else flat.view(f"u{flat.itemsize}")
+    same = bits.size and bits[0] == bits[-1] and (bits == bits[:1]).all()
+    return flat[0, ...] if same else array
+
+
+def fingerprint(array: Array) -> str:
+    """The same for two arrays just when their types and their bits are."""
+    held = uniform(array)
+    content = repr(held.tolist()).encode() if held.dtype.hasobject else held.tobytes()
+    return f"{array.dtype}{list(array.shape)} {hashlib.sha256(content).hexdigest()}"

@@ -15,6 +15,7 @@ from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
 from graphdsl.ir.sites import Site
 from graphdsl.ir.specialise import Specialiser
+from graphdsl.ir.values import compact
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import (
     CHECKS_WHEN_EMPTY,
@@ -109,7 +110,7 @@ def lower(
     weights = list(walk.weights.values())
     types = [x.type for x in returned]
     lines = [
-        *(f"#site{i} = loc({syntax.string(site.file)}:{site.line}:0)" for site, i in sites.items()),
+        *(f"#site{i} = {syntax.location(site)}" for site, i in sites.items()),
         "module @graph {",
         f"  func.func public @main({parameters(given + weights)})"
         f" -> ({', '.join(map(syntax.tensor, types))}) {{",
@@ -137,7 +138,7 @@ class _Walk:
             return [self.builder.constant((), type_) for type_ in results]
         if op_class is Const and not self.builder.target.standalone:
             array = signature.spec.attrs["value"]
-            if array.nbytes > _LARGEST_INLINE_CONSTANT:
+            if compact(array).nbytes > _LARGEST_INLINE_CONSTANT:
                 return (self._weight(array, out),)
         if op_class.schema.arity_varies:
             operands = op_class.schema.grouped(operands, signature.spec.arity)

@@ -5,21 +5,23 @@ from collections.abc import Sequence
 from graphdsl.array.joining import Concat
 from graphdsl.array.padding import Pad
 from graphdsl.array.ranges import Arange
-from graphdsl.array.shaping import BroadcastTo, Reshape, Transpose
+from graphdsl.array.shaping import BroadcastTo, EnsureShape, Reshape, Transpose
 from graphdsl.array.slicing import Slice, spelled_out
 from graphdsl.array.sources import Identity, StopGradient
 from graphdsl.ir import dtypes
 from graphdsl.ir.leaves import Const, SizeValue
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.values import compact
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import RULES, Builder, Value, lowers
 
 RULES.update(
     {
-        Const: lambda b, op, out: b.constant(op.value, out),
+        Const: lambda b, op, out: b.constant(compact(op.value), out),
         SizeValue: lambda b, op, out: b.constant(op.reference(), out),
         Identity: lambda b, op, out, x: x,
         StopGradient: lambda b, op, out, x: x,
+        EnsureShape: lambda b, op, out, x: x,
         Reshape: lambda b, op, out, x: b.reshape(x, out.shape),
         BroadcastTo: lambda b, op, out, x: b.broadcast(x, out.shape),
     }

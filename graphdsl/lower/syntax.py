@@ -9,6 +9,7 @@ import numpy as np
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array, DType
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sites import Site
 
 _PREFIXES = {"int": "i", "uint": "ui", "float": "f"}
 _SPECIAL = {dtypes.bool_: "i1", dtypes.bfloat16: "bf16"}
@@ -55,3 +56,7 @@ def string(text: str) -> str:
     content = text.encode(errors="backslashreplace")
     plain = (chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in content)
     return f'"{"".join(plain)}"'
+
+
+def location(site: Site) -> str:
+    return f"loc({string(site.file)}:{site.line}:{site.column})"

@@ -15,7 +15,7 @@ from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, not_negative, require, same_dtype
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.ir.sizes.dims import Size, equal, max_size
+from graphdsl.ir.sizes.dims import Size, equal, max_size, product
 from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
 
 
@@ -94,6 +94,9 @@ class Conv(Convolution):
     def one_group(self, x: Array, kernel: Array) -> Array:
         return np.asarray(sum(seen @ kernel[at] for at, seen in taps(x, self.axes)))
 
+    def flops(self) -> Size:
+        return product(2, *self.y.shape[:-1], *self.kernel.shape)
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         grouped = g.flag()  # XLA lets an infinity in one group spoil the others
@@ -141,6 +144,9 @@ class ConvTranspose(Convolution):
                 raise ValueError("the output size does not fit")
             total[:, seen[0, ..., 0]] += x @ kernel[at]
         return total[:, :-1].reshape(len(x), *sizes, kernel.shape[-1])
+
+    def flops(self) -> Size:
+        return product(2, *self.x.shape[:-1], *self.kernel.shape)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -17,6 +17,7 @@ from graphdsl.ir.op import Op
 from graphdsl.ir.rules import expect
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sizes.dims import Size, product
 from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
 
 
@@ -41,6 +42,9 @@ class Pool(Op, family=True):
         return TensorType(
             self.x.dtype, [shape[0], *(slide.count for slide in self.axes), shape[-1]]
         )
+
+    def flops(self) -> Size:
+        return product(*self.y.shape, *(slide.window for slide in self.axes))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

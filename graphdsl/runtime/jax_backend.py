@@ -18,6 +18,7 @@ from graphdsl.lower.builder import Target
 from graphdsl.lower.module import Check, lower
 from graphdsl.runtime import link
 from graphdsl.runtime.backend import Cancellation, Program, Segment, translated
+from graphdsl.runtime.stages import Stages
 
 _POLL_SECONDS = 0.0002
 
@@ -61,7 +62,10 @@ class JaxBackend:
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         read = {x for operation in segment.operations for x in operation.inputs}
         arguments = [x for x in segment.inputs if x in read]
+        stages = Stages.if_wanted(segment, specialiser)
         module = lower(segment.operations, specialiser, arguments, segment.outputs, self._target)
+        if stages:
+            stages.write("4-stablehlo.mlir", module.text)
         types = [specialiser.inputs[x] for x in arguments]
         shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in types]
         function = jax.jit(
@@ -74,6 +78,8 @@ class JaxBackend:
                 call = function.lower(*shapes, *on_device).compile(self._options)
         except Exception as error:
             raise translated(error, "compile") from error
+        if stages:
+            stages.write("5-optimised.hlo", call.as_text() or "")
         wide = any(type_.dtype.bits == 64 for type_ in types)
         positions = [i for i, x in enumerate(segment.inputs) if x in read]
         return _Executable(

@@ -10,10 +10,12 @@ from graphdsl.ir.evaluation import evaluate
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.runtime.backend import Cancellation, Program, Segment
+from graphdsl.runtime.stages import Stages
 
 
 class NumpyBackend:
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
+        Stages.if_wanted(segment, specialiser)
         types, steps = dict(specialiser.inputs), []
         for operation in segment.operations:
             signature = specialiser.signature(operation, tuple(types[x] for x in operation.inputs))

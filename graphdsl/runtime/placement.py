@@ -51,7 +51,7 @@ class Placement:
         try:
             return self._default if operation.device is None else self._device(operation.device)
         except NotFoundError as error:
-            reason = error.diagnostics[0].message.splitlines()[0]
+            reason = error.diagnostics[0].headline
             raise NotFoundError([operation.site.diagnostic(operation.name, reason)]) from None
 
     def to_host(self, values: Sequence[Any]) -> list[Any]:

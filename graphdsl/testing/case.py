@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.dump import Writer
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Output
 
@@ -24,7 +25,7 @@ class Case:
     def __repr__(self) -> str:
         feeds = [f"feed {x.op.name} = {_short(value)}" for x, value in self.feeds.items()]
         sizes = [", ".join(f"{name} = {size}" for name, size in self.dims.items())]
-        body = "\n".join(filter(None, [str(self.graph), *sizes, *feeds]))
+        body = "\n".join(filter(None, [*map(Writer().line, self.graph.operations), *sizes, *feeds]))
         return f"Case(\n{textwrap.indent(body, '    ')}\n)"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

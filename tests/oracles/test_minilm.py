@@ -48,3 +48,17 @@ def test_the_command_ranks_the_paraphrase_first():
         [sys.executable, example.__file__, *sentences], text=True
     ).splitlines()
     assert len(lines) == 3 and lines[0].endswith("A cat sleeps. | A kitten is napping.")
+
+
+@pytest.mark.parametrize("suffix", [".gdsl", ".safetensors"])
+def test_the_saved_model_runs_from_the_command_line(tmp_path, suffix):
+    import sentence_similarity as example
+
+    encoder = example.build(*example.download())
+    ids, mask = example.tokenize(BATCHES[1])
+    np.savez(tmp_path / "in.npz", ids=ids, mask=mask)
+    gd.save(encoder.graph, tmp_path / f"minilm{suffix}")
+    line = f"-m graphdsl run minilm{suffix} --feed in.npz --fetch sentences --out out.npy"
+    subprocess.run([sys.executable, *line.split()], cwd=tmp_path, check=True)
+    expected = gd.Session(encoder.graph).run("sentences", {"ids": ids, "mask": mask})
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected, strict=True)

@@ -173,11 +173,15 @@ Size: TypeAlias = int | Dim
 Truth: TypeAlias = bool | Condition
 
 
+_LITERALS = ("None", "True", "False", "nan", "inf")  # the text form could not tell them from sizes
+
+
 def dim(name: str) -> Dim:
     """The size called `name`. One name is one size throughout a graph."""
-    if not isinstance(name, str) or not name.isidentifier():
+    if not isinstance(name, str) or not name.isidentifier() or name in _LITERALS:
         raise refusal(
-            f"{name!r} cannot name a size: a name is a Python identifier",
+            f"{name!r} cannot name a size: a name is a Python identifier other than "
+            + ", ".join(_LITERALS),
             hint='for an expression, do arithmetic on gd.dim, as in gd.dim("n") + 1',
         )
     return symbol(name)
@@ -241,6 +245,20 @@ def evaluate(size: Size, sizes: Mapping[str, int]) -> int | None:
 def given(poly: Poly, sizes: Mapping[str, int]) -> Poly:
     known = {each: Poly.of(sizes[each.name]) for each in poly.atoms if each.name in sizes}
     return algebra.substitute(poly, known)
+
+
+def substituted(size: Size, sizes: Mapping[str, Size]) -> Size:
+    """`size` with other sizes in place of some names, all at once."""
+    if isinstance(size, int) or sizes.keys().isdisjoint(size.poly.symbols):
+        return size
+    known = {each: to_poly(sizes[each.name]) for each in size.poly.atoms if each.name in sizes}
+    return from_poly(algebra.substitute(size.poly, known))
+
+
+def name_of(size: Size) -> str | None:
+    """The name of a size that is nothing but a name."""
+    name = next(iter(symbols_in(size)), None)
+    return name if name and to_poly(size) == algebra.symbol(name) else None
 
 
 def product(*sizes: Size) -> Size:

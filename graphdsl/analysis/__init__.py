@@ -1,0 +1,1 @@
+"""Ways to look at a graph: differences, totals, networkx and pictures."""

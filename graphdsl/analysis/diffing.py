@@ -1,0 +1,132 @@
+"""What differs between two graphs."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphdsl.analysis.matching import Fingerprints, match
+from graphdsl.ir import naming, values
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.dump import Writer, result_types
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.nodes import Operation, label
+
+_SIZE_OF_AN_OP = re.compile(rf"(?<=\?){naming.PATH}(?=(?::[0-9]+)?\.[0-9])")
+
+
+@dataclass(frozen=True)
+class Change:
+    """An op that is in both graphs, and the old and new text of each thing that differs in it.
+
+    A key of `differences` is "op", "inputs", "after", "device", "type", or an attribute's name.
+    """
+
+    old: Operation
+    new: Operation
+    differences: dict[str, tuple[str, str]]
+
+    @property
+    def name(self) -> str:
+        return self.new.name
+
+
+@dataclass(frozen=True)
+class GraphDiff:
+    """The ops added, removed and changed. It is false when there are none."""
+
+    added: list[Operation]
+    removed: list[Operation]
+    changed: list[Change]
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.removed or self.changed)
+
+    def __repr__(self) -> str:
+        writer = Writer()
+        lines = [f"- {writer.line(op)}" for op in self.removed]
+        lines += [f"+ {writer.line(op)}" for op in self.added]
+        for change in self.changed:
+            was = "" if change.old.name == change.name else f" (was {change.old.name})"
+            lines.append(f"~ {change.name}{was}")
+            lines += [f"    {key}: {a} -> {b}" for key, (a, b) in change.differences.items()]
+        return "\n".join(lines) or "no differences"
+
+
+def diff_graphs(a: Graph, b: Graph) -> GraphDiff:
+    """The ops that `b` adds to `a`, removes and changes. An op only renumbered is no change."""
+    exact = Fingerprints()
+    pairs = match(as_graph(a, "diff_graphs"), as_graph(b, "diff_graphs"), exact)
+    comparison, kept = _Comparison(pairs, exact), set(pairs.values())
+    changes = (Change(old, new, dict(comparison.of(old, new))) for old, new in pairs.items())
+    return GraphDiff(
+        [op for op in b.operations if op not in kept],
+        [op for op in a.operations if op not in pairs],
+        [change for change in changes if change.differences],
+    )
+
+
+class _Comparison:
+    def __init__(self, pairs: Mapping[Operation, Operation], exact: Writer) -> None:
+        self._pairs, self._exact, self._brief = pairs, exact, Writer()
+        self._names = {old.name: new.name for old, new in pairs.items()}
+
+    def _same(self, old: str, new: str) -> bool:
+        """Whether two texts agree, once sizes such as `?Nonzero_1.0` have their new names."""
+        renamed = _SIZE_OF_AN_OP.sub(lambda name: self._names.get(name[0], name[0]), old)
+        return new == (old if old.startswith('"') else renamed)
+
+    def of(self, old: Operation, new: Operation) -> Iterator[tuple[str, tuple[str, str]]]:
+        pairs, both = self._pairs, (old, new)
+        if old.type != new.type:
+            yield "op", (old.type, new.type)
+        now = [(pairs.get(x.op), x.index) for x in old.inputs]
+        regrouped = old.type == new.type and old.signature.spec.arity != new.signature.spec.arity
+        if regrouped or now != [(x.op, x.index) for x in new.inputs]:
+            before, after = (self._operands(op) for op in both)
+            yield "inputs", (before, f"{after} (new)" if before == after else after)
+        ours, theirs = (self._exact.attributes(op.signature.spec) for op in both)
+        for name in ours | theirs:
+            if not self._same(ours.get(name, ""), theirs.get(name, "")):
+                yield name, self._values(old, new, name)
+        if {pairs.get(op) for op in old.control_inputs} != set(new.control_inputs):
+            before, after = (", ".join(each.name for each in op.control_inputs) for op in both)
+            yield "after", (before or "nothing", after or "nothing")
+        if old.device != new.device:
+            yield "device", (str(old.device), str(new.device))
+        if not self._same(result_types(old), result_types(new)):
+            yield "type", (result_types(old), result_types(new))
+
+    def _operands(self, op: Operation) -> str:
+        spec = op.signature.spec
+        call = self._brief.call(spec, [label(x) for x in op.inputs], hidden=list(spec.attrs))
+        return call.removeprefix(op.type)
+
+    def _values(self, old: Operation, new: Operation, name: str) -> tuple[str, str]:
+        a, b = old.attrs.get(name), new.attrs.get(name)
+        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+            texts = self._brief.array(a), self._brief.array(b)
+            return texts if texts[0] != texts[1] else _first_difference(a, b)
+        before, after = (
+            self._brief.value(op.attrs[name], op.signature.spec.op_class.schema.fields[name])
+            if name in op.attrs
+            else "none"
+            for op in (old, new)
+        )
+        return before, after
+
+
+def _first_difference(a: Array, b: Array) -> tuple[str, str]:
+    if (a.dtype, a.shape) == (b.dtype, b.shape):
+        pair = [values.compact(x) for x in (a, b)]
+        left, right = (x if x.dtype.hasobject else x.view(f"u{x.itemsize}") for x in pair)
+        unequal = np.asarray(left != right)
+        at = np.unravel_index(unequal.argmax(), unequal.shape) or (0,) * a.ndim
+        count = int(unequal.sum()) if unequal.ndim else a.size
+        place = f"at {list(map(int, at))}"
+        return (
+            f"{a[at]!s:.60} {place}",
+            f"{b[at]!s:.60}, and {count:,} of {a.size:,} elements differ",
+        )
+    return f"{a.dtype}{list(a.shape)}", f"{b.dtype}{list(b.shape)}"

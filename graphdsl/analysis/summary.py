@@ -1,0 +1,113 @@
+"""Totals for each scope: ops, parameters, bytes and arithmetic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.leaves import Const
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.probing import is_vague
+from graphdsl.ir.signature import Signature
+from graphdsl.ir.sites import misuse
+from graphdsl.ir.sizes.dims import Size, is_unnamed, total
+from graphdsl.passes.expanding import body_of
+
+_HEADINGS = ("Scope", "Ops", "Parameters", "Parameter bytes", "Result bytes", "FLOPs")
+
+
+@dataclass(frozen=True)
+class Totals:
+    """A figure is None where a fault, an unknown rank or a host op's data hides a part of it."""
+
+    ops: int
+    parameters: Size | None
+    parameter_bytes: Size | None
+    result_bytes: Size | None
+    flops: Size | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`scopes` has the totals of each scope by its path, with all that is under it."""
+
+    scopes: dict[str, Totals]
+    total: Totals
+
+    def __repr__(self) -> str:
+        named = [*self.scopes.items(), ("(total)", self.total)]
+        rows = [_HEADINGS, *((name, *map(_figure, vars(t).values())) for name, t in named)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        cells = (zip("<>>><<", row, widths, strict=True) for row in rows)
+        return "\n".join(
+            "  ".join(f"{c:{side}{n}}" for side, c, n in row).rstrip() for row in cells
+        )
+
+
+def _figure(size: Size | None) -> str:
+    return "?" if size is None else f"{size:,}" if isinstance(size, int) else str(size)
+
+
+def check_depth(depth: int | None) -> None:
+    if depth is not None and (type(depth) is not int or depth < 0):
+        raise misuse(f"a depth is a number of scopes from 0 up, or None for all, not {depth!r}")
+
+
+def summarize(graph: Graph, depth: int | None = 1) -> Summary:
+    """Totals for the scopes down to `depth`, symbolic where the sizes are."""
+    check_depth(depth)
+    flops: dict[Signature, Size | None] = {}
+    everything: list[Totals] = []
+    scopes: dict[str, list[Totals]] = {}
+    for operation in as_graph(graph, "summarize").operations:
+        everything.append(own := _of(operation, flops))
+        path = scopes_of(operation)[:depth]
+        for end in range(1, len(path) + 1):
+            scopes.setdefault("/".join(path[:end]), []).append(own)
+    return Summary({name: _added(parts) for name, parts in scopes.items()}, _added(everything))
+
+
+MOST_SCOPES = 32
+
+
+def scopes_of(operation: Operation) -> list[str]:
+    """The scopes that an op is in, outermost first. Those past a limit count as its name."""
+    return operation.name.split("/", MOST_SCOPES)[:-1]
+
+
+def _of(operation: Operation, flops: dict[Signature, Size | None]) -> Totals:
+    signature, outputs = operation.signature, operation.outputs
+    if signature.fault:
+        return Totals(1, 0, 0, None, None)
+    if signature.spec.op_class is Const:
+        counted = bool(outputs[0].rank)  # a scalar is a literal, not a weight
+        return Totals(
+            1, outputs[0].size if counted else 0, _bytes(outputs[0]) if counted else 0, 0, 0
+        )
+    return Totals(1, 0, 0, _sum([_bytes(x) for x in outputs]), _flops(signature, flops))
+
+
+def _bytes(x: Output) -> Size | None:
+    if x.dtype.kind in ("string", "opaque"):
+        return 0
+    return None if x.size is None else x.size * (x.dtype.bits // 8)
+
+
+def _flops(signature: Signature, known: dict[Signature, Size | None]) -> Size | None:
+    if signature not in known:
+        count: Size | None = None
+        if not any(map(is_vague, signature.operands)):
+            body = None if signature.op.defines("flops") else body_of(signature)
+            parts = [_flops(op.signature, known) for op in body.operations] if body else None
+            count = signature.op.flops() if parts is None else _sum(parts)
+        known[signature] = None if count is None or is_unnamed(count) else count
+    return known[signature]
+
+
+def _sum(sizes: Sequence[Size | None]) -> Size | None:
+    present = [size for size in sizes if size is not None]
+    return total(present) if len(present) == len(sizes) else None
+
+
+def _added(parts: Sequence[Totals]) -> Totals:
+    names = ("parameters", "parameter_bytes", "result_bytes", "flops")
+    return Totals(len(parts), *(_sum([getattr(part, name) for part in parts]) for name in names))

@@ -1,0 +1,84 @@
+"""Feeds from the command line, and results to files."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import typer
+
+from graphdsl.formats import disk
+from graphdsl.ir.dtypes import Array
+
+
+def pairs(option: str, items: Sequence[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if not equals or name in found:
+            problem = f"{name!r} is given twice" if equals else f"{item!r} is not NAME=VALUE"
+            raise typer.BadParameter(problem, param_hint=option)
+        found[name] = value
+    return found
+
+
+def feeds(items: Sequence[str]) -> dict[str, Any]:
+    """Reads `name=file.npy`, `name=[1, 2]` in JSON, and `file.npz` for all the arrays in it."""
+    archives = [item for item in items if item.lower().endswith(".npz") and "=" not in item]
+    found: dict[str, Any] = {}
+    for archive in archives:
+        found |= _loaded(Path(archive))
+    for name, value in pairs("--feed", [item for item in items if item not in archives]).items():
+        if value.lower().endswith(".npy"):
+            found |= _loaded(Path(value), name)
+            continue
+        try:
+            found[name] = json.loads(value)
+        except (ValueError, RecursionError):
+            problem = (
+                f"{value[:60]!r} is neither a .npy file nor JSON, such as [1, 2] or '\"text\"'"
+            )
+            raise typer.BadParameter(problem, param_hint="--feed") from None
+    return found
+
+
+def _loaded(path: Path, name: str | None = None) -> dict[str, Array]:
+    with disk.reading(path), path.open("rb") as file:
+        try:
+            if name is not None:
+                return {name: np.lib.format.read_array(file)}
+            with np.lib.npyio.NpzFile(file) as archive:
+                return dict(archive)
+        except (ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
+            pickled = "allow_pickle" in str(error)
+            cause = "it holds Python objects, which could run code" if pickled else error
+            raise disk.unreadable(path, f"it cannot be read as NumPy's arrays: {cause}") from None
+
+
+def check_destination(path: Path, count: int) -> None:
+    if path.suffix not in ((".npz", ".npy") if count == 1 else (".npz",)):
+        raise typer.BadParameter(
+            "it must end in .npz, or in .npy for one result", param_hint="--out"
+        )
+
+
+def write(path: Path, results: Mapping[str, Any]) -> None:
+    with disk.replacing(path) as draft, draft.open("wb") as file:
+        if path.suffix == ".npy":
+            np.save(file, _portable(*results.values()))
+            return
+        with zipfile.ZipFile(file, "w") as archive:  # np.savez would refuse a result called "file"
+            for name, value in results.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, _portable(value))
+
+
+def _portable(value: Any) -> Array:
+    """An array that NumPy loads with no pickle and no other package."""
+    array = np.asarray(value)
+    if array.dtype.hasobject:
+        return array.astype(bytes)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array

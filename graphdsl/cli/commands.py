@@ -1,0 +1,207 @@
+"""The commands, each a thin layer over the library."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import typer
+
+from graphdsl.analysis import drawing
+from graphdsl.analysis.diffing import diff_graphs
+from graphdsl.analysis.summary import summarize
+from graphdsl.cli import arrays, describing, terminal
+from graphdsl.cli.terminal import Exit, patiently, reporting, say, say_json
+from graphdsl.formats import disk
+from graphdsl.formats.files import load, save
+from graphdsl.ir.graph import Graph, validate
+from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.nodes import Output, label
+from graphdsl.ir.specialise import needed
+from graphdsl.lower.export import to_stablehlo
+from graphdsl.passes import copying, simplifying
+from graphdsl.runtime import stages
+from graphdsl.runtime.session import Session
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+File = Annotated[Path, typer.Argument(help="A .gdsl or .safetensors file.", readable=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, errors included.")]
+Depth = Annotated[int | None, typer.Option(min=0, help="How many levels of scopes to show.")]
+Inputs = Annotated[
+    list[str] | None, typer.Option("--input", metavar="NAME", help="Cut the graph at this tensor.")
+]
+Outputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--output", "--fetch", metavar="NAME", help="A result. The default is all that no op reads."
+    ),
+]
+Out = Annotated[Path | None, typer.Option("--out", "-o", help="Write to this file.")]
+
+
+@app.callback()
+def options(
+    modules: Annotated[
+        list[str] | None,
+        typer.Option("--import", metavar="MODULE", help="Import a module that defines ops."),
+    ] = None,
+) -> None:
+    """Check, inspect, run and convert graphdsl's graphs.
+
+    Exit codes: 1 for faults or differences, 2 for wrong usage, 3 for a file that cannot be read,
+    and 4 for work that failed.
+    """
+    sys.path += [os.getcwd()] if modules else []
+    for module in modules or ():
+        try:
+            importlib.import_module(module)
+        except (ImportError, ValueError, TypeError) as error:
+            raise typer.BadParameter(str(error), param_hint="--import") from None
+
+
+def _ends(graph: Graph) -> list[str]:
+    ends = (op for op in copying.sinks(graph) if op.type != Placeholder.OP_NAME)
+    return [label(x) for op in ends for x in op.outputs]
+
+
+@app.command()
+def check(file: File, as_json: Json = False) -> None:
+    """Report every fault in a graph."""
+    with reporting(file, as_json):
+        validate(graph := load(file))
+        if as_json:
+            say_json({"ok": True, "diagnostics": []})
+        else:
+            say(f"{file}: {len(graph):,} ops, no faults")
+
+
+@app.command()
+def show(
+    file: File,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    summary: Annotated[bool, typer.Option("--summary", help="Print totals by scope.")] = False,
+    depth: Depth = 1,
+    as_json: Json = False,
+) -> None:
+    """Print a graph with its types, without large constants."""
+    with reporting(file, as_json):
+        graph = load(file, inputs, outputs)
+        if summary:
+            totals = summarize(graph, depth)
+            say_json(describing.summary(totals)) if as_json else say(str(totals))
+        elif as_json:
+            say_json({"ops": list(map(describing.operation, graph.operations))})
+        else:
+            say(str(graph), terminal.GRAPH)
+
+
+@app.command()
+def run(
+    file: File,
+    feed: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="A .npy file or JSON. FILE.npz alone feeds all that it holds.",
+        ),
+    ] = None,
+    outputs: Outputs = None,
+    out: Out = None,
+    backend: Literal["jax", "numpy"] = "jax",
+    timeout: Annotated[float | None, typer.Option(min=0, help="In seconds.")] = None,
+    dump: Annotated[
+        Path | None, typer.Option(help="Write each stage of the run under this folder.")
+    ] = None,
+) -> None:
+    """Run a graph, and print its results or write them as .npz or .npy."""
+    with reporting(file):
+        feeds, graph = arrays.feeds(feed or []), load(file)
+        fetches = {name: name for name in outputs or _ends(graph)}
+        if out:
+            arrays.check_destination(out, len(fetches))
+        if dump:
+            os.environ[stages.VARIABLE] = str(dump)
+        fetched = patiently(
+            "Compiling and running", lambda: Session(graph, backend).run(fetches, feeds, timeout)
+        )
+        results = {name: value for name, value in fetched.items() if value is not None}
+        if out:
+            arrays.write(out, results)
+        for name, value in results.items():
+            heading = f"{name}: {graph.output(name).dtype}{list(np.shape(value))}"
+            say(heading if out else f"{heading}\n{value}")
+
+
+@app.command()
+def lower(
+    file: File,
+    dim: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SIZE", help="A size's value.")
+    ] = None,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    out: Out = None,
+) -> None:
+    """Print a graph as a self-contained StableHLO module."""
+    given = arrays.pairs("--dim", dim or [])
+    if wrong := [size for size in given.values() if not size.isdecimal() or len(size) > 19]:
+        raise typer.BadParameter(f"{wrong[0]!r} is not a size", param_hint="--dim")
+    with reporting(file):
+        graph = load(file)
+        results = [graph.output(name) for name in outputs or _ends(graph)]
+        arguments: list[Output] = [graph.output(name) for name in inputs or ()]
+        arguments += [
+            op.outputs[0] for op in needed(results, arguments) if op.type == Placeholder.OP_NAME
+        ]
+        dims = {name: int(size) for name, size in given.items()}
+        text = patiently("Lowering", lambda: to_stablehlo(arguments, results, dims))
+        disk.write_text(out, text) if out else say(text)
+
+
+@app.command()
+def diff(old: File, new: File, as_json: Json = False) -> None:
+    """List the ops that were added, removed and changed."""
+    with reporting(old, as_json):
+        found = diff_graphs(load(old), load(new))
+        say_json(describing.difference(found)) if as_json else say(str(found), terminal.DIFF)
+    raise typer.Exit(Exit.DIFFERENCES if found else 0)
+
+
+@app.command()
+def draw(
+    file: File, depth: Depth = None, inputs: Inputs = None, outputs: Outputs = None, out: Out = None
+) -> None:
+    """Print a graph as DOT, or write it as .dot, .svg, .png or .pdf."""
+    with reporting(file):
+        picture = drawing.draw(load(file, inputs, outputs), depth)
+        patiently("Drawing", lambda: picture.save(out)) if out else say(picture.dot)
+
+
+@app.command()
+def convert(
+    source: File,
+    destination: File,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    simplify: Annotated[
+        bool, typer.Option("--simplify", help="Drop dead ops, share equal ones and fold constants.")
+    ] = False,
+    retype: Annotated[
+        bool, typer.Option("--retype", help="Infer result types afresh, whatever is written.")
+    ] = False,
+) -> None:
+    """Save a graph, or a part of it, in the format of the new name."""
+    with reporting(source):
+        graph = load(source, inputs, outputs, check_types=not retype)
+        if simplify:
+            graph = simplifying.simplify(graph, outputs or copying.sinks(graph))
+        save(graph, destination)

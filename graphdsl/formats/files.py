@@ -1,0 +1,111 @@
+"""Saves and loads graphs, in the format that the file's suffix names."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from graphdsl.errors import InvalidArgumentError, LoadError
+from graphdsl.formats import disk, tensors
+from graphdsl.formats.reader import Reader
+from graphdsl.formats.text import ExactWriter, dumps
+from graphdsl.ir import dump, values
+from graphdsl.ir.dtypes import Array, DTypeLike
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.nodes import Operation
+from graphdsl.ir.shapes import ShapeLike
+from graphdsl.ir.sites import Site, here
+from graphdsl.passes.extracting import part_of
+
+_TEXT_KEY = "graphdsl:text"  # a tensor, since the metadata has a limit; no op can have this name
+_MOST_INLINE = 8  # elements
+
+
+def save(graph: Graph, path: disk.PathLike) -> None:
+    """Writes `.gdsl` text, or one `.safetensors` file. A save that fails leaves the old file."""
+    file = disk.as_path(path)
+    if (write := _WRITERS.get(file.suffix.lower())) is None:
+        reason = f"{str(file)!r} must end in {' or '.join(_WRITERS)}, which chooses the format"
+        raise InvalidArgumentError(here(reason))
+    write(as_graph(graph, "save"), file)
+
+
+def load(
+    path: disk.PathLike,
+    inputs: Sequence[str] | Mapping[str, tuple[DTypeLike, ShapeLike]] | None = None,
+    outputs: Sequence[str] | None = None,
+    *,
+    check_types: bool = True,
+) -> Graph:
+    """Reads a graph, as `loads` does. With `inputs` or `outputs`, it takes only that part.
+
+    `inputs` may give each a new dtype and shape.
+    """
+    file = disk.as_path(path)
+    if (read := _READERS.get(file.suffix.lower())) is None:
+        raise disk.unreadable(file, f"a graph's file ends in {' or '.join(_READERS)}")
+    graph = read(file, check_types)
+    return graph if inputs is None and outputs is None else part_of(graph, inputs or [], outputs)
+
+
+def _decoded(data: bytes, file: Path) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start]
+        site = Site(str(file), before.count(b"\n") + 1, len(before) - before.rfind(b"\n"))
+        reason = f"this is not UTF-8 text: it has the byte {error.object[error.start]:#04x}"
+        raise LoadError([site.diagnostic("", reason, ["hint: save it as UTF-8"])]) from None
+
+
+def _read_text(file: Path, check_types: bool) -> Graph:
+    with disk.reading(file):
+        text = _decoded(file.read_bytes(), file)
+    return Reader(text, str(file), check_types).read()
+
+
+class _WeightWriter(ExactWriter):
+    """Sets large constants aside, each under the name of its op."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weights: dict[str, Array] = {}
+        self._op_name = ""
+
+    def line(self, operation: Operation) -> str:
+        self._op_name = operation.name
+        return super().line(operation)
+
+    def array(self, array: Array) -> str:
+        if array.dtype.hasobject or values.compact(array).size <= _MOST_INLINE:
+            return super().array(array)
+        key = self._op_name
+        if key in self.weights or key == "__metadata__":  # the format's own key
+            key = f"{key}:{len(self.weights)}"
+        self.weights[key] = array
+        return f"stored {json.dumps(key)}"
+
+
+def _write_tensors(graph: Graph, file: Path) -> None:
+    writer = _WeightWriter()
+    text = np.frombuffer(writer.text(graph.operations).encode(), np.uint8)
+    metadata = {"format": dump.MAGIC, "version": str(dump.VERSION)}
+    tensors.write(file, {**writer.weights, _TEXT_KEY: text}, metadata)
+
+
+def _read_tensors(file: Path, check_types: bool) -> Graph:
+    with tensors.opened(file) as stored:
+        try:
+            text = _decoded(stored.read(_TEXT_KEY).tobytes(), file)
+        except LookupError:
+            reason = "it holds tensors, but no graph that gd.save wrote"
+            raise disk.unreadable(file, reason) from None
+        return Reader(text, str(file), check_types, stored.read).read()
+
+
+_WRITERS: dict[str, Callable[[Graph, Path], None]] = {
+    ".gdsl": lambda graph, file: disk.write_text(file, dumps(graph)),
+    ".safetensors": _write_tensors,
+}
+_READERS = {".gdsl": _read_text, ".safetensors": _read_tensors}

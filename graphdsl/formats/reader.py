@@ -1,0 +1,220 @@
+"""Reads the statements of the text form into a graph."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphdsl.errors import Diagnostic, LoadError, NotFoundError, ValidationError
+from graphdsl.formats import expressions, undefined
+from graphdsl.formats.scanner import Scanner
+from graphdsl.ir import dump, naming, validation
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.fields import Declared
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.leaves import Const, Placeholder
+from graphdsl.ir.lifting import prepare
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.op import Op, registry
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.sites import speaking_for
+from graphdsl.ir.sizes.dims import Size
+
+_HEADER = re.compile(rf"{dump.MAGIC}[ \t]+([0-9]{{1,9}})")
+_CLOSING_MARK = re.compile(rf"{dump.CLOSING_MARK}(?=[ \t\r]*(?:[#\n]|\Z))")
+_NAME = re.compile(naming.PATH)
+_OUTPUT = re.compile(rf"{naming.PATH}(?::[0-9]+)?")
+_TYPE = r"\w++\[[^\[\]\n]*+\]"
+_TYPES = re.compile(rf"{_TYPE}|\((?:{_TYPE}(?:, {_TYPE})*+)?\)")
+_KEYWORD = re.compile(r"(\w++)[ \t]*=")
+_NUMBER = re.compile(rf"(?:{expressions.FLOAT}|-?{expressions.INTEGER})(?= *[,\])])")
+_AFTER = re.compile(r"after[ \t]")
+_DEVICE = re.compile(r"on[ \t]+device[ \t]+([0-9]{1,9})")
+_MOST_MISMATCHES = 100
+
+
+class Reader:
+    """`stored` gives a tensor that the file keeps beside the text, or raises LookupError."""
+
+    def __init__(
+        self, text: str, file: str, check_types: bool, stored: Callable[[str], Array] | None = None
+    ) -> None:
+        self._scan = Scanner(text, file)
+        self._expressions = expressions.Expressions(self._scan, self._axis_of, stored)
+        self._graph = Graph(defer_errors=True)
+        self._check_types = check_types
+        self._mismatches: list[Diagnostic] = []
+        self._doubtful: set[Operation] = set()  # those at or after a fault, whose types are guesses
+        self._has_literals = False
+
+    def read(self) -> Graph:
+        scan = self._scan
+        wanted = f"'{dump.MAGIC} {dump.VERSION}', which starts a graph's text"
+        header = scan.need(_HEADER, wanted)
+        if not 1 <= int(header[1]) <= dump.VERSION:
+            reason = f"the format is version {header[1]}, but this graphdsl reads up to"
+            raise scan.error(
+                f"{reason} {dump.VERSION}", header.start(1), ["hint: upgrade graphdsl"]
+            )
+        scan.end_line()
+        while not scan.take(_CLOSING_MARK):
+            self._statement()
+            scan.end_line()
+        scan.end_line()
+        if not scan.is_done:
+            raise scan.unexpected(f"nothing after '{dump.CLOSING_MARK}'")
+        if self._mismatches:
+            found = self._mismatches + validation.faults(self._graph.operations)
+            raise LoadError(sorted(found, key=lambda each: each.line))
+        return self._graph
+
+    def _statement(self) -> None:
+        scan, start = self._scan, self._scan.position
+        name = scan.need(_NAME, f"an op's name or '{dump.CLOSING_MARK}'")[0]
+        scan.op_name = name
+        if name in self._graph:
+            line = self._graph.operation(name).line
+            raise scan.error(f"there is already an op of this name, at line {line}", start)
+        types_at = types_text = None
+        if scan.skip(":"):
+            types_at = scan.position
+            # Types as we write them are compared as text, which spares reading their sizes.
+            if match := scan.take(_TYPES):
+                types_text = match[0]
+            else:
+                self._types(types_at)
+        if not scan.skip("="):
+            raise scan.unexpected("'='")
+        op_class, arguments = self._call(types_at)
+        scope, site = self._clauses(), scan.site(start)
+        try:
+            with speaking_for(site):
+                operation = scope.apply(*prepare(scope, op_class(**arguments)), name)
+        except ValidationError as error:
+            fault = error.diagnostics[0]
+            hints = [line.strip() for line in fault.message.splitlines() if "  hint: " in line]
+            raise scan.error(fault.headline, start, hints) from None
+        doubtful = self._doubtful
+        if operation.signature.fault or (
+            doubtful and any(x.op in doubtful for x in operation.inputs)
+        ):
+            doubtful.add(operation)
+        elif types_at and self._check_types and types_text != dump.result_types(operation):
+            self._check(operation, types_at)
+
+    def _call(self, types_at: int | None) -> tuple[type[Op], dict[str, Any]]:
+        scan = self._scan
+        match = scan.need(_NAME, "an op's type")
+        op_class = registry.get(match[0])
+        if op_class is None:
+            hint = (
+                naming.suggestion(match[0], registry) or "import the module that defines it first"
+            )
+            raise scan.error(
+                f"there is no op of type {match[0]!r}", match.start(), [f"hint: {hint}"]
+            )
+        schema, start = op_class.schema, scan.position
+        arguments: dict[str, Any] = {}
+        by_position = iter(schema.inputs + schema.attrs)
+
+        def argument() -> None:
+            at, keyword = scan.position, scan.take(_KEYWORD)
+            field = schema.fields.get(keyword[1]) if keyword else next(by_position, None)
+            if field is None or field.name in arguments or field.name not in schema.call.parameters:
+                which = f"{keyword[1]!r} here" if keyword else "this many arguments"
+                reason = f"{op_class.OP_NAME} does not take {which}"
+                raise scan.error(reason, at, [f"hint: it takes {schema.call}"])
+            arguments[field.name] = self._argument(field)
+
+        scan.listed("()", argument)
+        if op_class is Const or op_class is Placeholder:
+            types = self._types_again(types_at) if types_at else []
+            declared = types[0] if types else None
+            if op_class is Const and "value" in arguments:
+                arguments["value"] = self._expressions.array(
+                    arguments["value"], declared, start + 1
+                )
+            elif op_class is Placeholder and declared and not arguments:
+                arguments["dtype"], arguments["shape"] = declared
+        return op_class, arguments
+
+    def _argument(self, field: Declared) -> Any:
+        if not field.is_input:
+            return self._expressions.value(field.holds_dtypes)
+        return (
+            self._scan.listed("[]", self._operand) if field.annotation.IS_LIST else self._operand()
+        )
+
+    def _operand(self) -> Output | float:
+        scan, start = self._scan, self._scan.position
+        number = _NUMBER.match(scan.text, start)
+        if number and number[0] not in self._graph:
+            if not self._has_literals:  # their constants must not take a later line's name
+                self._has_literals = True
+                for name, _ in undefined.definitions(scan.text):
+                    self._graph.scope.names.reserve(name)
+            scan.move_to(number.end())
+            return int(number[0]) if number[0].lstrip("-").isdigit() else float(number[0])
+        return self._output(scan.need(_OUTPUT, "the name of a tensor")[0], start)
+
+    def _operation(self, name: str, at: int) -> Operation:
+        if name not in self._graph:
+            raise undefined.error(self._scan, name, at, self._graph)
+        return self._graph.operation(name)
+
+    def _output(self, name: str, at: int) -> Output:
+        operation = self._operation(name.partition(":")[0], at)
+        try:
+            return self._graph.output(name)
+        except NotFoundError as error:
+            if operation in self._doubtful and (found := validation.faults(self._graph.operations)):
+                raise LoadError(found) from None
+            reason = error.diagnostics[0].headline.removeprefix(f"{operation.name}: ")
+            raise self._scan.error(reason, at) from None
+
+    def _axis_of(self, name: str, axis: int, at: int) -> Size | None:
+        if name.partition(":")[0] == self._scan.op_name:
+            return None
+        x = self._output(name, at)
+        if axis >= (x.rank or 0):
+            raise self._scan.error(f"{name} is {x.type}, which has no axis {axis}", at)
+        return x.shape[axis]
+
+    def _clauses(self) -> Scope:
+        scan, scope = self._scan, self._graph.scope
+        if scan.take(_AFTER):
+            earlier: list[Operation] = []
+            while not earlier or scan.skip(","):
+                match = scan.need(_NAME, "an op's name")
+                earlier.append(self._operation(match[0], match.start()))
+            scope = scope.with_control_dependencies(earlier)
+        device = scan.take(_DEVICE)
+        return scope.with_device(int(device[1])) if device else scope
+
+    def _types(self, at: int) -> Sequence[expressions.Declared]:
+        scan, read = self._scan, self._expressions.declared
+        scan.position = at
+        return scan.listed("()", read) if scan.is_at("(") else [read()]
+
+    def _types_again(self, at: int) -> Sequence[expressions.Declared]:
+        position = self._scan.position
+        types = self._types(at)
+        self._scan.position = position
+        return types
+
+    def _check(self, operation: Operation, at: int) -> None:
+        types = self._types_again(at)
+        if len(types) != len(operation.outputs) or not all(map(_fits, types, operation.outputs)):
+            self._doubtful.add(operation)
+            reason = f"the result is {dump.result_types(operation)}, not the type written here"
+            notes = ["hint: correct the type, or leave it out"]
+            if len(self._mismatches) < _MOST_MISMATCHES:
+                self._mismatches += self._scan.error(reason, at, notes).diagnostics
+
+
+def _fits(declared: expressions.Declared, x: Output) -> bool:
+    dtype, shape = declared
+    if shape is None:
+        return dtype is x.dtype
+    return (dtype, len(shape)) == (x.dtype, x.rank) and all(
+        written is None or written == size for written, size in zip(shape, x.shape, strict=True)
+    )

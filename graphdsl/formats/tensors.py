@@ -1,0 +1,64 @@
+"""Named arrays in a safetensors file, whose metadata says what they are and in which version."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from graphdsl.formats import disk
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import Array
+
+_CODES = {"BOOL", "BF16", "F16", "F32", "F64", *(f"{s}{n}" for s in "IU" for n in (8, 16, 32, 64))}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An open file. `read` raises LookupError, with a message, for a name that it cannot give."""
+
+    names: list[str]
+    metadata: Mapping[str, str]
+    read: Callable[[str], Array]
+
+
+def write(path: Path, arrays: Mapping[str, Array], metadata: dict[str, str]) -> None:
+    import safetensors.numpy
+
+    # The library writes an array's memory as it lies, whatever its strides.
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    with disk.replacing(path) as draft:
+        try:
+            safetensors.numpy.save_file(packed, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Stored]:
+    import safetensors
+
+    with disk.reading(path):
+        path.open("rb").close()  # for the system's own words on why it cannot be read
+        try:
+            with safetensors.safe_open(path, "np") as file:
+                names = set(file.keys())
+
+                def read(name: str) -> Array:
+                    if name not in names:
+                        raise LookupError(f"the file holds no tensor called {name!r}")
+                    if (code := file.get_slice(name).get_dtype()) not in _CODES:
+                        raise LookupError(f"the tensor {name!r} is {code}, which is not supported")
+                    if code == "BF16":
+                        _ = dtypes.bfloat16.dtype  # NumPy knows it only once it has been loaded
+                    try:
+                        array: Array = file.get_tensor(name)
+                    except ValueError as error:
+                        raise LookupError(f"the tensor {name!r} cannot be read: {error}") from None
+                    return array.view(np.uint8) != 0 if code == "BOOL" else array
+
+                yield Stored(sorted(names), file.metadata() or {}, read)
+        except safetensors.SafetensorError as error:
+            reason = f"it is cut short or damaged, or is not a safetensors file ({error})"
+            raise disk.unreadable(path, reason) from None

@@ -1,0 +1,113 @@
+"""Copier, on which every edit is built."""
+
+from collections.abc import Iterable, Sequence
+
+from graphdsl.errors import ValidationError
+from graphdsl.ir import validation
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.signature import Spec
+from graphdsl.ir.sizes.dims import Dim, Size, name_of, substituted
+
+
+class Copier:
+    """Copies operations into a scope, and keeps track of what each old thing has become.
+
+    Types are inferred again, so a copy's may differ from the original's.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.values: dict[Output, Output] = {}
+        self.operations: dict[Operation, Sequence[Operation]] = {}
+        """What stands for each op as a control input: nothing, if it need no longer run."""
+        self.sizes: dict[str, Size] = {}
+
+    @property
+    def graph(self) -> Graph:
+        assert isinstance(self.scope.env, Graph)
+        return self.scope.env
+
+    def copy(
+        self, old: Operation, inputs: Iterable[Output] | None = None, path: str | None = None
+    ) -> Operation:
+        """Copies `old`, by default with its own name and the copies of its inputs."""
+        given = [self.values[x] for x in old.inputs] if inputs is None else inputs
+        new = self.add(old, self.spec(old), given, path)
+        self.merge(old, new)
+        return new
+
+    def merge(self, old: Operation, new: Operation) -> None:
+        """Has `new` stand for `old`, but for outputs that something else already stands for."""
+        self.operations[old] = (new,)
+        for x, y in zip(old.outputs, new.outputs, strict=False):
+            if x not in self.values:
+                self.bind(x, y)
+        if len(new.outputs) < len(old.outputs):  # a faulty op may not know how many it has
+            raise ValidationError(validation.faults([new]))
+
+    def add(
+        self, like: Operation, spec: Spec, inputs: Iterable[Output], path: str | None = None
+    ) -> Operation:
+        """Adds any op, with the name, source line, device and control inputs of `like`."""
+        scope = self.scope
+        if like.control_inputs:
+            earlier = (new for old in like.control_inputs for new in self.operations[old])
+            scope = scope.with_control_dependencies([*scope.control_dependencies, *earlier])
+        if like.device is not None:
+            scope = scope.with_device(like.device)
+        return scope.apply(spec, tuple(inputs), path or like.name, like.site)
+
+    def bind(self, old: Output, new: Output) -> None:
+        self.values[old] = new
+        if old.op.signature.unnamed and old.rank and old.rank == new.rank:
+            for size, now in zip(old.shape, new.shape, strict=True):
+                if (name := name_of(size)) and name.startswith("?"):
+                    self.sizes.setdefault(name, now)
+
+    def spec(self, old: Operation) -> Spec:
+        spec = old.signature.spec
+        return spec.with_sizes(self.size) if spec.symbols else spec
+
+    def size(self, old: Dim) -> Size:
+        return substituted(old, self.sizes)
+
+
+def editing() -> Copier:
+    """A copier into a new graph, which `finished` then gives."""
+    return Copier(Graph(defer_errors=True).scope)
+
+
+def finished(copier: Copier, original: Graph) -> Graph:
+    """The new graph. Its faults are raised, all at once, unless the original defers them."""
+    graph = copier.graph
+    graph.defer_errors = original.defer_errors
+    if not graph.defer_errors and any(op.signature.fault for op in graph.operations):
+        raise ValidationError(validation.faults(graph.operations))
+    return graph
+
+
+def name_for(x: Output, graph: Graph, op_stays: bool) -> str:
+    """A name for a new op that gives `x`: that of its old op, if it can be."""
+    if not op_stays and not x.index:
+        return label(x)
+    name = f"{x.op.name}/output_{x.index}"
+    while name in graph:
+        name += "_"
+    return name
+
+
+def sinks(graph: Graph) -> list[Operation]:
+    """The ops that no other op needs."""
+    operations = graph.operations
+    used = {x.op for op in operations for x in op.inputs}
+    used.update(each for op in operations for each in op.control_inputs)
+    return [op for op in operations if op not in used]
+
+
+def is_interface(operation: Operation) -> bool:
+    """Whether an op matters even if no other reads it: users feed it, or it has an effect."""
+    spec = operation.signature.spec
+    return spec.op_class is Placeholder or spec.effects == "writes"

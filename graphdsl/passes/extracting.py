@@ -1,0 +1,81 @@
+"""Cuts a part out of a graph."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.dtypes import DTypeLike
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.lifting import prepare
+from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
+from graphdsl.ir.shapes import ShapeLike
+from graphdsl.ir.sites import here
+from graphdsl.ir.sizes.dims import Dim, name_of, symbol
+from graphdsl.ir.specialise import declared_symbols, needed
+from graphdsl.passes import copying
+
+
+def extract(
+    inputs: Sequence[SupportsOutput], outputs: Sequence[SupportsOutput | Operation]
+) -> Graph:
+    """A new graph of what `outputs` need, in which each of `inputs` is a placeholder."""
+    return part_of(graph_of(inputs, outputs), inputs, outputs)
+
+
+def part_of(
+    graph: Graph,
+    inputs: Sequence[Any] | Mapping[Any, tuple[DTypeLike, ShapeLike]],
+    outputs: Sequence[Any] | None,
+    into: copying.Copier | None = None,
+) -> Graph:
+    """`extract` by names too, with new types for the inputs, and by default to the graph's ends."""
+    given = distinct_inputs(graph, list(inputs) if isinstance(inputs, Mapping) else inputs)
+    types = dict(zip(given, inputs.values(), strict=True)) if isinstance(inputs, Mapping) else {}
+    fetches = copying.sinks(graph) if outputs is None else fetches_of(graph, outputs)
+    kept = set(needed(fetches, given))
+    cut: dict[Operation, list[Output]] = {}
+    for x in given:
+        cut.setdefault(x.op, []).append(x)
+    copier = into or copying.editing()
+    taken = declared_symbols(x for op in graph.operations for x in op.outputs) if given else set()
+
+    def carried(size: Dim) -> Any:
+        """An input's size. One that is named after an op left behind gets a name of its own."""
+        for name in sorted(size.poly.symbols - copier.sizes.keys()):
+            if name.startswith("?"):
+                fresh = re.sub(r"\W|^(?=\d)", "_", name[1:])
+                while fresh in taken:
+                    fresh += "_"
+                taken.add(fresh)
+                copier.sizes[name] = symbol(fresh)
+        return copier.size(size)
+
+    def placeholder(x: Output) -> Output:
+        if x in types:
+            if not isinstance(types[x], tuple | list) or len(types[x]) != 2:
+                reason = f"an input's type is a dtype and a shape, not {types[x]!r}"
+                raise InvalidArgumentError(here(reason, x.op.name))
+            spec = prepare(copier.scope, Placeholder(*types[x]))[0]
+        elif x.op.signature.spec.op_class is Placeholder:
+            spec = x.op.signature.spec.with_sizes(carried)
+        else:
+            shape = None if x.rank is None else x.shape
+            spec = prepare(copier.scope, Placeholder(x.dtype, shape))[0].with_sizes(carried)
+        name = copying.name_for(x, graph, x.op in kept)
+        new = copier.scope.apply(spec, (), name, x.op.site).outputs[0]
+        if x in types and x.rank and x.rank == new.rank:
+            for old, size in zip(x.shape, new.shape, strict=True):
+                if size_name := name_of(old):
+                    copier.sizes.setdefault(size_name, size)
+        return new
+
+    for operation in sorted(kept | cut.keys(), key=lambda op: op.position):
+        copier.operations[operation] = ()
+        for x in cut.get(operation, ()):
+            copier.bind(x, placeholder(x))
+        if operation in kept:
+            copier.copy(operation)
+    return copier.graph if into else copying.finished(copier, graph)

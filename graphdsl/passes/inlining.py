@@ -1,0 +1,125 @@
+"""Copies one graph into another."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphdsl.array.shaping import EnsureShape
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.lifting import lift
+from graphdsl.ir.nodes import Operand, Operation, Output
+from graphdsl.ir.resolve import distinct_inputs, outputs_of
+from graphdsl.ir.scope import scope_for
+from graphdsl.ir.sites import here, refusal
+from graphdsl.ir.sizes.dims import (
+    Dim,
+    Size,
+    equal,
+    from_poly,
+    is_unnamed,
+    name_of,
+    substituted,
+    to_poly,
+    unknown_size,
+)
+from graphdsl.ir.specialise import declared_symbols, needed
+from graphdsl.passes import copying
+
+
+def inline(
+    graph: Graph, inputs: Mapping[Any, Operand], outputs: Sequence[Any] | None = None
+) -> list[Output]:
+    """Copies what `outputs` need into the current scope, with `inputs` in place of named tensors.
+
+    It gives the copies of `outputs`, which default to the results that no op reads. The graph's
+    named sizes take their values from the given tensors, whatever those call theirs.
+    """
+    as_graph(graph, "inline")
+    if not isinstance(inputs, Mapping):
+        raise InvalidArgumentError(here("inputs are a dict from names to tensors"))
+    scope = scope_for(inputs.values()).unnamed
+    olds = distinct_inputs(graph, list(inputs))
+    ends = [x for op in copying.sinks(graph) for x in op.outputs if op.type != Placeholder.OP_NAME]
+    results = ends if outputs is None else outputs_of(graph, outputs)
+    operations = needed(results, olds)
+    if missing := [op.name for op in operations if op.signature.spec.op_class is Placeholder]:
+        raise InvalidArgumentError(here(f"inputs must give a tensor for {', '.join(missing)}"))
+    copier = _Inliner(scope)
+    copier.operations.update((x.op, ()) for x in olds)
+    news = (
+        lift(scope, new, old.dtype, "inline")
+        for old, new in zip(olds, inputs.values(), strict=True)
+    )
+    copier.take(dict(zip(olds, news, strict=True)))
+    for operation in operations:
+        copier.copy(operation, path=copier.path_for(operation))
+    return [copier.values[x] for x in results]
+
+
+class _Inliner(copying.Copier):
+    def take(self, inputs: dict[Output, Output]) -> None:
+        """Binds the graph's sizes from the given tensors, and requires that those fit."""
+        self._heads: dict[str, str] = {}
+        for old, new in inputs.items():
+            if old.dtype is not new.dtype or (
+                None not in (old.rank, new.rank) and old.rank != new.rank
+            ):
+                raise refusal(f"it is {old.type}, so it cannot be given {new.type}", old.op.name)
+            if new.rank is None and old.rank is not None:
+                inputs[old] = EnsureShape.create(self.scope, new, [None] * old.rank).y
+        self.sizes = {name: unknown_size() for name in sorted(declared_symbols(inputs))}
+        axes = [
+            pair
+            for old, new in inputs.items()
+            if old.rank
+            for pair in zip(old.shape, new.shape, strict=True)
+        ]
+        self._whole = {to_poly(declared): given for declared, given in reversed(axes)}
+        for declared, given in sorted(
+            axes, key=lambda pair: to_poly(pair[0]).weight * 2 + (not name_of(pair[0]))
+        ):
+            self._solve(substituted(declared, self.sizes), given)
+        for old, new in inputs.items():
+            wanted = [self._known(size) for size in old.shape] if old.rank else []
+            facts = [n is None or equal(n, new.shape[axis]) for axis, n in enumerate(wanted)]
+            if any(fact is False for fact in facts):
+                sizes = ", ".join(
+                    f"{name} = {n}" for name, n in self.sizes.items() if not is_unnamed(n)
+                )
+                reason = f"it is {old.type}, so it cannot be given {new.type}"
+                raise refusal(f"{reason}{sizes and f', where {sizes}'}", old.op.name)
+            proved = all(fact is True for fact in facts)
+            self.values[old] = new if proved else EnsureShape.create(self.scope, new, wanted).y
+
+    def _solve(self, declared: Size, given: Size) -> None:
+        """Finds one unknown from `declared == given`, if it is a term by itself."""
+        poly = to_poly(declared)
+        for atom, coefficient in poly.lone_atoms():
+            rest = poly - poly.of(atom) * coefficient
+            if is_unnamed(Dim(poly.of(atom))) and atom.name and atom.name not in rest.symbols:
+                found = {atom.name: (given - from_poly(rest)) // coefficient}
+                self.sizes = {name: substituted(size, found) for name, size in self.sizes.items()}
+                return
+
+    def _known(self, old: Size) -> Size | None:
+        if isinstance(old, int):
+            return old
+        if old.poly.symbols <= self.sizes.keys() and not is_unnamed(
+            new := substituted(old, self.sizes)
+        ):
+            return new
+        return self._whole.get(old.poly)
+
+    def size(self, old: Dim) -> Size:
+        if (new := self._known(old)) is None:
+            raise refusal(f"the graph uses the size {old}, which the given inputs do not determine")
+        return new
+
+    def path_for(self, operation: Operation) -> str:
+        head, slash, rest = operation.name.partition("/")
+        if head not in self._heads:
+            with self.scope.env.lock:
+                names = self.scope.names
+                self._heads[head] = names.claim(head).removeprefix(names.prefix)
+        return self._heads[head] + slash + rest

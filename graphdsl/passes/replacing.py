@@ -1,0 +1,147 @@
+"""Puts other tensors in the place of some."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from graphdsl.array.sources import Identity
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir import values
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.leaves import ArrayAttr, Const, Placeholder
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.resolve import distinct_inputs, outputs_of
+from graphdsl.ir.signature import Spec, spec_of
+from graphdsl.ir.sites import here
+from graphdsl.ir.sizes.dims import name_of
+from graphdsl.ir.specialise import declared_symbols, size_sources
+from graphdsl.passes import copying
+
+_IDENTITY = spec_of(Identity, {})
+
+
+def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
+    """A new graph in which the ops that read each old tensor read its replacement instead.
+
+    A replacement is a tensor of the same graph, its name, or an array. It may be computed from the
+    tensor that it replaces. Otherwise the old name now gives the replacement, and the ops that only
+    the old tensor needed are gone.
+    """
+    as_graph(graph, "replace")
+    if not isinstance(replacements, Mapping):
+        raise InvalidArgumentError(here("replacements are a dict from old tensors to new ones"))
+    olds = distinct_inputs(graph, list(replacements))
+    news = (_replacement(graph, *pair) for pair in zip(olds, replacements.values(), strict=True))
+    return _Replacer(graph, {a: b for a, b in zip(olds, news, strict=True) if a is not b}).result()
+
+
+def _replacement(graph: Graph, old: Output, new: Any) -> Output | Spec:
+    if isinstance(new, Output | Op | str):
+        return outputs_of(graph, [new])[0]
+    try:
+        return spec_of(Const, {"value": ArrayAttr.convert(values.to_operand(new, old.dtype))})
+    except values.ConversionError as error:
+        reason = f"{values.summary(new)} cannot replace it: {error}"
+        raise InvalidArgumentError(here(reason, old.op.name)) from None
+
+
+class _Replacer:
+    def __init__(self, graph: Graph, news: dict[Output, Output | Spec]) -> None:
+        self._graph, self._news, self._copier = graph, news, copying.editing()
+        self._constants: dict[Output, Output] = {}
+        tensors = {old: new for old, new in news.items() if isinstance(new, Output)}
+        # The ops from which a replacement is computed go on reading the tensor that it replaces.
+        self._makers = {old: _ancestors(new.op, old.op.position) for old, new in tensors.items()}
+        wanted = {new.op for new in tensors.values()}
+        wanted.update(old.op for old, makers in self._makers.items() if old.op in makers)
+        self._gone = {old.op for old in news if len(old.op.outputs) == 1} - wanted
+        declared = declared_symbols(
+            op.outputs[0]
+            for op in graph.operations
+            if op.signature.spec.op_class is Placeholder and op.outputs[0] not in news
+        )
+        self._resized = {
+            name: (old, axis)
+            for old, new in news.items()
+            if old.op.signature.spec.op_class is Placeholder and old.op in self._gone
+            for axis, size in enumerate(old.shape if old.rank else ())
+            if (name := name_of(size)) and name not in declared
+        }
+
+    def _source(self, x: Output, reader: Operation) -> Output | Spec:
+        return x if reader in self._makers.get(x, ()) else self._news.get(x, x)
+
+    def _needs(self, operation: Operation) -> Iterator[Operation]:
+        yield from operation.control_inputs
+        for x in operation.outputs if operation in self._gone else operation.inputs:
+            source = self._news[x] if operation in self._gone else self._source(x, operation)
+            if isinstance(source, Output):
+                yield source.op
+            elif x.op is not operation:
+                yield x.op
+        if operation not in self._gone:
+            yield from (x.op for x in size_sources(operation))
+            sized = operation.signature.spec.symbols & self._resized.keys()
+            yield from (self._resized[name][0].op for name in sorted(sized))
+
+    def result(self) -> Graph:
+        """Copies each op after what it now needs, which may have been made later."""
+        operations = self._graph.operations
+        roots = {*copying.sinks(self._graph), *self._gone}
+        roots.update(op for op in operations if copying.is_interface(op))
+        pending, live = list(roots), set(roots)
+        while pending:
+            found = set(self._needs(pending.pop())) - live
+            live |= found
+            pending += found
+        done = self._copier.operations
+        for root in operations:
+            path = {root: self._needs(root)} if root in live and root not in done else {}
+            stack = list(path)
+            while stack:
+                need = next((each for each in path[stack[-1]] if each not in done), None)
+                if need is None:
+                    del path[stack[-1]]
+                    self._copy(stack.pop())
+                elif need in path:
+                    names = " needs ".join(
+                        op.name for op in [*stack[stack.index(need) :][:8], need]
+                    )
+                    raise InvalidArgumentError(here(f"the replacements make a cycle: {names}"))
+                else:
+                    path[need] = self._needs(need)
+                    stack.append(need)
+        return copying.finished(self._copier, self._graph)
+
+    def _tensor(self, x: Output, source: Output | Spec) -> Output:
+        if isinstance(source, Output):
+            return self._copier.values[source]
+        if x not in self._constants:
+            name = copying.name_for(x, self._graph, x.op not in self._gone)
+            self._constants[x] = self._copier.add(x.op, source, (), name).outputs[0]
+        return self._constants[x]
+
+    def _copy(self, operation: Operation) -> None:
+        copier = self._copier
+        if operation not in self._gone:
+            inputs = [self._tensor(x, self._source(x, operation)) for x in operation.inputs]
+            copier.copy(operation, inputs)
+            return
+        (old,) = operation.outputs
+        new = self._tensor(old, self._news[old])
+        is_named = old in self._constants
+        copier.merge(operation, new.op if is_named else copier.add(operation, _IDENTITY, [new]))
+        for name, (source, axis) in self._resized.items():
+            if source is old and old.rank == new.rank:
+                copier.sizes[name] = new.shape[axis]
+
+
+def _ancestors(last: Operation, first_position: int) -> set[Operation]:
+    found, pending = {last}, [last]
+    while pending:
+        operation = pending.pop()
+        for earlier in (*(x.op for x in operation.inputs), *operation.control_inputs):
+            if earlier.position >= first_position and earlier not in found:
+                found.add(earlier)
+                pending.append(earlier)
+    return found

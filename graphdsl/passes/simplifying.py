@@ -1,0 +1,128 @@
+"""Drops dead ops, shares common subexpressions and folds constants."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from graphdsl.array.sources import Identity
+from graphdsl.errors import GraphError, ValidationError
+from graphdsl.ir import validation, values
+from graphdsl.ir.dtypes import DATA, Array
+from graphdsl.ir.evaluation import evaluate
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.leaves import ArrayAttr, Const, Placeholder
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.resolve import fetches_of
+from graphdsl.ir.signature import Spec, spec_of
+from graphdsl.ir.specialise import needed
+from graphdsl.passes import copying
+
+_SMALL = 2**16  # elements; folding may make a constant this large from smaller ones
+_MOST_FOLDED = 2**27  # elements
+_MOST_FLOPS = 10**10
+
+
+def simplify(graph: Graph, outputs: Sequence[Any]) -> Graph:
+    """A new graph that gives the same `outputs`, under the same names, with fewer ops.
+
+    Every placeholder stays, and so does every op with an effect. An op that fails on its constant
+    operands is not folded, so that a run still reports it.
+    """
+    fetches = fetches_of(as_graph(graph, "simplify"), outputs)
+    wanted = {x if isinstance(x, Operation) else x.op for x in fetches}
+    roots = wanted | {op for op in graph.operations if copying.is_interface(op)}
+    operations = needed(roots, ())
+    if found := validation.faults(operations):
+        raise ValidationError(found)
+    simplifier = _Simplifier(graph)
+    last_use = {x: op for op in operations for x in op.inputs}
+    for operation in operations:
+        simplifier.visit(operation, operation in wanted)
+        for x in operation.inputs:
+            if last_use[x] is operation:
+                simplifier.known.pop(x, None)
+    return copying.finished(simplifier.copier, graph)
+
+
+class _Simplifier:
+    def __init__(self, graph: Graph) -> None:
+        self.copier, self._graph = copying.editing(), graph
+        self.known: dict[Output, Array] = {}
+        """Constants, each of which becomes an op only when an op that stays reads it."""
+        self._seen: dict[Hashable, Operation] = {}
+
+    def visit(self, operation: Operation, keeps_name: bool) -> None:
+        copier = self.copier
+        several = len(operation.outputs) != 1
+        if not (keeps_name and several) and (results := self._folded(operation)) is not None:
+            self.known.update(zip(operation.outputs, results, strict=True))
+            copier.operations[operation] = ()
+            if keeps_name:
+                self._constant(operation.outputs[0], shared=False)
+            return
+        inputs = tuple(
+            self._constant(x) if x in self.known else copier.values[x] for x in operation.inputs
+        )
+        spec = copier.spec(operation)
+        earlier = frozenset(
+            new for old in operation.control_inputs for new in copier.operations[old]
+        )
+        key = (_identity_of(spec), *map(id, inputs), earlier, operation.device)
+        twin = self._seen.get(key) if _is_pure(spec) else None
+        if twin is None or (keeps_name and several):
+            self._seen.setdefault(key, copier.copy(operation, inputs))
+            return
+        copier.merge(operation, twin)
+        if keeps_name:
+            copier.add(operation, spec_of(Identity, {}), twin.outputs)
+
+    def _constant(self, x: Output, shared: bool = True) -> Output:
+        copier = self.copier
+        if x not in copier.values:
+            is_own = x.op.signature.spec.op_class is Const
+            spec = (
+                x.op.signature.spec
+                if is_own
+                else spec_of(Const, {"value": ArrayAttr.convert(self.known[x])})
+            )
+            key = (_identity_of(spec), frozenset[Operation](), x.op.device)
+            new = self._seen.get(key) if shared else None
+            new = new or copier.add(
+                x.op, spec, (), copying.name_for(x, self._graph, op_stays=False)
+            )
+            self._seen.setdefault(key, new)
+            copier.values[x] = new.outputs[0]
+        return copier.values[x]
+
+    def _folded(self, operation: Operation) -> Sequence[Array] | None:
+        signature, known = operation.signature, self.known
+        if not _is_pure(signature.spec) or not all(x in known for x in operation.inputs):
+            return None
+        if any(self.copier.operations[each] for each in operation.control_inputs):
+            return None
+        if signature.spec.op_class is Const:
+            return [operation.attrs["value"]]
+        types = signature.results
+        if signature.spec.symbols or not all(t.is_static and t.dtype in DATA for t in types):
+            return None
+        operands = [known[x] for x in operation.inputs]
+        held = sum(values.compact(array).size for array in operands)
+        made = sum(math.prod(map(int, type_.shape)) for type_ in types)
+        read = sum(array.size for array in operands)
+        if (
+            max(made, read) > min(max(held, _SMALL), _MOST_FOLDED)
+            or int(signature.op.flops()) > _MOST_FLOPS
+        ):
+            return None
+        try:
+            return evaluate(operation, signature, operands)
+        except GraphError:
+            return None
+
+
+def _is_pure(spec: Spec) -> bool:
+    return spec.effects == "none" and spec.op_class is not Placeholder
+
+
+def _identity_of(spec: Spec) -> Hashable:
+    return values.fingerprint(spec.attrs["value"]) if spec.op_class is Const else spec

@@ -1,0 +1,191 @@
+"""The graphdsl command."""
+
+import json
+import os
+import pty
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_same, text
+from typer.testing import CliRunner
+
+import graphdsl as gd
+from graphdsl.cli.commands import app
+
+MODEL = text("x: float32[n] = Placeholder()", "net/h = Multiply(x, 2)", "y = Sum(net/h)")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRAPHDSL_DUMP", "")
+    Path("m.gdsl").write_text(MODEL)
+    Path("faulty.gdsl").write_text(text("x: int8[2] = Placeholder()", "a = Exp(x)", "b = Log(x)"))
+    Path("cut.gdsl").write_text(MODEL[:60])
+    np.save("x.npy", [1.0, 2.0])
+
+
+def cli(line, code=0):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    assert "\x1b" not in result.output
+    return result
+
+
+def test_check():
+    assert cli("check m.gdsl").stdout == "m.gdsl: 4 ops, no faults\n"
+    result = cli("check faulty.gdsl", 1)
+    assert not result.stdout and result.stderr.startswith("faulty.gdsl:3:1: a: x must be a float")
+    report = json.loads(cli("check faulty.gdsl --json", 1).stdout)
+    assert [(d["op_name"], d["line"], d["column"]) for d in report["diagnostics"]] == [
+        ("a", 3, 1),
+        ("b", 4, 1),
+    ]
+    assert json.loads(cli("check m.gdsl --json").stdout) == {"ok": True, "diagnostics": []}
+
+
+@pytest.mark.parametrize("command", ["check", "show", "run", "lower", "draw", "diff m.gdsl"])
+def test_unreadable_files(command):
+    assert cli(f"{command} cut.gdsl", 3).stderr.startswith(
+        "cut.gdsl:3:20: net/h: the text is cut short"
+    )
+    assert cli(f"{command} none.gdsl", 3).stderr.startswith("none.gdsl: it cannot be read")
+
+
+def test_show():
+    assert cli("show m.gdsl").stdout == gd.dumps(gd.load("m.gdsl"))
+    last = json.loads(cli("show m.gdsl --json --output net/h").stdout)["ops"][-1]
+    assert (last["inputs"], last["outputs"]) == (
+        ["x:0", "Const:0"],
+        [{"dtype": "float32", "shape": ["n"]}],
+    )
+    assert json.loads(cli("show m.gdsl --summary --json").stdout)["total"]["flops"] == "2*n"
+    assert cli("show m.gdsl --summary").stdout.startswith("Scope")
+
+
+def test_run():
+    assert cli("run m.gdsl --feed x=[1,2,3] --backend numpy").stdout == "y: float32[]\n12.0\n"
+    cli("run m.gdsl --feed x=x.npy --fetch y --fetch net/h --out out.npz --dump stages")
+    assert {name: value.tolist() for name, value in np.load("out.npz").items()} == {
+        "y": 6,
+        "net/h": [2, 4],
+    }
+    assert len(os.listdir("stages/0001")) == 5
+    np.savez("all.npz", x=[5])
+    cli("run m.gdsl --feed all.npz --out y.npy")
+    assert_same(np.load("y.npy"), 10, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "message"),
+    [
+        ("", 4, "m.gdsl:2:1: x: this placeholder, float32[n], must be fed"),
+        ("--feed x=x.npy --fetch yy", 4, "m.gdsl: the graph has no op called 'yy'"),
+        ("--feed x=[[1]]", 4, "another number of axes"),
+        ("--feed x=x.npy --out none/y.npz", 4, "cannot be written"),
+        ("--feed x=none.npy", 3, "none.npy: it cannot be read"),
+        ("--feed x=pickled.npy", 3, "could run code"),
+        ("--feed x=cut.npy", 3, "cut.npy: it cannot be read"),
+        ("--feed x", 2, "not NAME=VALUE"),
+        ("--feed x=one", 2, "neither a .npy file nor JSON"),
+        ("--feed x=x.npy --out y.txt", 2, "must end in .npz"),
+    ],
+)
+def test_a_run_that_cannot_be_done(options, code, message):
+    np.save("pickled.npy", np.array([{}]))
+    Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-3])
+    errors = cli(f"run m.gdsl --backend numpy {options}", code).stderr
+    assert message in errors and ".py" not in errors
+
+
+def test_lower():
+    assert "@main(%arg0: tensor<7xf32>) -> (tensor<f32>)" in cli("lower m.gdsl --dim n=7").stdout
+    assert "a value for n" in cli("lower m.gdsl", 4).stderr
+    cli("lower m.gdsl --dim n=-1", 2)
+
+
+def test_convert_and_diff():
+    cli("convert m.gdsl m.safetensors")
+    assert cli("diff m.gdsl m.safetensors").stdout == "no differences\n"
+    cli("convert m.safetensors part.gdsl --output net/h --simplify")
+    assert cli("diff m.gdsl part.gdsl", 1).stdout == "- y: float32[] = Sum(net/h)\n"
+    assert json.loads(cli("diff part.gdsl m.gdsl --json", 1).stdout)["added"][0]["name"] == "y"
+    Path("stale.gdsl").write_text(Path("part.gdsl").read_text().replace("[n]", "[3]", 1))
+    cli("check stale.gdsl", 3)
+    cli("convert stale.gdsl stale.gdsl --retype")
+    assert gd.load("stale.gdsl").output("net/h").shape == (3,)
+
+
+def test_draw():
+    assert cli("draw m.gdsl --depth 1").stdout == gd.draw(gd.load("m.gdsl"), 1).dot
+    assert "must end in .dot" in cli("draw m.gdsl -o m.jpg", 4).stderr
+
+
+def test_a_files_text_cannot_steer_the_terminal():
+    Path("e.gdsl").write_text(text('y = CheckNumerics(nan, message="\\u001b[2J") # \x1b[2J'))
+    assert "\\x1b[2J: the tensor holds" in cli("run e.gdsl --backend numpy", 4).stderr
+
+
+def test_only_run_loads_jax():
+    lines = [
+        "check m.gdsl",
+        "show m.gdsl",
+        "lower m.gdsl --dim n=1",
+        "draw m.gdsl",
+        "convert m.gdsl m.safetensors",
+        "diff m.gdsl m.safetensors",
+    ]
+    script = f"""
+import sys
+from graphdsl.cli.commands import app
+assert not any(app(line.split(), standalone_mode=False) for line in {lines})
+assert "jax" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def on_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm", "NO_COLOR": ""}
+    command = [sys.executable, "-m", "graphdsl", *arguments]
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        shown = b""
+        try:
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+        except OSError:  # how Linux ends a terminal
+            pass
+    os.close(ours)
+    return shown.decode()
+
+
+SLOW_OP = """
+import time
+from graphdsl import ops
+class Slow(ops.Identity):
+    def reference(self, x):
+        time.sleep(1.5)
+        return x
+"""
+
+
+def test_a_terminal_gets_colour_and_a_spinner():
+    assert "\x1b[36mfloat32[n]" in on_a_terminal("show", "m.gdsl")
+    Path("slow_op.py").write_text(SLOW_OP)
+    Path("slow.gdsl").write_text(text("y = Slow(1)"))
+    shown = on_a_terminal("--import", "slow_op", "run", "slow.gdsl", "--backend", "numpy")
+    assert "Compiling and running" in shown and "y: int32[]" in shown
+
+
+def test_the_manuals_session():
+    page = (Path(__file__).parents[1] / "docs" / "command-line.md").read_text()
+    Path("model.gdsl").write_text(re.search(r"```text\n(.*?)```", page, re.DOTALL)[1])
+    steps = re.findall(r"^\$ graphdsl (.*)\n((?:[^$`].*\n)*)", page, re.MULTILINE)
+    assert len(steps) > 4
+    for line, shown in steps:
+        assert CliRunner().invoke(app, shlex.split(line)).output == shown, line
