@@ -181,3 +181,25 @@ def test_graphviz_renders_users_text_as_text():
     shown = " ".join(svg.itertext())
     assert "</b><a" in shown and "&\\\\N" in shown
     assert not [each for each in svg.iter() if each.tag.endswith("}a")]
+
+
+def test_names_that_are_fed_or_fetched_cannot_swap_unnoticed():
+    def differs(old, new):
+        fed = ["Placeholder: int8[] = Placeholder()", "Placeholder_1: int8[] = Placeholder()"]
+        return bool(gd.diff_graphs(*(gd.loads(text(*fed, *lines)) for lines in (old, new))))
+
+    assert differs(
+        ["y = Subtract(Placeholder, Placeholder_1)"], ["y = Subtract(Placeholder_1, Placeholder)"]
+    )
+    assert differs(["y_0 = Exp(1.0)", "y_1 = Log(1.0)"], ["y_1 = Exp(1.0)", "y_0 = Log(1.0)"])
+    assert differs(["top_5 = Exp(1.0)"], ["top_10 = Exp(1.0)"])
+
+
+def test_functions_are_compared_by_identity():
+    def calling(function):
+        with gd.Graph() as graph:
+            gd.py_func(function, [], gd.int8, ())
+        return graph
+
+    assert gd.diff_graphs(calling(lambda: 1), calling(lambda: 2))
+    assert not gd.diff_graphs(calling(int), calling(int))

@@ -105,7 +105,8 @@ def test_a_run_that_cannot_be_done(options, code, message):
 
 def test_lower():
     assert "@main(%arg0: tensor<7xf32>) -> (tensor<f32>)" in cli("lower m.gdsl --dim n=7").stdout
-    assert "a value for n" in cli("lower m.gdsl", 4).stderr
+    assert "a value for n" in cli("lower m.gdsl", 2).stderr
+    cli("lower m.gdsl --dim n=1 -o m.gdsl", 2)
     cli("lower m.gdsl --dim n=-1", 2)
 
 

@@ -216,3 +216,8 @@ def test_simplify_drops_no_effect_and_no_failure(graph):
 def test_simplify_does_not_make_large_constants(graph):
     y = gd.ones((2000, 2000))
     assert gd.simplify(graph, [y]).operation(y.op.name).type == "Full"
+
+
+def test_extract_brings_the_placeholder_that_gives_a_size(graph):
+    y = gd.sum(gd.ones(floats("n", name="x").shape))
+    assert run(gd.extract([], [y]), y.name, x=[0, 0, 0]) == 3

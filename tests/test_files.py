@@ -94,7 +94,7 @@ def test_a_save_keeps_links_and_permissions(model, path):
 
 def test_a_refused_save_leaves_the_old_file(model, path):
     path.write_text("old")
-    with pytest.raises(gd.NotFoundError, match="cannot be written"):
+    with pytest.raises(gd.NotFoundError, match=r"test_files.py:\d+: .* cannot be written"):
         gd.save(model, path.parent / "missing" / path.name)
     gd.py_func(print, [], gd.int8, ())
     with pytest.raises(gd.UnimplementedError):
@@ -170,3 +170,13 @@ def test_each_stage_of_a_run_is_dumped(graph, tmp_path, monkeypatch):
         )
         == 2
     )
+
+
+def test_a_shared_weight_stays_shared(model, tmp_path):
+    with gd.Graph() as twice:
+        for _ in range(2):
+            gd.inline(model, {"x": floats(1, 30)})
+    for _ in range(2):
+        gd.save(twice, tmp_path / "m.safetensors")
+        twice = gd.load(tmp_path / "m.safetensors")
+    assert twice.operation("w").attrs["value"] is twice.operation("w_1").attrs["value"]

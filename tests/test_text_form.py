@@ -329,3 +329,20 @@ def test_deep_and_wide_graphs(graph):
     assert len(reloaded(graph)) == 3002
     assert len(gd.simplify(graph, [x])) == len(gd.extract([first], [x])) == 3001
     assert len(gd.replace(graph, {first: gd.exp(first)})) == 3003
+
+
+def test_a_number_is_never_a_name():
+    graph = gd.loads(text("2 = Const(value=7)", "y = Clip(2:0, None, 2)"))
+    assert gd.Session(graph, "numpy").run("y") == 2
+
+
+def test_what_would_not_load_is_not_written(graph):
+    with gd.Graph():
+        foreign = floats(None, name="x")
+    gd.ones(foreign.shape)
+    with pytest.raises(gd.UnimplementedError, match="not that of a tensor in this graph"):
+        gd.dumps(graph)
+    with gd.Graph() as shadowed:
+        type("Exp", (ops.Exp,), {"__module__": __name__}).create(shadowed.scope, 1.0)
+    with pytest.raises(gd.UnimplementedError, match=r"would load as graphdsl\.array"):
+        gd.dumps(shadowed)

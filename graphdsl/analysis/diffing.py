@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphdsl.analysis.matching import Fingerprints, match
+from graphdsl.analysis.matching import Fingerprints, is_named_by_user, match
 from graphdsl.ir import naming, values
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.dump import Writer, result_types
 from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.nodes import Operation, label
+from graphdsl.passes.copying import sinks
 
 _SIZE_OF_AN_OP = re.compile(rf"(?<=\?){naming.PATH}(?=(?::[0-9]+)?\.[0-9])")
 
@@ -20,7 +22,7 @@ _SIZE_OF_AN_OP = re.compile(rf"(?<=\?){naming.PATH}(?=(?::[0-9]+)?\.[0-9])")
 class Change:
     """An op that is in both graphs, and the old and new text of each thing that differs in it.
 
-    A key of `differences` is "op", "inputs", "after", "device", "type", or an attribute's name.
+    Its keys are "name", "op", "inputs", "after", "device", "type", or an attribute's name.
     """
 
     old: Operation
@@ -58,7 +60,7 @@ def diff_graphs(a: Graph, b: Graph) -> GraphDiff:
     """The ops that `b` adds to `a`, removes and changes. An op only renumbered is no change."""
     exact = Fingerprints()
     pairs = match(as_graph(a, "diff_graphs"), as_graph(b, "diff_graphs"), exact)
-    comparison, kept = _Comparison(pairs, exact), set(pairs.values())
+    comparison, kept = _Comparison(pairs, exact, set(_renamed(a, b, pairs))), set(pairs.values())
     changes = (Change(old, new, dict(comparison.of(old, new))) for old, new in pairs.items())
     return GraphDiff(
         [op for op in b.operations if op not in kept],
@@ -67,8 +69,23 @@ def diff_graphs(a: Graph, b: Graph) -> GraphDiff:
     )
 
 
+def _renamed(a: Graph, b: Graph, pairs: Mapping[Operation, Operation]) -> Iterator[Operation]:
+    """The ops that users feed or fetch, if their new numbers are not a mere shift."""
+    fed = [[op for op in graph.operations if op.type == Placeholder.OP_NAME] for graph in (a, b)]
+    for olds, news in (fed, map(sinks, (a, b))):
+        shuffled = {op.name for op in olds} == {op.name for op in news}
+        for old in olds:
+            if old in pairs and old.name != (name := pairs[old].name):
+                own_part_differs = old.name.rpartition("/")[2] != name.rpartition("/")[2]
+                if shuffled or (own_part_differs and is_named_by_user(old)):
+                    yield old
+
+
 class _Comparison:
-    def __init__(self, pairs: Mapping[Operation, Operation], exact: Writer) -> None:
+    def __init__(
+        self, pairs: Mapping[Operation, Operation], exact: Writer, renamed: set[Operation]
+    ) -> None:
+        self._renamed = renamed
         self._pairs, self._exact, self._brief = pairs, exact, Writer()
         self._names = {old.name: new.name for old, new in pairs.items()}
 
@@ -79,6 +96,8 @@ class _Comparison:
 
     def of(self, old: Operation, new: Operation) -> Iterator[tuple[str, tuple[str, str]]]:
         pairs, both = self._pairs, (old, new)
+        if old in self._renamed:
+            yield "name", (old.name, new.name)
         if old.type != new.type:
             yield "op", (old.type, new.type)
         now = [(pairs.get(x.op), x.index) for x in old.inputs]
@@ -114,7 +133,7 @@ class _Comparison:
             else "none"
             for op in (old, new)
         )
-        return before, after
+        return before, f"{after} (another)" if before == after else after
 
 
 def _first_difference(a: Array, b: Array) -> tuple[str, str]:

@@ -53,6 +53,8 @@ class Drawing:
             draft.write_bytes(content)
 
     def _render(self, kind: str, timeout: float | None) -> bytes:
+        if not isinstance(timeout, int | float | None):
+            raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
         try:
             command = ["dot", f"-T{kind}"]
             done = subprocess.run(

@@ -3,10 +3,12 @@
 import re
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
 from graphdsl.ir import values
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.dump import Writer
+from graphdsl.ir.fields import Declared
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.nodes import Operation
@@ -24,6 +26,11 @@ class Fingerprints(Writer):
 
     def data(self, data: bytes) -> str:
         return repr(data)
+
+    def other(self, value: Any, field: Declared) -> str:
+        return (
+            f"{super().other(value, field)} at {id(value):#x}" if callable(value) else repr(value)
+        )
 
 
 def match(a: Graph, b: Graph, writer: Fingerprints) -> dict[Operation, Operation]:
@@ -79,7 +86,7 @@ class _Matcher:
         numbered = {_stem(op) for op in self._readers if _stem(op) != op.name}
         alike: list[_Key] = [self._weights.get, self._label.get, self._kind.get]
         certain: list[_Key] = [
-            lambda op: op.name if _is_fed_by_name(op) else None,
+            lambda op: op.name if op.type == Placeholder.OP_NAME and is_named_by_user(op) else None,
             lambda op: (up[op], down[op]),
             up.get,
             down.get,
@@ -145,5 +152,5 @@ class _Matcher:
                             self._join(x, y)
 
 
-def _is_fed_by_name(op: Operation) -> bool:
-    return op.type == Placeholder.OP_NAME and _stem(op).rpartition("/")[2] != op.type
+def is_named_by_user(op: Operation) -> bool:
+    return _stem(op).rpartition("/")[2] != op.type

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.probing import is_vague
 from graphdsl.ir.signature import Signature
 from graphdsl.ir.sites import misuse
-from graphdsl.ir.sizes.dims import Size, is_unnamed, total
-from graphdsl.passes.expanding import body_of
+from graphdsl.ir.sizes.dims import Size, total
+from graphdsl.passes.expanding import flops_of
 
+_WIDEST = 80  # a longer figure pushes its row out instead of padding all the others
 _HEADINGS = ("Scope", "Ops", "Parameters", "Parameter bytes", "Result bytes", "FLOPs")
 
 
@@ -36,7 +36,7 @@ class Summary:
     def __repr__(self) -> str:
         named = [*self.scopes.items(), ("(total)", self.total)]
         rows = [_HEADINGS, *((name, *map(_figure, vars(t).values())) for name, t in named)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        widths = [min(max(map(len, column)), _WIDEST) for column in zip(*rows, strict=True)]
         cells = (zip("<>>><<", row, widths, strict=True) for row in rows)
         return "\n".join(
             "  ".join(f"{c:{side}{n}}" for side, c, n in row).rstrip() for row in cells
@@ -83,24 +83,13 @@ def _of(operation: Operation, flops: dict[Signature, Size | None]) -> Totals:
         return Totals(
             1, outputs[0].size if counted else 0, _bytes(outputs[0]) if counted else 0, 0, 0
         )
-    return Totals(1, 0, 0, _sum([_bytes(x) for x in outputs]), _flops(signature, flops))
+    return Totals(1, 0, 0, _sum([_bytes(x) for x in outputs]), flops_of(signature, flops))
 
 
 def _bytes(x: Output) -> Size | None:
     if x.dtype.kind in ("string", "opaque"):
         return 0
     return None if x.size is None else x.size * (x.dtype.bits // 8)
-
-
-def _flops(signature: Signature, known: dict[Signature, Size | None]) -> Size | None:
-    if signature not in known:
-        count: Size | None = None
-        if not any(map(is_vague, signature.operands)):
-            body = None if signature.op.defines("flops") else body_of(signature)
-            parts = [_flops(op.signature, known) for op in body.operations] if body else None
-            count = signature.op.flops() if parts is None else _sum(parts)
-        known[signature] = None if count is None or is_unnamed(count) else count
-    return known[signature]
 
 
 def _sum(sizes: Sequence[Size | None]) -> Size | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import typer
 
+from graphdsl.errors import UnimplementedError
 from graphdsl.formats import disk
 from graphdsl.ir.dtypes import Array
 
@@ -80,5 +81,7 @@ def _portable(value: Any) -> Array:
     """An array that NumPy loads with no pickle and no other package."""
     array = np.asarray(value)
     if array.dtype.hasobject:
+        if any(item.endswith(b"\0") for item in array.flat):
+            raise UnimplementedError("a string ends in a NUL byte, which NumPy's files would drop")
         return array.astype(bytes)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array

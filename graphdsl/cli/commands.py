@@ -19,7 +19,7 @@ from graphdsl.formats.files import load, save
 from graphdsl.ir.graph import Graph, validate
 from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.nodes import Output, label
-from graphdsl.ir.specialise import needed
+from graphdsl.ir.specialise import declared_symbols, needed
 from graphdsl.lower.export import to_stablehlo
 from graphdsl.passes import copying, simplifying
 from graphdsl.runtime import stages
@@ -68,8 +68,7 @@ def options(
 
 
 def _ends(graph: Graph) -> list[str]:
-    ends = (op for op in copying.sinks(graph) if op.type != Placeholder.OP_NAME)
-    return [label(x) for op in ends for x in op.outputs]
+    return list(map(label, copying.results(graph)))
 
 
 @app.command()
@@ -155,6 +154,8 @@ def lower(
     given = arrays.pairs("--dim", dim or [])
     if wrong := [size for size in given.values() if not size.isdecimal() or len(size) > 19]:
         raise typer.BadParameter(f"{wrong[0]!r} is not a size", param_hint="--dim")
+    if out and out.suffix.lower() in (".gdsl", ".safetensors"):
+        raise typer.BadParameter("that is the name of a graph; try .mlir", param_hint="--out")
     with reporting(file):
         graph = load(file)
         results = [graph.output(name) for name in outputs or _ends(graph)]
@@ -163,6 +164,8 @@ def lower(
             op.outputs[0] for op in needed(results, arguments) if op.type == Placeholder.OP_NAME
         ]
         dims = {name: int(size) for name, size in given.items()}
+        if missing := sorted(declared_symbols(arguments) - dims.keys()):
+            raise typer.BadParameter(f"give a value for {', '.join(missing)}", param_hint="--dim")
         text = patiently("Lowering", lambda: to_stablehlo(arguments, results, dims))
         disk.write_text(out, text) if out else say(text)
 

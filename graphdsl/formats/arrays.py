@@ -19,6 +19,8 @@ def typed(value: Any, dtype: DType | None, shape: Sequence[Size | None] | None) 
         raise ValueError(f"a constant is {dtypes.DATA.description}, not {dtype}")
     known = [size for size in shape or () if isinstance(size, int) and size >= 0]
     is_static = shape is not None and len(known) == len(shape)
+    if shape is not None and len(known) + shape.count(None) < len(shape):
+        raise ValueError("a constant's sizes are integers from 0 up; to fill a shape, use Full")
     if isinstance(value, bytes) and dtype is not None and dtype is not dtypes.string:
         array = _from_bytes(value, dtype, known if is_static else None)
     else:

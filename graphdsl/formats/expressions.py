@@ -2,13 +2,14 @@
 
 import base64
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import Any
 
 from graphdsl.formats import arrays
 from graphdsl.formats.scanner import Scanner
-from graphdsl.ir import naming
+from graphdsl.ir import literals, naming
 from graphdsl.ir.dtypes import Array, DType, as_dtype
 from graphdsl.ir.sizes import algebra
 from graphdsl.ir.sizes.dims import Dim, Size, to_poly
@@ -18,11 +19,10 @@ MOST_TERMS = 1000  # in a product of sizes, once it is multiplied out
 MOST_DIGITS = 400
 _MOST_FACTORS = 64
 
-FLOAT = r"-?(?:(?:[0-9]++\.[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?|[0-9]++[eE][+-]?[0-9]++|nan|inf)"
 INTEGER = rf"[0-9]{{1,{MOST_DIGITS}}}+(?![0-9])"
 _LETTER = r"[^\x00-/:-@\[-^`{-\x7f\s]"  # as wide as Python's identifiers, which then decide
 
-_FLOAT = re.compile(rf"{FLOAT}(?!{_LETTER})")
+_FLOAT = re.compile(rf"{literals.FRACTION}(?!{_LETTER})")
 _INTEGER = re.compile(INTEGER)
 _LONE_INTEGER = re.compile(rf"-?{INTEGER}(?= *[,:\])])")
 _WORD = re.compile(rf"{_LETTER}++")
@@ -181,12 +181,22 @@ class Expressions:
         function = scan.take(_FUNCTION)
         if scan.is_at("("):
             args = scan.listed("()", self._sum)
-            if not args or (args[1:] and not function) or len(args) > MOST_TERMS:
-                raise scan.error(f"these brackets cannot hold {len(args)} sizes", start)
+            most = (
+                math.inf
+                if function and function[0] == "broadcast"
+                else MOST_TERMS
+                if function
+                else 1
+            )
+            if not 0 < len(args) <= most:
+                reason = f"these brackets cannot hold {len(args)} sizes"
+                raise scan.error(
+                    reason, start, [] if function else ["hint: a list is written [a, b]"]
+                )
             if function and function[0] == "broadcast":
                 return algebra.broadcast(args)
             return algebra.extremum("min" if function and function[0] == "min" else "max", args)
-        word = scan.need(_WORD, "a value")[0]
+        word = scan.need(_WORD, "a value" + " (a string has double quotes)" * scan.is_at("'"))[0]
         if word.isdigit():
             raise scan.error(f"an integer has at most {MOST_DIGITS} digits, from 0 to 9", start)
         if not word.isidentifier() or word in ("None", "True", "False", "nan", "inf"):

@@ -1,5 +1,6 @@
 """Saves and loads graphs, in the format that the file's suffix names."""
 
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -71,6 +72,7 @@ class _WeightWriter(ExactWriter):
     def __init__(self) -> None:
         super().__init__()
         self.weights: dict[str, Array] = {}
+        self._keys: dict[int, str] = {}
         self._op_name = ""
 
     def line(self, operation: Operation) -> str:
@@ -80,10 +82,12 @@ class _WeightWriter(ExactWriter):
     def array(self, array: Array) -> str:
         if array.dtype.hasobject or values.compact(array).size <= _MOST_INLINE:
             return super().array(array)
-        key = self._op_name
-        if key in self.weights or key == "__metadata__":  # the format's own key
-            key = f"{key}:{len(self.weights)}"
-        self.weights[key] = array
+        key = self._keys.get(id(array))
+        if key is None:
+            key = self._op_name
+            if key in self.weights or key == "__metadata__":  # the format's own key
+                key = f"{key}:{len(self.weights)}"
+            self.weights[key], self._keys[id(array)] = array, key
         return f"stored {json.dumps(key)}"
 
 
@@ -101,7 +105,7 @@ def _read_tensors(file: Path, check_types: bool) -> Graph:
         except LookupError:
             reason = "it holds tensors, but no graph that gd.save wrote"
             raise disk.unreadable(file, reason) from None
-        return Reader(text, str(file), check_types, stored.read).read()
+        return Reader(text, str(file), check_types, functools.cache(stored.read)).read()
 
 
 _WRITERS: dict[str, Callable[[Graph, Path], None]] = {

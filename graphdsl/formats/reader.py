@@ -7,7 +7,7 @@ from typing import Any
 from graphdsl.errors import Diagnostic, LoadError, NotFoundError, ValidationError
 from graphdsl.formats import expressions, undefined
 from graphdsl.formats.scanner import Scanner
-from graphdsl.ir import dump, naming, validation
+from graphdsl.ir import dump, literals, naming, validation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import Declared
 from graphdsl.ir.graph import Graph
@@ -16,6 +16,7 @@ from graphdsl.ir.lifting import prepare
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op, registry
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.sites import speaking_for
 from graphdsl.ir.sizes.dims import Size
 
@@ -26,9 +27,11 @@ _OUTPUT = re.compile(rf"{naming.PATH}(?::[0-9]+)?")
 _TYPE = r"\w++\[[^\[\]\n]*+\]"
 _TYPES = re.compile(rf"{_TYPE}|\((?:{_TYPE}(?:, {_TYPE})*+)?\)")
 _KEYWORD = re.compile(r"(\w++)[ \t]*=")
-_NUMBER = re.compile(rf"(?:{expressions.FLOAT}|-?{expressions.INTEGER})(?= *[,\])])")
+_NUMBER = re.compile(rf"(?:{literals.FRACTION}|-?{expressions.INTEGER})(?![\w./:-])")
 _AFTER = re.compile(r"after[ \t]")
-_DEVICE = re.compile(r"on[ \t]+device[ \t]+([0-9]{1,9})")
+_DEVICE = re.compile(r"on[ \t]+device[ \t]")
+_ORDINAL = re.compile(expressions.INTEGER)
+_NONE = re.compile(r"None(?![\w./:-])")
 _MOST_MISMATCHES = 100
 
 
@@ -88,7 +91,7 @@ class Reader:
         scope, site = self._clauses(), scan.site(start)
         try:
             with speaking_for(site):
-                operation = scope.apply(*prepare(scope, op_class(**arguments)), name)
+                operation = scope.apply(*self._prepared(scope, op_class(**arguments)), name)
         except ValidationError as error:
             fault = error.diagnostics[0]
             hints = [line.strip() for line in fault.message.splitlines() if "  hint: " in line]
@@ -101,10 +104,19 @@ class Reader:
         elif types_at and self._check_types and types_text != dump.result_types(operation):
             self._check(operation, types_at)
 
+    def _prepared(self, scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
+        if type(op) is Const and op.value.flags.c_contiguous:
+            # Nobody else has the array, so it needs no copy, and those who name it can share it.
+            op.value.flags.writeable = False
+            return spec_of(Const, {"value": op.value}), ()
+        return prepare(scope, op)
+
     def _call(self, types_at: int | None) -> tuple[type[Op], dict[str, Any]]:
         scan = self._scan
         match = scan.need(_NAME, "an op's type")
         op_class = registry.get(match[0])
+        if not scan.is_at("("):
+            raise scan.unexpected("'('", ["hint: an op is written as a call, such as Add(x, 1)"])
         if op_class is None:
             hint = (
                 naming.suggestion(match[0], registry) or "import the module that defines it first"
@@ -120,7 +132,8 @@ class Reader:
             at, keyword = scan.position, scan.take(_KEYWORD)
             field = schema.fields.get(keyword[1]) if keyword else next(by_position, None)
             if field is None or field.name in arguments or field.name not in schema.call.parameters:
-                which = f"{keyword[1]!r} here" if keyword else "this many arguments"
+                twice = " twice" * bool(field and field.name in arguments)
+                which = f"{keyword[1]!r}{twice}" if keyword else "this many arguments"
                 reason = f"{op_class.OP_NAME} does not take {which}"
                 raise scan.error(reason, at, [f"hint: it takes {schema.call}"])
             arguments[field.name] = self._argument(field)
@@ -133,13 +146,15 @@ class Reader:
                 arguments["value"] = self._expressions.array(
                     arguments["value"], declared, start + 1
                 )
-            elif op_class is Placeholder and declared and not arguments:
-                arguments["dtype"], arguments["shape"] = declared
+            elif op_class is Placeholder and declared:
+                arguments = {"dtype": declared[0], "shape": declared[1]} | arguments
         return op_class, arguments
 
     def _argument(self, field: Declared) -> Any:
         if not field.is_input:
             return self._expressions.value(field.holds_dtypes)
+        if field.annotation.IS_OPTIONAL and self._scan.take(_NONE):
+            return None
         return (
             self._scan.listed("[]", self._operand) if field.annotation.IS_LIST else self._operand()
         )
@@ -147,14 +162,17 @@ class Reader:
     def _operand(self) -> Output | float:
         scan, start = self._scan, self._scan.position
         number = _NUMBER.match(scan.text, start)
-        if number and number[0] not in self._graph:
+        if number:
             if not self._has_literals:  # their constants must not take a later line's name
                 self._has_literals = True
                 for name, _ in undefined.definitions(scan.text):
                     self._graph.scope.names.reserve(name)
             scan.move_to(number.end())
             return int(number[0]) if number[0].lstrip("-").isdigit() else float(number[0])
-        return self._output(scan.need(_OUTPUT, "the name of a tensor")[0], start)
+        name = scan.need(_OUTPUT, "the name of a tensor")[0]
+        if scan.is_at("("):
+            raise scan.error("calls do not nest: give this one a line and a name of its own", start)
+        return self._output(name, start)
 
     def _operation(self, name: str, at: int) -> Operation:
         if name not in self._graph:
@@ -187,8 +205,9 @@ class Reader:
                 match = scan.need(_NAME, "an op's name")
                 earlier.append(self._operation(match[0], match.start()))
             scope = scope.with_control_dependencies(earlier)
-        device = scan.take(_DEVICE)
-        return scope.with_device(int(device[1])) if device else scope
+        if scan.take(_DEVICE):
+            scope = scope.with_device(int(scan.need(_ORDINAL, "a device's number from 0 up")[0]))
+        return scope
 
     def _types(self, at: int) -> Sequence[expressions.Declared]:
         scan, read = self._scan, self._expressions.declared

@@ -23,7 +23,8 @@ class Scanner:
     """Always stands at a token. Inside brackets, a line's end counts as space."""
 
     def __init__(self, text: str, file: str) -> None:
-        self.text, self.file = text, file
+        self.text = text = text.replace("\r\n", "\n").replace("\r", "\n")
+        self.file = file
         self.position = self.depth = 0
         self.op_name = ""
         """The op that is being read, for errors."""

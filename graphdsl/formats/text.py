@@ -1,9 +1,11 @@
 """The text form in full: every constant, and nothing that would not load."""
 
+import itertools
 from typing import Any
 
-from graphdsl.errors import UnimplementedError
+from graphdsl.errors import NotFoundError, UnimplementedError
 from graphdsl.formats.reader import Reader
+from graphdsl.formats.scanner import MOST_NESTING
 from graphdsl.ir import diagnostics, literals
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.dump import Writer
@@ -12,6 +14,10 @@ from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.op import registry
 from graphdsl.ir.sites import misuse
+from graphdsl.ir.sizes.dims import Dim
+from graphdsl.ir.specialise import declared_symbols
+
+_DEEPEST_SIZE = MOST_NESTING - 8  # which leaves room for the call and the lists around it
 
 
 class _UnwritableError(Exception):
@@ -22,13 +28,27 @@ class ExactWriter(Writer):
     def line(self, operation: Operation) -> str:
         op_class = operation.signature.spec.op_class
         try:
-            if registry[op_class.OP_NAME].is_builtin() and not op_class.is_builtin():
-                raise _UnwritableError(f"it would load as graphdsl's own {op_class.OP_NAME}")
+            loaded = registry[op_class.OP_NAME]
+            if loaded is not op_class and repr(loaded) != repr(op_class):  # a cell may be run again
+                raise _UnwritableError(
+                    f"it would load as {loaded.__module__}.{loaded.__qualname__}"
+                )
+            for name in operation.signature.spec.symbols:
+                if name.startswith("?") and not _has_source(name, operation):
+                    raise _UnwritableError(f"its size {name} is not that of a tensor in this graph")
             return super().line(operation)
         except _UnwritableError as error:
             reason = f"this op cannot be saved: {error}"
             found = diagnostics.of_values(operation, operation.signature, reason)
             raise UnimplementedError([found]) from None
+
+    def value(self, value: Any, field: Declared) -> str:
+        text = super().value(value, field)
+        if isinstance(value, Dim) and text.count("(") > _DEEPEST_SIZE:
+            depths = itertools.accumulate((c == "(") - (c == ")") for c in text)
+            if max(depths) > _DEEPEST_SIZE:
+                raise _UnwritableError(f"a size in its {field.name} nests too deeply")
+        return text
 
     def array(self, array: Array) -> str:
         return literals.array(array)
@@ -39,6 +59,14 @@ class ExactWriter(Writer):
     def other(self, value: Any, field: Declared) -> str:
         kind = "Python code" if callable(value) else f"a {type(value).__name__}"
         raise _UnwritableError(f"its {field.name} is {kind}, which a file cannot hold")
+
+
+def _has_source(size: str, operation: Operation) -> bool:
+    try:
+        source = operation.env.source_of(size)
+    except NotFoundError:
+        return False
+    return source is None or (source.op is not operation and size in declared_symbols([source]))
 
 
 def dumps(graph: Graph) -> str:

@@ -9,7 +9,7 @@ from graphdsl.ir import literals
 from graphdsl.ir.dtypes import Array, DType, as_dtype
 from graphdsl.ir.fields import Declared
 from graphdsl.ir.leaves import Const, Placeholder
-from graphdsl.ir.nodes import Operation, label
+from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Spec
 from graphdsl.ir.sites import printable
@@ -33,7 +33,7 @@ class Writer:
 
     def line(self, operation: Operation) -> str:
         signature = operation.signature
-        operands = [label(x) for x in operation.inputs]
+        operands = [_operand(x) for x in operation.inputs]
         call = self.call(signature.spec, operands, _said_by_type(operation))
         line = f"{operation.name}: {result_types(operation)} = {call}"
         if operation.control_inputs:
@@ -106,6 +106,10 @@ class Writer:
 
 
 _PLAIN = Writer()
+
+
+def _operand(x: Output) -> str:
+    return x.name if literals.NUMBER.fullmatch(x.op.name) or x.op.name == "None" else label(x)
 
 
 def result_types(operation: Operation) -> str:

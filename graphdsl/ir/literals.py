@@ -3,12 +3,18 @@
 import base64
 import json
 import math
+import re
 from typing import Any
 
 import numpy as np
 
 from graphdsl.ir import values
 from graphdsl.ir.dtypes import FLOAT, Array, as_dtype
+
+FRACTION = (
+    r"-?(?:(?:[0-9]++\.[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?|[0-9]++[eE][+-]?[0-9]++|nan|inf)"
+)
+NUMBER = re.compile(rf"{FRACTION}|-?[0-9]++")
 
 _MOST_SPELLED_OUT = 256  # elements; more are written as bytes
 _MOST_REPEATED = 8  # equal elements; more are written as one

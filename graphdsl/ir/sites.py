@@ -17,6 +17,7 @@ from graphdsl.errors import Diagnostic, MisuseError, ValidationError
 
 # NumPy is passed over too, since it calls back into us from np.ones(x.shape) and the like.
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (errors.__file__, np.__file__))
+_LIBRARIES += (contextlib.__file__,)
 _MOST_SITES = 10_000
 
 

@@ -107,6 +107,11 @@ def sinks(graph: Graph) -> list[Operation]:
     return [op for op in operations if op not in used]
 
 
+def results(graph: Graph) -> list[Output]:
+    """The tensors that a graph is taken to compute, when nobody names any."""
+    return [x for op in sinks(graph) if op.type != Placeholder.OP_NAME for x in op.outputs]
+
+
 def is_interface(operation: Operation) -> bool:
     """Whether an op matters even if no other reads it: users feed it, or it has an effect."""
     spec = operation.signature.spec

@@ -7,6 +7,7 @@ from graphdsl.ir.nodes import Operation
 from graphdsl.ir.probing import is_vague
 from graphdsl.ir.rules import Fault
 from graphdsl.ir.signature import Body, Signature
+from graphdsl.ir.sizes.dims import Size, is_unnamed, total
 from graphdsl.passes import copying
 
 
@@ -22,6 +23,22 @@ def body_of(signature: Signature) -> Body | None:
         return expansion(signature)
     except (Fault, GraphError):  # some expand at static sizes only
         return None
+
+
+def flops_of(signature: Signature, known: dict[Signature, Size | None]) -> Size | None:
+    """The arithmetic in an op and its expansion, or None if its types hide that."""
+    if signature not in known:
+        parts: list[Size | None] = [None]
+        if not any(map(is_vague, signature.operands)):
+            body = None if signature.op.defines("flops") else body_of(signature)
+            parts = (
+                [flops_of(op.signature, known) for op in body.operations]
+                if body
+                else [signature.op.flops()]
+            )
+        counted = [part for part in parts if part is not None and not is_unnamed(part)]
+        known[signature] = total(counted) if len(counted) == len(parts) else None
+    return known[signature]
 
 
 class Expander(copying.Copier):

@@ -12,6 +12,7 @@ from graphdsl.ir.lifting import prepare
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.shapes import ShapeLike
+from graphdsl.ir.signature import Spec
 from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.dims import Dim, name_of, symbol
 from graphdsl.ir.specialise import declared_symbols, needed
@@ -31,15 +32,21 @@ def part_of(
     outputs: Sequence[Any] | None,
     into: copying.Copier | None = None,
 ) -> Graph:
-    """`extract` by names too, with new types for the inputs, and by default to the graph's ends."""
+    """`extract` by names too, with new types for the inputs, and by default to the graph's ends.
+
+    With `into`, the part is exactly what a run executes, and is not checked.
+    """
     given = distinct_inputs(graph, list(inputs) if isinstance(inputs, Mapping) else inputs)
     types = dict(zip(given, inputs.values(), strict=True)) if isinstance(inputs, Mapping) else {}
     fetches = copying.sinks(graph) if outputs is None else fetches_of(graph, outputs)
     kept = set(needed(fetches, given))
+    if not into:
+        kept.update(needed(_size_givers(graph, kept, given), given))
     cut: dict[Operation, list[Output]] = {}
     for x in given:
         cut.setdefault(x.op, []).append(x)
     copier = into or copying.editing()
+    retyped = {x: _retyped(x, type_, copier) for x, type_ in types.items()}
     taken = declared_symbols(x for op in graph.operations for x in op.outputs) if given else set()
 
     def carried(size: Dim) -> Any:
@@ -54,23 +61,15 @@ def part_of(
         return copier.size(size)
 
     def placeholder(x: Output) -> Output:
-        if x in types:
-            if not isinstance(types[x], tuple | list) or len(types[x]) != 2:
-                reason = f"an input's type is a dtype and a shape, not {types[x]!r}"
-                raise InvalidArgumentError(here(reason, x.op.name))
-            spec = prepare(copier.scope, Placeholder(*types[x]))[0]
+        if x in retyped:
+            spec = retyped[x]
         elif x.op.signature.spec.op_class is Placeholder:
             spec = x.op.signature.spec.with_sizes(carried)
         else:
             shape = None if x.rank is None else x.shape
             spec = prepare(copier.scope, Placeholder(x.dtype, shape))[0].with_sizes(carried)
         name = copying.name_for(x, graph, x.op in kept)
-        new = copier.scope.apply(spec, (), name, x.op.site).outputs[0]
-        if x in types and x.rank and x.rank == new.rank:
-            for old, size in zip(x.shape, new.shape, strict=True):
-                if size_name := name_of(old):
-                    copier.sizes.setdefault(size_name, size)
-        return new
+        return copier.scope.apply(spec, (), name, x.op.site).outputs[0]
 
     for operation in sorted(kept | cut.keys(), key=lambda op: op.position):
         copier.operations[operation] = ()
@@ -79,3 +78,29 @@ def part_of(
         if operation in kept:
             copier.copy(operation)
     return copier.graph if into else copying.finished(copier, graph)
+
+
+def _size_givers(graph: Graph, kept: set[Operation], given: Sequence[Output]) -> list[Output]:
+    """The placeholders that are needed only for the named sizes in their shapes."""
+    fed = [op.outputs[0] for op in graph.operations if op.signature.spec.op_class is Placeholder]
+    missing = {name for op in kept for name in op.signature.spec.symbols if name[0] != "?"}
+    missing -= declared_symbols([*given, *(x for x in fed if x.op in kept)])
+    found = []
+    for x in fed:
+        if names := missing & declared_symbols([x]):
+            missing -= names
+            found.append(x)
+    return found
+
+
+def _retyped(x: Output, type_: Any, copier: copying.Copier) -> Spec:
+    """The placeholder for an input's new type. The sizes that it had by name follow."""
+    if not isinstance(type_, tuple | list) or len(type_) != 2:
+        reason = f"an input's type is a dtype and a shape, not {type_!r}"
+        raise InvalidArgumentError(here(reason, x.op.name))
+    spec = prepare(copier.scope, Placeholder(*type_))[0]
+    shape = spec.attrs["shape"]
+    for old, size in zip(x.shape, shape, strict=True) if shape and x.rank == len(shape) else ():
+        if (name := name_of(old)) and size is not None:
+            copier.sizes.setdefault(name, size)
+    return spec

@@ -1,5 +1,6 @@
 """Copies one graph into another."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Operation, Output
 from graphdsl.ir.resolve import distinct_inputs, outputs_of
-from graphdsl.ir.scope import scope_for
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.sites import here, refusal
 from graphdsl.ir.sizes.dims import (
     Dim,
@@ -23,6 +24,7 @@ from graphdsl.ir.sizes.dims import (
     to_poly,
     unknown_size,
 )
+from graphdsl.ir.sizes.polynomial import Poly
 from graphdsl.ir.specialise import declared_symbols, needed
 from graphdsl.passes import copying
 
@@ -40,8 +42,7 @@ def inline(
         raise InvalidArgumentError(here("inputs are a dict from names to tensors"))
     scope = scope_for(inputs.values()).unnamed
     olds = distinct_inputs(graph, list(inputs))
-    ends = [x for op in copying.sinks(graph) for x in op.outputs if op.type != Placeholder.OP_NAME]
-    results = ends if outputs is None else outputs_of(graph, outputs)
+    results = copying.results(graph) if outputs is None else outputs_of(graph, outputs)
     operations = needed(results, olds)
     if missing := [op.name for op in operations if op.signature.spec.op_class is Placeholder]:
         raise InvalidArgumentError(here(f"inputs must give a tensor for {', '.join(missing)}"))
@@ -52,15 +53,25 @@ def inline(
         for old, new in zip(olds, inputs.values(), strict=True)
     )
     copier.take(dict(zip(olds, news, strict=True)))
+    made = declared_symbols(x for op in operations for x in op.outputs)
+    for operation in operations:  # so that a size that is missing stops us before any copy
+        operation.signature.spec.with_sizes(
+            lambda n: n if any(name[0] == "?" for name in n.poly.symbols & made) else copier.size(n)
+        )
     for operation in operations:
         copier.copy(operation, path=copier.path_for(operation))
     return [copier.values[x] for x in results]
 
 
 class _Inliner(copying.Copier):
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._heads: dict[str, str] = {}
+        self._whole: dict[Poly, Size] = {}  # for a size such as m + n, whose parts stay unknown
+        self._open: dict[str, Size] = {}
+
     def take(self, inputs: dict[Output, Output]) -> None:
         """Binds the graph's sizes from the given tensors, and requires that those fit."""
-        self._heads: dict[str, str] = {}
         for old, new in inputs.items():
             if old.dtype is not new.dtype or (
                 None not in (old.rank, new.rank) and old.rank != new.rank
@@ -68,7 +79,6 @@ class _Inliner(copying.Copier):
                 raise refusal(f"it is {old.type}, so it cannot be given {new.type}", old.op.name)
             if new.rank is None and old.rank is not None:
                 inputs[old] = EnsureShape.create(self.scope, new, [None] * old.rank).y
-        self.sizes = {name: unknown_size() for name in sorted(declared_symbols(inputs))}
         axes = [
             pair
             for old, new in inputs.items()
@@ -76,10 +86,13 @@ class _Inliner(copying.Copier):
             for pair in zip(old.shape, new.shape, strict=True)
         ]
         self._whole = {to_poly(declared): given for declared, given in reversed(axes)}
-        for declared, given in sorted(
-            axes, key=lambda pair: to_poly(pair[0]).weight * 2 + (not name_of(pair[0]))
-        ):
-            self._solve(substituted(declared, self.sizes), given)
+        self.sizes = {name: given for size, given in reversed(axes) if (name := name_of(size))}
+        self._open = {
+            name: unknown_size() for name in sorted(declared_symbols(inputs) - self.sizes.keys())
+        }
+        for declared, given in sorted(axes, key=lambda pair: to_poly(pair[0]).weight):
+            self._solve(substituted(declared, ChainMap(self._open, self.sizes)), given)
+        self.sizes |= self._open
         for old, new in inputs.items():
             wanted = [self._known(size) for size in old.shape] if old.rank else []
             facts = [n is None or equal(n, new.shape[axis]) for axis, n in enumerate(wanted)]
@@ -99,7 +112,7 @@ class _Inliner(copying.Copier):
             rest = poly - poly.of(atom) * coefficient
             if is_unnamed(Dim(poly.of(atom))) and atom.name and atom.name not in rest.symbols:
                 found = {atom.name: (given - from_poly(rest)) // coefficient}
-                self.sizes = {name: substituted(size, found) for name, size in self.sizes.items()}
+                self._open = {name: substituted(size, found) for name, size in self._open.items()}
                 return
 
     def _known(self, old: Size) -> Size | None:

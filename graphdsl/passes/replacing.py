@@ -51,7 +51,11 @@ class _Replacer:
         self._constants: dict[Output, Output] = {}
         tensors = {old: new for old, new in news.items() if isinstance(new, Output)}
         # The ops from which a replacement is computed go on reading the tensor that it replaces.
-        self._makers = {old: _ancestors(new.op, old.op.position) for old, new in tensors.items()}
+        affected = {old.op for old in news}
+        for op in graph.operations:
+            if any(each in affected for each in _earlier(op)):
+                affected.add(op)
+        self._makers = {old: _ancestors(new.op, old.op, affected) for old, new in tensors.items()}
         wanted = {new.op for new in tensors.values()}
         wanted.update(old.op for old, makers in self._makers.items() if old.op in makers)
         self._gone = {old.op for old in news if len(old.op.outputs) == 1} - wanted
@@ -136,12 +140,15 @@ class _Replacer:
                 copier.sizes[name] = new.shape[axis]
 
 
-def _ancestors(last: Operation, first_position: int) -> set[Operation]:
+def _earlier(operation: Operation) -> list[Operation]:
+    return [*(x.op for x in operation.inputs), *operation.control_inputs]
+
+
+def _ancestors(last: Operation, first: Operation, among: set[Operation]) -> set[Operation]:
     found, pending = {last}, [last]
     while pending:
-        operation = pending.pop()
-        for earlier in (*(x.op for x in operation.inputs), *operation.control_inputs):
-            if earlier.position >= first_position and earlier not in found:
+        for earlier in _earlier(pending.pop()):
+            if earlier.position >= first.position and earlier in among and earlier not in found:
                 found.add(earlier)
                 pending.append(earlier)
     return found

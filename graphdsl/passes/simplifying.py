@@ -16,6 +16,7 @@ from graphdsl.ir.resolve import fetches_of
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.specialise import needed
 from graphdsl.passes import copying
+from graphdsl.passes.expanding import flops_of
 
 _SMALL = 2**16  # elements; folding may make a constant this large from smaller ones
 _MOST_FOLDED = 2**27  # elements
@@ -109,10 +110,9 @@ class _Simplifier:
         held = sum(values.compact(array).size for array in operands)
         made = sum(math.prod(map(int, type_.shape)) for type_ in types)
         read = sum(array.size for array in operands)
-        if (
-            max(made, read) > min(max(held, _SMALL), _MOST_FOLDED)
-            or int(signature.op.flops()) > _MOST_FLOPS
-        ):
+        if max(made, read) > min(max(held, _SMALL), _MOST_FOLDED):
+            return None
+        if read > _SMALL and int(flops_of(signature, {}) or 0) > _MOST_FLOPS:
             return None
         try:
             return evaluate(operation, signature, operands)

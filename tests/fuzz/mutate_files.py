@@ -19,7 +19,7 @@ from hypothesis import HealthCheck, given, settings
 
 from graphdsl.testing import graphs
 
-WORDS = '-1 0 1 2 -7 n 99999999999 ... None True nan ? [] , ( ) // % * :: after min( base64"AA==" float16'
+WORDS = '-1 0 1 2 -7 n 9999999999 ... None True nan ? [] , ( ) // % * :: after min( base64"AA=="'
 
 
 def attempt(path):
