@@ -1,6 +1,6 @@
 """Build a symbolic graph, check its shapes, lower it to StableHLO and run it with JAX."""
 
-from graphdsl import extend, nn, ops
+from graphdsl import extend, nn, ops, optimizers, random
 from graphdsl.analysis.diffing import diff_graphs
 from graphdsl.analysis.drawing import draw
 from graphdsl.analysis.summary import summarize
@@ -137,6 +137,10 @@ from graphdsl.array.trigonometry import (
     tan,
     tanh,
 )
+from graphdsl.control.branching import cond
+from graphdsl.control.functions import function
+from graphdsl.control.loops import scan, while_loop
+from graphdsl.control.variables import Variable, variable
 from graphdsl.errors import (
     CancelledError,
     DeadlineExceededError,
@@ -182,6 +186,7 @@ from graphdsl.ir.shapes import Shape
 from graphdsl.ir.sizes.dims import Dim, dim, max_size, min_size
 from graphdsl.lower.export import to_stablehlo
 from graphdsl.passes.extracting import extract
+from graphdsl.passes.gradients.differentiate import gradients
 from graphdsl.passes.inlining import inline
 from graphdsl.passes.replacing import replace
 from graphdsl.passes.simplifying import simplify
@@ -213,6 +218,7 @@ __all__ = [
     "UnavailableError",
     "UnimplementedError",
     "ValidationError",
+    "Variable",
     "__array_namespace_info__",
     "abs",
     "acos",
@@ -247,6 +253,7 @@ __all__ = [
     "check_numerics",
     "clip",
     "concat",
+    "cond",
     "conj",
     "constant",
     "copysign",
@@ -287,6 +294,8 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "function",
+    "gradients",
     "greater",
     "greater_equal",
     "hypot",
@@ -341,6 +350,7 @@ __all__ = [
     "ones",
     "ones_like",
     "ops",
+    "optimizers",
     "pad",
     "permute_dims",
     "pi",
@@ -349,6 +359,7 @@ __all__ = [
     "pow",
     "prod",
     "py_func",
+    "random",
     "real",
     "reciprocal",
     "remainder",
@@ -360,6 +371,7 @@ __all__ = [
     "roll",
     "round",
     "save",
+    "scan",
     "scatter",
     "scatter_add",
     "searchsorted",
@@ -404,9 +416,11 @@ __all__ = [
     "unstack",
     "validate",
     "var",
+    "variable",
     "variant",
     "vecdot",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

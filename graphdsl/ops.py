@@ -26,6 +26,7 @@ from graphdsl.array.casting import Bitcast, Cast
 from graphdsl.array.contraction import Einsum, Tensordot, Vecdot
 from graphdsl.array.creation import Full, FullLike
 from graphdsl.array.cumulative import CumulativeProd, CumulativeSum, Diff
+from graphdsl.array.differentials import MultiplyNoNan, Recurrence, SumLike, Unslice
 from graphdsl.array.dynamic import DynamicSlice, DynamicUpdateSlice
 from graphdsl.array.exponential import Erf, Exp, Expm1, Log, Log1p, Log2, Log10, Logaddexp
 from graphdsl.array.floats import (
@@ -101,13 +102,20 @@ from graphdsl.array.trigonometry import (
     Tan,
     Tanh,
 )
-from graphdsl.ir.leaves import Const, Placeholder, SizeValue
+from graphdsl.control.branching import Cond
+from graphdsl.control.functions import Call
+from graphdsl.control.keys import RandomBits, RandomKey
+from graphdsl.control.loops import Scan, While
+from graphdsl.control.randomness import RandomIntegers, RandomNormal, RandomUniform
+from graphdsl.control.variables import Assign, AssignAdd, AssignScatterAdd, NoOp, ReadVariable
+from graphdsl.control.variables import VariableOp as Variable
+from graphdsl.ir.leaves import Const, Parameter, Placeholder, SizeValue
 from graphdsl.nn.activations import Gelu, LogSoftmax, Relu, Sigmoid, Softmax
 from graphdsl.nn.attention import Attention
-from graphdsl.nn.convolution import Conv, ConvTranspose
+from graphdsl.nn.convolution import Conv, ConvKernel, ConvTranspose
 from graphdsl.nn.labels import CrossEntropy, OneHot
 from graphdsl.nn.normalisation import BatchNorm, LayerNorm
-from graphdsl.nn.pooling import AvgPool, MaxPool
+from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax
 
 __all__ = [
     "Abs",
@@ -122,6 +130,9 @@ __all__ = [
     "Argmin",
     "Asin",
     "Asinh",
+    "Assign",
+    "AssignAdd",
+    "AssignScatterAdd",
     "Atan",
     "Atan2",
     "Atanh",
@@ -138,13 +149,16 @@ __all__ = [
     "BooleanMask",
     "BroadcastArrays",
     "BroadcastTo",
+    "Call",
     "Cast",
     "Ceil",
     "CheckNumerics",
     "Clip",
     "Concat",
+    "Cond",
     "Const",
     "Conv",
+    "ConvKernel",
     "ConvTranspose",
     "Copysign",
     "Cos",
@@ -199,6 +213,7 @@ __all__ = [
     "MatrixTranspose",
     "Max",
     "MaxPool",
+    "MaxPoolArgmax",
     "Maximum",
     "Mean",
     "Meshgrid",
@@ -206,18 +221,28 @@ __all__ = [
     "Minimum",
     "Moveaxis",
     "Multiply",
+    "MultiplyNoNan",
     "Negative",
     "Nextafter",
+    "NoOp",
     "Nonzero",
     "NotEqual",
     "OneHot",
     "Pad",
+    "Parameter",
     "Placeholder",
     "Positive",
     "Pow",
     "Prod",
     "PyFunc",
+    "RandomBits",
+    "RandomIntegers",
+    "RandomKey",
+    "RandomNormal",
+    "RandomUniform",
+    "ReadVariable",
     "Reciprocal",
+    "Recurrence",
     "Relu",
     "Remainder",
     "Repeat",
@@ -225,6 +250,7 @@ __all__ = [
     "Reshape",
     "Roll",
     "Round",
+    "Scan",
     "Scatter",
     "ScatterAdd",
     "Searchsorted",
@@ -248,6 +274,7 @@ __all__ = [
     "StopGradient",
     "Subtract",
     "Sum",
+    "SumLike",
     "Take",
     "TakeAlongAxis",
     "Tan",
@@ -262,8 +289,11 @@ __all__ = [
     "TruncateDivide",
     "TruncateRemainder",
     "Unique",
+    "Unslice",
     "Unstack",
     "Var",
+    "Variable",
     "Vecdot",
     "Where",
+    "While",
 ]

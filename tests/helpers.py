@@ -35,7 +35,8 @@ def next_line():
     return inspect.currentframe().f_back.f_lineno + 1
 
 
-STORABLE = [getattr(gd.ops, name) for name in gd.ops.__all__ if name != "PyFunc"]
+SAMPLED = [op for name in gd.ops.__all__ if (op := getattr(gd.ops, name)).defines("sample")]
+STORABLE = [op for op in SAMPLED if op is not gd.ops.PyFunc]
 
 
 def text(*lines):

@@ -1,15 +1,23 @@
 """The properties of graphdsl.testing, over every op and over random graphs."""
 
 import pytest
+from helpers import SAMPLED
 from hypothesis import given, settings
 
 from graphdsl import ops
 from graphdsl.testing import check_case, check_op, graphs
 
 
-@pytest.mark.parametrize("name", ops.__all__)
-def test_op(name):
-    check_op(getattr(ops, name))
+def test_only_ops_on_a_sessions_state_have_no_sample():
+    """test_variables.py holds those to a model instead."""
+    assert set(ops.__all__) - {each.OP_NAME for each in SAMPLED} == {
+        "Assign", "AssignAdd", "AssignScatterAdd", "NoOp", "Parameter", "RandomKey", "ReadVariable", "Variable"
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("op_class", SAMPLED, ids=lambda each: each.OP_NAME)
+def test_op(op_class):
+    check_op(op_class)
 
 
 @settings(max_examples=20 * settings().max_examples)

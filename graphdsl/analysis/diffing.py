@@ -1,7 +1,7 @@
 """What differs between two graphs."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.dump import Writer, result_types
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import Placeholder
-from graphdsl.ir.nodes import Operation, label
+from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.passes.copying import sinks
 
 _SIZE_OF_AN_OP = re.compile(rf"(?<=\?){naming.PATH}(?=(?::[0-9]+)?\.[0-9])")
@@ -47,8 +47,8 @@ class GraphDiff:
 
     def __repr__(self) -> str:
         writer = Writer()
-        lines = [f"- {writer.line(op)}" for op in self.removed]
-        lines += [f"+ {writer.line(op)}" for op in self.added]
+        lines = [f"- {op.env.scope.names.prefix}{writer.line(op)}" for op in self.removed]
+        lines += [f"+ {op.env.scope.names.prefix}{writer.line(op)}" for op in self.added]
         for change in self.changed:
             was = "" if change.old.name == change.name else f" (was {change.old.name})"
             lines.append(f"~ {change.name}{was}")
@@ -58,15 +58,9 @@ class GraphDiff:
 
 def diff_graphs(a: Graph, b: Graph) -> GraphDiff:
     """The ops that `b` adds to `a`, removes and changes. An op only renumbered is no change."""
-    exact = Fingerprints()
-    pairs = match(as_graph(a, "diff_graphs"), as_graph(b, "diff_graphs"), exact)
-    comparison, kept = _Comparison(pairs, exact, set(_renamed(a, b, pairs))), set(pairs.values())
-    changes = (Change(old, new, dict(comparison.of(old, new))) for old, new in pairs.items())
-    return GraphDiff(
-        [op for op in b.operations if op not in kept],
-        [op for op in a.operations if op not in pairs],
-        [change for change in changes if change.differences],
-    )
+    found = GraphDiff([], [], [])
+    _Comparison(found).add(as_graph(a, "diff_graphs"), as_graph(b, "diff_graphs"))
+    return found
 
 
 def _renamed(a: Graph, b: Graph, pairs: Mapping[Operation, Operation]) -> Iterator[Operation]:
@@ -82,12 +76,34 @@ def _renamed(a: Graph, b: Graph, pairs: Mapping[Operation, Operation]) -> Iterat
 
 
 class _Comparison:
-    def __init__(
-        self, pairs: Mapping[Operation, Operation], exact: Writer, renamed: set[Operation]
-    ) -> None:
-        self._renamed = renamed
-        self._pairs, self._exact, self._brief = pairs, exact, Writer()
-        self._names = {old.name: new.name for old, new in pairs.items()}
+    def __init__(self, found: GraphDiff) -> None:
+        self._found, self._seen = found, set[tuple[Graph, Graph]]()
+        self._exact, self._brief = Fingerprints(), Writer()
+        self._pairs: dict[Operation, Operation] = {}
+        self._names: dict[str, str] = {}
+        self._renamed: set[Operation] = set()
+
+    def add(self, a: Graph, b: Graph) -> None:
+        """Compares two graphs, or two regions, and then the regions of their paired ops."""
+        pairs, found = match(a, b, self._exact), self._found
+        self._pairs |= pairs
+        self._names |= {old.name: new.name for old, new in pairs.items()}
+        self._renamed.update(() if a.depth else _renamed(a, b, pairs))
+        kept = set(pairs.values())
+        found.added.extend(op for op in b.operations if op not in kept)
+        found.removed.extend(op for op in a.operations if op not in pairs)
+        for old, new in pairs.items():
+            for regions in zip(
+                old.signature.spec.regions, new.signature.spec.regions, strict=False
+            ):
+                if regions not in self._seen:
+                    self._seen.add(regions)
+                    self.add(*regions)
+            if differences := dict(self.of(old, new)):
+                found.changed.append(Change(old, new, differences))
+
+    def _are_paired(self, olds: Sequence[Output], news: Sequence[Output]) -> bool:
+        return [(self._pairs.get(x.op), x.index) for x in olds] == [(x.op, x.index) for x in news]
 
     def _same(self, old: str, new: str) -> bool:
         """Whether two texts agree, once sizes such as `?Nonzero_1.0` have their new names."""
@@ -100,15 +116,21 @@ class _Comparison:
             yield "name", (old.name, new.name)
         if old.type != new.type:
             yield "op", (old.type, new.type)
-        now = [(pairs.get(x.op), x.index) for x in old.inputs]
         regrouped = old.type == new.type and old.signature.spec.arity != new.signature.spec.arity
-        if regrouped or now != [(x.op, x.index) for x in new.inputs]:
+        if regrouped or not self._are_paired(old.inputs, new.inputs):
             before, after = (self._operands(op) for op in both)
             yield "inputs", (before, f"{after} (new)" if before == after else after)
         ours, theirs = (self._exact.attributes(op.signature.spec) for op in both)
         for name in ours | theirs:
             if not self._same(ours.get(name, ""), theirs.get(name, "")):
                 yield name, self._values(old, new, name)
+        regions = zip(old.signature.spec.regions, new.signature.spec.regions, strict=False)
+        for name, (a, b) in zip(new.signature.spec.op_class.schema.regions, regions, strict=False):
+            if not self._are_paired([*a.parameters, *a.results], [*b.parameters, *b.results]):
+                before, after = (
+                    f"({_listed(r.parameters)}) gives ({_listed(r.results)})" for r in (a, b)
+                )
+                yield name, (before, after)
         if {pairs.get(op) for op in old.control_inputs} != set(new.control_inputs):
             before, after = (", ".join(each.name for each in op.control_inputs) for op in both)
             yield "after", (before or "nothing", after or "nothing")
@@ -134,6 +156,10 @@ class _Comparison:
             for op in (old, new)
         )
         return before, f"{after} (another)" if before == after else after
+
+
+def _listed(tensors: Sequence[Output]) -> str:
+    return ", ".join(f"{x.op.path}:{x.index}".removesuffix(":0") for x in tensors)
 
 
 def _first_difference(a: Array, b: Array) -> tuple[str, str]:

@@ -19,6 +19,7 @@ from graphdsl.ir import validation
 from graphdsl.ir.dump import Writer
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.regions import RegionOp, nested
 from graphdsl.ir.sites import here, printable
 
 _RENDERED = (".svg", ".png", ".pdf")
@@ -26,7 +27,12 @@ _MOST_IN_NOTEBOOK = 150  # nodes
 _NOTEBOOK_SECONDS = 10
 _MOST_ON_AN_EDGE = 3
 _RED = "#c62828"
-_FILLS = {"Placeholder": "#dcf1dc", "Const": "#f1f1f1"}
+_FILLS = {
+    "Placeholder": "#dcf1dc",
+    "Parameter": "#eef8ee",
+    "Const": "#f1f1f1",
+    "Variable": "#fff3d6",
+}
 _PREAMBLE = """digraph {
 graph [fontname="Helvetica" fontsize=11 ranksep=0.25 nodesep=0.25 labeljust=l color="#9aa7b8"]
 node [fontname="Helvetica" fontsize=11 shape=box style="rounded,filled" height=0.3 color="#555555"]
@@ -92,10 +98,10 @@ def draw(graph: Graph, depth: int | None = None) -> Drawing:
     Names are shown to `depth` parts, so at 1 each top-level scope is folded into one node.
     """
     check_depth(depth)
-    operations = as_graph(graph, "draw").operations
+    operations = list(nested(as_graph(graph, "draw").operations))
     faults = {
         each.op_name: each.headline.removeprefix(f"{each.op_name}: ")
-        for each in validation.faults(operations)
+        for each in validation.faults(graph.operations)
     }
     root, writer = _Box(), Writer()
     ids: dict[Operation, str] = {}
@@ -110,7 +116,7 @@ def draw(graph: Graph, depth: int | None = None) -> Drawing:
 
 def for_notebook(graph: Graph) -> str | None:
     """SVG at the greatest depth that stays legible, or None to have the notebook show text."""
-    operations = graph.operations
+    operations = list(nested(graph.operations))
     depths = (d for d in (None, 3, 2, 1) if len(_folded(operations, d)) <= _MOST_IN_NOTEBOOK)
     try:
         return next((draw(graph, depth).svg(_NOTEBOOK_SECONDS) for depth in depths), None)
@@ -168,17 +174,39 @@ def _lines(box: _Box, serial: list[_Box] | None = None) -> Iterator[str]:
         yield "}"
 
 
+def _flows(operation: Operation) -> list[tuple[Output, Operation]]:
+    """Tensors and their readers. Those of an op with regions go in, and come back as results."""
+    regions = operation.signature.spec.regions
+    if not regions:
+        return [(x, operation) for x in operation.inputs]
+    op = type(operation.signature.op).wrap(operation)
+    assert isinstance(op, RegionOp)
+    passed = [
+        pair
+        for region, xs in zip(regions, op.arguments().values(), strict=True)
+        for pair in zip(xs, region.parameters, strict=False)
+    ]
+    entering = {x for x, _ in passed}
+    own = [x for x in operation.inputs if x not in entering] + [
+        x for r in regions for x in r.results
+    ]
+    return [*((x, inner.op) for x, inner in passed), *((x, operation) for x in own)]
+
+
 def _edges(operations: Sequence[Operation], ids: dict[Operation, str]) -> Iterator[str]:
     carried: dict[tuple[str, str], dict[Output, None]] = {}
     ordered: dict[tuple[str, str], None] = {}
     labelled: set[Output] = set()
-    read = {x for operation in operations for x in operation.inputs}
+    flows = [flow for operation in operations for flow in _flows(operation)]
+    read = {x for x, _ in flows}
+    for x, reader in flows:
+        carried.setdefault((ids[x.op], ids[reader]), {})[x] = None
     for operation in operations:
-        for x in operation.inputs:
-            carried.setdefault((ids[x.op], ids[operation]), {})[x] = None
         ordered.update(((ids[each], ids[operation]), None) for each in operation.control_inputs)
         for x in operation.outputs:
-            if x not in read:  # an arrow to nothing carries the type of a result
+            if (
+                x not in read and operation.type != "Parameter"
+            ):  # an arrow to nothing carries the type of a result
                 carried.setdefault((ids[operation], f"{ids[operation]}_end"), {})[x] = None
     for (source, target), tensors in carried.items():
         if target.endswith("_end"):

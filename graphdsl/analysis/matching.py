@@ -10,7 +10,7 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.dump import Writer
 from graphdsl.ir.fields import Declared
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.leaves import Parameter, Placeholder
 from graphdsl.ir.nodes import Operation
 
 _NUMBERING = re.compile(r"(?:_[0-9]+)+(?=/|$|[.:][0-9])")
@@ -23,6 +23,9 @@ class Fingerprints(Writer):
 
     def array(self, array: Array) -> str:
         return values.fingerprint(array)
+
+    def region(self, region: Any) -> str:
+        return "a region"  # whose ops are compared by themselves
 
     def data(self, data: bytes) -> str:
         return repr(data)
@@ -39,7 +42,7 @@ def match(a: Graph, b: Graph, writer: Fingerprints) -> dict[Operation, Operation
 
 
 def _stem(operation: Operation) -> str:
-    return _NUMBERING.sub("", operation.name)
+    return _NUMBERING.sub("", operation.path)
 
 
 def _needs(operation: Operation) -> list[Operation]:
@@ -51,6 +54,9 @@ class _Matcher:
 
     def __init__(self, a: Sequence[Operation], b: Sequence[Operation], writer: Writer) -> None:
         self._a, self._b = a, b
+        self._is_same_call = (
+            len({sum(op.type == Parameter.OP_NAME for op in ops) for ops in (a, b)}) == 1
+        )
         self._partner: dict[Operation, Operation] = {}
         self._matched: list[Operation] = []
         self._kind: dict[Operation, int] = {}  # the name without its numbers, and the type
@@ -83,9 +89,10 @@ class _Matcher:
 
     def pairs(self) -> dict[Operation, Operation]:
         up, down = self._upstream, self._downstream
-        numbered = {_stem(op) for op in self._readers if _stem(op) != op.name}
+        numbered = {_stem(op) for op in self._readers if _stem(op) != op.path}
         alike: list[_Key] = [self._weights.get, self._label.get, self._kind.get]
         certain: list[_Key] = [
+            lambda op: op.position if op.type == Parameter.OP_NAME and self._is_same_call else None,
             lambda op: op.name if op.type == Placeholder.OP_NAME and is_named_by_user(op) else None,
             lambda op: (up[op], down[op]),
             up.get,
@@ -95,15 +102,15 @@ class _Matcher:
         for key in certain:
             self._join_unique(key)
             self._spread([self._weights.get], 0)
-        self._join_unique(lambda op: None if _stem(op) in numbered else op.name)
+        self._join_unique(lambda op: None if _stem(op) in numbered else op.path)
         for count in range(1, len(alike) + 1):
             self._spread(alike[:count], 0)
         likely: list[_Key] = [
-            lambda op: (op.name, up[op], down[op]),
+            lambda op: (op.path, up[op], down[op]),
             lambda op: (up[op], down[op]),
-            lambda op: (op.name, self._label[op]),
+            lambda op: (op.path, self._label[op]),
             self._label.get,
-            lambda op: (op.name, op.type),
+            lambda op: (op.path, op.type),
         ]
         for key in likely:
             waiting = self._grouped(self._b, key)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphdsl.control.variables import VariableOp
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.regions import nested
 from graphdsl.ir.signature import Signature
 from graphdsl.ir.sites import misuse
 from graphdsl.ir.sizes.dims import Size, total
@@ -58,8 +60,13 @@ def summarize(graph: Graph, depth: int | None = 1) -> Summary:
     flops: dict[Signature, Size | None] = {}
     everything: list[Totals] = []
     scopes: dict[str, list[Totals]] = {}
-    for operation in as_graph(graph, "summarize").operations:
-        everything.append(own := _of(operation, flops))
+    operations = as_graph(graph, "summarize").operations
+    initial = {op.inputs[0].op for op in operations if op.type == VariableOp.OP_NAME}
+    for operation in nested(operations):
+        own = Totals(1, 0, 0, 0, 0) if operation in initial else _of(operation, flops)
+        if operation.env is not graph:  # the op that holds a region accounts for its work
+            own = Totals(1, own.parameters, own.parameter_bytes, 0, 0)
+        everything.append(own)
         path = scopes_of(operation)[:depth]
         for end in range(1, len(path) + 1):
             scopes.setdefault("/".join(path[:end]), []).append(own)
@@ -78,16 +85,19 @@ def _of(operation: Operation, flops: dict[Signature, Size | None]) -> Totals:
     signature, outputs = operation.signature, operation.outputs
     if signature.fault:
         return Totals(1, 0, 0, None, None)
-    if signature.spec.op_class is Const:
-        counted = bool(outputs[0].rank)  # a scalar is a literal, not a weight
+    if signature.spec.op_class in (Const, VariableOp):
+        counted = operation.attrs.get("trainable", outputs[0].rank)  # a scalar is a mere literal
         return Totals(
             1, outputs[0].size if counted else 0, _bytes(outputs[0]) if counted else 0, 0, 0
         )
-    return Totals(1, 0, 0, _sum([_bytes(x) for x in outputs]), flops_of(signature, flops))
+    in_place = any(x.dtype.referent for x in operation.inputs) and not signature.spec.regions
+    return Totals(
+        1, 0, 0, 0 if in_place else _sum([_bytes(x) for x in outputs]), flops_of(signature, flops)
+    )
 
 
 def _bytes(x: Output) -> Size | None:
-    if x.dtype.kind in ("string", "opaque"):
+    if x.dtype.kind in ("string", "opaque") and not x.dtype.referent:
         return 0
     return None if x.size is None else x.size * (x.dtype.bits // 8)
 

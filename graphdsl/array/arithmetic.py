@@ -1,6 +1,6 @@
 """Elementwise arithmetic. Integers wrap around, as NumPy's do."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,11 +28,17 @@ class Add(Binary):
 
     NUMPY = np.add
 
+    def slopes(self) -> Any:
+        return 1, 1
+
 
 class Subtract(Binary):
     """Subtracts the elements of `x2` from those of `x1`."""
 
     NUMPY = np.subtract
+
+    def slopes(self) -> Any:
+        return 1, -1
 
 
 class Multiply(Binary):
@@ -40,12 +46,18 @@ class Multiply(Binary):
 
     NUMPY = np.multiply
 
+    def slopes(self) -> Any:
+        return self.x2, self.x1
+
 
 class Divide(Binary):
     """Divides floats. For integers, use `floor_divide` or cast them."""
 
     ACCEPTS = FLOAT
     NUMPY = np.divide
+
+    def slopes(self) -> Any:
+        return 1 / self.x2, -self.y / self.x2
 
 
 class TruncateDivide(Binary):
@@ -61,6 +73,9 @@ class TruncateRemainder(Binary):
     """The remainder that has the sign of `x1`. For integers, that of a division by zero is 0."""
 
     NUMPY = np.fmod
+
+    def slopes(self) -> Any:
+        return 1, round((self.y - self.x1) / self.x2)
 
 
 def _rounds_up(remainder: Output, divisor: Output) -> Output:
@@ -85,6 +100,9 @@ class FloorDivide(Binary):
     def reference(self, x1: Array, x2: Array) -> Array:
         return wide_call(np.floor_divide, x1, x2)
 
+    def slopes(self) -> Any:
+        return None, None
+
 
 class Remainder(Binary):
     """The remainder that has the sign of `x2`. For integers, that of a division by zero is 0."""
@@ -99,6 +117,9 @@ class Remainder(Binary):
     def reference(self, x1: Array, x2: Array) -> Array:
         return wide_call(np.remainder, x1, x2)
 
+    def slopes(self) -> Any:
+        return 1, round((self.y - self.x1) / self.x2)
+
 
 class Pow(Binary):
     """Raises `x1` to the power `x2`. For integers, a negative power is an error."""
@@ -110,11 +131,25 @@ class Pow(Binary):
         # Given one exponent for all, NumPy takes short cuts that differ at -inf and -0.0.
         return wide_call(np.power, bases.flatten(), powers.flatten()).reshape(bases.shape)
 
+    def slopes(self) -> Any:
+        from graphdsl.array.exponential import log  # which is built on this module
+
+        x, power = self.x1, self.x2
+        return power * x ** where((power == 0) & (x == 0), 1, power - 1), self.y * log(
+            where(x == 0, 1, x)
+        )
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(NUMBER)
         within = (0, 127) if x.dtype in INTEGER else None
         return cls(x, g.tensor(x.dtype, g.broadcastable(x.shape), within=within))
+
+
+def _shares(x1: Output, x2: Output) -> tuple[Output, Output]:
+    """How much of a maximum each operand makes. At a tie it is half each."""
+    first = where(x1 == x2, 0.5, astype(x1 > x2, x1.dtype))
+    return first, 1 - first
 
 
 class Maximum(Binary):
@@ -125,6 +160,9 @@ class Maximum(Binary):
     def reference(self, x1: Array, x2: Array) -> Array:
         return wide_call(np.maximum, x1, x2)
 
+    def slopes(self) -> Any:
+        return _shares(self.x1, self.x2)
+
 
 class Minimum(Binary):
     """The smaller of two elements, or NaN if either is."""
@@ -134,11 +172,17 @@ class Minimum(Binary):
     def reference(self, x1: Array, x2: Array) -> Array:
         return wide_call(np.minimum, x1, x2)
 
+    def slopes(self) -> Any:
+        return _shares(self.x2, self.x1)
+
 
 class Negative(Unary):
     """Negates each element."""
 
     NUMPY = np.negative
+
+    def slopes(self) -> Any:
+        return -1
 
 
 class Positive(Unary):
@@ -149,11 +193,17 @@ class Positive(Unary):
     def expand(self, scope: Scope) -> Output:
         return self.x
 
+    def slopes(self) -> Any:
+        return 1
+
 
 class Abs(Unary):
     """The absolute value of each element."""
 
     NUMPY = np.absolute
+
+    def slopes(self) -> Any:
+        return sign(self.x)
 
 
 class Square(Unary):
@@ -164,6 +214,9 @@ class Square(Unary):
     def expand(self, scope: Scope) -> Output:
         return self.x * self.x
 
+    def slopes(self) -> Any:
+        return 2 * self.x
+
 
 class Reciprocal(FloatUnary):
     """One over each element."""
@@ -172,6 +225,9 @@ class Reciprocal(FloatUnary):
 
     def expand(self, scope: Scope) -> Output:
         return 1 / self.x
+
+    def slopes(self) -> Any:
+        return -self.y * self.y
 
 
 class Sign(Unary):
@@ -182,6 +238,9 @@ class Sign(Unary):
     def expand(self, scope: Scope) -> Output:
         x = self.x
         return where(x != x, x, astype(x > 0, x.dtype) - astype(x < 0, x.dtype))
+
+    def slopes(self) -> Any:
+        return None
 
 
 class Clip(Op):
@@ -214,6 +273,9 @@ class Sqrt(FloatUnary):
     """The square root of each element."""
 
     NUMPY = np.sqrt
+
+    def slopes(self) -> Any:
+        return 0.5 / self.y
 
 
 add = binary(Add, "add")

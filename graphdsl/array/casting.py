@@ -1,6 +1,6 @@
 """Changes of dtype."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, expect, require
 from graphdsl.ir.sampling import Gen
-from graphdsl.ir.scope import scope_for
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import equal
 
@@ -41,6 +41,9 @@ class Cast(Op):
         wide = np.nan_to_num(x.astype(np.float64), nan=0.0)
         inside = wide.astype(self.dtype.dtype)
         return np.where(wide <= float(low), low, np.where(wide >= float(high), high, inside))
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return astype(dy, self.x.dtype)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

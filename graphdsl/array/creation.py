@@ -63,6 +63,9 @@ class FullLike(Op):
     def reference(self, x: Array, fill_value: Array) -> Array:
         return np.broadcast_to(fill_value, x.shape)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return None, dy
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         return cls(g.tensor(DATA), g.tensor(DATA, ()))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from graphdsl.array.calling import build, common_or_none
+from graphdsl.array.differentials import Recurrence, shifted
 from graphdsl.array.joining import concat, matching_shape
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.reductions import accumulating
@@ -57,11 +58,22 @@ class CumulativeSum(Cumulative):
 
     NUMPY = np.cumulative_sum
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        axis = self.axis or 0
+        backwards = along(dy, axis, None, 0 if self.include_initial else None, -1)
+        return along(cumulative_sum(backwards, axis=axis), axis, None, None, -1)
+
 
 class CumulativeProd(Cumulative):
     """The product so far along an axis. `include_initial` puts a 1 first."""
 
     NUMPY = np.cumulative_prod
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        axis = self.axis or 0
+        before = along(cumulative_prod(self.x, axis=axis, include_initial=True), axis, None, -1)
+        terms = along(dy, axis, 1, None) if self.include_initial else dy
+        return before * build(Recurrence, terms, shifted(self.x, axis, -1), axis, reverse=True)
 
 
 class Diff(Op):

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array.calling import build, build_all, common
+from graphdsl.array.creation import zeros_like
 from graphdsl.array.indexing import MODES, Mode, in_range
 from graphdsl.array.joining import Unstack
 from graphdsl.array.shaping import Sizes
@@ -66,6 +67,9 @@ class DynamicSlice(Op):
     def reference(self, x: Array, starts: Sequence[Array]) -> Array:
         return np.asarray(x[_key(x, starts, self.window, self.mode)])
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return build(DynamicUpdateSlice, zeros_like(self.x), dy, self.starts, self.mode), None
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA, max_rank=3)
@@ -94,6 +98,10 @@ class DynamicUpdateSlice(Op):
         y = x.copy()
         y[_key(x, starts, update.shape, self.mode)] = update
         return y
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        rest = build(DynamicUpdateSlice, dy, zeros_like(self.update), self.starts, self.mode)
+        return rest, build(DynamicSlice, dy, self.starts, self.window, self.mode), None
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -1,6 +1,7 @@
 """Exponentials, logarithms and the error function."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,17 @@ class Exp(FloatUnary):
 
     NUMPY = np.exp
 
+    def slopes(self) -> Any:
+        return self.y
+
 
 class Expm1(FloatUnary):
     """`exp(x) - 1`, accurate for small `x`."""
 
     NUMPY = np.expm1
+
+    def slopes(self) -> Any:
+        return exp(self.x)
 
 
 class Log(FloatUnary):
@@ -30,11 +37,17 @@ class Log(FloatUnary):
 
     NUMPY = np.log
 
+    def slopes(self) -> Any:
+        return 1 / self.x
+
 
 class Log1p(FloatUnary):
     """`log(1 + x)`, accurate for small `x`."""
 
     NUMPY = np.log1p
+
+    def slopes(self) -> Any:
+        return 1 / (1 + self.x)
 
 
 def _logarithm(x: Output, base: float) -> Output:
@@ -52,6 +65,9 @@ class Log2(Formula, FloatUnary):
     def formula(self, x: Output) -> Output:
         return _logarithm(x, 2)
 
+    def slopes(self) -> Any:
+        return (1 / math.log(2)) / self.x
+
 
 class Log10(Formula, FloatUnary):
     """The logarithm to base 10 of each element."""
@@ -60,6 +76,9 @@ class Log10(Formula, FloatUnary):
 
     def formula(self, x: Output) -> Output:
         return _logarithm(x, 10)
+
+    def slopes(self) -> Any:
+        return (1 / math.log(10)) / self.x
 
 
 class Logaddexp(Formula, FloatBinary):
@@ -71,6 +90,11 @@ class Logaddexp(Formula, FloatBinary):
         gap = where(x1 == x2, 0, abs(x1 - x2))  # inf - inf would be NaN
         return arithmetic.maximum(x1, x2) + log1p(exp(-gap))
 
+    def slopes(self) -> Any:
+        gap = where((self.x1 == self.x2) & (abs(self.y) == math.inf), 0, self.x1 - self.x2)
+        lesser = exp(where(gap < 0, gap, -gap))
+        return where(gap < 0, lesser, 1) / (1 + lesser), where(gap < 0, 1, lesser) / (1 + lesser)
+
 
 class Erf(FloatUnary):
     """The error function of each element."""
@@ -79,6 +103,9 @@ class Erf(FloatUnary):
         import scipy.special  # slow to import, and only this needs it
 
         return wide_call(scipy.special.erf, x)
+
+    def slopes(self) -> Any:
+        return 2 / math.sqrt(math.pi) * exp(-self.x * self.x)
 
 
 exp = unary(Exp, "exp")

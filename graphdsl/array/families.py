@@ -28,6 +28,23 @@ class Elementwise(Op, family=True):
     def flops(self) -> Size:
         return product(*self.op.outputs[0].shape)
 
+    def slopes(self) -> Any:
+        """The derivative by each input: a tensor, a number, or None for zero."""
+        return NotImplemented
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        from graphdsl.array.differentials import MultiplyNoNan  # which is one of this family
+
+        if (slopes := self.slopes()) is NotImplemented:
+            return NotImplemented
+
+        def times(slope: Output | float | None) -> Output | None:
+            if isinstance(slope, Output):
+                return MultiplyNoNan.create(scope, dy, slope).y
+            return None if slope is None else dy if slope == 1 else dy * slope
+
+        return list(map(times, slopes if isinstance(slopes, tuple) else [slopes]))
+
 
 class Unary(Elementwise, family=True):
     x: Input

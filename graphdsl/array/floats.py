@@ -1,6 +1,6 @@
 """Special values of floats, and their bits."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -71,6 +71,11 @@ class Copysign(FloatBinary):
         sign = -(2 ** (self.x1.dtype.bits - 1))
         return bitcast(_bits(self.x1) & ~sign | _bits(self.x2) & sign, self.x1.dtype)
 
+    def slopes(self) -> Any:
+        return where(
+            self.x1 == 0, 0, 1 - 2 * astype(signbit(self.x1) != signbit(self.x2), self.y.dtype)
+        ), None
+
 
 class Nextafter(FloatBinary):
     """The float next to `x1` in the direction of `x2`."""
@@ -88,6 +93,9 @@ class Nextafter(FloatBinary):
             isnan(self.x1) | isnan(self.x2), np.nan, where(start == goal, self.x2, neighbour)
         )
 
+    def slopes(self) -> Any:
+        return 1, None
+
 
 class CheckNumerics(FloatUnary):
     """Gives its input, and fails the run if that holds a NaN or an infinity."""
@@ -102,6 +110,9 @@ class CheckNumerics(FloatUnary):
         if not np.all(np.isfinite(x)):
             raise ValueFault(self.reason)
         return x
+
+    def slopes(self) -> Any:
+        return 1
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -1,13 +1,15 @@
 """Indexing by tensors."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
 from graphdsl.array.calling import build
+from graphdsl.array.creation import zeros
 from graphdsl.array.ranges import arange
-from graphdsl.array.shaping import reshape
+from graphdsl.array.shaping import moveaxis, reshape
 from graphdsl.ir.dtypes import DATA, INTEGER, Array
 from graphdsl.ir.fields import Input, SideInput, SideInputs, result
 from graphdsl.ir.nodes import Operand, Output
@@ -20,6 +22,15 @@ from graphdsl.ir.sizes.dims import Size, equal, product
 
 Mode: TypeAlias = Literal["raise", "clip", "strict"]
 MODES: tuple[Mode, ...] = get_args(Mode)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A gradient that is zero but for the rows `indices`, to which `values` are added."""
+
+    indices: Output
+    values: Output
+    mode: Mode
 
 
 def out_of_range(size: int, span: int = 1) -> str:
@@ -76,6 +87,26 @@ class Gather(Op):
         return x[
             (slice(None),) * first + tuple(in_range(i, x.shape[a], self.mode) for a, i in spread)
         ]
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        from graphdsl.array.scattering import scatter_add  # which is built on this module
+
+        shape, first, count = self.x.shape, axis_of(self.x, self.axis), len(self.indices)
+        if (first, count) == (0, 1):
+            return Rows(self.indices[0], dy, self.mode), None
+        # The indexed axes become one, at the front, and each pick a row of it.
+        sizes, others = shape[first : first + count], [*shape[:first], *shape[first + count :]]
+        rows, mode = self.indices[0], self.mode
+        if count > 1:
+            numbered = reshape(arange(product(*sizes)), sizes)
+            rows, mode = build(Gather, numbered, self.indices, 0, mode), "clip"
+        picks = moveaxis(dy, range(first, first + len(rows.shape)), range(len(rows.shape)))
+        summed = scatter_add(
+            zeros([product(*sizes), *others], dtype=dy.dtype), rows, picks, mode=mode
+        )
+        return moveaxis(
+            reshape(summed, [*sizes, *others]), range(count), range(first, first + count)
+        ), None
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -65,6 +65,10 @@ class Concat(Op):
     def reference(self, arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays, self.axis)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        ends = itertools.accumulate(x.shape[self.axis] for x in self.arrays)
+        return [[along(dy, self.axis, *pair) for pair in itertools.pairwise([None, *ends])]]
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         arrays = [first := g.tensor(DATA, min_rank=1)]
@@ -93,6 +97,9 @@ class Stack(Op):
 
     def reference(self, arrays: Sequence[Array]) -> Array:
         return np.stack(arrays, self.axis)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return [build_all(Unstack, dy, len(self.arrays), self.axis)]
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -124,6 +131,9 @@ class Unstack(Op):
         if x.shape[self.axis] != self.count:
             raise ValueError("the count is wrong")
         return list(np.moveaxis(x, self.axis, 0))
+
+    def vjp(self, scope: Scope, gradients: Sequence[Output]) -> Any:
+        return stack(gradients, axis=self.axis)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -178,6 +188,9 @@ class Split(Op):
 
     def reference(self, x: Array) -> list[Array]:
         return np.split(x, self.count, self.axis)
+
+    def vjp(self, scope: Scope, gradients: Sequence[Output]) -> Any:
+        return concat(gradients, axis=self.axis)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -1,17 +1,19 @@
 """Matrix products."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from graphdsl.array.calling import binary
 from graphdsl.array.promotion import wide_call
+from graphdsl.array.shaping import reshape
 from graphdsl.ir.dtypes import NUMBER, Array
 from graphdsl.ir.fields import Input, result
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import broadcast, expect, same_dtype, same_size
 from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size, product
 
@@ -38,6 +40,18 @@ class MatMul(Op):
 
     def flops(self) -> Size:
         return product(2, self.x1.shape[-1], *self.y.shape)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        x1, x2 = self.x1, self.x2
+        if len(x2.shape) == 1:
+            x2, dy = x2[:, None], dy[..., None]
+        if len(x1.shape) == 1:
+            x1, dy = x1[None], dy[..., None, :]
+        left, rows, errors = dy @ x2.mT, x1, dy
+        if len(x2.shape) == 2 < len(x1.shape):  # one product over the whole batch, not one for each
+            rows, errors = (reshape(z, [product(*z.shape[:-1]), z.shape[-1]]) for z in (x1, dy))
+        right = rows.mT @ errors
+        return left, right[..., 0] if len(self.x2.shape) == 1 else right
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

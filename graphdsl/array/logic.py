@@ -1,6 +1,6 @@
 """Comparisons, logic on bools and bits, and `where`."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -154,6 +154,9 @@ class Where(Op):
 
     def reference(self, condition: Array, x1: Array, x2: Array) -> Array:
         return np.where(condition, x1, x2)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return None, where(self.condition, dy, 0), where(self.condition, 0, dy)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

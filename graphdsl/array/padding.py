@@ -6,12 +6,15 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array.calling import build
+from graphdsl.array.creation import zeros_like
+from graphdsl.array.logic import where
 from graphdsl.ir.dtypes import NUMBER_OR_BOOL, Array
 from graphdsl.ir.fields import Field, Input, OptionalInput, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, require, same_dtype, scalars
 from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
 from graphdsl.ir.sizes.dims import Size, as_size
 
@@ -58,6 +61,12 @@ class Pad(Op):
             return x
         fill = np.zeros((), x.dtype) if value is None else value
         return np.pad(x, np.array(self.widths), constant_values=fill)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        ends = zip(self.pairs, self.x.shape, strict=True)
+        inner = dy[tuple(slice(before, before + size) for (before, _), size in ends)]
+        border = pad(zeros_like(self.x, dtype=bool), self.widths, constant_values=True)
+        return inner, where(border, dy, 0)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -78,6 +78,9 @@ class ArangeByTensor(Op):
         numbers = _spaced(start.item(), stop.item(), step.item()).astype(start.dtype)
         return numbers[numbers < stop if step > 0 else numbers > stop]  # the last may round to it
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return dy, None, dy * arange(dy.shape[0], dtype=dy.dtype)
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         start = g.tensor(NUMBER, (), within=(-3, 4))

@@ -8,7 +8,10 @@ import numpy as np
 
 from graphdsl.array.calling import build
 from graphdsl.array.casting import Cast, astype
+from graphdsl.array.creation import FullLike
+from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call, widened
+from graphdsl.array.shaping import broadcast_to, moveaxis, reshape
 from graphdsl.array.standard import dtype_of
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import BOOL, FLOAT, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
@@ -57,6 +60,10 @@ class Reduction(Op, family=True):
     def flops(self) -> Size:
         return product(*self.x.shape)
 
+    def spread(self, y: Output) -> Output:
+        """Something in the shape of the result, with the reduced axes back as ones."""
+        return y if self.keepdims else reshape(y, reduced_shape(self.x.shape, self.axes, True))
+
     def count_in(self, x: Array) -> int:
         """`count` for references, which must not lean on the rule that they judge."""
         return math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))
@@ -73,12 +80,30 @@ class Sum(Reduction):
     def reference(self, x: Array) -> Array:
         return wide_call(np.sum, x, **self.options)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        if self.axis is None:
+            return build(FullLike, self.x, dy)  # which needs no rank
+        return broadcast_to(self.spread(dy), self.x.shape)
+
 
 class Prod(Reduction):
     """Multiplies elements together."""
 
     def reference(self, x: Array) -> Array:
         return wide_call(np.prod, x, **self.options)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        from graphdsl.array.cumulative import cumulative_prod  # which is built on this module
+
+        # The product of the others is that of those before times those after, with no division.
+        last = range(-len(self.axes), 0)
+        moved = moveaxis(self.x, self.axes, last)
+        flat = reshape(moved, [*moved.shape[: len(moved.shape) - len(last)], self.count])
+        before, after = (
+            cumulative_prod(flat[..., ::step], axis=-1, include_initial=True)[..., :-1][..., ::step]
+            for step in (1, -1)
+        )
+        return self.spread(dy) * moveaxis(reshape(before * after, moved.shape), last, self.axes)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -113,6 +138,11 @@ class Extreme(Reduction, family=True):
     def reduce(self, function: Any, x: Array, initial: Any) -> Array:
         start = {"initial": initial} if self.allow_empty else {}
         return wide_call(function, x, **self.options, **start)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        chosen = (self.x == self.spread(self.y)) | (self.x != self.x)
+        ties = sum(astype(chosen, dtypes.float32), axis=self.axis, keepdims=True)
+        return where(chosen, self.spread(dy) / astype(ties, dy.dtype), 0)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

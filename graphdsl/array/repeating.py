@@ -1,12 +1,14 @@
 """Ops that repeat a tensor or its elements."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from graphdsl.array.calling import build
 from graphdsl.array.indexing import take
-from graphdsl.array.shaping import Sizes, broadcast_to, expand_dims, reshape
+from graphdsl.array.ranges import arange
+from graphdsl.array.scattering import segment_sum
+from graphdsl.array.shaping import Sizes, broadcast_to, expand_dims, moveaxis, reshape
 from graphdsl.array.sources import in_steps
 from graphdsl.ir.dtypes import DATA, INTEGER, Array
 from graphdsl.ir.fields import Input, SideInput, SizesAttr, result
@@ -82,6 +84,11 @@ class Repeat(Op):
     def reference(self, x: Array) -> Array:
         return _repeated(x, np.array(self.repeats, np.int64), self.axis)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        if len(self.repeats) == 1:
+            return NotImplemented
+        return _summed_repeats(dy, build(Repeat, arange(len(self.repeats)), self.repeats), self)
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA, min_rank=1, max_rank=3)
@@ -110,12 +117,21 @@ class RepeatByTensor(Op):
     def reference(self, x: Array, repeats: Array) -> Array:
         return _repeated(x, repeats.astype(np.int64), self.axis)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        sources = build(RepeatByTensor, arange(self.x.shape[self.axis]), self.repeats)
+        return _summed_repeats(dy, sources, self), None
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA, min_rank=1, max_rank=3)
         axis = g.axis(x)
         shape = g.broadcastable([x.shape[axis]], grow=False)
         return cls(x, g.tensor(INTEGER, shape, within=(0, 3)), axis)
+
+
+def _summed_repeats(dy: Output, sources: Output, op: Repeat | RepeatByTensor) -> Output:
+    sums = segment_sum(moveaxis(dy, op.axis, 0), sources, op.x.shape[op.axis])
+    return moveaxis(sums, 0, op.axis)
 
 
 def _repeated(x: Array, counts: Array, axis: int) -> Array:

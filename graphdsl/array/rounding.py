@@ -1,5 +1,7 @@
 """Rounding to whole numbers. Integers stay as they are."""
 
+from typing import Any
+
 import numpy as np
 
 from graphdsl.array.calling import unary
@@ -15,11 +17,17 @@ class Floor(Unary):
 
     NUMPY = np.floor
 
+    def slopes(self) -> Any:
+        return None
+
 
 class Ceil(Unary):
     """Rounds each element up."""
 
     NUMPY = np.ceil
+
+    def slopes(self) -> Any:
+        return None
 
 
 class Round(Unary):
@@ -27,6 +35,9 @@ class Round(Unary):
 
     def reference(self, x: Array) -> Array:
         return x if self.x.dtype in INTEGER else np.asarray(np.rint(x))
+
+    def slopes(self) -> Any:
+        return None
 
 
 class Trunc(Unary):
@@ -36,6 +47,9 @@ class Trunc(Unary):
 
     def expand(self, scope: Scope) -> Output:
         return where(self.x < 0, ceil(self.x), floor(self.x))
+
+    def slopes(self) -> Any:
+        return None
 
 
 floor = unary(Floor, "floor")

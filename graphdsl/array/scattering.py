@@ -1,13 +1,16 @@
 """Ops that write rows of a tensor, chosen by a tensor of indices."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from graphdsl.array.calling import build, common
-from graphdsl.array.creation import zeros
-from graphdsl.array.indexing import MODES, Mode, can_index, in_range, sample_indices
+from graphdsl.array.creation import full, zeros
+from graphdsl.array.indexing import MODES, Mode, can_index, in_range, sample_indices, take
+from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call
+from graphdsl.array.ranges import arange
+from graphdsl.array.shaping import reshape
 from graphdsl.ir.dtypes import DATA, INTEGER, NUMBER, Array, Family
 from graphdsl.ir.fields import Input, SideInput, SizeAttr, result
 from graphdsl.ir.nodes import Operand, Output
@@ -17,6 +20,26 @@ from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import SizeLike, TensorType
 from graphdsl.ir.sizes.dims import Size, product
+
+
+def check_rows(x: Output, indices: Output, updates: Output) -> None:
+    rows, *rest = expect(x, min_rank=1).shape
+    broadcasts_to(updates, [*expect(indices, INTEGER).shape, *rest])
+    can_index(rows, indices.shape, (x, 0))
+
+
+def _flattened(x: Array, indices: Array, updates: Array, mode: Mode) -> tuple[Array, Array]:
+    rows = np.broadcast_to(updates, indices.shape + x.shape[1:])
+    return in_range(indices, len(x), mode).ravel(), rows.reshape(indices.size, *x.shape[1:])
+
+
+def added_to_rows(x: Array, indices: Array, updates: Array, mode: Mode) -> Array:
+    def add(wide: Array, wide_updates: Array) -> Array:
+        y = wide.copy()
+        np.add.at(y, *_flattened(wide, indices, wide_updates, mode))
+        return y
+
+    return wide_call(add, x, updates)
 
 
 class Scatter(Op):
@@ -32,23 +55,24 @@ class Scatter(Op):
 
     def infer(self) -> TensorType:
         same_dtype(self.ACCEPTS, self.x, self.updates)
-        rows, *rest = expect(self.x, min_rank=1).shape
-        broadcasts_to(self.updates, [*expect(self.indices, INTEGER).shape, *rest])
-        can_index(rows, self.indices.shape, (self.x, 0))
+        check_rows(self.x, self.indices, self.updates)
         return self.x.type
 
-    def flattened(self, x: Array, indices: Array, updates: Array) -> tuple[Array, Array]:
-        rows = np.broadcast_to(updates, indices.shape + x.shape[1:])
-        return in_range(indices, len(x), self.mode).ravel(), rows.reshape(
-            indices.size, *x.shape[1:]
-        )
-
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
-        positions, rows = self.flattened(x, indices, updates)
+        positions, rows = _flattened(x, indices, updates, self.mode)
         distinct, last = np.unique(positions[::-1], return_index=True)
         y = x.copy()
         y[distinct] = rows[::-1][last]
         return y
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        indices, mode = self.indices, self.mode
+        numbers = reshape(arange(product(*indices.shape)), indices.shape)
+        winners = scatter(full(self.x.shape[:1], -1), indices, numbers, mode=mode)
+        won = take(winners, indices, axis=0, mode=mode) == numbers
+        rows = take(dy, indices, axis=0, mode=mode)
+        kept = where(won[(..., *[None] * (len(self.x.shape) - 1))], rows, 0)
+        return scatter(dy, indices, 0, mode=mode), None, kept
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -65,15 +89,13 @@ class ScatterAdd(Scatter):
     ACCEPTS = NUMBER
 
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
-        def add(wide: Array, wide_updates: Array) -> Array:
-            y = wide.copy()
-            np.add.at(y, *self.flattened(wide, indices, wide_updates))
-            return y
-
-        return wide_call(add, x, updates)
+        return added_to_rows(x, indices, updates, self.mode)
 
     def flops(self) -> Size:
         return product(*self.indices.shape, *self.x.shape[1:])
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return dy, None, take(dy, self.indices, axis=0, mode=self.mode)
 
 
 class SegmentSum(Op):

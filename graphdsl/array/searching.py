@@ -12,6 +12,7 @@ from graphdsl.array.floats import isnan
 from graphdsl.array.indexing import in_range, take
 from graphdsl.array.logic import where
 from graphdsl.array.ranges import arange
+from graphdsl.array.scattering import segment_sum
 from graphdsl.array.shaping import reshape
 from graphdsl.array.sorting import sort_keys
 from graphdsl.array.sources import in_steps
@@ -23,7 +24,7 @@ from graphdsl.ir.rules import Fault, axes_of, expect, require, same_dtype, same_
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import unknown_size
+from graphdsl.ir.sizes.dims import product, unknown_size
 
 
 class _ArgExtreme(Op, family=True):
@@ -174,6 +175,9 @@ class Unique(Op):
             x.ravel()[first],
             *(a.astype(np.int32) for a in (first, inverse.reshape(x.shape), counts)),
         ]
+
+    def vjp(self, scope: Scope, dy: Output, *_: None) -> Any:
+        return reshape(segment_sum(dy, self.indices, product(*self.x.shape)), self.x.shape)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -1,7 +1,7 @@
 """Ops that give the same elements another shape or order of axes."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -65,6 +65,9 @@ class Reshape(Op):
             raise ValueError("NumPy would read any negative size as -1")
         return x.reshape(self.shape)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return reshape(dy, list(self.x.shape))
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA)
@@ -107,6 +110,9 @@ class EnsureShape(Op):
                 raise ValueError("the shape differs")
         return x
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return dy
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA)
@@ -131,6 +137,9 @@ class Transpose(Op):
 
     def reference(self, x: Array) -> Array:
         return np.transpose(x, self.axes)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return transpose(dy, [self.order.index(axis) for axis in range(len(self.order))])
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -199,6 +208,9 @@ class BroadcastTo(Op):
 
     def reference(self, x: Array) -> Array:
         return np.broadcast_to(x, self.shape)  # type: ignore[arg-type]
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return dy
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -10,6 +10,7 @@ from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, require
 from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Dim, Size, as_size, follows_from_sizes, max_size, min_size
 
@@ -63,6 +64,21 @@ def check_position(x: Output, axis: int, position: Size) -> None:
     require(size >= -position, reason, (x, axis))
 
 
+def sliced_shape(x: Output, key: tuple[KeyItem, ...]) -> list[Size]:
+    shape: list[Size] = []
+    axes = iter(enumerate(x.shape))
+    for item in spelled_out(x, key):
+        if item is None:
+            shape.append(1)
+            continue
+        axis, size = next(axes)
+        if isinstance(item, slice):
+            shape.append(slice_length(item, size))
+        else:
+            check_position(x, axis, item)
+    return shape
+
+
 class Slice(Op):
     """`x[key]`, where the key holds integers, Dims, slices, None and `...`, as in NumPy."""
 
@@ -71,21 +87,15 @@ class Slice(Op):
     y: Output = result()
 
     def infer(self) -> TensorType:
-        shape: list[Size] = []
-        axes = iter(enumerate(self.x.shape))
-        for item in spelled_out(self.x, self.key):
-            if item is None:
-                shape.append(1)
-                continue
-            axis, size = next(axes)
-            if isinstance(item, slice):
-                shape.append(slice_length(item, size))
-            else:
-                check_position(self.x, axis, item)
-        return TensorType(self.x.dtype, shape)
+        return TensorType(self.x.dtype, sliced_shape(self.x, self.key))
 
     def reference(self, x: Array) -> Any:
         return x[self.key]
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        from graphdsl.array.differentials import Unslice  # which is built on this module
+
+        return build(Unslice, dy, self.x, self.key)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

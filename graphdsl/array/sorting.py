@@ -1,6 +1,6 @@
 """Ordering. NaN sorts above every number, and equal elements keep their order."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -46,6 +46,11 @@ class Sort(Op):
 
     def reference(self, x: Array) -> tuple[Array, Array]:
         return _sorted(x, self.axis, self.descending)
+
+    def vjp(self, scope: Scope, dy: Output, _: None) -> Any:
+        return take_along_axis(
+            dy, argsort(self.indices, axis=self.axis), axis=self.axis, mode="clip"
+        )
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -12,7 +12,7 @@ from graphdsl.ir.leaves import Const, Placeholder, SizeValue
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.sampling import Gen
-from graphdsl.ir.scope import entered_scope, scope_for
+from graphdsl.ir.scope import Scope, entered_scope, scope_for
 from graphdsl.ir.shapes import ShapeLike, TensorType
 from graphdsl.ir.sites import misuse
 from graphdsl.ir.sizes.dims import Dim
@@ -41,6 +41,9 @@ class Identity(Op):
 class StopGradient(Identity):
     """Gives its input, marked as a constant for differentiation."""
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return None
+
 
 def placeholder(dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None) -> Output:
     """A tensor that is fed when the graph runs.
@@ -63,13 +66,15 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None
         raise misuse(
             f"{value!r} is already a tensor", Const.OP_NAME, "use gd.identity or gd.astype"
         )
+    return Const.create(scope, constant_array(value, dtype, name or Const.OP_NAME)).output
+
+
+def constant_array(value: Any, dtype: DTypeLike | None, op_name: str) -> Array:
     try:
         wanted = None if dtype is None else dtypes.as_dtype(dtype)
-        array = values.to_array(value, wanted, exact_across_kinds=True)
+        return values.to_array(value, wanted, exact_across_kinds=True)
     except (TypeError, values.ConversionError) as error:
-        reason = f"{values.summary(value)} cannot be a constant: {error}"
-        raise misuse(reason, name or Const.OP_NAME) from None
-    return Const.create(scope, array).output
+        raise misuse(f"{values.summary(value)} cannot be a constant: {error}", op_name) from None
 
 
 def identity(x: Operand, name: str | None = None) -> Output:

@@ -1,6 +1,6 @@
 """Reductions that are composites of the plain ones."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -62,6 +62,15 @@ class Std(Var):
 
     def reference(self, x: Array) -> Array:
         return wide_call(lambda wide: np.sqrt(self.numpy_variance(wide)), x)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        # Where all are equal the root has no slope. As for abs, the gradient there is zero.
+        x, y = widened(self.x), self.spread(widened(self.y))
+        centred = x - reductions.mean(x, axis=self.axis, keepdims=True)
+        freedom = maximum(constant(self.count, x.dtype) - self.correction, 0)
+        return astype(
+            centred * self.spread(widened(dy)) / (where(y == 0, 1, y) * freedom), dy.dtype
+        )
 
 
 class Logsumexp(Reduction):

@@ -68,7 +68,8 @@ class Index(Op):
 
     def expand(self, scope: Scope) -> Output:
         key, tensors = spelled_out(self.x, self.key), iter(self.indices)
-        x = self.x[tuple(slice(None) if _picks(item) else item for item in key)]
+        basic = tuple(slice(None) if _picks(item) else item for item in key)
+        x = self.x if all(item == slice(None) for item in basic) else self.x[basic]
         axes = [axis for axis, item in enumerate(key) if _picks(item)]
         indices = [next(tensors) if _is_marker(key[axis]) else key[axis] for axis in axes]
         # The indices' axes stay in place if they are written side by side, and otherwise go first.

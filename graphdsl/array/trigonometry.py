@@ -1,6 +1,7 @@
 """Circular and hyperbolic functions. Angles are in radians."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +23,17 @@ class Sin(FloatUnary):
 
     NUMPY = np.sin
 
+    def slopes(self) -> Any:
+        return cos(self.x)
+
 
 class Cos(FloatUnary):
     """The cosine of each element."""
 
     NUMPY = np.cos
+
+    def slopes(self) -> Any:
+        return -sin(self.x)
 
 
 class Tan(FloatUnary):
@@ -34,11 +41,18 @@ class Tan(FloatUnary):
 
     NUMPY = np.tan
 
+    def slopes(self) -> Any:
+        return 1 + self.y * self.y
+
 
 class Atan2(FloatBinary):
     """The angle of the point `(x2, x1)`, from -pi to pi."""
 
     NUMPY = np.arctan2
+
+    def slopes(self) -> Any:
+        length = hypot(self.x1, self.x2)
+        return self.x2 / length / length, -self.x1 / length / length
 
 
 class Asin(Formula, FloatUnary):
@@ -49,6 +63,9 @@ class Asin(Formula, FloatUnary):
     def formula(self, x: Output) -> Output:
         return atan2(x, sqrt((1 - x) * (1 + x)))
 
+    def slopes(self) -> Any:
+        return 1 / sqrt((1 - self.x) * (1 + self.x))
+
 
 class Acos(Formula, FloatUnary):
     """The inverse cosine of each element."""
@@ -58,6 +75,9 @@ class Acos(Formula, FloatUnary):
     def formula(self, x: Output) -> Output:
         return atan2(sqrt((1 - x) * (1 + x)), x)
 
+    def slopes(self) -> Any:
+        return -1 / sqrt((1 - self.x) * (1 + self.x))
+
 
 class Atan(Formula, FloatUnary):
     """The inverse tangent of each element."""
@@ -66,6 +86,9 @@ class Atan(Formula, FloatUnary):
 
     def formula(self, x: Output) -> Output:
         return atan2(x, 1)
+
+    def slopes(self) -> Any:
+        return 1 / (1 + self.x * self.x)
 
 
 class Hypot(Formula, FloatBinary):
@@ -79,6 +102,10 @@ class Hypot(Formula, FloatBinary):
         ratio = minimum(a, b) / where(long == 0, 1, long)
         return where(isinf(a) | isinf(b), math.inf, long * sqrt(1 + ratio * ratio))
 
+    def slopes(self) -> Any:
+        length = where(self.y == 0, 1, self.y)
+        return self.x1 / length, self.x2 / length
+
 
 class Sinh(Formula, FloatUnary):
     """The hyperbolic sine of each element."""
@@ -91,6 +118,9 @@ class Sinh(Formula, FloatUnary):
         usual = 0.5 * (grown + grown / (grown + 1))
         return copysign(where(size < _NEAR_OVERFLOW, usual, exp(size - _LOG_2)), x)
 
+    def slopes(self) -> Any:
+        return cosh(self.x)
+
 
 class Cosh(Formula, FloatUnary):
     """The hyperbolic cosine of each element."""
@@ -101,11 +131,17 @@ class Cosh(Formula, FloatUnary):
         size = abs(x)
         return where(size < _NEAR_OVERFLOW, 0.5 * (exp(x) + exp(-x)), exp(size - _LOG_2))
 
+    def slopes(self) -> Any:
+        return sinh(self.x)
+
 
 class Tanh(FloatUnary):
     """The hyperbolic tangent of each element."""
 
     NUMPY = np.tanh
+
+    def slopes(self) -> Any:
+        return (1 - self.y) * (1 + self.y)
 
 
 class Asinh(Formula, FloatUnary):
@@ -118,6 +154,9 @@ class Asinh(Formula, FloatUnary):
         usual = log1p(size + square / (1 + sqrt(1 + square)))
         return copysign(where(size < _TOO_LARGE_TO_SQUARE, usual, log(size) + _LOG_2), x)
 
+    def slopes(self) -> Any:
+        return 1 / hypot(self.x, 1)
+
 
 class Acosh(Formula, FloatUnary):
     """The inverse hyperbolic cosine of each element."""
@@ -128,6 +167,9 @@ class Acosh(Formula, FloatUnary):
         usual = log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
         return where(x < _TOO_LARGE_TO_SQUARE, usual, log(x) + _LOG_2)
 
+    def slopes(self) -> Any:
+        return 1 / (sqrt(self.x - 1) * sqrt(self.x + 1))
+
 
 class Atanh(Formula, FloatUnary):
     """The inverse hyperbolic tangent of each element."""
@@ -136,6 +178,9 @@ class Atanh(Formula, FloatUnary):
 
     def formula(self, x: Output) -> Output:
         return 0.5 * (log1p(x) - log1p(-x))
+
+    def slopes(self) -> Any:
+        return 1 / ((1 - self.x) * (1 + self.x))
 
 
 sin = unary(Sin, "sin")

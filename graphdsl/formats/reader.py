@@ -1,5 +1,6 @@
 """Reads the statements of the text form into a graph."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,10 +12,11 @@ from graphdsl.ir import dump, literals, naming, validation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import Declared
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.leaves import Const, Placeholder
-from graphdsl.ir.lifting import prepare
+from graphdsl.ir.leaves import Const, Source
+from graphdsl.ir.lifting import lift, prepare
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op, registry
+from graphdsl.ir.regions import MOST_DEPTH, Region, RegionAttr
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.sites import speaking_for
@@ -32,6 +34,9 @@ _AFTER = re.compile(r"after[ \t]")
 _DEVICE = re.compile(r"on[ \t]+device[ \t]")
 _ORDINAL = re.compile(expressions.INTEGER)
 _NONE = re.compile(r"None(?![\w./:-])")
+_REGION = re.compile(rf"region[ \t]+({naming.PATH})")
+_RETURN = re.compile(r"return(?![\w./-]|[ \t]*[:=])")
+_REGION_NAME = re.compile(rf"@({naming.PATH})")
 _MOST_MISMATCHES = 100
 
 
@@ -44,10 +49,14 @@ class Reader:
         self._scan = Scanner(text, file)
         self._expressions = expressions.Expressions(self._scan, self._axis_of, stored)
         self._graph = Graph(defer_errors=True)
+        """The graph, or the region in it that is being read."""
+        self._around: list[Graph] = []
+        self._regions: dict[str, Region] = {}
+        self._names: dict[str, Operation] = {}
         self._check_types = check_types
         self._mismatches: list[Diagnostic] = []
         self._doubtful: set[Operation] = set()  # those at or after a fault, whose types are guesses
-        self._has_literals = False
+        self._with_literals: set[Graph] = set()
 
     def read(self) -> Graph:
         scan = self._scan
@@ -59,8 +68,15 @@ class Reader:
                 f"{reason} {dump.VERSION}", header.start(1), ["hint: upgrade graphdsl"]
             )
         scan.end_line()
-        while not scan.take(_CLOSING_MARK):
-            self._statement()
+        while self._around or not scan.take(_CLOSING_MARK):
+            if match := scan.take(_REGION):
+                self._open_region(match[1], match.start(1))
+            elif self._around and (
+                scan.take(_RETURN) or _CLOSING_MARK.match(scan.text, scan.position)
+            ):
+                self._close_region()
+            else:
+                self._statement()
             scan.end_line()
         scan.end_line()
         if not scan.is_done:
@@ -70,12 +86,41 @@ class Reader:
             raise LoadError(sorted(found, key=lambda each: each.line))
         return self._graph
 
+    def _open_region(self, name: str, at: int) -> None:
+        if name in self._regions:
+            raise self._scan.error(f"there is already a region called {name!r}", at)
+        if len(self._around) == MOST_DEPTH:
+            raise self._scan.error(f"regions nest at most {MOST_DEPTH} deep", at)
+        self._graph.root.scope.names.reserve(name)
+        self._around.append(self._graph)
+        self._graph = self._regions[name] = Region(self._graph, name)
+
+    def _close_region(self) -> None:
+        scan, region = self._scan, self._graph
+        assert isinstance(region, Region)
+        if _CLOSING_MARK.match(scan.text, scan.position):
+            raise scan.unexpected(f"'return', which ends the region {region.name!r}")
+        results: list[Output] = []
+        while scan.skip(",") if results else not scan.is_at("\n"):
+            results.append(lift(region.scope, self._operand(), None, region.name))
+        region.close(results)
+        self._graph = self._around.pop()
+
+    def _region(self) -> Region:
+        match = self._scan.need(_REGION_NAME, "a region, written @name")
+        region = self._regions.get(match[1])
+        if region is None or region.is_open:
+            raise self._scan.error(
+                f"no region called {match[1]!r} is finished above", match.start()
+            )
+        return region
+
     def _statement(self) -> None:
         scan, start = self._scan, self._scan.position
         name = scan.need(_NAME, f"an op's name or '{dump.CLOSING_MARK}'")[0]
-        scan.op_name = name
-        if name in self._graph:
-            line = self._graph.operation(name).line
+        scan.op_name = self._graph.scope.names.prefix + name
+        if scan.op_name in self._names:
+            line = self._names[scan.op_name].line
             raise scan.error(f"there is already an op of this name, at line {line}", start)
         types_at = types_text = None
         if scan.skip(":"):
@@ -96,7 +141,7 @@ class Reader:
             fault = error.diagnostics[0]
             hints = [line.strip() for line in fault.message.splitlines() if "  hint: " in line]
             raise scan.error(fault.headline, start, hints) from None
-        doubtful = self._doubtful
+        self._names[operation.name], doubtful = operation, self._doubtful
         if operation.signature.fault or (
             doubtful and any(x.op in doubtful for x in operation.inputs)
         ):
@@ -139,18 +184,20 @@ class Reader:
             arguments[field.name] = self._argument(field)
 
         scan.listed("()", argument)
-        if op_class is Const or op_class is Placeholder:
+        if issubclass(op_class, Const | Source):
             types = self._types_again(types_at) if types_at else []
             declared = types[0] if types else None
             if op_class is Const and "value" in arguments:
                 arguments["value"] = self._expressions.array(
                     arguments["value"], declared, start + 1
                 )
-            elif op_class is Placeholder and declared:
+            elif issubclass(op_class, Source) and declared:
                 arguments = {"dtype": declared[0], "shape": declared[1]} | arguments
         return op_class, arguments
 
     def _argument(self, field: Declared) -> Any:
+        if field.annotation is RegionAttr:
+            return self._region()
         if not field.is_input:
             return self._expressions.value(field.holds_dtypes)
         if field.annotation.IS_OPTIONAL and self._scan.take(_NONE):
@@ -163,9 +210,9 @@ class Reader:
         scan, start = self._scan, self._scan.position
         number = _NUMBER.match(scan.text, start)
         if number:
-            if not self._has_literals:  # their constants must not take a later line's name
-                self._has_literals = True
-                for name, _ in undefined.definitions(scan.text):
+            if self._graph not in self._with_literals:  # they must not take a later line's name
+                self._with_literals.add(self._graph)
+                for name in self._literal_like:
                     self._graph.scope.names.reserve(name)
             scan.move_to(number.end())
             return int(number[0]) if number[0].lstrip("-").isdigit() else float(number[0])
@@ -174,25 +221,43 @@ class Reader:
             raise scan.error("calls do not nest: give this one a line and a name of its own", start)
         return self._output(name, start)
 
-    def _operation(self, name: str, at: int) -> Operation:
-        if name not in self._graph:
-            raise undefined.error(self._scan, name, at, self._graph)
-        return self._graph.operation(name)
+    @functools.cached_property
+    def _literal_like(self) -> set[str]:
+        return {
+            name for name, _ in undefined.definitions(self._scan.text) if name.startswith("Const")
+        }
 
-    def _output(self, name: str, at: int) -> Output:
-        operation = self._operation(name.partition(":")[0], at)
+    def _operation(self, path: str, at: int) -> Operation:
+        name = self._graph.scope.names.prefix + path
+        if name in self._graph:
+            return self._names[name]
+        if any(graph.scope.names.prefix + path in graph for graph in self._around):
+            reason = f"{path!r} is outside the region, which must take it as a Parameter"
+            raise self._scan.error(reason, at)
+        raise undefined.error(self._scan, path, at, self._graph)
+
+    def _output(self, name: str, at: int, operation: Operation | None = None) -> Output:
+        path, colon, index = name.partition(":")
+        operation = operation or self._operation(path, at)
+        assert isinstance(operation.env, Graph)
         try:
-            return self._graph.output(name)
+            return operation.env.output(operation.name + colon + index)
         except NotFoundError as error:
-            if operation in self._doubtful and (found := validation.faults(self._graph.operations)):
+            if operation in self._doubtful and (
+                found := validation.faults(operation.env.operations)
+            ):
                 raise LoadError(found) from None
             reason = error.diagnostics[0].headline.removeprefix(f"{operation.name}: ")
             raise self._scan.error(reason, at) from None
 
     def _axis_of(self, name: str, axis: int, at: int) -> Size | None:
-        if name.partition(":")[0] == self._scan.op_name:
+        """Unlike a tensor, a size goes by its op's full name, and is seen inside regions."""
+        op_name = name.partition(":")[0]
+        if op_name == self._scan.op_name:
             return None
-        x = self._output(name, at)
+        if not any(op_name in graph for graph in (self._graph, *self._around)):
+            raise self._scan.error(f"no op above is called {op_name!r}", at)
+        x = self._output(name, at, self._names[op_name])
         if axis >= (x.rank or 0):
             raise self._scan.error(f"{name} is {x.type}, which has no axis {axis}", at)
         return x.shape[axis]

@@ -21,13 +21,19 @@ def definitions(text: str) -> Iterator[tuple[str, int]]:
 
 def error(scan: Scanner, name: str, at: int, graph: Graph) -> LoadError:
     defined = list(definitions(scan.text))
-    later = {each: position for each, position in defined if each not in graph}
+    prefix = graph.scope.names.prefix
+    first = max((position for _, position in defined if position <= at), default=0)
+    later = {
+        each: position
+        for each, position in defined
+        if position >= first and prefix + each not in graph
+    }
     if name not in later:
         if scan.is_done:
             return scan.unexpected("the rest of the line")
         hint = naming.suggestion(name, (each for each, _ in defined))
         return scan.error(f"no op is called {name!r}", at, [hint and f"hint: {hint}"])
-    if cycle := _path(scan.text, later, name, scan.op_name):
+    if cycle := _path(scan.text, later, name, scan.op_name.removeprefix(prefix)):
         shown = [*cycle[: _MOST_SHOWN - 1], "...", cycle[-1]] if cycle[_MOST_SHOWN:] else cycle
         return scan.error(f"there is a cycle: {' needs '.join([scan.op_name, *shown])}", at)
     reason = f"{name!r} is used before line {scan.site(later[name]).line}, which defines it"

@@ -15,8 +15,12 @@ _by_name: dict[str, "DType"] = {}
 class DType:
     """An element type. It equals the NumPy dtype of the same name, and NumPy accepts it as one."""
 
-    def __init__(self, name: str, kind: Kind, bits: int = 64) -> None:
+    def __init__(
+        self, name: str, kind: Kind, bits: int = 64, referent: "DType | None" = None
+    ) -> None:
         self.name, self.kind, self.bits = name, kind, bits
+        self.referent = referent
+        """For a variable's handle, the dtype of the variable."""
         _by_name[name] = self
 
     @functools.cached_property
@@ -78,6 +82,10 @@ NUMBER = Family("a number", *FLOAT.members, *INTEGER.members)
 BITS = Family("an integer or bool", *INTEGER.members, bool_)
 NUMBER_OR_BOOL = Family("a number or bool", *NUMBER.members, bool_)
 DATA = Family("a number, bool or string", *NUMBER_OR_BOOL.members, string)
+
+REFERENCES = {
+    each: DType(f"{each}_ref", "opaque", each.bits, each) for each in NUMBER_OR_BOOL.members
+}
 
 _PYTHON_TYPES = {bool: bool_, int: int32, float: float32, str: string, bytes: string}
 

@@ -1,6 +1,6 @@
 """Writes the text form: a header, one line an op, and a closing mark."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from graphdsl.ir import literals
 from graphdsl.ir.dtypes import Array, DType, as_dtype
 from graphdsl.ir.fields import Declared
-from graphdsl.ir.leaves import Const, Placeholder
-from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.leaves import Const, Source
+from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Spec
 from graphdsl.ir.sites import printable
@@ -27,17 +27,29 @@ class Writer:
 
     def __init__(self) -> None:
         self._attributes: dict[Spec, dict[str, str]] = {}
+        self._written: set[object] = set()
 
     def text(self, operations: Iterable[Operation]) -> str:
-        return "\n".join([f"{MAGIC} {VERSION}", *map(self.line, operations), CLOSING_MARK, ""])
+        return "\n".join([f"{MAGIC} {VERSION}", *self.lines(operations), CLOSING_MARK, ""])
+
+    def lines(self, operations: Iterable[Operation], indent: str = "") -> Iterator[str]:
+        """A region comes before the first op that has it."""
+        for operation in operations:
+            for region in operation.signature.spec.regions:
+                if region not in self._written:
+                    self._written.add(region)
+                    yield f"{indent}region {region.name}"
+                    yield from self.lines(region.operations, f"{indent}  ")
+                    yield f"{indent}  return {', '.join(map(_operand, region.results))}".rstrip()
+            yield indent + self.line(operation)
 
     def line(self, operation: Operation) -> str:
         signature = operation.signature
         operands = [_operand(x) for x in operation.inputs]
         call = self.call(signature.spec, operands, _said_by_type(operation))
-        line = f"{operation.name}: {result_types(operation)} = {call}"
+        line = f"{operation.path}: {result_types(operation)} = {call}"
         if operation.control_inputs:
-            line += f" after {', '.join(each.name for each in operation.control_inputs)}"
+            line += f" after {', '.join(each.path for each in operation.control_inputs)}"
         if operation.device is not None:
             line += f" on device {operation.device}"
         if signature.fault:
@@ -75,6 +87,8 @@ class Writer:
         return found
 
     def value(self, value: Any, field: Declared) -> str:
+        if getattr(field.annotation, "IS_REGION", False):
+            return self.region(value)
         if isinstance(value, tuple | list):
             return f"[{', '.join(self.value(item, field) for item in value)}]"
         if isinstance(value, slice):
@@ -89,6 +103,9 @@ class Writer:
         if isinstance(value, str | int | float | np.number | np.bool_):
             return literals.scalar(value)
         return "..." if value is ... else self.other(value, field)
+
+    def region(self, region: Any) -> str:
+        return f"@{region.name}"
 
     def array(self, array: Array) -> str:
         long = array.size > _MOST_ELEMENTS or (
@@ -109,7 +126,9 @@ _PLAIN = Writer()
 
 
 def _operand(x: Output) -> str:
-    return x.name if literals.NUMBER.fullmatch(x.op.name) or x.op.name == "None" else label(x)
+    path = x.op.path
+    is_plain = not x.index and path != "None" and not literals.NUMBER.fullmatch(path)
+    return path if is_plain else f"{path}:{x.index}"
 
 
 def result_types(operation: Operation) -> str:
@@ -119,8 +138,8 @@ def result_types(operation: Operation) -> str:
 
 
 def _said_by_type(operation: Operation) -> Sequence[str]:
-    """The attributes of a placeholder, unless its type fails to give them back."""
-    if operation.signature.spec.op_class is not Placeholder or operation.signature.fault:
+    """The attributes of a placeholder or parameter, unless its type fails to give them back."""
+    if not issubclass(operation.signature.spec.op_class, Source) or operation.signature.fault:
         return ()
     pairs = zip(
         operation.attrs["shape"] or (),

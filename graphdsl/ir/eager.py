@@ -12,7 +12,7 @@ from graphdsl.errors import UnimplementedError, ValidationError
 from graphdsl.ir import diagnostics
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import evaluate, read_only
-from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.leaves import Provided, Source
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.scope import Environment
 from graphdsl.ir.shapes import TensorType
@@ -100,8 +100,9 @@ class Eager(Environment):
     def accept(self, operation: Operation) -> None:
         assert isinstance(operation, EagerOperation)
         signature = operation.signature
-        if signature.spec.op_class is Placeholder or signature.spec.symbols:
-            reason = "nothing is fed in eager mode, so it has no placeholders or named sizes"
+        spec = signature.spec
+        if issubclass(spec.op_class, Source | Provided) or spec.symbols or spec.regions:
+            reason = "eager mode has no placeholders, named sizes, variables, random ops or regions"
             raise UnimplementedError([diagnostics.of_values(operation, signature, reason)])
         if signature.fault:
             raise ValidationError([diagnostics.of_fault(operation, signature)])

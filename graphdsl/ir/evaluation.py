@@ -21,12 +21,16 @@ def evaluate(
 
     try:
         with np.errstate(all="ignore"):
-            results = signature.compute([read_only(x) for x in operands])
+            results = signature.compute(
+                [read_only(x) if isinstance(x, np.ndarray) else x for x in operands]
+            )
     except ValueFault as fault:
         raise error(InvalidArgumentError, str(fault)) from fault.__cause__
     except MemoryError:
         raise error(ResourceExhaustedError, "there is not enough memory for it") from None
     except Exception as problem:
+        if signature.spec.regions and isinstance(problem, GraphError):
+            raise
         raise error(InternalError, f"its reference failed with {problem!r}") from problem
     if len(results) != len(signature.results) or not all(map(_fits, results, signature.results)):
         found = ", ".join(f"{array.dtype}{list(array.shape)}" for array in results)

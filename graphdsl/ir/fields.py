@@ -214,6 +214,7 @@ class Schema:
         self.given = [field for field in self.fields.values() if field.default is not _RESULT]
         self.inputs = [field for field in self.given if field.is_input]
         self.attrs = [field for field in self.given if not field.is_input]
+        self.regions = [f.name for f in self.attrs if getattr(f.annotation, "IS_REGION", False)]
         self.converters = {field.name: _converter(field.annotation) for field in self.attrs}
         self.arity_varies = any(
             f.annotation.IS_LIST or f.annotation.IS_OPTIONAL for f in self.inputs

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
 from graphdsl.ir import diagnostics, dump, guessing, naming, validation
 from graphdsl.ir.inference import named_results
+from graphdsl.ir.leaves import Provided
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.operators import Views
 from graphdsl.ir.rules import Fault
@@ -122,6 +123,8 @@ class Expansion(Environment):
 
     def accept(self, operation: Operation) -> None:
         signature = operation.signature
+        if issubclass(signature.spec.op_class, Provided):
+            raise Fault("an expansion cannot make a variable or draw from the session's seed")
         if signature.fault:
             raise Fault(f"in its expansion, {operation.type}: {signature.fault.reason}")
         types = named_results(signature, None) if signature.unnamed else signature.results

@@ -16,6 +16,8 @@ def best_guess(signature: Signature) -> Signature:
     Validation does not trust these.
     """
     spec, operands = signature.spec, signature.operands
+    if spec.regions:
+        return Signature(spec, operands, tuple(signature.op.infer()), unnamed=True)  # type: ignore[arg-type]
     guess = with_any_dtypes(signature) or next(filter(None, _repairs(signature)), None)
     declared = [field for field in spec.op_class.schema.outputs if field.annotation is Output]
     results: Sequence[TensorType] = (

@@ -27,7 +27,7 @@ def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
     signature = _signatures.get((spec, operands))
     if signature is None:
         signature = instantiate(spec, operands)
-        if any(map(probing.is_vague, operands)):
+        if any(map(probing.is_vague, operands)) and not spec.regions:
             probing.conclude(signature, lambda types: infer(spec, types))
         else:
             _apply_rules(signature)
@@ -65,6 +65,7 @@ def _apply_rules(signature: Signature) -> None:
     needs: list[Requirement] = []
     token = rules.recorded.set(needs)
     try:
+        _check_handles(op, signature.operands)
         op.check()
         if op.defines("infer"):
             types = op.infer()
@@ -76,9 +77,9 @@ def _apply_rules(signature: Signature) -> None:
             results = tuple(output.type for output in body.results)
             needs += _inherited(body)
         _check_limits(results)
+        _check_handles(op, results)
         signature.requirements = _consistent(needs, signature)
-        signature.results = results
-        signature.op = _stand_in(signature)
+        set_results(signature, results)
     except Fault as fault:
         signature.fault = fault.with_traceback(None)
     except GraphError:
@@ -87,6 +88,16 @@ def _apply_rules(signature: Signature) -> None:
         raise _broken(signature, error) from error
     finally:
         rules.recorded.reset(token)
+
+
+def set_results(signature: Signature, results: tuple[TensorType, ...]) -> None:
+    signature.results = results
+    signature.op = _stand_in(signature)
+
+
+def _check_handles(op: Op, types: Sequence[TensorType]) -> None:
+    if not op.HOLDS_VARIABLES and any(type_.dtype.referent for type_ in types):
+        raise Fault("a variable's handle is not a tensor", hint="read it with ReadVariable")
 
 
 def expansion(signature: Signature) -> Body:

@@ -15,8 +15,8 @@ from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.values import OutOfBoundsError, compact, to_array
 
 
-class Placeholder(Op):
-    """A tensor that is fed when the graph runs."""
+class Source(Op, family=True):
+    """A tensor that is known only by its type."""
 
     dtype: DTypeAttr
     shape: ShapeAttr = default(None)
@@ -28,6 +28,25 @@ class Placeholder(Op):
 
     def reference(self) -> Array:
         raise ValueFault("it must be fed")
+
+
+class Parameter(Source):
+    """A tensor that a branch, a loop or a function is given."""
+
+    HOLDS_VARIABLES = True
+
+
+class Provided(Op, family=True):
+    """An op whose result the session keeps or makes, as if it fed it. Its inputs do not run."""
+
+    EFFECTS = "reads"
+
+    def reference(self, *args: Any) -> Array:
+        raise ValueFault("only a session can give its value")
+
+
+class Placeholder(Source):
+    """A tensor that is fed when the graph runs."""
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -53,7 +53,7 @@ def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
 def lift(scope: Scope, value: Operand, beside: DType | None, op_name: str) -> Output:
     """`value` as a tensor, which has the dtype `beside` if it is a plain value that fits."""
     if isinstance(value, Output | Op):
-        return value.as_output()
+        return value.as_output(scope) if isinstance(value, Output) else value.as_output()
     if isinstance(value, Condition):
         spec = spec_of(SizeValue, {"value": value.witness, "dtype": dtypes.bool_})
     elif isinstance(value, Dim):
@@ -73,7 +73,11 @@ def lift(scope: Scope, value: Operand, beside: DType | None, op_name: str) -> Ou
 
 def lift_together(scope: Scope, operands: Sequence[Operand], op_name: str) -> list[Output]:
     """Lifts operands that should share a dtype: that of their tensors, if they have any."""
-    found = [x.as_output().dtype for x in operands if isinstance(x, Output | Op)]
+    found = [
+        (x.as_output() if isinstance(x, Op) else x).dtype
+        for x in operands
+        if isinstance(x, Output | Op)
+    ]
     if not found:
         found = [values.own_dtype(x) for x in operands]
         found = [dtype for dtype in found if dtype in dtypes.FLOAT] or found

@@ -48,6 +48,11 @@ class Operation:
         return self.scope.device
 
     @property
+    def path(self) -> str:
+        """The name within its graph or region."""
+        return self.name.removeprefix(self.env.scope.names.prefix)
+
+    @property
     def file(self) -> str:
         return self.site.file
 
@@ -89,7 +94,12 @@ class Output(Operators):
     def size(self) -> int | Dim | None:
         return self.type.shape.size
 
-    def as_output(self) -> Output:
+    def as_output(self, scope: Scope | None = None) -> Output:
+        """The tensor that this is as an operand."""
+        return self
+
+    def as_node(self) -> Output:
+        """The output that this is as a fetch or a feed."""
         return self
 
     def as_tensor(self) -> Array:

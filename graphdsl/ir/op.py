@@ -60,6 +60,8 @@ class Op:
     """Whether the inputs' values, not only their types, decide the size of a result."""
     EFFECTS: ClassVar[Effects] = "none"
     """Whether it reads or changes something outside the graph. Edits leave such ops alone."""
+    HOLDS_VARIABLES: ClassVar[bool] = False
+    """Whether it may take or give a variable's handle."""
     schema: ClassVar[Schema]
 
     op: Operation
@@ -145,6 +147,14 @@ class Op:
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         """What the op means: its outputs computed by NumPy, from one argument for each input."""
         raise NotImplementedError
+
+    def vjp(self, *args: Any, **kwargs: Any) -> Any:
+        """The gradient for each input, or None, given a scope and a gradient for each output.
+
+        A gradient may have the shape that its input was broadcast to. A composite that has no such
+        rule is differentiated through its expansion.
+        """
+        return NotImplemented
 
     def flops(self) -> Size:
         """How many arithmetic steps it takes. A composite's follow from its expansion."""

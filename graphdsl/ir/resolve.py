@@ -7,6 +7,7 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
+from graphdsl.ir.scope import foreign
 from graphdsl.ir.sites import here
 
 
@@ -22,9 +23,8 @@ def fetch_of(graph: Graph, item: Any) -> Output | Operation:
         raise InvalidArgumentError(here(reason))
     operation = item.op if isinstance(item, Output) else item
     if operation.env is not graph:
-        reason = f"{item!r} belongs to another graph; it was made at {operation.site}"
-        raise InvalidArgumentError(here(reason, operation.name))
-    return item
+        raise InvalidArgumentError(here(foreign(operation)))
+    return item.as_node() if isinstance(item, Output) else item
 
 
 def fetches_of(graph: Graph, items: Sequence[Any]) -> list[Output | Operation]:
@@ -53,7 +53,7 @@ def distinct_inputs(graph: Graph, items: Sequence[Any]) -> list[Output]:
 def graph_of(*lists: Sequence[Any]) -> Graph:
     given = (item for items in lists for item in _listed(items))
     nodes = (item.op if isinstance(item, Output | Op) else item for item in given)
-    env = next((node.env for node in nodes if isinstance(node, Operation)), None)
+    env = next((node.env.root for node in nodes if isinstance(node, Operation)), None)
     if not isinstance(env, Graph):
         raise InvalidArgumentError(here("the inputs and outputs must be tensors of a Graph"))
     return env

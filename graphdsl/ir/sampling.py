@@ -1,11 +1,17 @@
 """What an op's `sample` draws from. `graphdsl.testing` provides it, with Hypothesis."""
 
-from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from graphdsl.ir.dtypes import Array, DType, Family
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.sizes.dims import Size
+
+if TYPE_CHECKING:
+    from graphdsl.ir.regions import Region
+    from graphdsl.ir.shapes import TensorType
 
 T = TypeVar("T")
 
@@ -70,3 +76,9 @@ class Gen(Protocol):
 
     def axes(self, x: Output) -> tuple[int, ...]:
         """Distinct axes of `x`, in any order."""
+
+    def region(self, types: Sequence[TensorType], build: Callable[..., Sequence[Output]]) -> Region:
+        """A region of what `build` makes of parameters of these types."""
+
+    def changed(self, x: Output, *others: Output) -> Output:
+        """Inside `region`: a tensor like `x`, made from it and `others` with no rounding."""

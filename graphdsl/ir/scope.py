@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
 
@@ -26,10 +27,29 @@ class Environment:
     def __init__(self) -> None:
         self.scope = Scope(self)
         self.lock = threading.RLock()
+        self.defer_errors = False
+        self.root, self.depth = self, 0
+        """The outermost environment, and how many regions lie between."""
+        self.random_key: Output | None = None
+        self.streams: Counter[str] = Counter()
+        self.region_names = naming.Names("")
+        self.traces: dict[Hashable, Any] = {}
 
     def accept(self, operation: Operation) -> None:
         """Gives a new operation its outputs and keeps it, or refuses it."""
         raise NotImplementedError
+
+    def sees(self, env: Environment) -> bool:
+        """Whether its ops may use the tensors of another environment, which lies around it."""
+        return False
+
+    def capture(self, x: Output) -> Output | None:
+        """What stands here for a tensor of another environment, if it can be used at all."""
+        return None
+
+    def wait_for(self, operation: Operation) -> bool:
+        """Takes an op of another environment as a control input, if it can."""
+        return False
 
     def source_of(self, size: str) -> Output | None:
         """The output after which a size such as `?x.0` is named."""
@@ -81,9 +101,10 @@ class Scope:
         for operation in operations:
             if not isinstance(operation, Operation):
                 raise misuse(f"a control dependency is an operation, not {operation!r}")
-            if operation.env is not self.env:
-                raise refusal(f"the control dependency {_foreign(operation)}")
-        return self._with(control_dependencies=tuple(dict.fromkeys(operations)))
+            if operation.env is not self.env and not self.env.wait_for(operation):
+                raise refusal(f"the control dependency {foreign(operation)}")
+        own = (operation for operation in operations if operation.env is self.env)
+        return self._with(control_dependencies=tuple(dict.fromkeys(own)))
 
     def with_device(self, ordinal: int | None) -> Scope:
         """A scope whose ops run on that device of the session's platform."""
@@ -123,8 +144,8 @@ class Scope:
         types = []
         for x in inputs:
             if x.op.env is not env:
-                reason = f"the operand {_foreign(x.op, f', {x.type},')}"
-                raise refusal(reason, spec.op_class.OP_NAME)
+                own = tuple(self.own(x, spec.op_class.OP_NAME) for x in inputs)
+                return self.apply(spec, own, path, site)
             types.append(x.type)
         operation = env.NODE()
         operation.signature = infer(spec, tuple(types))
@@ -143,6 +164,18 @@ class Scope:
                 raise
         return operation
 
+    def own(self, x: Output, op_name: str) -> Output:
+        """`x` as a tensor of this scope's graph or region."""
+        found = x if x.op.env is self.env else self.env.capture(x)
+        if found is None:
+            raise refusal(f"the operand {foreign(x.op, f', {x.type},')}", op_name)
+        return found
+
+    def claim(self, default: str) -> str:
+        """Sets aside the full name that an op of this type would get here."""
+        with self.env.lock:
+            return self.names.claim(self._name or default)
+
     def add(self, op: Op) -> Operation:
         """Adds an op as its class was called."""
         return self.apply(*prepare(self, op))
@@ -158,8 +191,11 @@ class Scope:
         return self._with(_name=None) if self._name else self
 
 
-def _foreign(operation: Operation, detail: str = "") -> str:
-    return f"{operation.name!r}{detail} belongs to another graph; it was made at {operation.site}"
+def foreign(operation: Operation, detail: str = "") -> str:
+    problem = "belongs to another graph"
+    if operation.env.depth:
+        problem = "cannot leave its branch, loop or function except as a result of it"
+    return f"{operation.name!r}{detail} {problem}; it was made at {operation.site}"
 
 
 def current_scope() -> Scope:

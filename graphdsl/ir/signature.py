@@ -15,6 +15,7 @@ from graphdsl.ir.sizes.dims import Dim, Size
 if TYPE_CHECKING:
     from graphdsl.ir.nodes import Operation, Output
     from graphdsl.ir.op import Effects, Op
+    from graphdsl.ir.regions import Region
     from graphdsl.ir.rules import Fault, Requirement
     from graphdsl.ir.shapes import TensorType
 
@@ -29,7 +30,7 @@ class _UnsharedError(Exception):
 class Spec:
     """An op class with values for its attributes, and the number of operands in each input."""
 
-    __slots__ = ("arity", "attrs", "op_class", "shared", "symbols")
+    __slots__ = ("arity", "attrs", "effects", "op_class", "regions", "shared", "symbols")
 
     def __init__(
         self, op_class: type[Op], attrs: Mapping[str, Any], arity: tuple[int, ...], shared: bool
@@ -38,10 +39,15 @@ class Spec:
         self.attrs = MappingProxyType(attrs)
         self.symbols: set[str] = set()
         _map_dims(tuple(attrs.values()), lambda size: self.symbols.update(size.poly.symbols))
-
-    @property
-    def effects(self) -> Effects:
-        return self.op_class.EFFECTS
+        self.regions: Sequence[Region] = tuple(attrs[name] for name in op_class.schema.regions)
+        self.effects: Effects = op_class.EFFECTS
+        for region in self.regions:
+            self.symbols |= region.symbols
+            self.effects = (
+                region.effects
+                if self.effects != "writes" and region.effects != "none"
+                else self.effects
+            )
 
     def with_sizes(self, value_of: Callable[[Dim], Size]) -> Spec:
         attrs = {name: _map_dims(value, value_of) for name, value in self.attrs.items()}

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from graphdsl.errors import InvalidArgumentError, ValidationError
 from graphdsl.ir import diagnostics, naming, validation
-from graphdsl.ir.inference import infer
-from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.inference import infer, set_results
+from graphdsl.ir.leaves import Placeholder, Provided
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
@@ -25,8 +25,10 @@ def size_sources(operation: Operation, given: Collection[str] = ()) -> list[Outp
     return [output for output in found if output is not None]
 
 
-def needed(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> list[Operation]:
-    """The operations that the fetches need, in order."""
+def needed(
+    fetches: Iterable[Output | Operation], feeds: Collection[Output], initial_values: bool = True
+) -> list[Operation]:
+    """The operations that the fetches need, in order. A run does without `initial_values`."""
     fed, given = set(feeds), declared_symbols(feeds)
 
     def is_fed(operation: Operation) -> bool:
@@ -40,6 +42,12 @@ def needed(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> 
         if operation in found:
             continue
         found.add(operation)
+        if (
+            not initial_values
+            and operation.signature.spec.effects == "reads"
+            and is_provided(operation)
+        ):
+            continue
         for x in operation.inputs:
             if x not in fed:
                 pending.append(x.op)
@@ -52,7 +60,7 @@ def needed(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> 
 
 def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> list[Operation]:
     """The operations that a run executes, validated and in order."""
-    operations = needed(fetches, feeds)
+    operations = needed(fetches, feeds, initial_values=False)
     if found := validation.faults(operations):
         raise ValidationError(found)
     missing = [op for op in operations if op.signature.spec.op_class is Placeholder]
@@ -64,6 +72,10 @@ def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> l
             for op in missing
         )
     return operations
+
+
+def is_provided(operation: Operation) -> bool:
+    return issubclass(operation.signature.spec.op_class, Provided)
 
 
 def _position(operation: Operation) -> int:
@@ -87,10 +99,8 @@ def _is_plain(size: Dim | int) -> bool:
 class Specialiser:
     """Binds the named sizes from the shapes of some inputs, then types each op that follows."""
 
-    def __init__(
-        self, inputs: Mapping[Output, TensorType], sizes: Mapping[str, int] | None = None
-    ) -> None:
-        self.inputs, self.sizes = inputs, Bindings(sizes or {})
+    def __init__(self, inputs: Mapping[Output, TensorType], known: Bindings | None = None) -> None:
+        self.inputs, self.sizes = inputs, known.copy() if known else Bindings({})
         axes = []
         for x, type_ in self.inputs.items():
             if x.rank not in (None, len(type_.shape)):
@@ -133,15 +143,35 @@ class Specialiser:
             raise InvalidArgumentError([found])
         if declared.spec.symbols:
             # An integer can pass for something else, as a size of -1 does in a reshape.
-            for need in declared.requirements:
+            for need in (*declared.requirements, *signature.requirements):
                 if self.sizes.rules_out(need.condition):
                     reason = f"it requires {need.condition}, which is false in this run"
+                    reason = f"{need.reason}; {reason}" if spec.regions else reason
                     raise InvalidArgumentError(
                         [diagnostics.of_values(operation, signature, reason)]
                     )
+        if spec.regions:  # they stay symbolic until they are entered, and so does what they give
+            set_results(
+                signature, tuple(self._given_by_region(t, operation) for t in signature.results)
+            )
         if declared.unnamed:
             self._learn(operation, signature)
         return signature
+
+    def _given_by_region(self, type_: TensorType, operation: Operation) -> TensorType:
+        if type_.is_static or type_.shape.rank is None:
+            return type_
+        outer = operation.signature.spec.symbols
+        shape = [
+            self._value(n, operation) if isinstance(n, Dim) and n.poly.symbols <= outer else n
+            for n in type_.shape
+        ]
+        if any(isinstance(size, int) and size < 0 for size in shape):
+            reason = f"its result {type_} has a negative size in this run"
+            raise InvalidArgumentError(
+                [diagnostics.of_values(operation, operation.signature, reason)]
+            )
+        return TensorType(type_.dtype, shape)
 
     def _learn(self, operation: Operation, signature: Signature) -> None:
         """Gives their values to the sizes that are named after this op."""

@@ -14,21 +14,32 @@ from graphdsl.ir.sizes import solver
 from graphdsl.ir.sizes.clashes import find_clashes
 
 _Need = tuple[Operation, Requirement]
+_ANYTHING = (TensorType(dtypes.UNKNOWN, None),)
 
 
 def refuse_mesh(mesh: object) -> None:
     if mesh is not None:
-        raise UnimplementedError(here("meshes are not supported, so mesh must be None"))
+        raise UnimplementedError(
+            here("meshes are not supported, so mesh and sharding must be None")
+        )
 
 
-def faults(operations: Iterable[Operation]) -> list[Diagnostic]:
-    found: dict[Operation, Diagnostic] = {}
+def faults(operations: Iterable[Operation], inside: set[object] | None = None) -> list[Diagnostic]:
+    """`inside` has the regions already reported. One may not run, so its needs cannot clash."""
+    regions_seen = set() if inside is None else inside
+    found: dict[Operation, list[Diagnostic]] = {}
     doubtful: dict[Output, Possible] = {}  # the values downstream of a fault
     needs: dict[solver.Clause, _Need] = {}
     tracer = diagnostics.Tracer()
     for operation in operations:
         signature = operation.signature
-        if doubtful and any(x in doubtful for x in operation.inputs):
+        is_doubtful = bool(doubtful) and any(x in doubtful for x in operation.inputs)
+        if signature.spec.regions and (is_doubtful or signature.fault):
+            doubtful.update(dict.fromkeys(operation.outputs, _ANYTHING))
+            if not is_doubtful:
+                found[operation] = _of_regions(operation, regions_seen)
+            continue
+        if is_doubtful:
             outcome = recovery.downstream(signature.spec, _possible_operands(operation, doubtful))
             if not isinstance(outcome, Signature):
                 pairs = zip(operation.outputs, outcome, strict=False)
@@ -36,15 +47,23 @@ def faults(operations: Iterable[Operation]) -> list[Diagnostic]:
                 continue
             signature = outcome
         if signature.fault:
-            found[operation] = diagnostics.of_fault(operation, signature, tracer)
+            found[operation] = [diagnostics.of_fault(operation, signature, tracer)]
             possible = recovery.after_fault(signature, operation.outputs)
             doubtful.update(zip(operation.outputs, possible, strict=True))
         for need in signature.requirements:
             needs.setdefault(need.condition.clause, (operation, need))
-    for clash in find_clashes(list(needs)):
+    for clash in find_clashes(list(needs)) if inside is None else ():
         *earlier, last = (needs[clause] for clause in clash)
-        found.setdefault(last[0], _of_clash(last, earlier, tracer))
-    return [found[operation] for operation in sorted(found, key=lambda op: op.position)]
+        found.setdefault(last[0], [_of_clash(last, earlier, tracer)])
+    return [each for op in sorted(found, key=lambda op: op.position) for each in found[op]]
+
+
+def _of_regions(operation: Operation, seen: set[object]) -> list[Diagnostic]:
+    faulty = [region for region in operation.signature.spec.regions if region.is_faulty]
+    fresh = [region for region in dict.fromkeys(faulty) if region not in seen]
+    seen.update(fresh)
+    inner = [each for region in fresh for each in faults(region.operations, seen)]
+    return inner if faulty else [diagnostics.of_fault(operation, operation.signature)]
 
 
 def _possible_operands(

@@ -1,15 +1,18 @@
 """Builder writes StableHLO statements, and RULES says which ones each primitive needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from graphdsl.ir import dtypes
+from graphdsl.errors import Diagnostic
+from graphdsl.ir import diagnostics, dtypes
 from graphdsl.ir.dtypes import Array, DType
+from graphdsl.ir.nodes import Operation
 from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Signature
 from graphdsl.ir.sizes.dims import Size
 from graphdsl.lower import syntax
 
@@ -64,6 +67,27 @@ class Target:
     standalone: bool = False
     """It holds its own weights, and has no status word."""
     precision: str | None = None
+    work_between_polls: int = 0
+    """The arithmetic after which a loop asks the host whether its run was cancelled."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """Something that can fail while a program runs. Without a `problem`, a host call knows it."""
+
+    problem: Callable[[Array], Iterable[Diagnostic]] | None
+
+
+@dataclass(eq=False)
+class Block:
+    arguments: list[Value]
+    lines: list[str]
+    results: list[Value]
+
+    def as_function(self, symbol: str) -> list[str]:
+        types = ", ".join(syntax.tensor(x.type) for x in self.results)
+        heading = f"  func.func {symbol}({parameters(self.arguments)}) -> ({types}) {{"
+        return [heading, *self.lines, f"    {returning(self.results)}", "  }"]
 
 
 class Builder:
@@ -73,18 +97,21 @@ class Builder:
         self.lines: list[str] = []
         self.location = "unknown"
         self.target = target
-        self.status: Value | None = None
-        self.failures: list[
-            tuple[str, DType | None]
-        ] = []  # each check's reason and its value's dtype
-        self._indent = "    "
+        self.state: dict[Hashable, Value] = {}
+        """Each variable's value by its handle, and under STATUS that word, once it may be set."""
+        self.checks: list[Check] = []
+        self.blamed: tuple[Operation, Signature]
         self._count = 0
 
     def emit(self, statement: str, type_: TensorType) -> Value:
         self._count += 1
         name = f"%{self._count}"
-        self.lines.append(f"{self._indent}{name} = stablehlo.{statement} loc({self.location})")
+        self.lines.append(f"    {name} = stablehlo.{statement} loc({self.location})")
         return Value(name, type_)
+
+    def statement(self, results: Sequence[Value], text: str) -> None:
+        names = ", ".join(x.name for x in results)
+        self.lines.append(f"    {names and f'{names} = '}{text} loc({self.location})")
 
     def call(
         self, op: str, operands: Sequence[Value], type_: TensorType, options: str = ""
@@ -102,19 +129,38 @@ class Builder:
         region: tuple[Sequence[DType], Callable[..., Sequence[Value]]] | None = None,
     ) -> list[Value]:
         """Any op, in MLIR's generic syntax. A region is its scalars' dtypes and what builds it."""
-        values = [self._fresh(type_) for type_ in results]
-        names, inputs = (", ".join(x.name for x in group) for group in (values, operands))
-        line = f'{self._indent}{names} = "stablehlo.{op}"({inputs}) <{{{properties}}}>'
-        if region:
-            args = [self._fresh(TensorType(dtype, ())) for dtype in region[0]]
-            self.lines += [f"{line} ({{", f"{self._indent}^bb0({parameters(args)}):"]
-            outer, self._indent = self._indent, f"{self._indent}  "
-            self.lines.append(f"{self._indent}stablehlo.{returning(region[1](*args))}")
-            self._indent, line = outer, f"{outer}}})"
-        self.lines.append(f"{line} : {function_type(operands, results)} loc({self.location})")
+        blocks = [self.block([TensorType(d, ()) for d in region[0]], region[1])] if region else []
+        return self.with_blocks(op, operands, results, blocks, properties)
+
+    def block(self, types: Sequence[TensorType], build: Callable[..., Sequence[Value]]) -> Block:
+        """What `build` writes, given arguments of these types, kept aside for `with_blocks`."""
+        arguments, outer, self.lines = [self.fresh(type_) for type_ in types], self.lines, []
+        try:
+            return Block(arguments, self.lines, list(build(*arguments)))
+        finally:
+            self.lines = outer
+
+    def with_blocks(
+        self,
+        op: str,
+        operands: Sequence[Value],
+        results: Sequence[TensorType],
+        blocks: Sequence[Block],
+        properties: str = "",
+    ) -> list[Value]:
+        text = f'"stablehlo.{op}"({", ".join(x.name for x in operands)})'
+        text += f" <{{{properties}}}>" if properties else ""
+        bodies = []
+        for block in blocks:
+            lines = [*block.lines, f"    stablehlo.{returning(block.results)}"]
+            heading = f"\n    ^bb0({parameters(block.arguments)}):" if block.arguments else ""
+            bodies.append("{" + heading + "\n".join(["", *lines]).replace("\n", "\n  ") + "\n    }")
+        text += f" ({', '.join(bodies)})" if blocks else ""
+        values = [self.fresh(type_) for type_ in results]
+        self.statement(values, f"{text} : {function_type(operands, results)}")
         return values
 
-    def _fresh(self, type_: TensorType) -> Value:
+    def fresh(self, type_: TensorType) -> Value:
         self._count += 1
         return Value(f"%{self._count}", type_)
 
@@ -126,6 +172,9 @@ class Builder:
         )
         result.literal = array
         return result
+
+    def zeros(self, type_: TensorType) -> Value:
+        return self.constant(() if type_.is_empty else 0, type_)
 
     def scalar(self, value: Any, dtype: DType) -> Value:
         return self.constant(value, TensorType(dtype, ()))
@@ -188,15 +237,11 @@ class Builder:
     def reduce_window(
         self, op: str, x: Value, initial: Any, out: Sequence[Size], windows: Sequence[Window]
     ) -> Value:
-        sizes, strides, widths = zip(*windows, strict=True)
-        padding = f"dense<{[list(pair) for pair in widths]}> : tensor<{len(widths)}x2xi64>"
-        properties = (
-            f"window_dimensions = {syntax.array(sizes)}, "
-            f"window_strides = {syntax.array(strides)}, padding = {padding}"
-        )
         operands, type_ = [x, self.scalar(initial, x.dtype)], TensorType(x.dtype, out)
         region = [x.dtype] * 2, lambda *scalars: [self.map(op, *scalars)]
-        return self.generic("reduce_window", operands, [type_], properties, region)[0]
+        return self.generic("reduce_window", operands, [type_], window_properties(windows), region)[
+            0
+        ]
 
     def slice(self, x: Value, picks: Sequence[range]) -> Value:
         """The given positions of each axis, none of them empty."""
@@ -222,21 +267,41 @@ class Builder:
         if self.target.standalone:
             return
         axes = range(len(bad.shape))
-        if values is None:
-            worst = self.scalar(0, dtypes.int64)
-        else:
+        worst, blamed = None, self.blamed
+        if values is not None:
             lowest = dtypes.limits(values.dtype)[0]
             masked = self.select(bad, values, self.constant(lowest, values.type))
             worst = self.convert(self.reduce("maximum", masked, lowest, axes), dtypes.int64)
-        self.failures.append((reason, values.dtype if values else None))
-        number = self.constant(len(self.failures), TensorType(dtypes.int64, (1,)))
-        failed = self.concatenate([number, self.reshape(worst, (1,))], 0)
-        clear = self.constant(0, STATUS)
-        status = self.select(self.reduce("or", bad, False, axes), failed, clear)
-        if self.status:
-            earlier = self.reduce("or", self.compare("NE", self.status, clear), False, [0])
-            status = self.select(earlier, self.status, status)
-        self.status = status
+
+        def problem(status: Array) -> list[Diagnostic]:
+            text = reason.format(status.astype(values.dtype.dtype)[1]) if values else reason
+            return [diagnostics.of_values(*blamed, text)]
+
+        self.fail(self.reduce("or", bad, False, axes), Check(problem), worst)
+
+    def fail(self, bad: Value, check: Check, value: Value | None = None) -> None:
+        self.checks.append(check)
+        number = self.constant(len(self.checks), TensorType(dtypes.int64, (1,)))
+        failed = self.concatenate([number, self.reshape(value, (1,)) if value else number], 0)
+        status = self.select(bad, failed, self.constant(0, STATUS))
+        if STATUS in self.state:
+            status = self.select(self.all_is_well(), status, self.state[STATUS])
+        self.state[STATUS] = status
+
+    def all_is_well(self) -> Value:
+        """A scalar that is true until a check fails."""
+        if STATUS not in self.state:
+            return self.scalar(True, dtypes.bool_)
+        return self.compare("EQ", self.reshape(self.slice(self.state[STATUS], [range(1)]), ()), 0)
+
+
+def window_properties(windows: Sequence[Window]) -> str:
+    sizes, strides, widths = zip(*windows, strict=True)
+    padding = f"dense<{[list(pair) for pair in widths]}> : tensor<{len(widths)}x2xi64>"
+    return (
+        f"window_dimensions = {syntax.array(sizes)}, "
+        f"window_strides = {syntax.array(strides)}, padding = {padding}"
+    )
 
 
 def function_type(operands: Sequence[Value], results: Sequence[TensorType]) -> str:

@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
+from graphdsl.control.keys import RandomKey
+from graphdsl.control.variables import VariableOp
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
-from graphdsl.ir import diagnostics
-from graphdsl.ir.nodes import Output, SupportsOutput
+from graphdsl.ir.dtypes import NUMBER_OR_BOOL
+from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.regions import Region
 from graphdsl.ir.resolve import distinct_inputs, graph_of, outputs_of
 from graphdsl.ir.shapes import TensorType, read_sizes
+from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser, prune
 from graphdsl.lower.builder import Target
-from graphdsl.lower.module import fits_device, lower, runs_on_device
+from graphdsl.lower.module import lower
+from graphdsl.lower.placing import runs_on_device
 
 
 def to_stablehlo(
@@ -25,14 +30,38 @@ def to_stablehlo(
     graph = graph_of(inputs, outputs)
     arguments, results = distinct_inputs(graph, inputs), outputs_of(graph, outputs)
     operations = prune(results, arguments)
-    on_host = [op for op in operations if not runs_on_device(op)]
-    on_host += [x.op for x in arguments if not fits_device(x)]
-    if on_host:
-        reason = "this op runs on the host, so it has no StableHLO"
-        raise UnimplementedError(diagnostics.of_values(op, op.signature, reason) for op in on_host)
+    refused = {op: reason for op in _running(operations) if (reason := _obstacle(op))}
+    refused |= {
+        x.op: "it is not a number or bool" for x in arguments if x.dtype not in NUMBER_OR_BOOL
+    }
+    if not refused:
+        refused = {op: "the host must drive it" for op in operations if not runs_on_device(op)}
+    if refused:
+        raise UnimplementedError(
+            op.site.diagnostic(op.name, f"this op has no StableHLO: {reason}")
+            for op, reason in refused.items()
+        )
     sizes = read_sizes(dims or {})
-    specialiser = Specialiser({x: _static_type(x, sizes) for x in arguments}, sizes)
+    specialiser = Specialiser({x: _static_type(x, sizes) for x in arguments}, Bindings(sizes))
     return lower(operations, specialiser, arguments, results, Target(standalone=True)).text
+
+
+def _running(operations: Sequence[Operation]) -> list[Operation]:
+    found, seen = list(operations), set[Region]()
+    for operation in found:
+        for region in operation.signature.spec.regions:
+            found += () if region in seen else region.live
+            seen.add(region)
+    return found
+
+
+def _obstacle(operation: Operation) -> str:
+    spec = operation.signature.spec
+    if spec.op_class is VariableOp:
+        return "a module keeps no variables; use Session.freeze first"
+    if spec.op_class is RandomKey:
+        return "a module has no seed; list this key among the inputs"
+    return "" if spec.regions or runs_on_device(operation) else "it runs on the host"
 
 
 def _static_type(x: Output, sizes: Mapping[str, int]) -> TensorType:

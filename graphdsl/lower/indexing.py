@@ -12,17 +12,17 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import Builder, Value, lowers
+from graphdsl.lower.builder import STATUS, Builder, Value, lowers
 from graphdsl.lower.reductions import sort
 
 
-def _position_dtype(size: int) -> DType:
+def position_dtype(size: int) -> DType:
     return dtypes.int32 if size < 2**31 - 1 else dtypes.int64
 
 
 def _in_range(b: Builder, index: Value, size: int, mode: Mode, span: int = 1) -> Value:
     """Checks where slices of length `span` start on an axis, and gives that from 0 up."""
-    last, dtype, known = size - span, _position_dtype(size), index.literal
+    last, dtype, known = size - span, position_dtype(size), index.literal
     if known is not None and bool(np.all((known >= 0) & (known <= last))):
         return b.convert(index, dtype)
     position = index if dtypes.limits(index.dtype)[1] > size else b.convert(index, dtype)
@@ -63,20 +63,43 @@ def _gather(b: Builder, op: Gather, out: TensorType, x: Value, indices: Sequence
     return b.generic("gather", [x, vectors], [out], properties)[0]
 
 
-@lowers(Scatter, ScatterAdd, even_if_empty=True)
+def _rows(b: Builder, x: Value, indices: Value, updates: Value, mode: Mode) -> tuple[Value, Value]:
+    count, rest = math.prod(indices.shape), x.shape[1:]
+    rows = b.reshape(_in_range(b, indices, x.shape[0], mode), [count])
+    return rows, b.reshape(b.broadcast(updates, (*indices.shape, *rest)), [count, *rest])
+
+
+@lowers(Scatter, even_if_empty=True)
 def _scatter(
     b: Builder, op: Scatter, out: TensorType, x: Value, indices: Value, updates: Value
 ) -> Value:
     if indices.type.is_empty:
         return x
-    count, rest = math.prod(indices.shape), x.shape[1:]
-    rows = b.reshape(_in_range(b, indices, x.shape[0], op.mode), [count])
+    rows, updates = _rows(b, x, indices, updates, op.mode)
     if out.is_empty:
         return x
-    updates = b.reshape(b.broadcast(updates, (*indices.shape, *rest)), [count, *rest])
-    if isinstance(op, ScatterAdd):
-        return b.convert(_scatter_rows(b, b.widen(x), rows, b.widen(updates), "add"), out.dtype)
-    return _scatter_rows(b, x, _last_only(b, rows, x.shape[0]) if count > 1 else rows, updates)
+    return _scatter_rows(
+        b, x, _last_only(b, rows, x.shape[0]) if rows.shape[0] > 1 else rows, updates
+    )
+
+
+@lowers(ScatterAdd, even_if_empty=True)
+def _scatter_add(b: Builder, op: ScatterAdd, out: TensorType, *operands: Value) -> Value:
+    return scatter_add(b, operands[0], operands[1], operands[2], op.mode)
+
+
+def scatter_add(
+    b: Builder, x: Value, indices: Value, updates: Value, mode: Mode, guarded: bool = False
+) -> Value:
+    """If `guarded`, it adds nothing once a check has failed."""
+    if indices.type.is_empty:
+        return x
+    rows, updates = _rows(b, x, indices, updates, mode)
+    if x.type.is_empty:
+        return x
+    if guarded and STATUS in b.state:  # a row out of range is skipped; a select would copy `x`
+        rows = b.select(b.all_is_well(), rows, b.like(x.shape[0], rows))
+    return b.convert(_scatter_rows(b, b.widen(x), rows, b.widen(updates), "add"), x.dtype)
 
 
 def _scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, combine: str = "") -> Value:
@@ -103,7 +126,7 @@ def _starts(
 ) -> list[Value]:
     each = zip(starts, x.shape, op.window, strict=True)
     checked = (_in_range(b, start, size, op.mode, int(span)) for start, size, span in each)
-    return [b.convert(start, _position_dtype(max(x.shape))) for start in checked]
+    return [b.convert(start, position_dtype(max(x.shape))) for start in checked]
 
 
 @lowers(DynamicSlice, even_if_empty=True)

@@ -1,83 +1,35 @@
-"""The one walk that takes operations at given sizes to a StableHLO module."""
+"""Operations at given sizes as a StableHLO module."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from graphdsl.errors import InternalError, InvalidArgumentError, UnimplementedError
-from graphdsl.ir import diagnostics, dtypes
-from graphdsl.ir.dtypes import Array, DType
-from graphdsl.ir.inference import expansion
-from graphdsl.ir.leaves import Const
+from graphdsl.ir.dtypes import Array
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.probing import is_vague
-from graphdsl.ir.rules import Fault
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.signature import Signature
-from graphdsl.ir.sites import Site
 from graphdsl.ir.specialise import Specialiser
-from graphdsl.ir.values import compact
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import (
-    CHECKS_WHEN_EMPTY,
-    RULES,
-    Builder,
-    Target,
-    Value,
-    parameters,
-    returning,
-)
-
-_LARGEST_INLINE_CONSTANT = 4096  # bytes; XLA compiles larger ones far faster as arguments
-
-
-def fits_device(x: Output) -> bool:
-    return x.type.dtype in dtypes.NUMBER_OR_BOOL
-
-
-def runs_on_device(operation: Operation) -> bool:
-    """Whether an op can be lowered. Any other runs on the host, by its reference."""
-    signature = operation.signature
-    op_class = signature.spec.op_class
-    if not all(map(fits_device, operation.inputs + operation.outputs)):
-        return False
-    if op_class in RULES or not op_class.defines("expand"):
-        return op_class in RULES
-    if op_class.is_builtin() or any(map(is_vague, signature.operands)):
-        return True  # none of ours expands into a host op, and a vague one cannot be asked
-    try:
-        return all(map(runs_on_device, expansion(signature).operations))
-    except (Fault, InternalError):  # it may expand at static sizes only
-        return True
-
-
-@dataclass(frozen=True)
-class Check:
-    """Something that can fail while a program runs."""
-
-    operation: Operation
-    signature: Signature
-    reason: str
-    dtype: DType | None
-
-    def error(self, status: Array) -> InvalidArgumentError:
-        reason = (
-            self.reason.format(status.astype(self.dtype.dtype)[1]) if self.dtype else self.reason
-        )
-        return InvalidArgumentError([diagnostics.of_values(self.operation, self.signature, reason)])
+from graphdsl.lower.builder import STATUS, Block, Check, Target, Value
+from graphdsl.lower.flow import HostCall
+from graphdsl.lower.walk import Walk
 
 
 @dataclass(frozen=True)
 class Module:
     """The text of a module, with what a caller must know of its `main`.
 
-    `main` takes the arguments and then the weights. It gives the results and then, if there are
-    checks, the status word, in which the first check has the number 1.
+    `main` takes the arguments, the weights and, if it has host calls, a number for the run. It
+    gives the new value of each variable that it writes, the results and, if there are checks, the
+    status word, in which the first check has the number 1.
     """
 
     text: str
+    arguments: Sequence[TensorType]
     weights: Sequence[Array]
+    written: Sequence[int]
+    """The positions of those variables among the arguments."""
     results: Sequence[TensorType]
     checks: Sequence[Check]
+    host_calls: Sequence[HostCall]
 
 
 def lower(
@@ -87,81 +39,39 @@ def lower(
     results: Sequence[Output],
     target: Target,
 ) -> Module:
-    walk = _Walk(Builder(target))
-    b = walk.builder
-    checks: list[Check] = []
-    given = [Value(f"%arg{i}", specialiser.inputs[x]) for i, x in enumerate(arguments)]
-    values = dict(zip(arguments, given, strict=True))
-    sites: dict[Site, int] = {}
-    for operation in operations:
-        operands = [values[x] for x in operation.inputs]
-        signature = specialiser.signature(operation, tuple([x.type for x in operands]))
-        b.location = f'"{operation.name}"(#site{sites.setdefault(operation.site, len(sites))})'
-        try:
-            made = walk.apply(signature, operands)
-        except (Fault, NotImplementedError) as problem:
-            kind = InternalError if isinstance(problem, Fault) else UnimplementedError
-            raise kind([diagnostics.of_values(operation, signature, str(problem))]) from None
-        for output in operation.outputs:
-            values.setdefault(output, made[output.index])  # an output that is fed stays so
-        while len(checks) < len(b.failures):
-            checks.append(Check(operation, signature, *b.failures[len(checks)]))
-    returned = [values[x] for x in results] + ([b.status] if b.status else [])
-    weights = list(walk.weights.values())
-    types = [x.type for x in returned]
+    walk = Walk(target, specialiser)
+    given, values = [], {}
+    for position, x in enumerate(arguments):
+        type_ = specialiser.inputs[x]
+        given.append(Value(f"%arg{position}", TensorType(x.dtype.referent or x.dtype, type_.shape)))
+        values[x] = Value("", type_) if x.dtype.referent else given[-1]
+        if x.dtype.referent:
+            walk.state[values[x]] = given[-1]
+    walk.run(operations, values)
+    written = {
+        position: walk.state[values[x]]
+        for position, x in enumerate(arguments)
+        if x.dtype.referent and walk.state[values[x]] is not given[position]
+    }
+    returned = [*written.values(), *(values[x] for x in results)]
+    checks = walk.checks if STATUS in walk.state else []
+    returned += [walk.state[STATUS]] if checks else []
+    extras = [value for _, value in walk.weights.values()] + [walk.run_number] * bool(
+        walk.host_calls
+    )
     lines = [
-        *(f"#site{i} = {syntax.location(site)}" for site, i in sites.items()),
+        *(f"#site{i} = {syntax.location(site)}" for site, i in walk.sites.items()),
         "module @graph {",
-        f"  func.func public @main({parameters(given + weights)})"
-        f" -> ({', '.join(map(syntax.tensor, types))}) {{",
-        *b.lines,
-        f"    {returning(returned)}",
-        "  }",
+        *Block(given + extras, walk.lines, returned).as_function("public @main"),
+        *walk.functions,
         "}\n",
     ]
-    return Module("\n".join(lines), walk.arrays, types, checks)
-
-
-class _Walk:
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
-        self.weights: dict[int, Value] = {}
-        self.arrays: list[Array] = []
-
-    def apply(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
-        op_class, results = signature.spec.op_class, signature.results
-        rule = RULES.get(op_class)
-        if rule is None:
-            return self._expand(signature, operands)
-        out = results[0]
-        if out.is_empty and op_class not in CHECKS_WHEN_EMPTY:
-            return [self.builder.constant((), type_) for type_ in results]
-        if op_class is Const and not self.builder.target.standalone:
-            array = signature.spec.attrs["value"]
-            if compact(array).nbytes > _LARGEST_INLINE_CONSTANT:
-                return (self._weight(array, out),)
-        if op_class.schema.arity_varies:
-            operands = op_class.schema.grouped(operands, signature.spec.arity)
-        made = rule(self.builder, signature.op, out, *operands)
-        return (made,) if isinstance(made, Value) else made
-
-    def _weight(self, array: Array, type_: TensorType) -> Value:
-        if id(array) not in self.weights:
-            self.weights[id(array)] = Value(f"%weight{len(self.arrays)}", type_)
-            self.arrays.append(array)
-        return self.weights[id(array)]
-
-    def _expand(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
-        op_class = signature.spec.op_class
-        if not op_class.defines("expand"):
-            raise NotImplementedError(f"it expands into {op_class.OP_NAME}, which runs on the host")
-        body = expansion(signature)
-        if (types := tuple(x.type for x in body.results)) != signature.results:
-            raise Fault(
-                f"{op_class.OP_NAME}.infer gives {signature.results}, but expand gives {types}"
-            )
-        values = dict(zip(body.parameters, operands, strict=True))
-        for operation in body.operations:
-            made = self.apply(operation.signature, [values[x] for x in operation.inputs])
-            values.update(zip(operation.outputs, made, strict=True))
-        return [values[x] for x in body.results]
+    return Module(
+        "\n".join(lines),
+        [x.type for x in given],
+        [array for array, _ in walk.weights.values()],
+        list(written),
+        [x.type for x in returned],
+        checks,
+        walk.host_calls,
+    )

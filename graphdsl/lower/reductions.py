@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from graphdsl.array.cumulative import Cumulative, CumulativeProd, CumulativeSum
+from graphdsl.array.differentials import SumLike
 from graphdsl.array.reductions import Max, Min, Prod, Reduction, Sum
 from graphdsl.array.sorting import Sort
 from graphdsl.ir import dtypes
@@ -15,6 +16,15 @@ from graphdsl.lower.builder import Builder, Value, Window, lowers
 def _accumulate(b: Builder, op: Reduction, out: TensorType, x: Value) -> Value:
     name, initial = ("add", 0) if isinstance(op, Sum) else ("multiply", 1)
     return b.reshape(b.convert(b.reduce(name, b.widen(x), initial, op.axes), out.dtype), out.shape)
+
+
+@lowers(SumLike)
+def _sum_like(b: Builder, op: SumLike, out: TensorType, x: Value, like: Value) -> Value:
+    padded = (1,) * (len(x.shape) - len(like.shape)) + like.shape
+    axes = [axis for axis, size in enumerate(padded) if size != x.shape[axis]]
+    return b.reshape(
+        b.convert(b.reduce("add", b.widen(x), 0, axes), out.dtype) if axes else x, out.shape
+    )
 
 
 @lowers(Max, Min)

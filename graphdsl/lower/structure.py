@@ -1,7 +1,9 @@
 """Rules for the ops that make, move or rearrange elements."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from graphdsl.array.differentials import Unslice
 from graphdsl.array.joining import Concat
 from graphdsl.array.padding import Pad
 from graphdsl.array.ranges import Arange
@@ -10,6 +12,7 @@ from graphdsl.array.slicing import Slice, spelled_out
 from graphdsl.array.sources import Identity, StopGradient
 from graphdsl.ir import dtypes
 from graphdsl.ir.leaves import Const, SizeValue
+from graphdsl.ir.nodes import Output
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.values import compact
 from graphdsl.lower import syntax
@@ -45,14 +48,33 @@ def _pad(b: Builder, op: Pad, out: TensorType, x: Value, value: Value | None) ->
     return b.call("pad", [x, value or b.scalar(0, x.dtype)], out, options) if x.shape else x
 
 
-@lowers(Slice)
-def _slice(b: Builder, op: Slice, out: TensorType, x: Value) -> Value:
-    items = [item for item in spelled_out(op.x, op.key) if item is not None]
-    picks = [
+def _picks(x: Output, key: tuple[Any, ...]) -> list[range]:
+    items = [item for item in spelled_out(x, key) if item is not None]
+    return [
         range(size)[item if isinstance(item, slice) else slice(item, item + 1 or None)]
         for item, size in zip(items, x.shape, strict=True)
     ]
-    return b.reshape(b.slice(x, picks), out.shape)
+
+
+@lowers(Slice)
+def _slice(b: Builder, op: Slice, out: TensorType, x: Value) -> Value:
+    return b.reshape(b.slice(x, _picks(op.x, op.key)), out.shape)
+
+
+@lowers(Unslice)
+def _unslice(b: Builder, op: Unslice, out: TensorType, x: Value, like: Value) -> Value:
+    if x.type.is_empty or not out.shape:
+        return b.zeros(out) if out.shape else b.reshape(x, ())
+    picks = _picks(op.like, op.key)
+    x = b.reverse(
+        b.reshape(x, list(map(len, picks))), [a for a, pick in enumerate(picks) if pick.step < 0]
+    )
+    low = [min(pick[0], pick[-1]) for pick in picks]
+    high = [size - 1 - max(pick[0], pick[-1]) for pick, size in zip(picks, like.shape, strict=True)]
+    gaps = [abs(pick.step) - 1 if pick[1:] else 0 for pick in picks]
+    return b.call(
+        "pad", [x, b.scalar(0, x.dtype)], out, f"low = {low}, high = {high}, interior = {gaps}"
+    )
 
 
 @lowers(Arange)

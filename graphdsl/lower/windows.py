@@ -1,5 +1,6 @@
 """Rules for convolution and pooling."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,9 +8,9 @@ import numpy as np
 from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
-from graphdsl.lower.builder import Builder, Value, Window, function_type, lowers
-from graphdsl.nn.convolution import Conv, Convolution, ConvTranspose
-from graphdsl.nn.pooling import AvgPool, MaxPool, Pool
+from graphdsl.lower.builder import Builder, Value, Window, function_type, lowers, window_properties
+from graphdsl.nn.convolution import Conv, ConvKernel, Convolution, ConvTranspose
+from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax, Pool
 
 
 @lowers(Conv)
@@ -44,24 +45,43 @@ def _conv_transpose(
     )  # fmt: skip
 
 
+@lowers(ConvKernel)
+def _conv_kernel(b: Builder, op: ConvKernel, out: TensorType, x: Value, errors: Value) -> Value:
+    """Slides the errors over `x`, with the batch in the place of the channels."""
+    axes = op.axes
+    pad = [
+        [each.widths[0], (each.count - 1) * each.stride + each.reach - each.size - each.widths[0]]
+        for each in axes
+    ]
+    return _convolution(
+        b, op, out, x, errors,
+        stride=[each.dilation for each in axes],
+        pad=pad,
+        rhs_dilate=[each.stride for each in axes],
+    )  # fmt: skip
+
+
 def _convolution(
     b: Builder,
-    op: Convolution,
+    op: Convolution | ConvKernel,
     out: TensorType,
     x: Value,
     kernel: Value,
     **window: Sequence[Size | list[Size]],
 ) -> Value:
-    if x.type.is_empty:
+    if x.type.is_empty or kernel.type.is_empty:
         return b.constant(0, out)
     spatial = ", ".join(map(str, range(len(x.shape) - 2)))
-    settings = f"batch_group_count = 1 : i64, feature_group_count = {op.groups} : i64"
+    layouts, groups = f"[b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f]", (1, op.groups)
+    if isinstance(op, ConvKernel):
+        layouts, groups = f"[f, {spatial}, b]x[i, {spatial}, o]->[{spatial}, b, f]", groups[::-1]
+    settings = f"batch_group_count = {groups[0]} : i64, feature_group_count = {groups[1]} : i64"
     if b.target.precision:
         precision = f"#stablehlo<precision {b.target.precision}>"
         settings += f", precision_config = [{precision}, {precision}]"
     return b.emit(
         f"convolution({x.name}, {kernel.name}) "
-        f"dim_numbers = [b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f], "
+        f"dim_numbers = {layouts}, "
         f"window = {{{', '.join(f'{name} = {value}' for name, value in window.items())}}} "
         f"{{{settings}}} : {function_type([x, kernel], [out])}",
         out,
@@ -76,6 +96,36 @@ def _windows(op: Pool) -> list[Window]:
 @lowers(MaxPool)
 def _max_pool(b: Builder, op: MaxPool, out: TensorType, x: Value) -> Value:
     return b.reduce_window("maximum", x, dtypes.limits(x.dtype)[0], out.shape, _windows(op))
+
+
+@lowers(MaxPoolArgmax)
+def _max_pool_argmax(b: Builder, op: MaxPoolArgmax, out: TensorType, x: Value) -> Value:
+    if x.type.is_empty:
+        return b.constant(-1, out)
+    sizes = x.shape[1:-1]
+    numbers = b.reshape(b.iota(TensorType(out.dtype, [math.prod(sizes)]), 0), [*sizes, 1])
+
+    def better(value: Value, place: Value, other: Value, elsewhere: Value) -> list[Value]:
+        is_nan, both = b.compare("NE", value, value), (value, other)
+        ties = b.map(
+            "or", b.compare("EQ", *both), b.map("and", is_nan, b.compare("NE", other, other))
+        )
+        beats = b.map("or", b.compare("GT", *both), is_nan)
+        # As an unsigned number, the place of padding is past every other.
+        is_earlier = b.compare(
+            "LT", *(b.bitcast(each, dtypes.uint32) for each in (place, elsewhere))
+        )
+        wins = b.select(ties, is_earlier, beats)
+        return [b.select(wins, value, other), b.select(wins, place, elsewhere)]
+
+    operands = [
+        x,
+        b.broadcast(numbers, x.shape),
+        b.scalar(-np.inf, x.dtype),
+        b.scalar(-1, out.dtype),
+    ]
+    types, region = [TensorType(x.dtype, out.shape), out], ([x.dtype, out.dtype] * 2, better)
+    return b.generic("reduce_window", operands, types, window_properties(_windows(op)), region)[1]
 
 
 @lowers(AvgPool)

@@ -6,6 +6,7 @@ from graphdsl.nn.convolution import conv, conv_transpose
 from graphdsl.nn.labels import cross_entropy, one_hot
 from graphdsl.nn.normalisation import batch_norm, layer_norm
 from graphdsl.nn.pooling import avg_pool, max_pool
+from graphdsl.nn.regularisation import dropout
 
 __all__ = [
     "attention",
@@ -14,6 +15,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "cross_entropy",
+    "dropout",
     "gelu",
     "layer_norm",
     "log_softmax",

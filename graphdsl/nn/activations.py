@@ -1,7 +1,7 @@
 """Activation functions."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from graphdsl.array.calling import build, unary
 from graphdsl.array.casting import astype
 from graphdsl.array.exponential import erf, exp, log
 from graphdsl.array.families import FloatUnary, Unary
+from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.sources import stop_gradient
 from graphdsl.array.trigonometry import tanh
@@ -32,6 +33,9 @@ class Relu(Unary):
     def reference(self, x: Array) -> Array:
         return np.where(x < 0, np.zeros_like(x), x)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return where(self.y > 0, dy, 0)
+
 
 class Sigmoid(FloatUnary):
     """`1 / (1 + exp(-x))`."""
@@ -41,6 +45,9 @@ class Sigmoid(FloatUnary):
 
     def reference(self, x: Array) -> Array:
         return wide_call(lambda wide: np.exp(-np.logaddexp(0, -wide)), x)
+
+    def slopes(self) -> Any:
+        return self.y * sigmoid(-self.x)
 
 
 class Gelu(FloatUnary):
@@ -108,6 +115,9 @@ class Softmax(_OverLogits):
     def reference(self, logits: Array) -> Array:
         return wide_call(lambda wide: np.exp(self.log_probabilities(wide)), logits)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return self.y * (dy - reductions.sum(dy * self.y, axis=self.axis, keepdims=True))
+
 
 class LogSoftmax(_OverLogits):
     """The logarithm of the softmax, without its underflow."""
@@ -119,6 +129,9 @@ class LogSoftmax(_OverLogits):
 
     def reference(self, logits: Array) -> Array:
         return wide_call(self.log_probabilities, logits)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return dy - exp(self.y) * reductions.sum(dy, axis=self.axis, keepdims=True)
 
 
 relu = unary(Relu, "relu")

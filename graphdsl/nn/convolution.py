@@ -1,19 +1,21 @@
 """Convolution. Channels come last, and a kernel is `[*window, in, out]`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from graphdsl.array.calling import build, common
 from graphdsl.array.padding import Widths
 from graphdsl.array.promotion import wide_call
+from graphdsl.array.shaping import reshape, transpose
 from graphdsl.ir.dtypes import FLOAT, Array
 from graphdsl.ir.fields import Input, IntsAttr, SizesAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, not_negative, require, same_dtype
+from graphdsl.ir.rules import Fault, not_negative, require, same_dtype, same_size
 from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
 from graphdsl.ir.sizes.dims import Size, equal, max_size, product
 from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
@@ -43,6 +45,10 @@ class Convolution(Op, family=True):
         require(equal(channels, taken * groups), reason, (x, -1), (kernel, -2))
         reason = f"the kernel's {made} output channels cannot be shared among {groups} groups"
         require(equal(made % groups, 0), reason, (kernel, -1))
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        return self.strides, self.padding, self.dilations, self.groups
 
     def typed(self, sizes: Iterable[Size]) -> TensorType:
         return TensorType(self.x.dtype, [self.x.shape[0], *sizes, self.kernel.shape[-1]])
@@ -97,6 +103,11 @@ class Conv(Convolution):
     def flops(self) -> Size:
         return product(2, *self.y.shape[:-1], *self.kernel.shape)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        back = _swapped(self.kernel, self.groups)
+        dx = conv_transpose(dy, back, *self.settings, output_size=self.x.shape[1:-1])
+        return dx, build(ConvKernel, self.x, dy, self.kernel.shape[:-2], *self.settings)
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         grouped = g.flag()  # XLA lets an infinity in one group spoil the others
@@ -148,6 +159,12 @@ class ConvTranspose(Convolution):
     def flops(self) -> Size:
         return product(2, *self.x.shape[:-1], *self.kernel.shape)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        back = build(ConvKernel, dy, self.x, self.kernel.shape[:-2], *self.settings)
+        return conv(dy, _swapped(self.kernel, self.groups), *self.settings), _swapped(
+            back, self.groups
+        )
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         sizes = [g.size(1, 6) for _ in range(g.choice([1, 2, 2, 3]))]
@@ -159,6 +176,81 @@ class ConvTranspose(Convolution):
         kernel, groups = cls.sample_kernel(g, x, window, grouped)
         chosen = sizes if not isinstance(padding, str) or g.flag() else []
         return cls(x, kernel, strides, padding, dilations, groups, chosen)
+
+
+class ConvKernel(Op):
+    """The gradient for the kernel of a convolution of `x`, given that for its result, `errors`."""
+
+    x: Input
+    errors: Input
+    window: SizesAttr
+    strides: IntsAttr = default((1,))
+    padding: PaddingAttr = default("VALID")
+    dilations: IntsAttr = default((1,))
+    groups: int = 1
+    y: Output = result()
+
+    @property
+    def axes(self) -> list[Slide]:
+        sizes = self.x.shape[1 : 1 + spatial_rank(self.x)]
+        return slides(sizes, self.window, self.strides, self.dilations, self.padding)
+
+    def infer(self) -> TensorType:
+        x, errors, groups = self.x, self.errors, self.groups
+        require(len(errors.shape) == len(x.shape), f"errors must have as many axes as {x.type}")
+        require(groups >= 1, f"groups must be at least 1, not {groups}")
+        for axis, slide in enumerate(self.axes, 1):
+            slide.check((x, axis))
+            reason = f"the convolution gives a size of {slide.count}, not {errors.shape[axis]}"
+            require(equal(slide.count, errors.shape[axis]), reason, (errors, axis))
+        same_size((x, 0), (errors, 0), "the batch sizes")
+        for each in (x, errors):
+            reason = f"{each.shape[-1]} channels cannot be shared among {groups} groups"
+            require(equal(each.shape[-1] % groups, 0), reason, (each, -1))
+        shape = [*(slide.window for slide in self.axes), x.shape[-1] // groups, errors.shape[-1]]
+        return TensorType(same_dtype(FLOAT, x, errors), shape)
+
+    def reference(self, x: Array, errors: Array) -> Array:
+        def one_group(part: Array, given: Array) -> Array:
+            y = np.zeros([*(int(s.window) for s in self.axes), part.shape[-1], given.shape[-1]])
+            for at, seen in taps(part, self.axes):
+                y[at] = np.tensordot(seen, given, (range(x.ndim - 1), range(x.ndim - 1)))
+            return y
+
+        if x.ndim != errors.ndim:
+            raise ValueError("the ranks differ")
+        pairs = (np.split(each.astype(np.float64), self.groups, -1) for each in (x, errors))
+        return np.concatenate(list(map(one_group, *pairs)), -1).astype(x.dtype)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        settings = self.strides, self.padding, self.dilations, self.groups
+        back = _swapped(dy, self.groups)
+        dx = conv_transpose(self.errors, back, *settings, output_size=self.x.shape[1:-1])
+        return dx, conv(self.x, dy, *settings)
+
+    def flops(self) -> Size:
+        return product(2, *self.errors.shape[:-1], *self.y.shape)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        groups = g.choice([1, 2, 3])
+        sizes = [g.size(1, 5) for _ in range(g.choice([1, 2, 3]))]
+        x = g.tensor(FLOAT, [g.size(), *sizes, groups * g.size(0, 2)], within=(-2, 2))
+        window, strides, dilations, padding = sample_geometry(g, sizes)
+        forward = slides(sizes, window, strides, dilations, PaddingAttr.convert(padding))
+        shape = [x.shape[0], *(slide.count for slide in forward), groups * g.size(0, 2)]
+        errors = g.tensor(x.dtype, g.alike(shape), within=(-2, 2))
+        return cls(x, errors, window, strides, padding, dilations, groups)
+
+
+def _swapped(kernel: Output, groups: int) -> Output:
+    """The kernel that takes each group's outputs back to its inputs."""
+    *window, taken, made = kernel.shape
+    if groups == 1:
+        return kernel.mT
+    split = reshape(kernel, [*window, taken, groups, made // groups])
+    turned = transpose(split, [*range(len(window)), -1, -2, -3])
+    return reshape(turned, [*window, made // groups, groups * taken])
 
 
 def _grown(slide: Slide) -> Size:

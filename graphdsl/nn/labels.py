@@ -7,8 +7,8 @@ import numpy as np
 from graphdsl.array import reductions
 from graphdsl.array.calling import build, common
 from graphdsl.array.casting import astype
+from graphdsl.array.differentials import MultiplyNoNan
 from graphdsl.array.indexing import can_index, in_range, sample_indices, take_along_axis
-from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.ranges import arange
 from graphdsl.ir import dtypes, values
@@ -85,7 +85,7 @@ class CrossEntropy(Op):
             picked = take_along_axis(logs, self.labels[..., None], mode="strict")[..., 0]
         else:
             weights = astype(self.labels, logs.dtype)
-            picked = reductions.sum(where(weights == 0, 0, weights * logs), axis=-1)
+            picked = reductions.sum(build(MultiplyNoNan, weights, logs), axis=-1)
         return astype(-picked, self.logits.dtype)
 
     def reference(self, logits: Array, labels: Array) -> Array:

@@ -2,13 +2,19 @@
 
 import functools
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from graphdsl.array.arithmetic import maximum
 from graphdsl.array.calling import build
-from graphdsl.array.padding import Widths
+from graphdsl.array.creation import ones, zeros
+from graphdsl.array.logic import where
+from graphdsl.array.padding import Widths, pad
 from graphdsl.array.promotion import wide_call
+from graphdsl.array.ranges import arange
+from graphdsl.array.scattering import scatter_add
+from graphdsl.array.shaping import moveaxis, reshape
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, NUMBER, Array, Family
 from graphdsl.ir.fields import Input, IntsAttr, default, result
@@ -16,8 +22,10 @@ from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import expect
 from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size, product
+from graphdsl.nn.convolution import conv, conv_transpose
 from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
 
 
@@ -43,6 +51,10 @@ class Pool(Op, family=True):
             self.x.dtype, [shape[0], *(slide.count for slide in self.axes), shape[-1]]
         )
 
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        return self.window, self.strides, self.padding
+
     def flops(self) -> Size:
         return product(*self.y.shape, *(slide.window for slide in self.axes))
 
@@ -65,6 +77,37 @@ class MaxPool(Pool):
 
         return wide_call(pool, x)
 
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        batch, *sizes, channels = self.x.shape
+        places, area = build(MaxPoolArgmax, self.x, *self.settings), product(*sizes)
+        images = arange(batch)[(..., *[None] * (len(sizes) + 1))]
+        flat = (images * area + maximum(places, 0)) * channels + arange(channels)
+        empty = zeros([batch * area * channels], dtype=dy.dtype)
+        # An image with no elements has nowhere to put a gradient, so there is one spare place.
+        summed = scatter_add(pad(empty, (0, 1)), flat, where(places < 0, 0, dy), mode="clip")
+        return reshape(summed[:-1], self.x.shape)
+
+
+class MaxPoolArgmax(Pool):
+    """Where the first largest element or NaN of each window is, in the flattened spatial axes.
+
+    It is -1 for a window that has only padding.
+    """
+
+    ACCEPTS = FLOAT
+
+    def infer(self) -> TensorType:
+        return TensorType(dtypes.int32, super().infer().shape)
+
+    def reference(self, x: Array) -> Array:
+        numbers = np.arange(np.prod(x.shape[1:-1]), dtype=np.int32).reshape(1, *x.shape[1:-1], 1)
+        places = np.stack(
+            [seen for _, seen in taps(np.broadcast_to(numbers, x.shape), self.axes, -1)]
+        )
+        values = np.stack([seen for _, seen in taps(x.astype(np.float64), self.axes, -np.inf)])
+        best = (places >= 0) & ((values == values.max(0)) | np.isnan(values))
+        return np.asarray(np.take_along_axis(places, best.argmax(0)[None], 0)[0])
+
 
 class AvgPool(Pool):
     """The mean of each window. As in TensorFlow, padding does not count."""
@@ -76,6 +119,15 @@ class AvgPool(Pool):
             return functools.reduce(np.add, (seen for _, seen in taps(values, self.axes)))
 
         return wide_call(lambda wide: total(wide) / total(np.ones_like(wide)), x)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        batch, *sizes, channels = self.x.shape
+        kernel = ones([*(slide.window for slide in self.axes), 1, 1], dtype=dy.dtype)
+        counts = conv(ones([1, *sizes, 1], dtype=dy.dtype), kernel, self.strides, self.padding)
+        shares = moveaxis(dy / maximum(counts, 1), -1, 1)
+        images = reshape(shares, [batch * channels, *dy.shape[1:-1], 1])
+        spread = conv_transpose(images, kernel, self.strides, self.padding, output_size=sizes)
+        return moveaxis(reshape(spread, [batch, channels, *sizes]), 1, -1)
 
 
 Ints = int | Sequence[int]

@@ -1,29 +1,38 @@
 """Copier, on which every edit is built."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, MutableMapping, Sequence
 
 from graphdsl.errors import ValidationError
 from graphdsl.ir import validation
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.inference import instantiate
 from graphdsl.ir.leaves import Placeholder
-from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.regions import Region, RegionOp, parameter_spec
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.signature import Spec
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.sizes.dims import Dim, Size, name_of, substituted
 
 
 class Copier:
     """Copies operations into a scope, and keeps track of what each old thing has become.
 
-    Types are inferred again, so a copy's may differ from the original's.
+    Types are inferred again, so a copy's may differ from the original's. With `fresh_names`,
+    a name that the scope already has gets a suffix.
     """
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, fresh_names: bool = False) -> None:
         self.scope = scope
         self.values: dict[Output, Output] = {}
         self.operations: dict[Operation, Sequence[Operation]] = {}
         """What stands for each op as a control input: nothing, if it need no longer run."""
-        self.sizes: dict[str, Size] = {}
+        self.sizes: MutableMapping[str, Size] = {}
+        self._heads: dict[str, str] | None = {} if fresh_names else None
+        self._outermost = self
+        self._regions: dict[Hashable, Region] = {}
 
     @property
     def graph(self) -> Graph:
@@ -58,7 +67,51 @@ class Copier:
             scope = scope.with_control_dependencies([*scope.control_dependencies, *earlier])
         if like.device is not None:
             scope = scope.with_device(like.device)
-        return scope.apply(spec, tuple(inputs), path or like.name, like.site)
+        path, inputs = self._free(path or like.path), tuple(inputs)
+        if spec.regions:
+            spec = self._with_regions(like, spec, inputs, scope.names.prefix + path)
+        return scope.apply(spec, inputs, path, like.site)
+
+    def _free(self, path: str) -> str:
+        if self._heads is None:
+            return path
+        head, slash, rest = path.partition("/")
+        if head not in self._heads:
+            self._heads[head] = self.scope.unnamed.claim(head).removeprefix(self.scope.names.prefix)
+        return self._heads[head] + slash + rest
+
+    def _with_regions(
+        self, old: Operation, spec: Spec, inputs: Sequence[Output], name: str
+    ) -> Spec:
+        op = instantiate(spec, tuple(x.type for x in inputs)).op
+        assert isinstance(op, RegionOp)
+        attrs, top = dict(spec.attrs), self._outermost
+        for field, types in op.parameter_types().items():
+            region = attrs[field]
+            if (key := (region, *types)) not in self._regions:
+                if region.name.startswith(f"{old.name}/"):
+                    new_name = name + region.name.removeprefix(old.name)
+                else:  # a function, which other ops may share
+                    new_name = top.scope.names.reserve(top._free(region.name))
+                self._regions[key] = self._copied_region(region, types, new_name)
+            attrs[field] = self._regions[key]
+        return spec_of(spec.op_class, attrs, spec.arity)
+
+    def _copied_region(self, old: Region, types: Sequence[TensorType], name: str) -> Region:
+        new, inner = Region(self.scope.env, name), copy.copy(self)
+        inner.scope, inner.values, inner.operations = new.scope, {}, {}
+        inner.sizes, inner._heads = ChainMap({}, self.sizes), None
+        for position, x in enumerate(old.parameters):
+            spec = parameter_spec(types[position]) if position < len(types) else self.spec(x.op)
+            inner.merge(x.op, inner.add(x.op, spec, ()))
+        new.close(inner.fill(old))
+        return new
+
+    def fill(self, region: Region) -> Sequence[Output]:
+        """Copies what follows a region's parameters, and gives the new results."""
+        for operation in region.operations[len(region.parameters) :]:
+            self.copy(operation)
+        return [self.values[x] for x in region.results]
 
     def bind(self, old: Output, new: Output) -> None:
         self.values[old] = new
@@ -89,12 +142,13 @@ def finished(copier: Copier, original: Graph) -> Graph:
     return graph
 
 
-def name_for(x: Output, graph: Graph, op_stays: bool) -> str:
+def name_for(x: Output, op_stays: bool) -> str:
     """A name for a new op that gives `x`: that of its old op, if it can be."""
     if not op_stays and not x.index:
-        return label(x)
-    name = f"{x.op.name}/output_{x.index}"
-    while name in graph:
+        return x.op.path
+    name = f"{x.op.path}/output_{x.index}"
+    graph = x.op.env
+    while isinstance(graph, Graph) and graph.scope.names.prefix + name in graph:
         name += "_"
     return name
 

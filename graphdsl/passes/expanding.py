@@ -1,10 +1,13 @@
 """Writes composites out as primitives, for people to read. Lowering does so without a copy."""
 
+from collections.abc import Iterable, Sequence
+
 from graphdsl.errors import GraphError
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.inference import expansion, infer
-from graphdsl.ir.nodes import Operation
+from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.probing import is_vague
+from graphdsl.ir.regions import Region, RegionOp
 from graphdsl.ir.rules import Fault
 from graphdsl.ir.signature import Body, Signature
 from graphdsl.ir.sizes.dims import Size, is_unnamed, total
@@ -29,19 +32,36 @@ def flops_of(signature: Signature, known: dict[Signature, Size | None]) -> Size 
     """The arithmetic in an op and its expansion, or None if its types hide that."""
     if signature not in known:
         parts: list[Size | None] = [None]
-        if not any(map(is_vague, signature.operands)):
+        if isinstance(signature.op, RegionOp):
+            each = [
+                _total(flops_of(op.signature, known) for op in r.live)
+                for r in signature.spec.regions
+            ]
+            counted = [count for count in each if count is not None]
+            parts = [signature.op.total_flops(counted) if counted == each else None]
+        elif not any(map(is_vague, signature.operands)):
             body = None if signature.op.defines("flops") else body_of(signature)
             parts = (
                 [flops_of(op.signature, known) for op in body.operations]
                 if body
                 else [signature.op.flops()]
             )
-        counted = [part for part in parts if part is not None and not is_unnamed(part)]
-        known[signature] = total(counted) if len(counted) == len(parts) else None
+        known[signature] = _total(parts)
     return known[signature]
 
 
+def _total(parts: Iterable[Size | None]) -> Size | None:
+    found = list(parts)
+    counted = [part for part in found if part is not None and not is_unnamed(part)]
+    return total(counted) if len(counted) == len(found) else None
+
+
 class Expander(copying.Copier):
+    def fill(self, region: Region) -> Sequence[Output]:
+        for operation in region.operations[len(region.parameters) :]:
+            self.expand(operation, operation.path, operation)
+        return [self.values[x] for x in region.results]
+
     def expand(self, old: Operation, path: str, like: Operation) -> None:
         inputs = [self.values[x] for x in old.inputs]
         spec = self.spec(old)
@@ -63,5 +83,5 @@ class Expander(copying.Copier):
 def expanded(graph: Graph) -> Graph:
     copier = Expander(Graph(defer_errors=True).scope)
     for operation in graph.operations:
-        copier.expand(operation, operation.name, operation)
+        copier.expand(operation, operation.path, operation)
     return copier.graph

@@ -10,6 +10,7 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.lifting import prepare
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.regions import parameter_spec
 from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.shapes import ShapeLike
 from graphdsl.ir.signature import Spec
@@ -41,7 +42,7 @@ def part_of(
     fetches = copying.sinks(graph) if outputs is None else fetches_of(graph, outputs)
     kept = set(needed(fetches, given))
     if not into:
-        kept.update(needed(_size_givers(graph, kept, given), given))
+        kept.update(needed(size_givers(graph, kept, given), given))
     cut: dict[Operation, list[Output]] = {}
     for x in given:
         cut.setdefault(x.op, []).append(x)
@@ -61,14 +62,20 @@ def part_of(
         return copier.size(size)
 
     def placeholder(x: Output) -> Output:
-        if x in retyped:
+        if x in retyped and not x.dtype.referent:
             spec = retyped[x]
         elif x.op.signature.spec.op_class is Placeholder:
             spec = x.op.signature.spec.with_sizes(carried)
+        elif x.dtype.referent:
+            if not into:
+                raise InvalidArgumentError(
+                    here("a variable cannot be an input", x.op.name, "cut at a read of it")
+                )
+            spec = parameter_spec(x.type)
         else:
             shape = None if x.rank is None else x.shape
             spec = prepare(copier.scope, Placeholder(x.dtype, shape))[0].with_sizes(carried)
-        name = copying.name_for(x, graph, x.op in kept)
+        name = copying.name_for(x, x.op in kept)
         return copier.scope.apply(spec, (), name, x.op.site).outputs[0]
 
     for operation in sorted(kept | cut.keys(), key=lambda op: op.position):
@@ -80,7 +87,7 @@ def part_of(
     return copier.graph if into else copying.finished(copier, graph)
 
 
-def _size_givers(graph: Graph, kept: set[Operation], given: Sequence[Output]) -> list[Output]:
+def size_givers(graph: Graph, kept: set[Operation], given: Sequence[Output]) -> list[Output]:
     """The placeholders that are needed only for the named sizes in their shapes."""
     fed = [op.outputs[0] for op in graph.operations if op.signature.spec.op_class is Placeholder]
     missing = {name for op in kept for name in op.signature.spec.symbols if name[0] != "?"}

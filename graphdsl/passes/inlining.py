@@ -9,7 +9,7 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.lifting import lift
-from graphdsl.ir.nodes import Operand, Operation, Output
+from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.resolve import distinct_inputs, outputs_of
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.sites import here, refusal
@@ -59,14 +59,13 @@ def inline(
             lambda n: n if any(name[0] == "?" for name in n.poly.symbols & made) else copier.size(n)
         )
     for operation in operations:
-        copier.copy(operation, path=copier.path_for(operation))
+        copier.copy(operation)
     return [copier.values[x] for x in results]
 
 
 class _Inliner(copying.Copier):
     def __init__(self, scope: Scope) -> None:
-        super().__init__(scope)
-        self._heads: dict[str, str] = {}
+        super().__init__(scope, fresh_names=True)
         self._whole: dict[Poly, Size] = {}  # for a size such as m + n, whose parts stay unknown
         self._open: dict[str, Size] = {}
 
@@ -92,7 +91,7 @@ class _Inliner(copying.Copier):
         }
         for declared, given in sorted(axes, key=lambda pair: to_poly(pair[0]).weight):
             self._solve(substituted(declared, ChainMap(self._open, self.sizes)), given)
-        self.sizes |= self._open
+        self.sizes.update(self._open)
         for old, new in inputs.items():
             wanted = [self._known(size) for size in old.shape] if old.rank else []
             facts = [n is None or equal(n, new.shape[axis]) for axis, n in enumerate(wanted)]
@@ -128,11 +127,3 @@ class _Inliner(copying.Copier):
         if (new := self._known(old)) is None:
             raise refusal(f"the graph uses the size {old}, which the given inputs do not determine")
         return new
-
-    def path_for(self, operation: Operation) -> str:
-        head, slash, rest = operation.name.partition("/")
-        if head not in self._heads:
-            with self.scope.env.lock:
-                names = self.scope.names
-                self._heads[head] = names.claim(head).removeprefix(names.prefix)
-        return self._heads[head] + slash + rest

@@ -121,7 +121,7 @@ class _Replacer:
         if isinstance(source, Output):
             return self._copier.values[source]
         if x not in self._constants:
-            name = copying.name_for(x, self._graph, x.op not in self._gone)
+            name = copying.name_for(x, x.op not in self._gone)
             self._constants[x] = self._copier.add(x.op, source, (), name).outputs[0]
         return self._constants[x]
 

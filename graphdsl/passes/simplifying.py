@@ -1,7 +1,7 @@
 """Drops dead ops, shares common subexpressions and folds constants."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
 from graphdsl.array.sources import Identity
@@ -12,6 +12,7 @@ from graphdsl.ir.evaluation import evaluate
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import ArrayAttr, Const, Placeholder
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.regions import Region
 from graphdsl.ir.resolve import fetches_of
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.specialise import needed
@@ -26,7 +27,7 @@ _MOST_FLOPS = 10**10
 def simplify(graph: Graph, outputs: Sequence[Any]) -> Graph:
     """A new graph that gives the same `outputs`, under the same names, with fewer ops.
 
-    Every placeholder stays, and so does every op with an effect. An op that fails on its constant
+    Every placeholder stays, and every op with an effect. An op that fails on its constant
     operands is not folded, so that a run still reports it.
     """
     fetches = fetches_of(as_graph(graph, "simplify"), outputs)
@@ -35,51 +36,55 @@ def simplify(graph: Graph, outputs: Sequence[Any]) -> Graph:
     operations = needed(roots, ())
     if found := validation.faults(operations):
         raise ValidationError(found)
-    simplifier = _Simplifier(graph)
-    last_use = {x: op for op in operations for x in op.inputs}
-    for operation in operations:
-        simplifier.visit(operation, operation in wanted)
-        for x in operation.inputs:
-            if last_use[x] is operation:
-                simplifier.known.pop(x, None)
-    return copying.finished(simplifier.copier, graph)
+    simplifier = _Simplifier(Graph(defer_errors=True).scope)
+    simplifier.visit_all(operations, wanted)
+    return copying.finished(simplifier, graph)
 
 
-class _Simplifier:
-    def __init__(self, graph: Graph) -> None:
-        self.copier, self._graph = copying.editing(), graph
-        self.known: dict[Output, Array] = {}
-        """Constants, each of which becomes an op only when an op that stays reads it."""
-        self._seen: dict[Hashable, Operation] = {}
+class _Simplifier(copying.Copier):
+    known: dict[Output, Array]
+    """Constants, each of which becomes an op only when an op that stays reads it."""
+    _seen: dict[Hashable, Operation]
 
-    def visit(self, operation: Operation, keeps_name: bool) -> None:
-        copier = self.copier
+    def fill(self, region: Region) -> Sequence[Output]:
+        self.visit_all(region.live, set(), kept=set(region.results))
+        return [self._constant(x) if x in self.known else self.values[x] for x in region.results]
+
+    def visit_all(
+        self, operations: Sequence[Operation], named: set[Operation], kept: Container[Output] = ()
+    ) -> None:
+        self.known, self._seen = {}, {}
+        last_use = {x: op for op in operations for x in op.inputs}
+        for operation in operations:
+            self._visit(operation, operation in named)
+            for x in operation.inputs:
+                if last_use[x] is operation and x not in kept:
+                    self.known.pop(x, None)
+
+    def _visit(self, operation: Operation, keeps_name: bool) -> None:
         several = len(operation.outputs) != 1
         if not (keeps_name and several) and (results := self._folded(operation)) is not None:
             self.known.update(zip(operation.outputs, results, strict=True))
-            copier.operations[operation] = ()
+            self.operations[operation] = ()
             if keeps_name:
                 self._constant(operation.outputs[0], shared=False)
             return
         inputs = tuple(
-            self._constant(x) if x in self.known else copier.values[x] for x in operation.inputs
+            self._constant(x) if x in self.known else self.values[x] for x in operation.inputs
         )
-        spec = copier.spec(operation)
-        earlier = frozenset(
-            new for old in operation.control_inputs for new in copier.operations[old]
-        )
+        spec = self.spec(operation)
+        earlier = frozenset(new for old in operation.control_inputs for new in self.operations[old])
         key = (_identity_of(spec), *map(id, inputs), earlier, operation.device)
         twin = self._seen.get(key) if _is_pure(spec) else None
         if twin is None or (keeps_name and several):
-            self._seen.setdefault(key, copier.copy(operation, inputs))
+            self._seen.setdefault(key, self.copy(operation, inputs))
             return
-        copier.merge(operation, twin)
+        self.merge(operation, twin)
         if keeps_name:
-            copier.add(operation, spec_of(Identity, {}), twin.outputs)
+            self.add(operation, spec_of(Identity, {}), twin.outputs)
 
     def _constant(self, x: Output, shared: bool = True) -> Output:
-        copier = self.copier
-        if x not in copier.values:
+        if x not in self.values:
             is_own = x.op.signature.spec.op_class is Const
             spec = (
                 x.op.signature.spec
@@ -88,23 +93,25 @@ class _Simplifier:
             )
             key = (_identity_of(spec), frozenset[Operation](), x.op.device)
             new = self._seen.get(key) if shared else None
-            new = new or copier.add(
-                x.op, spec, (), copying.name_for(x, self._graph, op_stays=False)
-            )
+            new = new or self.add(x.op, spec, (), copying.name_for(x, op_stays=False))
             self._seen.setdefault(key, new)
-            copier.values[x] = new.outputs[0]
-        return copier.values[x]
+            self.values[x] = new.outputs[0]
+        return self.values[x]
 
     def _folded(self, operation: Operation) -> Sequence[Array] | None:
         signature, known = operation.signature, self.known
         if not _is_pure(signature.spec) or not all(x in known for x in operation.inputs):
             return None
-        if any(self.copier.operations[each] for each in operation.control_inputs):
+        if any(self.operations[each] for each in operation.control_inputs):
             return None
         if signature.spec.op_class is Const:
             return [operation.attrs["value"]]
         types = signature.results
-        if signature.spec.symbols or not all(t.is_static and t.dtype in DATA for t in types):
+        if (
+            signature.spec.symbols
+            or signature.spec.regions
+            or not all(t.is_static and t.dtype in DATA for t in types)
+        ):
             return None
         operands = [known[x] for x in operation.inputs]
         held = sum(values.compact(array).size for array in operands)

@@ -1,9 +1,6 @@
 """Compiles segments with XLA, and runs them on one JAX device."""
 
 import functools
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,12 +12,13 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.builder import Target
-from graphdsl.lower.module import Check, lower
+from graphdsl.lower.module import Module, lower
 from graphdsl.runtime import link
-from graphdsl.runtime.backend import Cancellation, Program, Segment, translated
+from graphdsl.runtime.backend import Program, Segment, translated
+from graphdsl.runtime.executable import Executable, Weight
 from graphdsl.runtime.stages import Stages
 
-_POLL_SECONDS = 0.0002
+_WORK_BETWEEN_POLLS = 2 * 10**8  # some tens of milliseconds on a CPU
 
 # Older CPU compilers hand large reductions, with the ops before them, to a library that gets some
 # wrong: its maximum skips NaN, and it takes sum(log(x) - log(2*x)) for zero.
@@ -29,14 +27,6 @@ _NO_LIBRARY_REDUCTIONS: dict[str, Any] = {
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     )
 }
-
-
-@dataclass(eq=False)
-class _Weight:
-    """A constant on the device, for as long as some program needs it."""
-
-    host: Array  # held so that its id stays in use
-    device: jax.Array
 
 
 class JaxBackend:
@@ -52,12 +42,11 @@ class JaxBackend:
             listed = ", ".join(f"{i} ({device.platform})" for i, device in enumerate(devices))
             raise NotFoundError(here(f"there is no device {ordinal}; the devices are {listed}"))
         self.device = devices[ordinal]
-        self._target = Target(precision=precision)
-        affected = self.device.platform == "cpu" and jax.__version_info__ < (0, 12, 1)
-        self._options = _NO_LIBRARY_REDUCTIONS if affected else None
+        self._is_cpu = self.device.platform == "cpu"
+        self._target = Target(False, precision, _WORK_BETWEEN_POLLS * (1 if self._is_cpu else 1000))
         self._sharding = jax.sharding.SingleDeviceSharding(self.device)
         self.array_type = type(jax.device_put(False, self.device))
-        self._weights: WeakValueDictionary[int, _Weight] = WeakValueDictionary()
+        self._weights: WeakValueDictionary[int, Weight] = WeakValueDictionary()
 
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         read = {x for operation in segment.operations for x in operation.inputs}
@@ -66,71 +55,50 @@ class JaxBackend:
         module = lower(segment.operations, specialiser, arguments, segment.outputs, self._target)
         if stages:
             stages.write("4-stablehlo.mlir", module.text)
-        types = [specialiser.inputs[x] for x in arguments]
-        shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in types]
+        shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in module.arguments]
+        run_number = [jax.ShapeDtypeStruct((), np.int32)] if module.host_calls else []
         function = jax.jit(
-            link.as_function(module), in_shardings=self._sharding, out_shardings=self._sharding
+            link.as_function(module),
+            in_shardings=self._sharding,
+            out_shardings=self._sharding,
+            donate_argnums=module.written,
         )
         try:
             weights = [self._weight(array) for array in module.weights]
             on_device = [weight.device for weight in weights]
             with jax.enable_x64(True):
-                call = function.lower(*shapes, *on_device).compile(self._options)
+                call = function.lower(*shapes, *on_device, *run_number).compile(
+                    self._options(module)
+                )
         except Exception as error:
             raise translated(error, "compile") from error
         if stages:
             stages.write("5-optimised.hlo", call.as_text() or "")
-        wide = any(type_.dtype.bits == 64 for type_ in types)
-        positions = [i for i, x in enumerate(segment.inputs) if x in read]
-        return _Executable(
-            self,
+        wide = any(type_.dtype.bits == 64 for type_ in module.arguments)
+        return Executable(
             functools.partial(_in_64_bits, call) if wide else call,
-            positions,
+            self.put,
+            module,
+            [i for i, x in enumerate(segment.inputs) if x in read],
+            [i for i, x in enumerate(arguments) if x.dtype.referent],
             weights,
-            module.checks,
         ).run
 
-    def _weight(self, array: Array) -> _Weight:
+    def _options(self, module: Module) -> dict[str, Any] | None:
+        options: dict[str, Any] = {}
+        if self._is_cpu and jax.__version_info__ < (0, 12, 1):
+            options |= _NO_LIBRARY_REDUCTIONS
+        if self._is_cpu and module.written:
+            # Without it, a read that a write does not depend on makes the write copy the variable.
+            options["xla_cpu_copy_insertion_use_region_analysis"] = True
+        return options or None
+
+    def _weight(self, array: Array) -> Weight:
         found = self._weights.get(id(array))
-        return found or self._weights.setdefault(id(array), _Weight(array, self.put(array)))
+        return found or self._weights.setdefault(id(array), Weight(array, self.put(array)))
 
     def put(self, value: Any) -> Any:
         return _in_64_bits(jax.device_put, value, self.device)
-
-
-class _Executable:
-    """One compiled module. It reads the segment's inputs that are at `positions`."""
-
-    def __init__(
-        self,
-        backend: JaxBackend,
-        call: Callable[..., Sequence[Any]],
-        positions: Sequence[int],
-        weights: Sequence[_Weight],
-        checks: Sequence[Check],
-    ) -> None:
-        self._backend, self._call, self._positions, self._checks = backend, call, positions, checks
-        self._held, self._weights = weights, [weight.device for weight in weights]
-
-    def run(self, inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-        if len(self._positions) < len(inputs):
-            inputs = [inputs[position] for position in self._positions]
-        try:
-            try:
-                results = self._call(*inputs, *self._weights)
-            except ValueError:  # an argument is held on another device
-                results = self._call(*self._backend.put(inputs), *self._weights)
-            while cancellation.deadline and not all(each.is_ready() for each in results):
-                cancellation.check()
-                time.sleep(_POLL_SECONDS)
-            if not self._checks:
-                return results
-            status = np.asarray(results[-1])
-        except (RuntimeError, ValueError) as error:
-            raise translated(error, "run") from error
-        if status[0]:
-            raise self._checks[status[0] - 1].error(status)
-        return results[:-1]
 
 
 def _in_64_bits(function: Any, *arguments: Any) -> Any:

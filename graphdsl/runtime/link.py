@@ -9,8 +9,11 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
+from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
+from graphdsl.lower.flow import HostCall, on_the_wire
 from graphdsl.lower.module import Module
+from graphdsl.runtime.callbacks import answering
 
 
 def abstract(type_: TensorType) -> Any:
@@ -22,10 +25,46 @@ class _Linked:
 
     def __init__(self, module: Module) -> None:
         self.text, self.results = module.text, [abstract(type_) for type_ in module.results]
+        self.host_calls = module.host_calls
+
+
+def _custom_calls(module: Any) -> list[Any]:
+    found = []
+
+    def visit(operation: Any) -> Any:
+        if operation.name == "stablehlo.custom_call":
+            found.append(operation)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
+
+
+def _call_back(context: Any, operation: Any, call: HostCall) -> None:
+    flag, number = TensorType(dtypes.bool_, ()), TensorType(dtypes.int32, ())
+    given = [abstract(on_the_wire(type_)) for type_ in (number, flag, *call.operands)]
+    made = [abstract(on_the_wire(type_)) for type_ in (flag, *call.results)]
+    with ir.InsertionPoint(operation):
+        results, _, _ = mlir.emit_python_callback(
+            context.replace(avals_in=given, avals_out=made),
+            answering(call),
+            None,
+            list(operation.operands),
+            given,
+            made,
+            has_side_effect=True,
+            returns_token=False,
+        )
+    for old, new in zip(operation.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    operation.erase()
 
 
 def _splice(context: Any, *operands: Any, linked: _Linked) -> Sequence[Any]:
     module, outer = ir.Module.parse(linked.text), context.module_context
+    for operation in _custom_calls(module) if linked.host_calls else ():
+        number = int(ir.StringAttr(operation.attributes["backend_config"]).value)
+        _call_back(context, operation, linked.host_calls[number])
     main: Any = ir.SymbolTable(module.operation)["main"]
     types = main.type.results
     name = mlir.merge_mlir_modules(outer.module, "graph", module, dst_symtab=outer.symbol_table)

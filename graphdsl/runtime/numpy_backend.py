@@ -1,19 +1,27 @@
 """Runs operations on the host, by their references."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphdsl.control.variables import Cell
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import evaluate
-from graphdsl.ir.nodes import Output
+from graphdsl.ir.regions import Region, region_caller
+from graphdsl.ir.rules import ValueFault
+from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.runtime.backend import Cancellation, Program, Segment
 from graphdsl.runtime.stages import Stages
 
 
 class NumpyBackend:
+    """`program_for` plans a region that the host drives, given the sizes that are known outside."""
+
+    def __init__(self, program_for: Callable[[Region, Bindings], Program]) -> None:
+        self._program_for = program_for
+
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         Stages.if_wanted(segment, specialiser)
         types, steps = dict(specialiser.inputs), []
@@ -29,10 +37,29 @@ class NumpyBackend:
         for x in segment.outputs:
             last_use.pop(x, None)
 
+        regions = {
+            region: self._program_for(region, specialiser.sizes)
+            for operation in segment.operations
+            for region in operation.signature.spec.regions
+        }
+
+        def driving(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:
+            def call(region: Region, arguments: Sequence[Any]) -> list[Array]:
+                cancellation.check()
+                cells = [x for x in arguments if isinstance(x, Cell)]
+                if len(set(cells)) < len(cells):
+                    raise ValueFault(f"{region.name} is given the same variable twice")
+                return list(map(np.asarray, regions[region](arguments, cancellation)))
+
+            token = region_caller.set(call)
+            try:
+                return program(inputs, cancellation)
+            finally:
+                region_caller.reset(token)
+
         def program(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:
-            values: dict[Output, Array] = dict(
-                zip(segment.inputs, map(np.asarray, inputs), strict=True)
-            )
+            pairs = zip(segment.inputs, inputs, strict=True)
+            values = {x: value if x.dtype.referent else np.asarray(value) for x, value in pairs}
             for operation, signature in steps:
                 cancellation.check()
                 results = evaluate(operation, signature, [values[x] for x in operation.inputs])
@@ -43,4 +70,4 @@ class NumpyBackend:
                         values.pop(x, None)
             return [values[x] for x in segment.outputs]
 
-        return program
+        return driving if regions else program

@@ -9,7 +9,7 @@ import numpy as np
 from graphdsl.errors import InvalidArgumentError, NotFoundError
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.sites import here
-from graphdsl.lower.module import runs_on_device
+from graphdsl.lower.placing import runs_on_device
 from graphdsl.runtime.backend import Backend, translated
 from graphdsl.runtime.numpy_backend import NumpyBackend
 
@@ -21,7 +21,12 @@ class Placement:
     """The host, and the devices that a session has used."""
 
     def __init__(
-        self, backend: str, platform: str | None, device: int, precision: str | None
+        self,
+        backend: str,
+        platform: str | None,
+        device: int,
+        precision: str | None,
+        host: NumpyBackend,
     ) -> None:
         _one_of("backend", backend, "jax", "numpy")
         _one_of("precision", precision, None, "default", "high", "highest")
@@ -30,7 +35,7 @@ class Placement:
         if type(device) is not int or device < 0:
             raise InvalidArgumentError(here(f"a device is an integer from 0 up, not {device!r}"))
         self._platform, self._precision = platform, precision and precision.upper()
-        self.host = NumpyBackend()
+        self.host = host
         self._devices: dict[int, JaxBackend] = {}
         self._lock = threading.Lock()
         self._default = self._device(device) if backend == "jax" else None

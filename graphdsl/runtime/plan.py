@@ -7,8 +7,9 @@ from typing import Any
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.specialise import Specialiser, prune, size_sources
-from graphdsl.lower.module import runs_on_device
+from graphdsl.ir.sizes.bindings import Bindings
+from graphdsl.ir.specialise import Specialiser, is_provided, prune, size_sources
+from graphdsl.lower.placing import has_known_shapes, runs_on_device
 from graphdsl.runtime.backend import Backend, Cancellation, Program, Segment
 from graphdsl.runtime.cache import Cache
 
@@ -24,15 +25,29 @@ class Plan:
         fetches: Sequence[Output | Operation],
         place: Callable[[Operation | None], Backend],
         programs: Cache[Program],
+        sizes: Bindings | None = None,
     ) -> None:
-        self.feeds, self.fetches, self._programs = list(feeds), fetches, programs
+        self.feeds, self.fetches, self._programs, self._sizes = (
+            list(feeds),
+            fetches,
+            programs,
+            sizes,
+        )
         self.outputs = [x for x in fetches if isinstance(x, Output)]
-        self._segments = _cut(prune(fetches, feeds), {x.op for x in self.outputs}, place)
-        _connect(self._segments, self.feeds, self.outputs)
+        operations = prune(fetches, feeds)
+        self.provided = [
+            op for op in operations if op.signature.spec.effects == "reads" and is_provided(op)
+        ]
+        """The ops whose results the session supplies, after the feeds."""
+        self._inputs = [*feeds, *(op.outputs[0] for op in self.provided)]
+        if self.provided:
+            operations = [op for op in operations if not is_provided(op)]
+        self._segments = _cut(operations, {x.op for x in self.outputs}, place)
+        _connect(self._segments, self._inputs, self.outputs)
         first = self._segments[0]
         is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
         if is_direct:
-            first.inputs = self.feeds
+            first.inputs = self._inputs
         self.backend = first.backend if is_direct else None
         """Where all the outputs end up, if that is one place."""
         self.execute: Program = self._dispatcher(first) if is_direct else self._in_sequence()
@@ -40,7 +55,7 @@ class Plan:
 
     def _in_sequence(self) -> Program:
         operations = dict.fromkeys(op for segment in self._segments for op in segment.operations)
-        rehearse = self._dispatcher(Segment(_Rehearsal(), list(operations), self.feeds))
+        rehearse = self._dispatcher(Segment(_Rehearsal(), list(operations), self._inputs))
         steps = [(segment, self._dispatcher(segment)) for segment in self._segments]
         last_use = {x: segment for segment in self._segments for x in segment.inputs}
         for x in self.outputs:
@@ -48,7 +63,7 @@ class Plan:
 
         def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
             rehearse(values, cancellation)
-            known = dict(zip(self.feeds, values, strict=True))
+            known = dict(zip(self._inputs, values, strict=True))
             for segment, step in steps:
                 given = [
                     known.pop(x) if last_use.get(x) is segment else known[x] for x in segment.inputs
@@ -69,7 +84,7 @@ class Plan:
             if program is None:
                 pairs = zip(segment.inputs, values, strict=True)
                 specialiser = Specialiser(
-                    {x: TensorType(x.dtype, value.shape) for x, value in pairs}
+                    {x: TensorType(x.dtype, value.shape) for x, value in pairs}, self._sizes
                 )
                 program = programs.make(key, lambda: segment.backend.compile(segment, specialiser))
                 cancellation.check()
@@ -115,8 +130,7 @@ def _cut(
 
 
 def _is_sized_by_data(operation: Operation) -> bool:
-    open_ended = operation.signature.unnamed or any(x.rank is None for x in operation.outputs)
-    return open_ended and not runs_on_device(operation)
+    return not has_known_shapes(operation) and not runs_on_device(operation)
 
 
 def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]) -> None:

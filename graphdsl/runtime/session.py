@@ -1,23 +1,30 @@
 """Session, which runs a graph."""
 
+import functools
 import numbers
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
-from graphdsl.ir import values
+from graphdsl.formats import disk
+from graphdsl.ir import nesting, values
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.regions import Region
 from graphdsl.ir.resolve import distinct_inputs, fetch_of, outputs_of
 from graphdsl.ir.sites import here
+from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import bad_feed
 from graphdsl.ir.validation import refuse_mesh
-from graphdsl.runtime import nesting
+from graphdsl.passes.freezing import frozen
+from graphdsl.runtime import checkpoints
 from graphdsl.runtime.backend import Cancellation, Program
 from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.numpy_backend import NumpyBackend
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
+from graphdsl.runtime.state import State, is_variable
 
 _MOST_PLANS = 256
 _MOST_PROGRAMS = 256
@@ -28,6 +35,7 @@ class Session:
 
     `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
     choose a JAX device. `precision` is that of matrix products and convolutions on an accelerator.
+    The same `seed` gives the same sequence of random numbers.
     """
 
     def __init__(
@@ -45,9 +53,14 @@ class Session:
             raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
         refuse_mesh(mesh)
         self.graph = graph
-        self._placement = Placement(backend, platform, device, precision)
-        self._plans: Cache[Plan] = Cache(_MOST_PLANS)
+        self._plans: Cache[tuple[Plan, Program]] = Cache(_MOST_PLANS)
         self._programs: Cache[Program] = Cache(_MOST_PROGRAMS)
+        self._placement = Placement(
+            backend, platform, device, precision, NumpyBackend(self._driven)
+        )
+        self._state = State(
+            seed, lambda outputs: Plan((), outputs, self._placement.place, self._programs)
+        )
         self._closed = threading.Event()
         self._until_closed = Cancellation(self._closed.is_set)
 
@@ -64,12 +77,12 @@ class Session:
         flat = (fetches,) if single else tuple(nesting.flatten(fetches))
         try:
             fed = () if feeds is None else tuple(feeds.keys())
-            plan = self._plans.get((flat, fed))
+            found = self._plans.get((flat, fed))
         except (AttributeError, TypeError):
-            plan, fed = None, _feed_keys(feeds)
-        plan = plan or self._plan(flat, fed)
+            found, fed = None, _feed_keys(feeds)
+        plan, execute = found or self._plan(flat, fed)
         arrays = self._placement.to_host(
-            plan.execute(self._converted(plan, feeds.values() if feeds else ()), cancellation)
+            execute(self._converted(plan, feeds.values() if feeds else ()), cancellation)
         )
         cancellation.check()
         if single:
@@ -84,7 +97,7 @@ class Session:
         """A function from an array for each input to a tuple of device arrays: the fast path."""
         self._start(None)
         fetches, feeds = outputs_of(self.graph, outputs), distinct_inputs(self.graph, inputs)
-        plan = self._plan(tuple(fetches), tuple(feeds))
+        plan, execute = self._plan(tuple(fetches), tuple(feeds))
         on_device = plan.backend not in (None, self._placement.host)
 
         def compiled(*arrays: Any) -> tuple[Any, ...]:
@@ -92,16 +105,38 @@ class Session:
                 names = ", ".join(x.name for x in feeds)
                 reason = f"the function takes {len(feeds)} arrays ({names}), not {len(arrays)}"
                 raise InvalidArgumentError(here(reason))
-            results = plan.execute(self._converted(plan, arrays), self._start(None))
+            results = execute(self._converted(plan, arrays), self._start(None))
             return tuple(results) if on_device else self._placement.to_device(results)
 
         return compiled
 
+    def save(self, path: disk.PathLike) -> None:
+        """Writes every variable, and the place in the random sequence, as a safetensors file."""
+        checkpoints.save(self._state, self._variables(), disk.as_path(path), self._start(None))
+
+    def restore(self, path: disk.PathLike, *, partial: bool = False) -> None:
+        """Reads what `save` wrote. If the file does not fit, nothing changes.
+
+        It must hold every variable of the graph, unless `partial`, and may hold others.
+        """
+        file = disk.as_path(path)
+        checkpoints.restore(self._state, self._variables(), file, partial, self._start(None))
+
+    def freeze(self, outputs: Sequence[SupportsOutput | str]) -> Graph:
+        """A new graph of what `outputs` need, with the variables' present values as constants."""
+        cancellation = self._start(None)
+        return frozen(
+            self.graph,
+            outputs_of(self.graph, outputs),
+            lambda variables: self._state.values(variables, cancellation)[0],
+        )
+
     def close(self) -> None:
-        """Frees the programs and weights, and ends runs in progress with CancelledError."""
+        """Frees the programs and variables, and ends runs in progress with CancelledError."""
         self._closed.set()
         self._plans.close()
         self._programs.close()
+        self._state.close()
 
     def __enter__(self) -> Self:
         return self
@@ -118,14 +153,32 @@ class Session:
             raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
         return self._until_closed.with_timeout(timeout)
 
-    def _plan(self, fetches: tuple[Any, ...], fed: tuple[Any, ...]) -> Plan:
+    def _variables(self) -> list[Operation]:
+        return [operation for operation in self.graph.operations if is_variable(operation)]
+
+    def _plan(self, fetches: tuple[Any, ...], fed: tuple[Any, ...]) -> tuple[Plan, Program]:
         nodes = tuple(fetch_of(self.graph, item) for item in fetches)
         feeds = tuple(distinct_inputs(self.graph, fed))
+        if variable := next((x.op for x in feeds if x.dtype.referent), None):
+            hint = "assign to it, or feed one of its reads"
+            raise InvalidArgumentError(here("a variable cannot be fed", variable.name, hint))
+
+        def planned() -> tuple[Plan, Program]:
+            plan = Plan(feeds, nodes, self._placement.place, self._programs)
+            return plan, self._state.supplying(plan)
+
         # However they are spelled, the same tensors share a plan, and so its programs.
-        plan = self._plans.make(
-            (nodes, feeds), lambda: Plan(feeds, nodes, self._placement.place, self._programs)
+        found = self._plans.make((nodes, feeds), planned)
+        return self._plans.make((fetches, fed), lambda: found)
+
+    def _driven(self, region: Region, sizes: Bindings) -> Program:
+        """A region that the host drives. It is planned when first called, since it may never be."""
+        planned = functools.cache(
+            lambda: Plan(
+                region.parameters, region.ends, self._placement.place, self._programs, sizes
+            )
         )
-        return self._plans.make((fetches, fed), lambda: plan)
+        return lambda values, cancellation: planned().execute(values, cancellation)
 
     def _converted(self, plan: Plan, given: Any) -> list[Any]:
         arrays, ready = list(given), self._placement.array_types

@@ -9,7 +9,8 @@ except ModuleNotFoundError as missing:
     ) from missing
 
 from graphdsl.testing.case import Case
+from graphdsl.testing.differences import check_gradients
 from graphdsl.testing.properties import check_case, check_op
 from graphdsl.testing.strategies import graphs, op_cases, shapes
 
-__all__ = ["Case", "check_case", "check_op", "graphs", "op_cases", "shapes"]
+__all__ = ["Case", "check_case", "check_gradients", "check_op", "graphs", "op_cases", "shapes"]

@@ -1,20 +1,23 @@
 """The Gen that ops' samples draw from, which builds a Case as it goes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 from hypothesis import strategies as st
 
+from graphdsl.control.tracing import Trace
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array, DType, Family
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.inference import instantiate
 from graphdsl.ir.leaves import Const, Placeholder
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.regions import Region, region_caller
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Spec
 from graphdsl.ir.sizes.dims import Dim, Size, dim, evaluate
+from graphdsl.testing import bodies
 from graphdsl.testing.arrays import Style, make_array
 from graphdsl.testing.case import Case
 
@@ -24,11 +27,25 @@ _SMALL_SIZES = (1, 2, 3, 0, 4, 2, 3, 5, 6, 7)
 _NAMES = "nmkabcdhw"
 
 
-def by_reference(spec: Spec, operands: Sequence[Array]) -> Sequence[Array]:
+def by_reference(
+    spec: Spec, operands: Sequence[Array], value_of: Callable[[Size], int] = int
+) -> Sequence[Array]:
     """What NumPy makes of an op. No type rule runs, so this can judge the rules."""
     types = tuple(TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in operands)
-    with np.errstate(all="ignore"):
-        return instantiate(spec, types).compute(operands)
+
+    def call(region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
+        values = dict(zip(region.parameters, arguments, strict=True))
+        for op in region.live:
+            made = by_reference(op.signature.spec, [values[x] for x in op.inputs], value_of)
+            values.update(zip(op.outputs, made, strict=True))
+        return [values[x] for x in region.results]
+
+    token = region_caller.set(call)
+    try:
+        with np.errstate(all="ignore"):
+            return instantiate(spec.with_sizes(value_of), types).compute(operands)
+    finally:
+        region_caller.reset(token)
 
 
 class Drawer:
@@ -152,8 +169,14 @@ class Drawer:
         self.feeds[x] = self.values[x] = value
         return x
 
-    def concrete(self, operation: Operation) -> Spec:
-        return operation.signature.spec.with_sizes(self.value_of)
+    def region(self, types: Sequence[TensorType], build: Callable[..., Sequence[Output]]) -> Region:
+        root = self.graph.scope
+        trace = Trace.start(root, root.claim("region"), [("x", type_) for type_ in types])
+        trace.close(trace.tensors(trace.call(build, *trace.parameters)))
+        return trace.region
+
+    def changed(self, x: Output, *others: Output) -> Output:
+        return bodies.changed(self, x, *others)
 
     def evaluate(self, operation: Operation) -> Sequence[Output]:
         """Records the values of a new operation's outputs, and gives the outputs."""
@@ -162,9 +185,8 @@ class Drawer:
             self.feeds[x] = self.array(x.dtype, [self.value_of(size) for size in x.shape])
             results: Sequence[Array] = [self.feeds[x]]
         else:
-            results = by_reference(
-                self.concrete(operation), [self.values[x] for x in operation.inputs]
-            )
+            operands = [self.values[x] for x in operation.inputs]
+            results = by_reference(operation.signature.spec, operands, self.value_of)
         self.record(operation, results)
         return operation.outputs
 

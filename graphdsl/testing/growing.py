@@ -69,7 +69,7 @@ class Grower(Drawer):
     def grow(self, op_class: type[Op]) -> Operation:
         for self._reuse in (True, False):
             spec, inputs = prepare(self.graph.scope, op_class.sample(self))
-            errors = self._error_bounds(spec.with_sizes(self.value_of), inputs) if inputs else []
+            errors = self._error_bounds(spec, inputs) if inputs else []
             if errors is not None:
                 break
         operation = self.graph.scope.apply(spec, inputs)
@@ -80,12 +80,16 @@ class Grower(Drawer):
     def _error_bounds(self, spec: Spec, inputs: Sequence[Output]) -> list[Array] | None:
         """How far each result may be off, or None if the operands' errors could spoil it."""
         operands = [self.values[x] for x in inputs]
-        results = by_reference(spec, operands)
+        results = by_reference(spec, operands, self.value_of)
         inexact = any(x in self._errors and x.dtype in FLOAT for x in inputs)
         rng = np.random.default_rng(0)
         try:
             trials = [
-                by_reference(spec, [self._nudged(x, trial, i, rng) for i, x in enumerate(inputs)])
+                by_reference(
+                    spec,
+                    [self._nudged(x, trial, i, rng) for i, x in enumerate(inputs)],
+                    self.value_of,
+                )
                 for trial in range(8 * inexact)
             ]
         except ValueFault:

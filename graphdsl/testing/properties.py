@@ -19,24 +19,31 @@ from graphdsl.runtime.session import Session
 from graphdsl.testing import strategies
 from graphdsl.testing.arrays import disagreement
 from graphdsl.testing.case import Case
+from graphdsl.testing.differences import NOT_THE_SLOPE, check_gradients
 
 _Backend = Literal["jax", "numpy"]
 
 
 def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
-    """Checks an op's rules, its reference and its lowering against each other.
+    """Checks an op's rules, its reference, its lowering and its gradient against each other.
 
     A failure is raised with the smallest case that shows it. `max_examples` cases are compiled,
     by default as many as the current Hypothesis profile says, and more go through the rules alone.
     """
     count = max_examples or settings().max_examples
     _hold(strategies.op_cases(op_class), ["numpy"], 3 * count)
-    _hold(strategies.near_cases(op_class), ["numpy"], 4 * count)
     _hold(strategies.op_cases(op_class), ["jax"], count)
-    _hold(strategies.retyped_cases(op_class), ["numpy", "jax"], count // 4 + 1)
+    if not op_class.schema.regions:  # a region is made for its operands, so those cannot vary
+        _hold(strategies.near_cases(op_class), ["numpy"], 4 * count)
+        _hold(strategies.retyped_cases(op_class), ["numpy", "jax"], count // 4 + 1)
+    has_gradient = op_class.defines("vjp") or op_class.defines("expand") or op_class.schema.regions
+    if has_gradient and op_class.OP_NAME not in NOT_THE_SLOPE:
+        _hold(strategies.op_cases(op_class, smooth=True), None, count)
 
 
-def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend], count: int) -> None:
+def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend] | None, count: int) -> None:
+    """Checks the cases on the backends, or, with none, their gradients."""
+
     @settings(
         max_examples=count,
         deadline=None,
@@ -45,7 +52,7 @@ def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend], count: int) 
     )
     @given(cases)
     def holds(case: Case) -> None:
-        _check(case, backends)
+        check_gradients(case) if backends is None else _check(case, backends)
 
     holds()
 

@@ -11,6 +11,7 @@ from graphdsl.ir.shapes import Shape
 from graphdsl.ir.sites import misuse
 from graphdsl.testing import mutation
 from graphdsl.testing.case import Case
+from graphdsl.testing.differences import NOT_THE_SLOPE, Smooth
 from graphdsl.testing.drawing import Drawer
 from graphdsl.testing.growing import Grower
 
@@ -23,10 +24,15 @@ def shapes(draw: st.DrawFn, min_rank: int = 0, max_rank: int = 4, symbolic: bool
     return Shape(sizes if symbolic else map(g.value_of, sizes))
 
 
-def op_cases(op_class: type[Op], valid: bool = True) -> st.SearchStrategy[Case]:
-    """Graphs that use one op: rightly, or so that validation or the run must refuse it."""
+def op_cases(
+    op_class: type[Op], valid: bool = True, *, smooth: bool = False
+) -> st.SearchStrategy[Case]:
+    """Graphs that use one op: rightly, or so that validation or the run must refuse it.
+
+    A `smooth` case is in float64 and away from ties, for `check_gradients`.
+    """
     _check_can_sample(op_class)
-    return _valid_cases(op_class) if valid else _invalid_cases(op_class)
+    return _valid_cases(op_class, smooth) if valid else _invalid_cases(op_class)
 
 
 def _check_can_sample(op_class: type[Op]) -> None:
@@ -35,8 +41,8 @@ def _check_can_sample(op_class: type[Op]) -> None:
 
 
 @st.composite
-def _valid_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
-    g = Drawer(draw)
+def _valid_cases(draw: st.DrawFn, op_class: type[Op], smooth: bool) -> Case:
+    g = Smooth(draw) if smooth else Drawer(draw)
     return g.case(g.evaluate(g.graph.scope.add(op_class.sample(g))))
 
 
@@ -49,7 +55,8 @@ def _valid_use(draw: st.DrawFn, op_class: type[Op]) -> mutation.Use:
 @st.composite
 def _invalid_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
     g, use = Drawer(draw), _valid_use(draw, op_class)
-    misshapen = [each for each in mutation.mutants(*use) if mutation.numpy_result(each) is None]
+    mutants = [] if use[0].regions else mutation.mutants(*use)  # a region's sizes would not follow
+    misshapen = [each for each in mutants if mutation.numpy_result(each) is None]
     if not misshapen or g.choice([False, False, True]):
         misshapen = [
             each for each in mutation.retyped(*use) if mutation.rules_refuse(each)
@@ -81,15 +88,28 @@ def retyped_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
     )
 
 
+class _SmoothGrower(Smooth, Grower):
+    pass
+
+
 @st.composite
-def graphs(draw: st.DrawFn, max_ops: int = 10, ops: Sequence[type[Op]] | None = None) -> Case:
+def graphs(
+    draw: st.DrawFn,
+    max_ops: int = 10,
+    ops: Sequence[type[Op]] | None = None,
+    *,
+    smooth: bool = False,
+) -> Case:
     """Valid graphs of up to `max_ops` ops, beside their inputs. `ops` defaults to all of ours."""
     choices = ops or sorted(
-        filter(lambda op: op.is_builtin(), registry.values()), key=lambda op: op.OP_NAME
+        filter(lambda op: op.is_builtin() and op.defines("sample"), registry.values()),
+        key=lambda op: op.OP_NAME,
     )
     for op_class in ops or ():
         _check_can_sample(op_class)
-    g = Grower(draw)
+    if smooth and not ops:
+        choices = [op for op in choices if op.OP_NAME not in NOT_THE_SLOPE]
+    g = _SmoothGrower(draw) if smooth else Grower(draw)
 
     @st.composite
     def step(draw_step: st.DrawFn) -> None:

@@ -19,6 +19,7 @@ from hypothesis import HealthCheck, given, settings
 
 from graphdsl.testing import graphs
 
+OPS = [getattr(gd.ops, name) for name in gd.ops.__all__ if name != "PyFunc"]
 WORDS = '-1 0 1 2 -7 n 9999999999 ... None True nan ? [] , ( ) // % * :: after min( base64"AA=="'
 
 
@@ -58,7 +59,7 @@ def one_file(data):
 
 
 @settings(max_examples=400, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-@given(graphs(2, [getattr(gd.ops, name) for name in gd.ops.__all__ if name != "PyFunc"]))
+@given(graphs(2, [op for op in OPS if op.defines("sample")] + [gd.ops.Cond, gd.ops.Scan] * 10))
 def write_seeds(case):
     number = len(list(seeds.iterdir()))
     gd.save(case.graph, seeds / f"{number}.{'gdsl' if number % 10 else 'safetensors'}")

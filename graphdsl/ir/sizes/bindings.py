@@ -15,6 +15,11 @@ class Bindings:
         self.values = dict(values)
         self._zeros: list[Poly] = []
 
+    def copy(self) -> "Bindings":
+        other = Bindings(self.values)
+        other._zeros = list(self._zeros)
+        return other
+
     def bind(self, declared: Size, actual: int) -> bool:
         """Learns that `declared` is `actual`. False if that cannot be, with what is known."""
         if isinstance(declared, int):

@@ -1,0 +1,1 @@
+"""Branches, loops, functions, variables and random numbers."""

@@ -1,0 +1,147 @@
+"""Distributions."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array.arithmetic import sqrt
+from graphdsl.array.casting import astype, bitcast
+from graphdsl.array.exponential import log1p
+from graphdsl.array.shaping import Sizes
+from graphdsl.array.sources import in_steps
+from graphdsl.array.trigonometry import cos
+from graphdsl.control.keys import Draw, key_of, new_stream
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, INTEGER, Array, DType, DTypeLike
+from graphdsl.ir.fields import DTypeAttr, SizeAttr, default
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.rules import check_dtype, require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.shapes import SizeLike, TensorType
+
+_PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+
+
+class _FloatDraw(Draw, family=True):
+    dtype: DTypeAttr = default(dtypes.float32)
+
+    def infer(self) -> TensorType:
+        check_dtype(self.dtype, FLOAT)
+        return TensorType(self.dtype, self.shape)
+
+    def unit(self, dtype: DType, part: str = "") -> Output:
+        """As many bits as the dtype holds exactly, so that none rounds up to 1."""
+        top = self.bits(part) >> (64 - _PRECISION[dtype])
+        whole = astype(top, dtypes.int64 if dtype.bits == 64 else dtypes.int32)
+        return astype(whole, dtype) * 2.0 ** -_PRECISION[dtype]
+
+    def numpy_unit(self, key: Array, dtype: DType, part: str = "") -> Array:
+        top = self.numpy_bits(key, part) >> (64 - _PRECISION[dtype])
+        return np.asarray(top / 2 ** _PRECISION[dtype])
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(dtypes.uint64, ()), g.shape(), "0", g.dtype(FLOAT))
+
+
+class RandomUniform(_FloatDraw):
+    """Random floats from 0 up to but without 1."""
+
+    def expand(self, scope: Scope) -> Output:
+        return self.unit(self.dtype)
+
+    def reference(self, key: Array) -> Array:
+        return self.numpy_unit(key, self.dtype).astype(self.dtype.dtype)
+
+
+class RandomNormal(_FloatDraw):
+    """Random floats with mean 0 and variance 1, by the Box-Muller transform."""
+
+    @property
+    def wide(self) -> DType:
+        return dtypes.float64 if self.dtype.bits == 64 else dtypes.float32
+
+    def expand(self, scope: Scope) -> Output:
+        radius = sqrt(-2 * log1p(-self.unit(self.wide)))
+        return astype(radius * cos(2 * math.pi * self.unit(self.wide, ":angle")), self.dtype)
+
+    def reference(self, key: Array) -> Array:
+        radius = np.sqrt(-2 * np.log1p(-self.numpy_unit(key, self.wide)))
+        angle = 2 * np.pi * self.numpy_unit(key, self.wide, ":angle")
+        return np.asarray(radius * np.cos(angle)).astype(self.dtype.dtype)
+
+
+class RandomIntegers(Draw):
+    """Random integers from `low` up to but without `high`."""
+
+    low: SizeAttr
+    high: SizeAttr
+    dtype: DTypeAttr = default(dtypes.int32)
+
+    def infer(self) -> TensorType:
+        check_dtype(self.dtype, INTEGER)
+        lowest, highest = dtypes.limits(self.dtype)
+        require(self.high > self.low, f"there is no integer from {self.low} up to {self.high}")
+        for end in (self.low, self.high - 1):
+            fits = not isinstance(end, int) or lowest <= end <= highest
+            require(fits, f"{end} does not fit in {self.dtype}")
+        return TensorType(self.dtype, self.shape)
+
+    def expand(self, scope: Scope) -> Output:
+        # It is expanded at static sizes only. Unsigned arithmetic wraps round to the right bits.
+        low, span = int(self.low), int(self.high - self.low)
+        offsets = self.bits() if span == 2**64 else self.bits() % span
+        return astype(bitcast(offsets + low % 2**64, dtypes.int64), self.dtype)
+
+    def reference(self, key: Array) -> Array:
+        if self.high <= self.low:
+            raise ValueError("the range is empty")
+        offsets = self.numpy_bits(key).astype(object) % int(self.high - self.low)
+        return np.array(offsets + self.low, self.dtype.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        dtype = g.dtype(INTEGER)
+        low = 0 if dtype.kind == "uint" else -g.size()
+        return cls(g.tensor(dtypes.uint64, ()), g.shape(), "0", low, g.size(1), dtype)
+
+
+def _draw(op_class: type[_FloatDraw], scope: Scope, shape: Sizes, dtype: DTypeLike) -> Output:
+    return scope.add(op_class(key_of(scope), shape, new_stream(scope), dtype)).outputs[0]
+
+
+def _is(value: Operand, number: int) -> bool:
+    return isinstance(value, int | float) and value == number
+
+
+@in_steps
+def uniform(
+    shape: Sizes = (), low: Operand = 0.0, high: Operand = 1.0, *, dtype: DTypeLike = dtypes.float32
+) -> Output:
+    """Floats spread evenly from `low` to `high`, new in each run."""
+    unit = _draw(RandomUniform, scope_for([low, high]), shape, dtype)
+    return unit if _is(low, 0) and _is(high, 1) else unit * high + (1 - unit) * low
+
+
+@in_steps
+def normal(
+    shape: Sizes = (),
+    mean: Operand = 0.0,
+    stddev: Operand = 1.0,
+    *,
+    dtype: DTypeLike = dtypes.float32,
+) -> Output:
+    """Normally distributed floats, new in each run."""
+    x = _draw(RandomNormal, scope_for([mean, stddev]), shape, dtype)
+    x = x if _is(stddev, 1) else x * stddev
+    return x if _is(mean, 0) else x + mean
+
+
+def integers(
+    shape: Sizes, low: SizeLike, high: SizeLike, *, dtype: DTypeLike = dtypes.int32
+) -> Output:
+    """Integers from `low` up to but without `high`, new in each run."""
+    scope = scope_for(())
+    return RandomIntegers.create(scope, key_of(scope), shape, new_stream(scope), low, high, dtype).y

@@ -1,0 +1,157 @@
+"""Turns a Python function into a region, by calling it once on parameters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphdsl.array.sources import Identity
+from graphdsl.control import keys
+from graphdsl.control.variables import ReadVariable
+from graphdsl.ir import dtypes, nesting
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.inference import infer
+from graphdsl.ir.lifting import lift, prepare
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.regions import Region
+from graphdsl.ir.rules import Fault
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import spec_of
+from graphdsl.ir.sites import misuse, refusal
+
+
+@dataclass(eq=False)
+class Trace:
+    """A region as it is being made, and then what each use of it must supply."""
+
+    region: Region
+    scope: Scope
+    parameters: list[Output]
+    returned: Any = None
+
+    @staticmethod
+    def start(outer: Scope, name: str, types: Sequence[tuple[str, TensorType]]) -> "Trace":
+        region = Region(outer.env, name)
+        parameters = [region.parameter(type_, called) for called, type_ in types]
+        return Trace(region, region.scope.with_device(outer.device), parameters)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not callable(function):
+            raise misuse(
+                f"expected a function, such as a lambda, not {function!r}", self.region.name
+            )
+        with self.scope:
+            self.returned = function(*arguments)
+        return self.returned
+
+    def tensors(self, nest: Any, beside: Sequence[DType | None] = ()) -> list[Output]:
+        """The leaves of what a function returned, as tensors of the region."""
+        found = tensors(self.scope, nest, self.region.name, beside)
+        return [self.scope.own(x, self.region.name) for x in found]
+
+    def close(self, results: Sequence[Output], key_at: int | None = None) -> None:
+        """The parameters are the explicit ones, a random key if it needs one, and the captures."""
+        own, key = list(self.parameters), self.region.random_key
+        if key is not None:
+            own.insert(len(own) if key_at is None else key_at, key)
+        self.region.close(results, [*own, *self.region.captured.values()])
+
+    def captures(self, scope: Scope) -> list[Output]:
+        """The inputs for the captured parameters. A variable that is only read is read here."""
+        return [
+            ReadVariable.create(scope.unnamed, x).value if x.dtype is not inner.dtype else x
+            for x, inner in self.region.captured.items()
+        ]
+
+    def inputs(self, scope: Scope) -> list[Output]:
+        """The inputs after the explicit ones, for a region that is called once."""
+        return [
+            keys.split(scope) for _ in range(self.region.random_key is not None)
+        ] + self.captures(scope)
+
+
+def tensors(
+    scope: Scope, nest: Any, op_name: str, beside: Sequence[DType | None] = ()
+) -> list[Output]:
+    leaves = nesting.leaves(nest)
+    kinds = beside if len(beside) == len(leaves) else [None] * len(leaves)
+    return [lift(scope, leaf, kind, op_name) for leaf, kind in zip(leaves, kinds, strict=True)]
+
+
+def hoist_reads(*traces: Trace) -> None:
+    """Passes in the value of each variable that none of an op's regions writes.
+
+    That leaves most regions free of state, so that a gradient can run them again.
+    """
+    readers: dict[Output, list[Operation]] = {}
+    for operation in (op for trace in traces for op in trace.region.operations):
+        for x in operation.inputs:
+            if x.dtype.referent:
+                readers.setdefault(x, []).append(operation)
+    pairs = [
+        pair for trace in traces for pair in trace.region.captured.items() if pair[1] in readers
+    ]
+    written = {
+        x for x, inner in pairs if any(op.type != ReadVariable.OP_NAME for op in readers[inner])
+    }
+    for x, inner in pairs:
+        if x not in written:
+            spec = inner.op.signature.spec
+            inner.op.signature = infer(
+                spec_of(spec.op_class, {**spec.attrs, "dtype": x.dtype.referent}), ()
+            )
+            (inner.type,) = inner.op.signature.results
+            for operation in readers[inner]:
+                operation.signature = infer(spec_of(Identity, {}), (inner.type,))
+
+
+class Named:
+    """Sets an op's name aside before its regions are traced, since their names start with it."""
+
+    def __init__(self, scope: Scope, op_class: type[Op]) -> None:
+        self.scope = scope.unnamed
+        self.name = scope.claim(op_class.OP_NAME)
+
+    def trace(self, part: str, types: Sequence[tuple[str, TensorType]] = ()) -> Trace:
+        return Trace.start(self.scope, f"{self.name}/{part}", types)
+
+    def add(self, op: Op) -> tuple[Output, ...]:
+        spec, inputs = prepare(self.scope, op)
+        scope = self.scope
+        if after := [each for region in spec.regions for each in region.after]:
+            scope = scope.with_control_dependencies([*scope.control_dependencies, *after])
+        return scope.apply(spec, inputs, self.name.removeprefix(scope.names.prefix)).outputs
+
+
+def like(nest: Any, outputs: Sequence[Output]) -> Any:
+    return nesting.refilled(nest, iter(outputs))
+
+
+def lifted(scope: Scope, nest: Any, beside: Sequence[DType | None] = ()) -> Any:
+    return like(nest, tensors(scope, nest, "", beside))
+
+
+def predicate_fault(type_: TensorType, what: str) -> Fault | None:
+    if type_.dtype is dtypes.bool_ and not type_.shape.rank:
+        return None
+    hint = "reduce it with gd.any or gd.all" if type_.shape.rank else "compare it, as in x != 0"
+    return Fault(f"{what} must be a bool scalar, not {type_}", hint=hint)
+
+
+def truth(x: Any, what: str) -> bool:
+    """The value of an eager predicate."""
+    if not isinstance(x, Output):
+        raise refusal(f"{what} must be a bool scalar, not {x!r}")
+    if fault := predicate_fault(x.type, what):
+        raise refusal(fault.reason, hint=fault.hint)
+    return bool(x.as_tensor())
+
+
+def open_type(x: Output, region: Region) -> TensorType:
+    """The type of a result, with None for each size that the region decides."""
+    return (
+        TensorType(x.dtype, [None if region.decides(n) else n for n in x.shape])
+        if x.rank
+        else x.type
+    )

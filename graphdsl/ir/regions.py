@@ -1,0 +1,214 @@
+"""Region, a graph inside an op, and RegionOp, the base of the ops that have one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar
+
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.fields import Field
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.leaves import Parameter, Placeholder, Provided
+from graphdsl.ir.naming import Names
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.op import Effects, Op
+from graphdsl.ir.rules import Fault, require
+from graphdsl.ir.scope import Environment
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Spec, spec_of
+from graphdsl.ir.sites import refusal
+from graphdsl.ir.sizes.dims import Size, equal, symbols_in
+from graphdsl.ir.specialise import declared_symbols, needed
+
+MOST_DEPTH = 32
+
+
+def parameter_spec(type_: TensorType) -> Spec:
+    shape = None if type_.shape.rank is None else tuple(type_.shape)
+    return spec_of(Parameter, {"dtype": type_.dtype, "shape": shape})
+
+
+class Region(Graph):
+    """The ops of a branch, a loop or a function, from its parameters to its results.
+
+    It names no tensor outside itself. While it is open, one that its ops use becomes a further
+    parameter, and so a further input of the op that holds it. Its names start with its own.
+    """
+
+    def __init__(self, outer: Environment, name: str, is_draft: bool = False) -> None:
+        """A draft is for ops that will be copied out of it, so it takes no name from the graph."""
+        super().__init__(outer.defer_errors and not is_draft)
+        self.outer, self.root, self.depth = (
+            outer,
+            self if is_draft else outer.root,
+            outer.depth + (not is_draft),
+        )
+        if self.depth > MOST_DEPTH:
+            raise refusal(f"branches, loops and functions nest at most {MOST_DEPTH} deep")
+        self.name = self.root.region_names.claim(name)
+        self.scope.names = Names(f"{self.name}/")
+        self.parameters: list[Output] = []
+        self.captured: dict[Output, Output] = {}
+        """The parameter that stands for each outer tensor."""
+        self.after: dict[Operation, None] = {}
+        """Outer control inputs, which go to the op that holds the region."""
+        self.results: tuple[Output, ...] = ()
+        self.is_open = True
+
+    def accept(self, operation: Operation) -> None:
+        if not self.is_open:
+            raise refusal(f"the region {self.name!r} is finished, so no op can be added to it")
+        if issubclass(operation.signature.spec.op_class, Placeholder | Provided):
+            reason = f"a {operation.type} cannot be made inside a branch, a loop or a function"
+            raise refusal(reason, operation.name, "make it outside, and use it inside")
+        super().accept(operation)
+
+    def parameter(self, type_: TensorType, name: str) -> Output:
+        return self.scope.with_name(name).apply(parameter_spec(type_), ()).outputs[0]
+
+    def sees(self, env: Environment) -> bool:
+        inner: Environment = self
+        while isinstance(inner, Region) and inner.is_open:
+            if (inner := inner.outer) is env:
+                return True
+        return False
+
+    def capture(self, x: Output) -> Output | None:
+        if x not in self.captured and self.sees(x.op.env):
+            name = x.op.name.rpartition("/")[2].lstrip("_-") or "outer"
+            self.captured[x] = self.parameter(x.type, name.partition("[")[0])  # as in arrays[0]
+        return self.captured.get(x) if self.is_open else None
+
+    def wait_for(self, operation: Operation) -> bool:
+        if seen := self.sees(operation.env):
+            self.after[operation] = None
+        return seen
+
+    def close(self, results: Sequence[Output], parameters: Sequence[Output] | None = None) -> None:
+        """Finishes the region. Its parameters, by default in the order made, move to the top."""
+        if parameters is None:
+            made = (op for op in self.operations if op.signature.spec.op_class is Parameter)
+            parameters = [op.outputs[0] for op in made]
+        self.parameters, self.results, self.is_open = list(parameters), tuple(results), False
+        self._by_name = {x.op.name: x.op for x in parameters} | self._by_name
+        for position, operation in enumerate(self._by_name.values()):
+            operation.position = position
+
+    def source_of(self, size: str) -> Output | None:
+        output = size.rpartition(".")[0].removeprefix("?")
+        return self.output(output) if output.partition(":")[0] in self else None
+
+    @functools.cached_property
+    def symbols(self) -> set[str]:
+        """The sizes that it takes from outside."""
+        names = declared_symbols(self.results).union(
+            *(op.signature.spec.symbols for op in self.operations)
+        )
+        return {name for name in names if self.source_of(name) is None}
+
+    @functools.cached_property
+    def effects(self) -> Effects:
+        found = {operation.signature.spec.effects for operation in self.operations}
+        return "writes" if "writes" in found else "reads" if "reads" in found else "none"
+
+    @functools.cached_property
+    def ends(self) -> list[Output | Operation]:
+        """What a call computes: the results, and every effect, whether or not they need it."""
+        return [
+            *self.results,
+            *(op for op in self.operations if op.signature.spec.effects == "writes"),
+        ]
+
+    @functools.cached_property
+    def live(self) -> list[Operation]:
+        """The operations that a call runs."""
+        return needed(self.ends, self.parameters)
+
+    @functools.cached_property
+    def is_faulty(self) -> bool:
+        return any(operation.signature.fault for operation in self.operations)
+
+    def decides(self, size: Size) -> bool:
+        """Whether a size is known only once the region has run."""
+        return not symbols_in(size) <= self.symbols
+
+    def __repr__(self) -> str:
+        return f"<Region {self.name!r} of {len(self)} ops>"
+
+
+def nested(operations: Iterable[Operation]) -> Iterator[Operation]:
+    """The operations, each after those in its regions. A region that is shared comes once."""
+    seen: set[Region] = set()
+
+    def walk(some: Iterable[Operation]) -> Iterator[Operation]:
+        for operation in some:
+            for region in operation.signature.spec.regions:
+                if region not in seen:
+                    seen.add(region)
+                    yield from walk(region.operations)
+            yield operation
+
+    return walk(operations)
+
+
+class RegionAttr(Field[Region, Region]):
+    """A finished region."""
+
+    IS_REGION = True
+
+    @staticmethod
+    def convert(value: Any) -> Region:
+        if not isinstance(value, Region) or value.is_open:
+            raise TypeError(f"expected a finished region, not {value!r}")
+        return value
+
+
+region_caller: ContextVar[Callable[[Region, Sequence[Array]], Sequence[Array]]] = ContextVar(
+    "region_caller"
+)
+"""How a reference runs a region. Whoever runs the reference sets it."""
+
+
+class RegionOp(Op, family=True):
+    """`check` holds every rule, so that `infer` can still say what a faulty op likely gives."""
+
+    HOLDS_VARIABLES: ClassVar[bool] = True
+
+    def arguments(self) -> dict[str, Sequence[Output]]:
+        """For each region, by its field's name, the input behind each of its parameters."""
+        raise NotImplementedError
+
+    def parameter_types(self) -> dict[str, Sequence[TensorType]]:
+        return {name: [x.type for x in inputs] for name, inputs in self.arguments().items()}
+
+    def total_flops(self, flops: Sequence[Size]) -> Size | None:
+        """The op's arithmetic, given that of one call of each region."""
+        return None
+
+    def check(self) -> None:
+        for name, types in self.parameter_types().items():
+            region: Region = getattr(self, name)
+            if region.is_faulty:
+                raise Fault(f"{name} has an op that is not valid")
+            if len(types) != len(region.parameters):
+                raise Fault(
+                    f"{name} has {len(region.parameters)} parameters, but is given {len(types)}"
+                )
+            for x, type_ in zip(region.parameters, types, strict=True):
+                same_type(x.type, type_, f"{x.op.name} is {x.type}, but it is given {type_}")
+            if any(x.dtype.referent for x in region.results):
+                raise Fault(f"{name} cannot return a variable", hint="return its value")
+
+    @staticmethod
+    def call(region: Region, *arguments: Array) -> Sequence[Array]:
+        return region_caller.get()(region, arguments)
+
+
+def same_type(a: TensorType, b: TensorType, reason: str, hint: str = "") -> None:
+    require(a.dtype is b.dtype, reason, hint=hint and "cast one with gd.astype")
+    if a.shape.rank is not None and b.shape.rank is not None:
+        require(a.shape.rank == b.shape.rank, reason, hint=hint)
+        for left, right in zip(a.shape, b.shape, strict=True):
+            require(equal(left, right), reason, hint=hint)

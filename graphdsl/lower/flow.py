@@ -1,0 +1,248 @@
+"""Branches, loops, functions and calls to the host, with the state that passes through them.
+
+The state is the status word, each variable's value, and the work done since the host was last
+asked whether to stop. Rules read and replace its entries, and need not know where they are.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.shapes import TensorType
+from graphdsl.lower import syntax
+from graphdsl.lower.builder import STATUS, Block, Builder, Check, Target, Value, function_type
+
+HOST_CALL = "graphdsl.host"
+"""The custom call that the runtime replaces by a callback."""
+
+_WORK = TensorType(dtypes.float32, ())
+_BOOL = TensorType(dtypes.bool_, ())
+_TURNS_BETWEEN_POLLS = 100_000  # of a loop that does next to nothing
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """Python that a program calls. It is given the run's number and whether all is well, then
+    `operands`; it gives whether all is still well, then `results`. See `on_the_wire`.
+    """
+
+    function: Callable[[Sequence[Array]], Sequence[Array]]
+    operands: Sequence[TensorType]
+    results: Sequence[TensorType]
+
+
+def on_the_wire(type_: TensorType) -> TensorType:
+    """JAX would narrow a 64-bit value in a callback, so it crosses as pairs of words."""
+    return TensorType(dtypes.uint32, [*type_.shape, 2]) if type_.dtype.bits == 64 else type_
+
+
+@dataclass(frozen=True)
+class _Function:
+    name: str
+    results: Sequence[TensorType]
+    changed: Sequence[int]  # positions in the state that it is given
+    extras: Sequence[Value]
+    cost: int
+
+
+class Flow(Builder):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.functions: list[str] = []
+        self.host_calls: list[HostCall] = []
+        self.run_number = Value("%run", TensorType(dtypes.int32, ()))
+        self.extras: dict[Value, None] = {}
+        """The arguments of `main` that the current function uses beside its operands."""
+        self.cost = 0
+        """A rough count of the arithmetic that has been written inside regions."""
+        self._defined: dict[Hashable, _Function] = {}
+
+    def _keys(self, operands: Sequence[Value]) -> list[Hashable]:
+        handles = dict.fromkeys(x for x in operands if x.dtype.referent)
+        return [*([] if self.target.standalone else [STATUS, _WORK]), *handles]
+
+    def _held(self, state: dict[Hashable, Value], key: Hashable) -> Value:
+        return state.get(key) or self.constant(0, STATUS if key is STATUS else _WORK)
+
+    def _type_of(self, key: Hashable) -> TensorType:
+        return key if isinstance(key, TensorType) else self.state[key].type
+
+    def _passing(
+        self,
+        keys: Sequence[Hashable],
+        types: Sequence[TensorType],
+        build: Callable[[list[Value]], Sequence[Value]],
+    ) -> Block:
+        """A block that takes and gives the state's entries after its own values."""
+        outer = self.state
+
+        def inside(*arguments: Value) -> list[Value]:
+            self.state = outer | dict(zip(keys, arguments[len(types) :], strict=True))
+            return [*build(list(arguments[: len(types)])), *(self.state[key] for key in keys)]
+
+        try:
+            return self.block([*types, *map(self._type_of, keys)], inside)
+        finally:
+            self.state = outer
+
+    def branch(self, pred: Value, *branches: Callable[[], Sequence[Value]]) -> list[Value]:
+        before, blocks, states = self.state, [], []
+        for build in branches:
+            self.state = dict(before)
+            blocks.append(self.block([], build))
+            states.append(self.state)
+        self.state, count = before, len(blocks[0].results)
+        changed = list(
+            dict.fromkeys(k for state in states for k in state if state[k] is not before.get(k))
+        )
+        for block, state in zip(blocks, states, strict=True):
+            block.results += [self._held(state, key) for key in changed]
+        results = self.with_blocks("if", [pred], [x.type for x in blocks[0].results], blocks)
+        self.state.update(zip(changed, results[count:], strict=True))
+        return results[:count]
+
+    def loop(
+        self,
+        start: Sequence[Value],
+        test: Callable[[list[Value]], Value],
+        step: Callable[[list[Value]], Sequence[Value]],
+        operands: Sequence[Value],
+        turns: int | None = None,
+    ) -> list[Value]:
+        """Repeats `step` while `test` holds and nothing has failed. `turns` is how often, if known.
+
+        A loop that may be long stops now and then to ask the host whether the run was cancelled.
+        It is two loops, so that the inner one, which has no callback, stays fast.
+        """
+        keys, types, budget = (
+            self._keys(operands),
+            [x.type for x in start],
+            self.target.work_between_polls,
+        )
+        cost_before, polls = self.cost, False
+
+        def turn(values: list[Value]) -> Sequence[Value]:
+            nonlocal polls
+            work, results = self.state.get(_WORK), step(values)
+            cost = self.cost - cost_before + budget // _TURNS_BETWEEN_POLLS
+            is_short = turns is not None and turns * cost < budget and self.state.get(_WORK) is work
+            polls = not is_short and not self.target.standalone
+            self.cost = cost_before + (0 if polls else (turns or 0) * cost)
+            if polls:
+                self.state[_WORK] = self.map("add", self.state[_WORK], min(cost, budget))
+            return results
+
+        body = self._passing(keys, types, turn)
+        changed = [
+            k
+            for k, a, b in zip(
+                keys, body.arguments[len(types) :], body.results[len(types) :], strict=True
+            )
+            if a is not b
+        ]
+        may_fail = polls or STATUS in changed or STATUS in self.state
+
+        def repeat(values: Sequence[Value], block: Block, pauses: bool) -> list[Value]:
+            def goes_on(current: list[Value]) -> list[Value]:
+                go = (
+                    self.map("and", test(current), self.all_is_well())
+                    if may_fail
+                    else test(current)
+                )
+                return [
+                    self.map("and", go, self.compare("LT", self.state[_WORK], budget))
+                    if pauses
+                    else go
+                ]
+
+            check = self._passing(keys, types, goes_on)
+            del check.results[1:]
+            given = [*values, *(self._held(self.state, key) for key in keys)]
+            results = self.with_blocks("while", given, [x.type for x in given], [check, block])
+            after = dict(zip(keys, results[len(types) :], strict=True))
+            self.state.update(
+                (key, after[key]) for key in keys if key in changed or (polls and key is STATUS)
+            )
+            return results[: len(types)]
+
+        def stretch(values: list[Value]) -> list[Value]:
+            results = repeat(values, body, pauses=True)
+            self.branch(self.compare("GE", self.state[_WORK], budget), self._poll, list)
+            return results
+
+        return repeat(start, self._passing(keys, types, stretch) if polls else body, pauses=False)
+
+    def _poll(self) -> list[Value]:
+        self.state[_WORK] = self.constant(0, _WORK)
+        return self.on_host(lambda arrays: (), [], [])
+
+    def on_host(
+        self,
+        function: Callable[[Sequence[Array]], Sequence[Array]],
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+    ) -> list[Value]:
+        """Calls Python, unless something has failed. The status word keeps the calls in order."""
+        self.host_calls.append(HostCall(function, [x.type for x in operands], types))
+        self.extras[self.run_number] = None
+        sent = [self._bits(x, on_the_wire(x.type)) for x in operands]
+        number = len(self.host_calls) - 1
+        properties = f'call_target_name = "{HOST_CALL}", backend_config = "{number}"'
+        properties += ", has_side_effect = true"
+        given = [self.run_number, self.all_is_well(), *sent]
+        well, *results = self.generic(
+            "custom_call", given, [_BOOL, *map(on_the_wire, types)], properties
+        )
+        self.fail(self.map("not", well), Check(None))
+        return [self._bits(x, type_) for x, type_ in zip(results, types, strict=True)]
+
+    def _bits(self, x: Value, type_: TensorType) -> Value:
+        return x if x.type is type_ else self.call("bitcast_convert", [x], type_)
+
+    def function(
+        self,
+        key: Hashable,
+        name: str,
+        operands: Sequence[Value],
+        build: Callable[[list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        """Calls a function, which is written once for each `key` and operand types."""
+        keys, tensors = self._keys(operands), [x for x in operands if not x.dtype.referent]
+        pattern = (
+            key,
+            *(keys.index(x) if x.dtype.referent else None for x in operands),
+            *(x.type for x in operands),
+        )
+        if (found := self._defined.get(pattern)) is None:
+
+            def inside(arguments: list[Value]) -> Sequence[Value]:
+                own = iter(arguments)
+                return build([x if x.dtype.referent else next(own) for x in operands])
+
+            outer, cost, self.extras = self.extras, self.cost, {}
+            try:
+                body = self._passing(keys, [x.type for x in tensors], inside)
+                found = self._defined[pattern] = self._define(
+                    name, body, len(keys), self.cost - cost
+                )
+            finally:
+                self.extras, self.cost = outer, cost
+        self.extras.update(dict.fromkeys(found.extras))
+        self.cost += found.cost
+        given = [*tensors, *(self._held(self.state, each) for each in keys), *found.extras]
+        results = [self.fresh(type_) for type_ in found.results]
+        call = f"func.call {found.name}({', '.join(x.name for x in given)})"
+        self.statement(results, f"{call} : {function_type(given, found.results)}")
+        count = len(results) - len(found.changed)
+        self.state.update((keys[i], x) for i, x in zip(found.changed, results[count:], strict=True))
+        return results[:count]
+
+    def _define(self, name: str, body: Block, entries: int, cost: int) -> _Function:
+        given, count = body.arguments[len(body.arguments) - entries :], len(body.results) - entries
+        changed = [i for i, x in enumerate(body.results[count:]) if x is not given[i]]
+        results = [*body.results[:count], *(body.results[count + i] for i in changed)]
+        symbol = f"@{syntax.string(f'{name}.{len(self._defined)}')}"
+        whole = Block([*body.arguments, *self.extras], body.lines, results)
+        self.functions += whole.as_function(f"private {symbol}")
+        return _Function(symbol, [x.type for x in results], changed, list(self.extras), cost)

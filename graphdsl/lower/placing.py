@@ -1,0 +1,56 @@
+"""Which ops can be lowered. Any other runs on the host, by its reference."""
+
+from weakref import WeakKeyDictionary
+
+from graphdsl.errors import InternalError
+from graphdsl.ir import dtypes
+from graphdsl.ir.inference import expansion
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.probing import is_vague
+from graphdsl.ir.regions import Region
+from graphdsl.ir.rules import Fault
+from graphdsl.lower.builder import RULES
+
+_devices: WeakKeyDictionary[Region, set[int | None] | None] = WeakKeyDictionary()
+
+
+def fits_device(x: Output) -> bool:
+    return x.type.dtype in dtypes.NUMBER_OR_BOOL or x.type.dtype.referent is not None
+
+
+def has_known_shapes(operation: Operation) -> bool:
+    """Whether the shapes of its inputs decide those of its results."""
+    return not operation.signature.unnamed and all(x.rank is not None for x in operation.outputs)
+
+
+def runs_on_device(operation: Operation) -> bool:
+    signature = operation.signature
+    op_class = signature.spec.op_class
+    if not all(map(fits_device, operation.inputs + operation.outputs)):
+        return False
+    if signature.spec.regions:
+        used = [_devices_of(region) for region in signature.spec.regions]
+        stays = all(each is not None and each <= {None, operation.device} for each in used)
+        return stays and has_known_shapes(operation) and op_class in RULES
+    if op_class in RULES or not op_class.defines("expand"):
+        return op_class in RULES
+    if op_class.is_builtin() or any(map(is_vague, signature.operands)):
+        return True  # none of ours expands into a host op, and a vague one cannot be asked
+    try:
+        return all(map(runs_on_device, expansion(signature).operations))
+    except (Fault, InternalError):  # it may expand at static sizes only
+        return True
+
+
+def _devices_of(region: Region) -> set[int | None] | None:
+    """The devices that its ops ask for, or None if the host must drive it."""
+    if region not in _devices:
+        is_static = all(runs_on_device(op) or _can_be_called_back(op) for op in region.live)
+        _devices[region] = {op.device for op in region.live} if is_static else None
+    return _devices[region]
+
+
+def _can_be_called_back(operation: Operation) -> bool:
+    tensors = operation.inputs + operation.outputs
+    plain = all(x.dtype in dtypes.NUMBER_OR_BOOL for x in tensors)
+    return plain and has_known_shapes(operation) and not operation.signature.spec.regions

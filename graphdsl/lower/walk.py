@@ -1,0 +1,129 @@
+"""The one walk that takes operations, at the sizes of a run, to statements."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+
+from graphdsl.errors import InternalError, InvalidArgumentError, UnimplementedError
+from graphdsl.ir import diagnostics, dtypes
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.evaluation import evaluate
+from graphdsl.ir.inference import expansion
+from graphdsl.ir.leaves import Const
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.regions import Region
+from graphdsl.ir.rules import Fault
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.signature import Signature
+from graphdsl.ir.sites import Site
+from graphdsl.ir.specialise import Specialiser
+from graphdsl.ir.values import compact
+from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, RULES, Check, Target, Value
+from graphdsl.lower.flow import Flow
+from graphdsl.lower.placing import runs_on_device
+
+_LARGEST_INLINE_CONSTANT = 4096  # bytes; XLA compiles larger ones far faster as arguments
+
+
+class Walk(Flow):
+    def __init__(self, target: Target, specialiser: Specialiser) -> None:
+        super().__init__(target)
+        self.specialiser = specialiser
+        self.sites: dict[Site, int] = {}
+        self.weights: dict[int, tuple[Array, Value]] = {}
+        self._depth = 0
+
+    def run(self, operations: Iterable[Operation], values: dict[Output, Value]) -> None:
+        """Adds to `values` the outputs of each operation. One that is there already was fed."""
+        specialiser, sites = self.specialiser, self.sites
+        for operation in operations:
+            operands = [values[x] for x in operation.inputs]
+            signature = specialiser.signature(operation, tuple([x.type for x in operands]))
+            self.location = (
+                f'"{operation.name}"(#site{sites.setdefault(operation.site, len(sites))})'
+            )
+            self.blamed = (operation, signature)
+            try:
+                if self._depth and not runs_on_device(operation):
+                    function = functools.partial(evaluate, operation, signature)
+                    made: Sequence[Value] = self.on_host(function, operands, signature.results)
+                else:
+                    made = self._apply(signature, operands)
+            except (Fault, NotImplementedError) as problem:
+                kind = InternalError if isinstance(problem, Fault) else UnimplementedError
+                raise kind([diagnostics.of_values(operation, signature, str(problem))]) from None
+            for output in operation.outputs:
+                values.setdefault(output, made[output.index])
+
+    def region(
+        self, region: Region, arguments: Sequence[Value], types: Sequence[TensorType]
+    ) -> list[Value]:
+        """Writes out one call of a region, whose results have `types`.
+
+        If it is not valid at this run's sizes, that is a failure only if it comes to run.
+        """
+        values = dict(zip(region.parameters, arguments, strict=True))
+        outer, place = self.specialiser, (self.location, self.blamed)
+        state, written = dict(self.state), len(self.lines)
+        self._depth += 1
+        try:
+            self.specialiser = Specialiser(
+                {x: value.type for x, value in values.items()}, outer.sizes
+            )
+            self.run(region.live, values)
+            results = [values[x] for x in region.results]
+            if (found := [x.type for x in results]) != list(types):
+                reason = f"{region.name} gives {found} in this run, where {list(types)} is needed"
+                raise InvalidArgumentError([diagnostics.of_values(*place[1], reason)])
+            return results
+        except InvalidArgumentError as error:
+            if self.target.standalone:
+                raise
+            self.state = state
+            del self.lines[written:]
+            problem = error.diagnostics
+            self.fail(self.scalar(True, dtypes.bool_), Check(lambda status: problem))
+            return [self.zeros(type_) for type_ in types]
+        finally:
+            self.specialiser, (self.location, self.blamed) = outer, place
+            self._depth -= 1
+
+    def _apply(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
+        op_class, results = signature.spec.op_class, signature.results
+        rule = RULES.get(op_class)
+        if rule is None:
+            return self._expand(signature, operands)
+        out = results[0] if results else None
+        if out and out.is_empty and op_class not in CHECKS_WHEN_EMPTY:
+            return [self.zeros(type_) for type_ in results]
+        if op_class is Const and not self.target.standalone:
+            array = signature.spec.attrs["value"]
+            if compact(array).nbytes > _LARGEST_INLINE_CONSTANT:
+                return (self._weight(array, results[0]),)
+        if self._depth and out and signature.spec.effects == "none":
+            self.cost += int(signature.op.flops()) + math.prod(map(int, out.shape))
+        if op_class.schema.arity_varies:
+            operands = op_class.schema.grouped(operands, signature.spec.arity)
+        made = rule(self, signature.op, out, *operands)
+        return (made,) if isinstance(made, Value) else made
+
+    def _weight(self, array: Array, type_: TensorType) -> Value:
+        new = (array, Value(f"%weight{len(self.weights)}", type_))
+        value = self.weights.setdefault(id(array), new)[1]
+        self.extras[value] = None
+        return value
+
+    def _expand(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
+        op_class = signature.spec.op_class
+        if not op_class.defines("expand"):
+            raise NotImplementedError(f"it expands into {op_class.OP_NAME}, which runs on the host")
+        body = expansion(signature)
+        if (types := tuple(x.type for x in body.results)) != signature.results:
+            raise Fault(
+                f"{op_class.OP_NAME}.infer gives {signature.results}, but expand gives {types}"
+            )
+        values = dict(zip(body.parameters, operands, strict=True))
+        for operation in body.operations:
+            made = self._apply(operation.signature, [values[x] for x in operation.inputs])
+            values.update(zip(operation.outputs, made, strict=True))
+        return [values[x] for x in body.results]

@@ -1,0 +1,51 @@
+"""Turns variables into constants."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from graphdsl.array.sources import Identity
+from graphdsl.control.variables import ReadVariable, VariableOp
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.leaves import ArrayAttr, Const
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.regions import nested
+from graphdsl.ir.signature import Spec, spec_of
+from graphdsl.ir.specialise import needed
+from graphdsl.passes import copying
+from graphdsl.passes.extracting import size_givers
+
+
+class _Freezer(copying.Copier):
+    def spec(self, old: Operation) -> Spec:
+        return spec_of(Identity, {}) if old.type == ReadVariable.OP_NAME else super().spec(old)
+
+
+def frozen(
+    graph: Graph,
+    outputs: Sequence[Output],
+    values_of: Callable[[Sequence[Operation]], Mapping[Operation, Array]],
+) -> Graph:
+    operations = needed(outputs, (), initial_values=False)
+    operations = needed(
+        [*outputs, *size_givers(graph, set(operations), [])], (), initial_values=False
+    )
+    writes = [
+        op
+        for op in nested(operations)
+        if op.signature.spec.op_class.EFFECTS == "writes"
+        and any(x.dtype.referent for x in op.inputs)
+    ]
+    if writes:
+        reason = "it writes a variable, which a frozen graph cannot do"
+        raise InvalidArgumentError(op.site.diagnostic(op.name, reason) for op in writes)
+    values = values_of([op for op in operations if op.type == VariableOp.OP_NAME])
+    copier = _Freezer(Graph(defer_errors=True).scope)
+    for op in operations:
+        if op in values:
+            copier.merge(
+                op, copier.add(op, spec_of(Const, {"value": ArrayAttr.convert(values[op])}), ())
+            )
+        else:
+            copier.copy(op)
+    return copying.finished(copier, graph)

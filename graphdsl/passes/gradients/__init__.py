@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, which adds ordinary ops to a graph."""

@@ -1,0 +1,95 @@
+"""Runs one compiled module: gives it its variables, takes them back, and reads its status."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.dtypes import Array
+from graphdsl.lower.module import Module
+from graphdsl.runtime.backend import Cancellation, translated
+from graphdsl.runtime.callbacks import Run
+from graphdsl.runtime.interrupts import Held
+
+_POLL_SECONDS = 0.0002
+
+
+@dataclass(eq=False)
+class Weight:
+    """A constant on the device, for as long as some program needs it."""
+
+    host: Array  # held so that its id stays in use
+    device: Any
+
+
+class Executable:
+    """Its arguments are the segment's inputs at `positions`. Those at `variables` are cells."""
+
+    def __init__(
+        self,
+        call: Callable[..., Sequence[Any]],
+        put: Callable[..., Any],
+        module: Module,
+        positions: Sequence[int],
+        variables: Sequence[int],
+        weights: Sequence[Weight],
+    ) -> None:
+        self._call, self._put, self._positions, self._variables = call, put, positions, variables
+        self._written, self._checks = module.written, module.checks
+        self._calls_host = bool(module.host_calls)
+        self._held, self._weights = weights, [weight.device for weight in weights]
+
+    def run(self, inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+        if len(self._positions) < len(inputs):
+            inputs = [inputs[position] for position in self._positions]
+        if self._calls_host:
+            with Held() as held:
+                run = Run(cancellation, held)
+                return run.execute(lambda number: self._checked(self._start(inputs, number)))
+        if self._written:
+            with Held():
+                results = self._start(inputs)
+        else:
+            results = self._start(inputs)
+        while cancellation.deadline and not all(each.is_ready() for each in results):
+            cancellation.check()
+            time.sleep(_POLL_SECONDS)
+        return self._checked(results) if self._checks else results
+
+    def _start(self, inputs: Sequence[Any], *run_number: Array) -> Sequence[Any]:
+        try:
+            arguments = self._with_values(inputs) if self._variables else inputs
+            try:
+                results = self._call(*arguments, *self._weights, *run_number)
+            except ValueError:  # an argument is held on another device
+                results = self._call(*self._put(arguments), *self._weights, *run_number)
+        except (RuntimeError, ValueError, MemoryError) as error:
+            raise translated(error, "run") from error
+        if not self._written:
+            return results
+        for position, value in zip(self._written, results, strict=False):
+            inputs[position].value = value
+        return results[len(self._written) :]
+
+    def _with_values(self, inputs: Sequence[Any]) -> list[Any]:
+        arguments = list(inputs)
+        for position in self._variables:
+            cell = inputs[position]
+            if type(cell.value) is np.ndarray:  # the device may use its memory, so it gets a copy
+                cell.value = self._put(np.array(cell.value, order="C"))
+            arguments[position] = cell.value
+        return arguments
+
+    def _checked(self, results: Sequence[Any]) -> Sequence[Any]:
+        if not self._checks:
+            return results
+        try:
+            status = np.asarray(results[-1])
+        except (RuntimeError, ValueError) as error:
+            raise translated(error, "run") from error
+        if status[0] and (problem := self._checks[status[0] - 1].problem):
+            raise InvalidArgumentError(problem(status))
+        return results[:-1]

@@ -1,0 +1,142 @@
+"""What a session keeps between runs: its variables and where it is in its random sequence."""
+
+import operator
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphdsl.control.keys import digest
+from graphdsl.control.variables import Cell, VariableOp
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.leaves import Const
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.sites import here
+from graphdsl.ir.specialise import needed
+from graphdsl.runtime.backend import Cancellation, Program, translated
+from graphdsl.runtime.plan import Plan
+from graphdsl.runtime.turns import in_turn
+
+
+def is_variable(operation: Operation) -> bool:
+    return operation.signature.spec.op_class is VariableOp
+
+
+class State:
+    """`plan_for` plans the run that computes some initial values."""
+
+    def __init__(self, seed: int | None, plan_for: Callable[[Sequence[Output]], Plan]) -> None:
+        if not isinstance(seed, int | np.integer | None):
+            raise InvalidArgumentError(here(f"a seed is an integer, not {seed!r}"))
+        self.seed = secrets.randbits(63) if seed is None else operator.index(seed)
+        self.draws = 0
+        """How many runs have drawn random numbers. Initial values are drawn as run 0."""
+        self._plan_for = plan_for
+        self._cells: dict[Operation, Cell] = {}
+        self._lock = threading.Lock()
+
+    def cell(self, variable: Operation) -> Cell:
+        found = self._cells.get(variable)
+        return found or self._cells.setdefault(
+            variable, Cell(variable.name, variable.outputs[0].shape)
+        )
+
+    def supplying(self, plan: Plan) -> Program:
+        """The plan as a program of its feeds alone."""
+        if not plan.provided:
+            return plan.execute
+        variables = [op for op in plan.provided if is_variable(op)]
+        cells, draws = list(map(self.cell, variables)), len(variables) < len(plan.provided)
+        fetches_variables = any(x.dtype.referent for x in plan.outputs)
+
+        def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+            def work() -> Sequence[Any]:
+                results = (
+                    self._drawing(plan, values, cancellation)
+                    if draws
+                    else plan.execute([*values, *cells], cancellation)
+                )
+                if fetches_variables:
+                    return [_on_host(x.value) if isinstance(x, Cell) else x for x in results]
+                return results
+
+            if any(cell.value is None for cell in cells):
+                self.initialise(variables, cancellation)
+            return in_turn(cells, cancellation, work)
+
+        return execute
+
+    def _drawing(
+        self, plan: Plan, values: Sequence[Any], cancellation: Cancellation
+    ) -> Sequence[Any]:
+        with self._lock:
+            self.draws = number = self.draws + 1
+        try:
+            return plan.execute([*values, *self._supply(plan, number)], cancellation)
+        except InvalidArgumentError:
+            with self._lock:  # a feed that is refused leaves the sequence where it was
+                self.draws -= self.draws == number
+            raise
+
+    def _supply(self, plan: Plan, number: int) -> list[Any]:
+        return [
+            self.cell(op)
+            if is_variable(op)
+            else np.array(digest(f"{self.seed} {number} {op.name}"), np.uint64)
+            for op in plan.provided
+        ]
+
+    def initialise(self, variables: Iterable[Operation], cancellation: Cancellation) -> None:
+        """Gives its initial value to each variable that has none, after those that it reads."""
+        ready = [op.outputs[0] for op, cell in list(self._cells.items()) if cell.value is not None]
+        levels: dict[Operation, int] = {}
+        waves: dict[int, list[Operation]] = {}
+        for op in needed([each.outputs[0] for each in variables], ready):
+            earlier = (*(x.op for x in op.inputs), *op.control_inputs)
+            levels[op] = max((levels.get(each, 0) for each in earlier), default=0) + is_variable(op)
+            if is_variable(op):
+                waves.setdefault(levels[op], []).append(op)
+        for _, wave in sorted(waves.items()):
+            self._start(wave, cancellation)
+
+    def _start(self, variables: Sequence[Operation], cancellation: Cancellation) -> None:
+        sources = {op: op.inputs[0] for op in variables}
+        computed = [x for x in dict.fromkeys(sources.values()) if x.op.type != Const.OP_NAME]
+        plan = self._plan_for(computed)
+        supplied = self._supply(plan, 0)
+
+        def work() -> None:
+            if waiting := [op for op in variables if self.cell(op).value is None]:
+                made = dict(zip(computed, plan.execute(supplied, cancellation), strict=True))
+                for op in waiting:
+                    x = sources[op]
+                    self.cell(op).value = _on_host(made[x]) if x in made else x.op.attrs["value"]
+
+        read = [each for each in supplied if isinstance(each, Cell)]
+        in_turn([*read, *map(self.cell, variables)], cancellation, work)
+
+    def values(
+        self, variables: Sequence[Operation], cancellation: Cancellation
+    ) -> tuple[dict[Operation, Array], int]:
+        """The variables' values and the number of draws, all from one moment."""
+        self.initialise(variables, cancellation)
+        cells = {op: self.cell(op) for op in variables}
+        return in_turn(
+            list(cells.values()),
+            cancellation,
+            lambda: ({op: _on_host(cell.value) for op, cell in cells.items()}, self.draws),
+        )
+
+    def close(self) -> None:
+        self._cells = {}
+
+
+def _on_host(value: Any) -> Array:
+    """A copy, since a view would stop a variable's buffer from being updated in place."""
+    try:
+        return np.array(value, order="C")
+    except (RuntimeError, ValueError, MemoryError) as error:
+        raise translated(error, "run") from error
