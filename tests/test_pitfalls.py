@@ -17,6 +17,10 @@ def dilated_conv(x, kernel):
     return gd.nn.conv(x[None, :, None], kernel[:, None, None], padding="SAME", dilations=2)[0, :, 0]
 
 
+def gradient_of(function):
+    return lambda x: gd.gradients(function(x), [x])[0]
+
+
 ANSWERS = {
     "negative step": (lambda x: x[0:-4:-1], [[10, 20, 30]], [10]),
     "bounds past the end": (lambda x: x[: 2**31 - 1, :1], [np.ones((2, 5, 4))], np.ones((2, 1, 4))),
@@ -56,6 +60,20 @@ ANSWERS = {
     "atan2 of folded zeros": (xor_of_itself, [[1.0]], [0]),
     "whole log2": (gd.log2, [2.0 ** np.arange(-30, 31, dtype=np.float32)], np.arange(-30, 31)),
     "whole log10": (gd.log10, [10.0 ** np.arange(16)], np.arange(16)),
+    "gradient of cumulative_prod": (gradient_of(gd.cumulative_prod), [[3.0, 0, 5]], [1, 18, 0]),
+    "gradient of prod": (gradient_of(gd.prod), [[3.0, 0, 5]], [0, 15, 0]),
+    "a size that turns out to be 1": (gradient_of(lambda x: x + gd.ones(4)), [[2.0]], [4]),
+    "gradient of repeated indices": (gradient_of(lambda x: x[[1, 1, 0]]), [[5.0, 6, 7]], [1, 2, 0]),
+    "only the last write has a gradient": (
+        gradient_of(lambda v: gd.scatter(gd.zeros(2), [1, -1], v)),
+        [[5.0, 7]],
+        [0, 1],
+    ),
+    "NaN that is not chosen": (
+        gradient_of(lambda x: gd.where(x > 0, gd.sqrt(x), 0)),
+        [[-1.0, 4]],
+        [0, 0.25],
+    ),
 }
 
 ERRORS = {
@@ -95,3 +113,16 @@ def test_error(backend, function, inputs, message):
 
 def test_sizes_past_32_bits(graph):
     assert gd.placeholder(gd.float32, (65536, 65536)).size == 4294967296
+
+
+def test_a_read_does_not_see_a_later_write(graph, backend):
+    v = gd.variable(3)
+    assert gd.Session(graph, backend).run([v.read(), v.assign_add(1)]) == [3, 4]
+
+
+def test_no_write_in_the_branch_not_taken(graph, backend):
+    a, b, pred = gd.variable(0), gd.variable(0), gd.placeholder(gd.bool, ())
+    steps = [gd.cond(p, lambda: a.assign_add(1), lambda: b.assign_add(1)) for p in (True, pred)]
+    session = gd.Session(graph, backend)
+    session.run(steps, {pred: True})
+    assert session.run([a, b]) == [2, 0]

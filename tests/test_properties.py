@@ -11,7 +11,8 @@ from graphdsl.testing import check_case, check_op, graphs
 def test_only_ops_on_a_sessions_state_have_no_sample():
     """test_variables.py holds those to a model instead."""
     assert set(ops.__all__) - {each.OP_NAME for each in SAMPLED} == {
-        "Assign", "AssignAdd", "AssignScatterAdd", "NoOp", "Parameter", "RandomKey", "ReadVariable", "Variable"
+        "Assign", "AssignAdd", "AssignScatterAdd", "NoOp",
+        "Parameter", "RandomKey", "ReadVariable", "Variable"
     }  # fmt: skip
 
 

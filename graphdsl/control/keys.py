@@ -93,6 +93,8 @@ class RandomBits(Draw):
 def key_of(scope: Scope) -> Output:
     """The key of the graph or region. That of a region is a parameter, so each call has its own."""
     env = scope.env
+    if isinstance(env, Region) and env.root is env:  # a draft, whose ops will be copied out
+        return key_of(env.outer.scope)
     with env.lock:
         if env.random_key is None:
             env.random_key = (
@@ -108,7 +110,8 @@ def new_stream(scope: Scope) -> str:
     env, prefix = scope.env, scope.names.prefix
     with env.lock:
         env.streams[prefix] += 1
-        return f"{prefix}{env.streams[prefix]}"
+        around = env.scope.names.prefix.removesuffix("/").rpartition("/")[0]
+        return f"{prefix.removeprefix(around).lstrip('/')}{env.streams[prefix]}"
 
 
 def split(scope: Scope) -> Output:

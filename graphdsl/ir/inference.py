@@ -108,6 +108,7 @@ def expansion(signature: Signature) -> Body:
 
     op = _stand_in(signature)  # one of its own, since another thread may be expanding too
     env = Expansion(op.op.inputs)
+    token = rules.recorded.set(rules.recorded.get([]))  # for when no type rule called us
     try:
         with env.scope:
             built = op.expand(env.scope)
@@ -118,6 +119,8 @@ def expansion(signature: Signature) -> Body:
         if isinstance(error, ValidationError) and not isinstance(error, MisuseError):
             raise Fault(f"in its expansion, {str(error).splitlines()[0]}") from None
         raise _broken(signature, error) from error
+    finally:
+        rules.recorded.reset(token)
     body = Body(op.op.inputs, env.built, tuple(outputs))
     if all(operation.signature.spec.shared for operation in env.built):
         signature.body = body

@@ -77,7 +77,8 @@ class Region(Graph):
 
     def capture(self, x: Output) -> Output | None:
         if x not in self.captured and self.sees(x.op.env):
-            name = x.op.name.rpartition("/")[2].lstrip("_-") or "outer"
+            is_draft = self.root is self  # whose parameters must leave its ops their names
+            name = ("" if is_draft else x.op.name.rpartition("/")[2].lstrip("_-")) or "outer"
             self.captured[x] = self.parameter(x.type, name.partition("[")[0])  # as in arrays[0]
         return self.captured.get(x) if self.is_open else None
 

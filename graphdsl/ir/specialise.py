@@ -7,6 +7,7 @@ from graphdsl.ir import diagnostics, naming, validation
 from graphdsl.ir.inference import infer, set_results
 from graphdsl.ir.leaves import Placeholder, Provided
 from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.rules import Requirement
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
 from graphdsl.ir.sites import caller
@@ -135,6 +136,8 @@ class Specialiser:
             spec = spec.with_sizes(lambda size: self._value(size, operation))
         elif operands == declared.operands and not declared.unnamed:
             return declared
+        if spec.regions:
+            self._check(declared.requirements, operation, declared)
         signature = infer(spec, operands)
         if signature.fault:
             found = diagnostics.of_fault(
@@ -143,13 +146,7 @@ class Specialiser:
             raise InvalidArgumentError([found])
         if declared.spec.symbols:
             # An integer can pass for something else, as a size of -1 does in a reshape.
-            for need in (*declared.requirements, *signature.requirements):
-                if self.sizes.rules_out(need.condition):
-                    reason = f"it requires {need.condition}, which is false in this run"
-                    reason = f"{need.reason}; {reason}" if spec.regions else reason
-                    raise InvalidArgumentError(
-                        [diagnostics.of_values(operation, signature, reason)]
-                    )
+            self._check([*declared.requirements, *signature.requirements], operation, signature)
         if spec.regions:  # they stay symbolic until they are entered, and so does what they give
             set_results(
                 signature, tuple(self._given_by_region(t, operation) for t in signature.results)
@@ -157,6 +154,15 @@ class Specialiser:
         if declared.unnamed:
             self._learn(operation, signature)
         return signature
+
+    def _check(
+        self, needs: Sequence[Requirement], operation: Operation, signature: Signature
+    ) -> None:
+        for need in needs:
+            if self.sizes.rules_out(need.condition):
+                reason = f"it requires {need.condition}, which is false in this run"
+                reason = f"{need.reason}; {reason}" if signature.spec.regions else reason
+                raise InvalidArgumentError([diagnostics.of_values(operation, signature, reason)])
 
     def _given_by_region(self, type_: TensorType, operation: Operation) -> TensorType:
         if type_.is_static or type_.shape.rank is None:

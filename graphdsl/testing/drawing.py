@@ -1,7 +1,7 @@
 """The Gen that ops' samples draw from, which builds a Case as it goes."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from hypothesis import strategies as st
@@ -10,7 +10,7 @@ from graphdsl.control.tracing import Trace
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array, DType, Family
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.inference import instantiate
+from graphdsl.ir.inference import instantiate, set_results
 from graphdsl.ir.leaves import Const, Placeholder
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import Region, region_caller
@@ -40,10 +40,14 @@ def by_reference(
             values.update(zip(op.outputs, made, strict=True))
         return [values[x] for x in region.results]
 
+    signature = instantiate(spec.with_sizes(value_of), types)
+    if spec.regions:  # a scan with no steps has only its rule to go by
+        given = cast(Sequence[TensorType], signature.op.infer())
+        set_results(signature, tuple(TensorType(t.dtype, map(value_of, t.shape)) for t in given))
     token = region_caller.set(call)
     try:
         with np.errstate(all="ignore"):
-            return instantiate(spec.with_sizes(value_of), types).compute(operands)
+            return signature.compute(operands)
     finally:
         region_caller.reset(token)
 

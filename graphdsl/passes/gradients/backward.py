@@ -121,6 +121,8 @@ def pull_back(
         return Replay(body, operation.inputs, blamed).pull_back(given, wanted)
     if op_class.defines("expand") and any(map(is_vague, operation.signature.operands)):
         raise _needs_rank(blamed)
+    if op_class.defines("expand"):
+        raise refuse(blamed, f"{operation.type} has no vjp, and cannot be expanded at these sizes")
     raise refuse(
         blamed,
         f"{operation.type} has no gradient",

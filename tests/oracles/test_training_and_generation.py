@@ -1,0 +1,52 @@
+"""The digits example on held-out images, and the distilgpt2 example against transformers."""
+
+import subprocess
+import sys
+
+import pytest
+from safetensors.numpy import load_file
+
+import graphdsl as gd
+
+pytestmark = pytest.mark.oracle
+
+PROMPTS = ["The compiler checks", "Once upon a time, in a village by the sea, there lived", "Café"]
+
+
+def test_digits_pass_97_percent_and_resume_bit_for_bit(tmp_path):
+    import train_digits as example
+
+    accuracy = example.train(20, tmp_path / "whole")
+    print(f"held-out accuracy {accuracy:.4f}")
+    assert accuracy > 0.97
+    example.train(7, tmp_path / "resumed")
+    command = [
+        sys.executable,
+        example.__file__,
+        "--checkpoint",
+        tmp_path / "resumed",
+        "--seed",
+        "9",
+    ]
+    assert f"{accuracy:.1%}" in subprocess.check_output(command, text=True)
+    whole, resumed = (
+        {name: x.tobytes() for name, x in load_file(tmp_path / run).items()}
+        for run in ("whole", "resumed")
+    )
+    assert whole == resumed and len(whole) == 6 * 3 + 2
+
+
+def test_distilgpt2_gives_the_tokens_of_transformers(modules):
+    import generate_text as example
+    import torch
+    import transformers
+
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(example.MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(example.MODEL)
+    generator = example.build(*example.download(), most_tokens=25)
+    with gd.Session(generator.graph) as session:
+        for prompt in PROMPTS:
+            ids = tokenizer(prompt).input_ids
+            expected = oracle.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=25)
+            assert example.generate(session, generator, ids) == expected[0, len(ids) :].tolist()
+    assert len(modules) == len(PROMPTS)  # one program for each length of prompt
