@@ -8,6 +8,7 @@ from typing import Any
 
 import graphdsl as gd
 from graphdsl.ir.fields import Declared
+from graphdsl.ir.leaves import Provided, Source
 from graphdsl.ir.op import Op, registry
 from graphdsl.lower.builder import RULES
 
@@ -37,7 +38,7 @@ def op_row(op_class: type[Op]) -> str:
     groups = (", ".join(map(shown, fields)) for fields in (schema.inputs, schema.attrs))
     call = f"{op_class.OP_NAME}({'; '.join(groups).rstrip('; ')})"
     outputs = ", ".join(f"`{field.name}`" for field in schema.outputs)
-    lowered = op_class in RULES or op_class is gd.ops.Placeholder
+    lowered = op_class in RULES or issubclass(op_class, Source | Provided)
     kind = "primitive" if lowered else "composite" if op_class.defines("expand") else "host"
     return f"| `{call}` | {outputs} | {kind} | {prose(op_class)} |"
 
@@ -49,10 +50,10 @@ def prose(documented: Any) -> str:
 def lines() -> Iterator[str]:
     functions = [
         (function.__module__, function_row(prefix, name, function))
-        for prefix, package in (("gd", gd), ("gd.nn", gd.nn))
+        for prefix, package in (("gd", gd), ("gd.nn", gd.nn), ("gd.random", gd.random))
         for name in package.__all__
         if inspect.isfunction(function := getattr(package, name))
-        and function.__module__.startswith(("graphdsl.array", "graphdsl.nn"))
+        and function.__module__.startswith(("graphdsl.array", "graphdsl.nn", "graphdsl.control"))
     ]
     classes = [(op.__module__, op_row(op)) for _, op in sorted(registry.items()) if op.is_builtin()]
     tables = {

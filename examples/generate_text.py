@@ -60,13 +60,13 @@ def build(config: dict[str, Any], weights: dict[str, np.ndarray], most_tokens: i
         places = start + gd.arange(ids.shape[0])
         x = weight("wte.weight")[ids] + weight("wpe.weight")[places]
         visible, updated = gd.arange(cache[0][0].shape[1]) <= places[:, None], []
-        for layer, (keys, values) in enumerate(cache):
+        for layer, (old_keys, old_values) in enumerate(cache):
             with gd.name_scope(f"layer{layer}"):
                 mixed = dense(norm(x, f"h.{layer}.ln_1"), f"h.{layer}.attn.c_attn")
                 by_head = gd.reshape(mixed, (ids.shape[0], 3, heads, width // heads))
                 query, key, value = gd.unstack(gd.transpose(by_head, (1, 2, 0, 3)))
-                keys = gd.dynamic_update_slice(keys, key, [0, start, 0])
-                values = gd.dynamic_update_slice(values, value, [0, start, 0])
+                keys = gd.dynamic_update_slice(old_keys, key, [0, start, 0])
+                values = gd.dynamic_update_slice(old_values, value, [0, start, 0])
                 updated.append((keys, values))
                 seen = gd.transpose(gd.nn.attention(query, keys, values, visible), (1, 0, 2))
                 x += dense(gd.reshape(seen, x.shape), f"h.{layer}.attn.c_proj")

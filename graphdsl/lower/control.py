@@ -60,7 +60,7 @@ def _while(
     def step(values: list[Value]) -> list[Value]:
         return tested(b.region(op.body, [*values[1:], *body_inputs], _types(op)))
 
-    return b.loop(tested(state), lambda values: values[0], step, [*test_inputs, *body_inputs])[1:]
+    return b.loop(tested(state), step, [*test_inputs, *body_inputs])[1:]
 
 
 @lowers(Scan, even_if_empty=True)
@@ -103,9 +103,7 @@ def _scan(
         return [b.map("add", done, 1), *results[:count], *updated]
 
     start = [b.scalar(0, position_dtype(length)), *carry, *stacks]
-    return b.loop(start, lambda values: b.compare("LT", values[0], length), step, inputs, length)[
-        1:
-    ]
+    return b.loop(start, step, inputs, length)[1:]
 
 
 @lowers(Call, even_if_empty=True)

@@ -105,73 +105,69 @@ class Flow(Builder):
     def loop(
         self,
         start: Sequence[Value],
-        test: Callable[[list[Value]], Value],
         step: Callable[[list[Value]], Sequence[Value]],
         operands: Sequence[Value],
         turns: int | None = None,
     ) -> list[Value]:
-        """Repeats `step` while `test` holds and nothing has failed. `turns` is how often, if known.
+        """Repeats `step` on some values, until the first is false or has counted up to `turns`.
 
-        A loop that may be long stops now and then to ask the host whether the run was cancelled.
-        It is two loops, so that the inner one, which has no callback, stays fast.
+        A failure ends it. One that may be long is two loops: the outer asks the host now and then
+        whether the run was cancelled, and the inner has no callback, which keeps it fast.
         """
-        keys, types, budget = (
-            self._keys(operands),
-            [x.type for x in start],
-            self.target.work_between_polls,
-        )
-        cost_before, polls = self.cost, False
+        keys, types = self._keys(operands), [x.type for x in start]
+        budget, cost_before = self.target.work_between_polls, self.cost
+        cost, counts_work = 0, False
 
         def turn(values: list[Value]) -> Sequence[Value]:
-            nonlocal polls
+            nonlocal cost, counts_work
             work, results = self.state.get(_WORK), step(values)
             cost = self.cost - cost_before + budget // _TURNS_BETWEEN_POLLS
-            is_short = turns is not None and turns * cost < budget and self.state.get(_WORK) is work
-            polls = not is_short and not self.target.standalone
-            self.cost = cost_before + (0 if polls else (turns or 0) * cost)
-            if polls:
+            counts_work = work is not None and (turns is None or self.state[_WORK] is not work)
+            if counts_work:
                 self.state[_WORK] = self.map("add", self.state[_WORK], min(cost, budget))
             return results
 
         body = self._passing(keys, types, turn)
-        changed = [
-            k
-            for k, a, b in zip(
-                keys, body.arguments[len(types) :], body.results[len(types) :], strict=True
-            )
-            if a is not b
-        ]
-        may_fail = polls or STATUS in changed or STATUS in self.state
+        ends = zip(keys, body.arguments[len(types) :], body.results[len(types) :], strict=True)
+        changed = {key for key, before, after in ends if before is not after}
+        polls = counts_work or (not self.target.standalone and (turns or 0) * cost > budget)
+        self.cost = cost_before + (0 if polls else (turns or 0) * cost)
 
-        def repeat(values: Sequence[Value], block: Block, pauses: bool) -> list[Value]:
-            def goes_on(current: list[Value]) -> list[Value]:
-                go = (
-                    self.map("and", test(current), self.all_is_well())
-                    if may_fail
-                    else test(current)
-                )
-                return [
-                    self.map("and", go, self.compare("LT", self.state[_WORK], budget))
-                    if pauses
-                    else go
-                ]
+        def repeat(
+            values: Sequence[Value], block: Block, end: Value | int | None, changes: set[Hashable]
+        ) -> list[Value]:
+            is_inner = polls and block is body
+            may_fail = STATUS in changes or (STATUS in self.state and not is_inner)
+
+            def goes_on(now: list[Value]) -> list[Value]:
+                go = now[0] if end is None else self.compare("LT", now[0], end)
+                go = self.map("and", go, self.all_is_well()) if may_fail else go
+                if is_inner and counts_work:
+                    go = self.map("and", go, self.compare("LT", self.state[_WORK], budget))
+                return [go]
 
             check = self._passing(keys, types, goes_on)
             del check.results[1:]
             given = [*values, *(self._held(self.state, key) for key in keys)]
             results = self.with_blocks("while", given, [x.type for x in given], [check, block])
-            after = dict(zip(keys, results[len(types) :], strict=True))
-            self.state.update(
-                (key, after[key]) for key in keys if key in changed or (polls and key is STATUS)
-            )
+            after = zip(keys, results[len(types) :], strict=True)
+            self.state.update(entry for entry in after if entry[0] in changes)
             return results[: len(types)]
 
         def stretch(values: list[Value]) -> list[Value]:
-            results = repeat(values, body, pauses=True)
-            self.branch(self.compare("GE", self.state[_WORK], budget), self._poll, list)
+            if counts_work or turns is None:
+                results = repeat(values, body, turns, changed)
+                self.branch(self.compare("GE", self.state[_WORK], budget), self._poll, list)
+                return results
+            left = self.map("subtract", self.like(turns, values[0]), values[0])
+            end = self.map("add", values[0], self.map("minimum", left, budget // cost + 1))
+            results = repeat(values, body, end, changed)
+            self._poll()
             return results
 
-        return repeat(start, self._passing(keys, types, stretch) if polls else body, pauses=False)
+        if not polls:
+            return repeat(start, body, turns, changed)
+        return repeat(start, self._passing(keys, types, stretch), turns, {STATUS, _WORK, *changed})
 
     def _poll(self) -> list[Value]:
         self.state[_WORK] = self.constant(0, _WORK)

@@ -1,12 +1,13 @@
 """Ops on class labels."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from graphdsl.array import reductions
 from graphdsl.array.calling import build, common
 from graphdsl.array.casting import astype
+from graphdsl.array.creation import FullLike
 from graphdsl.array.differentials import MultiplyNoNan
 from graphdsl.array.indexing import can_index, in_range, sample_indices, take_along_axis
 from graphdsl.array.promotion import widened
@@ -20,7 +21,7 @@ from graphdsl.ir.rules import Fault, check_dtype, expect, not_negative, same_siz
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.nn.activations import log_softmax
+from graphdsl.nn.activations import log_softmax, softmax
 
 
 class OneHot(Op):
@@ -100,6 +101,13 @@ class CrossEntropy(Op):
             return -np.take_along_axis(logs, classes, -1)[..., 0].astype(logits.dtype)
         weights = labels.astype(np.float64)
         return np.asarray(-np.where(weights == 0, 0, weights * logs).sum(-1)).astype(logits.dtype)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        if self.labels.dtype not in INTEGER:
+            return NotImplemented
+        scale = build(FullLike, self.y, dy)  # through which the labels' check runs too
+        chosen = one_hot(self.labels, self.logits.shape[-1], dtype=dy.dtype)
+        return scale[..., None] * (softmax(self.logits) - chosen), None
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

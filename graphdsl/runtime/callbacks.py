@@ -4,7 +4,8 @@ import contextvars
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Executor, Future, wait
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from graphdsl.errors import CancelledError
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sites import Site, here, speaking_for
 from graphdsl.lower.flow import HostCall, on_the_wire
 from graphdsl.runtime.backend import Cancellation
 from graphdsl.runtime.interrupts import Held
@@ -28,29 +30,36 @@ class Run:
 
     cancellation: Cancellation
     held: Held
+    site: Site = field(kw_only=True)
     error: BaseException | None = None
 
-    def execute(self, work: Callable[[Array], T]) -> T:
-        """Calls `work` with the run's number. It is on a thread, so that this one sees Ctrl-C."""
-        number, outcome = next(_numbers) % 2**31, list[Any]()
+    def execute(self, work: Callable[[Array], T], worker: Executor) -> T:
+        """Calls `work` with the run's number.
 
-        def attempt() -> None:
-            try:
-                outcome.append(work(np.array(number, np.int32)))
-            except BaseException as error:
-                self.error = self.error or error
-            finally:
-                del _runs[number]
-
+        XLA may block its caller until the end, so the main thread hands over to `worker`, and
+        stays free to see Ctrl-C.
+        """
+        number = next(_numbers) % 2**31
         _runs[number] = self
-        worker = threading.Thread(target=contextvars.copy_context().run, args=[attempt])
-        worker.start()
-        while worker.is_alive():
-            worker.join(0.1)  # a signal that another thread took does not wake this one
+        try:
+            if threading.current_thread() is threading.main_thread():
+                outcome = self._submitted(worker, lambda: work(np.array(number, np.int32)))
+                while not wait([outcome], 0.1).done:
+                    pass  # a signal that another thread took does not end the wait
+                results = outcome.result()
+            else:
+                results = work(np.array(number, np.int32))
+        finally:
+            del _runs[number]
         if self.error:
             raise self.error
-        found: T = outcome[0]
-        return found
+        return results
+
+    def _submitted(self, worker: Executor, work: Callable[[], T]) -> Future[T]:
+        try:
+            return worker.submit(contextvars.copy_context().run, work)
+        except RuntimeError:  # it has been shut down
+            raise CancelledError(here("the session was closed during this run")) from None
 
 
 def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
@@ -63,7 +72,8 @@ def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
             try:
                 if run.held.raised:
                     raise CancelledError("the run was interrupted")
-                run.cancellation.check()
+                with speaking_for(run.site):
+                    run.cancellation.check()
                 pairs = zip(given, call.operands, strict=True)
                 results = call.function([_viewed(np.array(x), type_) for x, type_ in pairs])
                 return (np.True_, *map(_viewed, results, wired))  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.sites import caller
 from graphdsl.lower.module import Module
 from graphdsl.runtime.backend import Cancellation, translated
 from graphdsl.runtime.callbacks import Run
@@ -32,6 +34,7 @@ class Executable:
         self,
         call: Callable[..., Sequence[Any]],
         put: Callable[..., Any],
+        worker: Executor,
         module: Module,
         positions: Sequence[int],
         variables: Sequence[int],
@@ -39,6 +42,7 @@ class Executable:
     ) -> None:
         self._call, self._put, self._positions, self._variables = call, put, positions, variables
         self._written, self._checks = module.written, module.checks
+        self._worker = worker
         self._calls_host = bool(module.host_calls)
         self._held, self._weights = weights, [weight.device for weight in weights]
 
@@ -47,8 +51,10 @@ class Executable:
             inputs = [inputs[position] for position in self._positions]
         if self._calls_host:
             with Held() as held:
-                run = Run(cancellation, held)
-                return run.execute(lambda number: self._checked(self._start(inputs, number)))
+                run = Run(cancellation, held, site=caller())
+                return run.execute(
+                    lambda number: self._checked(self._start(inputs, number)), self._worker
+                )
         if self._written:
             with Held():
                 results = self._start(inputs)

@@ -4,7 +4,7 @@ A program that updates a variable in place takes its old buffer. An exception be
 the storing of its results would leave neither the old value nor the new.
 """
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]  # `signal` spends 10 µs a call on enums
 import threading
 from collections.abc import Callable
 from types import FrameType

@@ -1,6 +1,7 @@
 """Compiles segments with XLA, and runs them on one JAX device."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -44,6 +45,8 @@ class JaxBackend:
         self.device = devices[ordinal]
         self._is_cpu = self.device.platform == "cpu"
         self._target = Target(False, precision, _WORK_BETWEEN_POLLS * (1 if self._is_cpu else 1000))
+        # One thread for good, since a new one for each run has to fault in new memory.
+        self.worker = ThreadPoolExecutor(1, "graphdsl")
         self._sharding = jax.sharding.SingleDeviceSharding(self.device)
         self.array_type = type(jax.device_put(False, self.device))
         self._weights: WeakValueDictionary[int, Weight] = WeakValueDictionary()
@@ -78,6 +81,7 @@ class JaxBackend:
         return Executable(
             functools.partial(_in_64_bits, call) if wide else call,
             self.put,
+            self.worker,
             module,
             [i for i, x in enumerate(segment.inputs) if x in read],
             [i for i, x in enumerate(arguments) if x.dtype.referent],

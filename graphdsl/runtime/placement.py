@@ -50,6 +50,11 @@ class Placement:
                 self._devices[ordinal] = JaxBackend(self._platform, ordinal, self._precision)
             return self._devices[ordinal]
 
+    def close(self) -> None:
+        with self._lock:
+            for device in self._devices.values():
+                device.worker.shutdown(wait=False)
+
     def place(self, operation: Operation | None) -> Backend:
         if self._default is None or operation is None or not runs_on_device(operation):
             return self.host

@@ -137,6 +137,7 @@ class Session:
         self._plans.close()
         self._programs.close()
         self._state.close()
+        self._placement.close()
 
     def __enter__(self) -> Self:
         return self

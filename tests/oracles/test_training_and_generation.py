@@ -10,7 +10,11 @@ import graphdsl as gd
 
 pytestmark = pytest.mark.oracle
 
-PROMPTS = ["The compiler checks", "Once upon a time, in a village by the sea, there lived", "Café"]
+PROMPTS = [
+    "The compiler checks",
+    "Once upon a time, in a village by the sea, there lived",
+    "Café au lait is",
+]
 
 
 def test_digits_pass_97_percent_and_resume_bit_for_bit(tmp_path):
