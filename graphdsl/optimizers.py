@@ -15,6 +15,7 @@ from graphdsl.array.indexing import Rows, take
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.rows import distinct, joined
+from graphdsl.array.shaping import ensure_shape
 from graphdsl.control.variables import NoOp, Variable, VariableOp, declare
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
@@ -76,7 +77,7 @@ class _Optimizer:
         ):
             raise misuse("it takes (gradient, variable) pairs", type(self).__name__)
         variables = self._checked([v for _, v in given])
-        return self._apply([([gradient], v) for gradient, v in given], variables[0])
+        return self._apply([([ensure_shape(g, v.shape)], v) for g, v in given], variables[0])
 
     def _checked(self, variables: Sequence[Variable]) -> Sequence[Variable]:
         name = type(self).__name__

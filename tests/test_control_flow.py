@@ -212,7 +212,7 @@ REFUSED = {
         r"gives \(tensor, tensor\) and if_false gives tensor",
     ),
     "predicate": (lambda x: gd.cond(x > 0, lambda: x, lambda: x), "(?s)bool scalar.*gd.any"),
-    "not a function": (lambda x: gd.cond(True, x, x), "expected a function"),
+    "not a function": (lambda x: gd.cond(True, x, x), "if_true must be a function"),
     "growing state": (
         lambda x: gd.while_loop(lambda y: True, lambda y: gd.concat([y, y]), (x,)),
         r"item 0 starts as float32\[3\] and becomes float32\[6\]",
@@ -225,6 +225,15 @@ REFUSED = {
     "loop test": (
         lambda x: gd.while_loop(lambda y: y, lambda y: y, (x,)),
         "what keep_going gives must be a bool scalar",
+    ),
+    "state as one": (
+        lambda x: gd.while_loop(lambda s: True, lambda s: s, (x, x)),
+        r"keep_going\(state\[0\], state\[1\]\)",
+    ),
+    "tensor length": (lambda x: gd.scan(lambda c, _: (c, None), x, length=x), "use while_loop"),
+    "negative length": (
+        lambda x: gd.scan(lambda c, _: (c, None), x, length=-1),
+        "cannot be negative",
     ),
     "no pair": (lambda x: gd.scan(lambda c, row: c, x, x), "must return a pair"),
     "lengths": (
@@ -363,4 +372,13 @@ def test_a_diff_sees_a_regions_results():
     )
     assert [change.differences for change in found.changed] == [
         {"step": ("(carry, x) gives (Add, carry)", "(carry, x) gives (Add, Add)")}
+    ]
+
+
+def test_a_trace_is_not_shared_by_arguments_that_look_different(graph):
+    first = gd.function(lambda items: next(iter(items.values())))
+    a, b = gd.constant(1), gd.constant(2)
+    assert gd.Session(graph, "numpy").run([first({"a": a, "b": b}), first({"b": b, "a": a})]) == [
+        1,
+        2,
     ]

@@ -74,6 +74,13 @@ MODELS = {
         lambda t: gd.scan(lambda c, i: (gd.cos(c * t[i]), None), t[0], gd.constant([2, 0, 2]))[0],
         (3, 2),
     ),
+    "no steps": (lambda c, xs: gd.scan(lambda _, x: (x, None), c, xs[:0])[0], (2,), (3, 2)),
+    "rows that data picks": (
+        lambda t: gd.scan(
+            lambda c, k: (c + gd.sum(t[gd.nonzero(t[:, 0] > k)[0]] ** 2), None), t[0, 0], t[:, 1]
+        )[0],
+        (4, 2),
+    ),
     "sizes from data": (lambda x: gd.cond(x[0] > 0, lambda: gd.exp(x[x > 0]), lambda: x), (6,)),
     "a branch that cannot run": (
         lambda x: gd.cond(x.shape[0] >= 3, lambda: gd.sum(gd.top_k(x, 3)[0]), lambda: gd.prod(x)),
@@ -332,3 +339,20 @@ def test_given_gradients_and_half_precision(graph):
         gd.optimizers.SGD().minimize(floats())
     with pytest.raises(gd.ValidationError, match="no gradient for any"):
         gd.optimizers.SGD().minimize(gd.floor(w))
+
+
+def test_functions_stay_shared_in_a_gradient(graph):
+    function = gd.sin
+    for _ in range(10):
+        function = gd.function(lambda a, f=function: gd.cond(a > 0, lambda: f(a * 2), lambda: f(a)))
+    (found,) = gd.gradients(function(x := floats()), [x])
+    assert len(str(graph).splitlines()) < 1000
+    np.testing.assert_allclose(
+        gd.Session(graph, "numpy").run(found, {x: 1}), 1024 * np.cos(1024), 1e-6
+    )
+
+
+def test_a_scan_adds_up_half_precision_gradients_in_full(graph):
+    x = gd.placeholder(gd.bfloat16, ())
+    y = gd.scan(lambda total, _: (total + gd.astype(x, gd.float32), None), 0.0, length=1000)[0]
+    assert gd.Session(graph).run(gd.gradients(y, [x]), {x: 1}) == [1000]

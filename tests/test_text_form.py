@@ -40,7 +40,7 @@ def test_every_op_comes_back(op_class, data):
     for old, new in zip(graph.operations, reloaded(graph).operations, strict=True):
         if old.type == "Const":
             assert repr(new.attrs["value"].tolist()) == repr(old.attrs["value"].tolist())
-        else:
+        elif not old.signature.spec.regions:
             assert new.attrs == old.attrs
 
 

@@ -1,17 +1,20 @@
 """Variables, checkpoints and random numbers."""
 
+import gc
+import operator
 import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import scipy.stats
 from helpers import assert_same, floats
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import graphdsl as gd
@@ -22,7 +25,10 @@ SAMPLES = Path(__file__).with_name("samples")
 which, amount = st.integers(0, 1), st.integers(-3, 3)
 programs = st.recursive(
     st.lists(
-        st.tuples(st.sampled_from(["assign", "add", "scatter", "log"]), which, amount), max_size=3
+        st.tuples(
+            st.sampled_from(["assign", "add", "scatter", "log", "later", "host"]), which, amount
+        ),
+        max_size=3,
     ),
     lambda inner: st.lists(
         st.tuples(
@@ -46,6 +52,8 @@ def in_python(program, state):
             state[k] = state[k] + np.eye(3, dtype=np.int32)[rest[0]] * state[1 - k][0]
         elif kind == "log":
             state[2] = state[2] * 3 + state[k]
+        elif kind in ("later", "host"):
+            state[2], state[k] = state[2] + state[k].sum(), np.full(3, rest[0])
         elif kind == "cond":
             in_python(rest[0] if state[k][0] % 2 == 0 else rest[1], state)
         else:
@@ -74,6 +82,14 @@ def in_graph(program, v):
             v[k].scatter_add(rest[0], v[1 - k][0])
         elif kind == "log":
             v[2].assign(v[2] * 3 + v[k])
+        elif kind in ("later", "host"):  # a read that is used only after a write
+            old = v[k].read()
+            if kind == "later":
+                total = gd.scan(lambda total, x: (total + x, None), 0, old)[0]
+            v[k].assign(gd.full(3, rest[0]))
+            if kind == "host":
+                total = gd.sum(gd.unique_values(0)) + gd.sum(old)
+            v[2].assign_add(total)
         elif kind == "cond":
             gd.cond(
                 v[k][0] % 2 == 0, lambda r=rest: in_graph(r[0], v), lambda r=rest: in_graph(r[1], v)
@@ -83,8 +99,10 @@ def in_graph(program, v):
 
 
 @settings(max_examples=4 * settings().max_examples)
-@given(programs)
-def test_effects_happen_in_the_order_written(program):
+@given(programs, st.sampled_from([0, 2**18]))
+@example([("later", 0, 1)], 0)
+@example([("later", 0, 1), ("host", 1, 0)], 2**18)
+def test_effects_happen_in_the_order_written(program, large):
     start = np.arange(9, dtype=np.int32).reshape(3, 3)
     with gd.Graph() as graph:
         in_graph(program, [gd.variable(row, name) for row, name in zip(start, "abc", strict=True)])
@@ -99,7 +117,8 @@ def test_effects_happen_in_the_order_written(program):
     ]:
         session = gd.Session(each, backend)
         try:
-            session.run(each.operations)
+            with mock.patch("graphdsl.runtime.jax_backend.LARGE_VARIABLE", large):
+                session.run(each.operations)
             assert not fails
         except gd.InvalidArgumentError as error:
             assert fails and "index 3 is out of range" in str(error)
@@ -167,6 +186,9 @@ REFUSED = {
     "added": (lambda v: v.assign_add(gd.ones((3, 2))), "at most 1 axes"),
     "feed": (lambda v: gd.variable(floats(2, name="x") + 1), "needs a feed for 'x'"),
     "size": (lambda v: gd.variable(gd.ones("n")), "a static shape"),
+    "write": (lambda v: gd.variable(v.assign_add(1)), "which writes a variable"),
+    "in place": (lambda v: operator.iadd(v, 1), "assign_add"),
+    "rate": (lambda v: gd.nn.dropout(v, np.float32(-1)), "from 0 up to"),
     "string": (lambda v: gd.variable("a"), "a number or bool"),
     "handle": (lambda v: v.handle + 1, "handle is not a tensor"),
 }
@@ -213,8 +235,10 @@ def test_waiting_for_a_variable_can_time_out(graph):
 @pytest.fixture
 def interrupt():
     """Sends Ctrl-C after some seconds."""
+    gc.disable()  # Python swallows a KeyboardInterrupt that lands in a callback of the collector
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield lambda seconds: threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+    gc.enable()
     assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
@@ -225,7 +249,7 @@ def test_ctrl_c_loses_no_variable(graph, interrupt):
     for attempt in range(100):
         with pytest.raises(KeyboardInterrupt):
             interrupt(attempt * 1e-5)
-            while True:
+            for _ in range(100_000):
                 session.run(step)
         assert session.run(a)[-1] == session.run(b)
 
@@ -238,7 +262,7 @@ def test_ctrl_c_ends_a_loop_and_keeps_its_writes(graph, backend, interrupt):
         session.run(loop, timeout=1)
     with pytest.raises(KeyboardInterrupt):
         interrupt(0.2)
-        session.run(loop)
+        session.run(loop, timeout=60)
     assert session.run(v) > 0
 
 
@@ -312,7 +336,7 @@ def test_freeze(graph, backend):
     w, x = gd.variable(gd.ones(2), name="w"), floats("n", 2, name="x")
     y = gd.identity(gd.scan(lambda _, row: (None, row @ w), None, x)[1], name="y")
     session, write = gd.Session(graph, backend), w.assign([2, 3])
-    with pytest.raises(gd.UnimplementedError, match=r"w: this op has no StableHLO: .*freeze"):
+    with pytest.raises(gd.UnimplementedError, match=r"w: this op is a variable.*freeze"):
         gd.to_stablehlo([x], [y], {"n": 1})
     session.run(write)
     frozen = gd.loads(gd.dumps(session.freeze([y])))
@@ -348,7 +372,7 @@ def test_a_seed_fixes_the_sequence_on_both_backends(graph):
 def test_every_turn_call_and_copy_draws_afresh(graph, backend):
     with gd.Graph() as block:
         gd.random.uniform()
-    noise = gd.function(lambda: gd.random.uniform())
+    noise = gd.function(lambda: gd.inline(block, {})[0])
 
     def turn(i, filled):
         return i + 1, gd.dynamic_update_slice(filled, gd.cond(i >= 0, noise, noise)[None], [i])
@@ -381,3 +405,34 @@ def test_the_distributions(graph):
         and scipy.stats.binomtest(int(sum(dropped == 0)), count, 0.2).pvalue > 0.001
     )
     assert abs(np.corrcoef(uniform, normal)[0, 1]) < 0.02 and float(halves.max()) == 255 / 256
+
+
+def test_a_run_that_fails_midway_moves_the_sequence_on(graph, backend):
+    v, i = gd.variable(0.0), gd.placeholder(gd.int32, ())
+    steps, seen = [v.assign(gd.random.uniform()), gd.ones(2)[i]], set()
+    session = gd.Session(graph, backend)
+    for _ in range(2):
+        with pytest.raises(gd.InvalidArgumentError):
+            session.run(steps, {i: 5})
+        seen.add(float(session.run(v)))
+    assert len(seen) == 2
+
+
+def test_a_py_func_cannot_wait_for_its_own_run(graph, backend):
+    v, session = gd.variable(0), gd.Session(graph, backend)
+    inside = gd.function(lambda: v.assign(gd.py_func(lambda: session.run(v), [], gd.int32, ())))
+    with pytest.raises(gd.InvalidArgumentError, match="held by the run which called it"):
+        session.run(inside())
+
+
+def test_replace_keeps_the_order_of_effects(graph):
+    v, p = gd.variable(0.0), floats(name="p")
+    y, write, read = p * 1, v.assign(7), v.read()
+    assert gd.Session(gd.replace(graph, {p: read}), "numpy").run([y.name, write.name]) == [7, 7]
+
+
+def test_a_table_is_not_handed_from_segment_to_segment(graph, modules):
+    table, ids = gd.variable(np.ones((100, 2), np.float32)), gd.placeholder(gd.int32, (3,))
+    total = gd.function(lambda: gd.sum(table[gd.unique_values(ids)]))()
+    assert gd.Session(graph).run(total, {ids: [1, 1, 2]}) == 4
+    assert [100, 2] not in [list(type_.shape) for module in modules for type_ in module.results]

@@ -86,6 +86,8 @@ def cond(pred: Operand, if_true: Callable[[], Any], if_false: Callable[[], Any])
 
     They give tensors of the same types, in the same lists, tuples and dicts. Only one runs.
     """
+    tracing.check_call(if_true, "if_true", Cond.OP_NAME)
+    tracing.check_call(if_false, "if_false", Cond.OP_NAME)
     scope = scope_for([pred])
     test = lift(scope, pred, None, Cond.OP_NAME)
     if isinstance(scope.env, Eager):

@@ -93,7 +93,8 @@ def function(body: Callable[P, T]) -> Callable[P, T]:
                 return cast(T, tracing.lifted(scope, called(given)))
         root = scope.env.root
         statics = (None if _is_tensor(leaf) else _static_key(leaf, name) for leaf in leaves)
-        key = (call, scope.device, nesting.outline(arguments), *statics, *(x.type for x in given))
+        structure = repr(tracing.like(arguments, [0] * len(leaves)))
+        key = (call, scope.device, structure, *statics, *(x.type for x in given))
         trace = root.traces.get(key)
         # A trace may have used tensors or sizes of a region that has since been finished.
         if trace is None or not all(

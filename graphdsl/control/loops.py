@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from graphdsl.array.creation import full
 from graphdsl.array.joining import stack
-from graphdsl.array.ranges import arange
 from graphdsl.control import keys, tracing
 from graphdsl.ir import dtypes, nesting
 from graphdsl.ir.dtypes import NUMBER, Array
@@ -19,7 +19,7 @@ from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import SizeLike, TensorType
 from graphdsl.ir.sites import misuse, refusal
-from graphdsl.ir.sizes.dims import Size, as_size
+from graphdsl.ir.sizes.dims import Dim, Size
 
 _KEEP = "to collect values, use scan, or write into a buffer with gd.dynamic_update_slice"
 
@@ -215,6 +215,10 @@ def while_loop(
             f"the state is a tuple, not {state!r}", While.OP_NAME, "for one tensor, write (x,)"
         )
     state = tuple(state)
+    for role, function in (("keep_going", keep_going), ("body", body)):
+        tracing.check_call(
+            function, role, While.OP_NAME, *(f"state[{i}]" for i in range(len(state)))
+        )
     scope = scope_for(nesting.leaves(state))
 
     def step(*old: Any) -> tuple[Any, ...]:
@@ -231,7 +235,7 @@ def while_loop(
     op, types = tracing.Named(scope, While), [("state", x.type) for x in start]
     test, turn = op.trace("keep_going", types), op.trace("body", types)
     verdict = test.tensors(test.call(keep_going, *tracing.like(state, test.parameters)))
-    returned = turn.call(step if callable(body) else body, *tracing.like(state, turn.parameters))
+    returned = turn.call(step, *tracing.like(state, turn.parameters))
     results = _next_state(turn, state, returned, start)
     start += _carried_key(op.scope, [test, turn], results)
     tracing.hoist_reads(test, turn)
@@ -253,14 +257,23 @@ def scan(
 
     Each is a tensor, None, or tensors in lists, tuples and dicts. Without `xs`, give a `length`.
     """
+    tracing.check_call(step, "step", Scan.OP_NAME, "carry", "x")
+    if not isinstance(length, int | np.integer | str | Dim | None):
+        raise misuse(
+            f"length is an integer or a size, not {length!r}",
+            Scan.OP_NAME,
+            "for a count that is a tensor, use while_loop",
+        )
     scope = scope_for(nesting.leaves([carry, xs]))
     start, scanned = (tracing.tensors(scope, nest, Scan.OP_NAME) for nest in (carry, xs))
     if length is not None:
         with scope.unnamed:
-            scanned.append(arange(as_size(length)))
+            scanned.append(full([length], False))
     if not scanned or any(x.rank == 0 for x in scanned):
         raise refusal(
-            "xs must hold tensors with a first axis, unless a length is given", Scan.OP_NAME
+            "xs must hold tensors with a first axis, unless a length is given",
+            Scan.OP_NAME,
+            "a list counts as several tensors; for one, use gd.asarray",
         )
 
     def called(old: Sequence[Output], rows: Sequence[Output]) -> Any:
@@ -274,9 +287,7 @@ def scan(
             return _eager_scan(scope, called, tracing.like(carry, start), scanned, reverse)
     op, count = tracing.Named(scope, Scan), len(start)
     trace = op.trace("step", [("carry", x.type) for x in start] + [("x", _row(x)) for x in scanned])
-    new, y = trace.call(
-        called if callable(step) else step, trace.parameters[:count], trace.parameters[count:]
-    )
+    new, y = trace.call(called, trace.parameters[:count], trace.parameters[count:])
     results, rows = _next_state(trace, carry, new, start), trace.tensors(y)
     start += _carried_key(op.scope, [trace], results)
     tracing.hoist_reads(trace)

@@ -1,5 +1,6 @@
 """Turns a Python function into a region, by calling it once on parameters."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,10 +38,6 @@ class Trace:
         return Trace(region, region.scope.with_device(outer.device), parameters)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if not callable(function):
-            raise misuse(
-                f"expected a function, such as a lambda, not {function!r}", self.region.name
-            )
         with self.scope:
             self.returned = function(*arguments)
         return self.returned
@@ -77,6 +74,18 @@ def tensors(
     leaves = nesting.leaves(nest)
     kinds = beside if len(beside) == len(leaves) else [None] * len(leaves)
     return [lift(scope, leaf, kind, op_name) for leaf, kind in zip(leaves, kinds, strict=True)]
+
+
+def check_call(function: Any, role: str, op_name: str, *parameters: str) -> None:
+    """Refuses what cannot be called with that many arguments."""
+    if not callable(function):
+        raise misuse(f"{role} must be a function, such as a lambda, not {function!r}", op_name)
+    try:
+        inspect.signature(function).bind(*parameters)
+    except ValueError:  # some built-in functions have no signature
+        pass
+    except TypeError as error:
+        raise misuse(f"it calls {role}({', '.join(parameters)}): {error}", op_name) from None
 
 
 def hoist_reads(*traces: Trace) -> None:
@@ -124,7 +133,7 @@ class Named:
         return scope.apply(spec, inputs, self.name.removeprefix(scope.names.prefix)).outputs
 
 
-def like(nest: Any, outputs: Sequence[Output]) -> Any:
+def like(nest: Any, outputs: Sequence[Any]) -> Any:
     return nesting.refilled(nest, iter(outputs))
 
 

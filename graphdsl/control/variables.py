@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from graphdsl.ir.rules import Fault, broadcasts_to, expect
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import Shape, TensorType
 from graphdsl.ir.sites import misuse, refusal
+from graphdsl.ir.sizes.dims import Size, product
 from graphdsl.ir.specialise import needed
 from graphdsl.ir.validation import refuse_mesh
 
@@ -77,6 +78,9 @@ class _Access(Op, family=True):
 
     def check_update(self, held: TensorType) -> None:
         pass
+
+    def flops(self) -> Size:
+        return product(*self.variable.shape) if self.EFFECTS == "writes" else 0
 
 
 class ReadVariable(_Access):
@@ -133,6 +137,9 @@ class AssignScatterAdd(_Access):
             raise Fault(f"{self.updates.type} cannot be added to a variable of {held}")
         check_rows(self.variable, self.indices, self.updates)
 
+    def flops(self) -> Size:
+        return product(*self.indices.shape, *self.variable.shape[1:])
+
     def reference(self, variable: Cell, indices: Array, updates: Array) -> Array:
         variable.value = added_to_rows(np.asarray(variable.value), indices, updates, self.mode)
         return np.asarray(variable.value)
@@ -185,6 +192,12 @@ class Variable(Output):
         rows = lift(scope, updates, self.dtype, "AssignScatterAdd")
         return AssignScatterAdd.create(scope, self.handle, indices, rows, mode).value
 
+    def __iadd__(self, other: Operand) -> NoReturn:
+        hint = "to change it, run v.assign_add(x); to compute with it, write y = v + x"
+        raise misuse("+= and -= would only rebind the Python name", self.op.name, hint)
+
+    __isub__ = __iadd__
+
     def as_output(self, scope: Scope | None = None) -> Output:
         return ReadVariable.create((scope or scope_for([self])).unnamed, self.handle).value
 
@@ -208,8 +221,12 @@ def variable(
         with scope.unnamed:
             start = initial.as_output() if dtype is None else astype(initial, dtype)
         ancestors = needed([start], (), False) if isinstance(scope.env, Graph) else []
-        if source := next((op for op in ancestors if op.type == Placeholder.OP_NAME), None):
-            raise refusal(f"its initial value needs a feed for {source.name!r}", name or "Variable")
+        for op in ancestors:
+            if op.type == Placeholder.OP_NAME:
+                raise refusal(f"its initial value needs a feed for {op.name!r}", name or "Variable")
+            if op.signature.spec.effects == "writes" and any(x.dtype.referent for x in op.inputs):
+                reason = f"its initial value needs {op.name!r}, which writes a variable"
+                raise refusal(reason, name or "Variable", "make it outside the control dependency")
     else:
         start = constant_array(initial, dtype, name or "Variable")
     return declare(

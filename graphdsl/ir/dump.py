@@ -119,7 +119,7 @@ class Writer:
     def other(self, value: Any, field: Declared) -> str:
         """A value that the text form cannot hold, such as a function."""
         name = getattr(value, "__name__", type(value).__name__) if callable(value) else str(value)
-        return f"<{printable(name)}>"
+        return f"<{printable(name).strip('<>')}>"
 
 
 _PLAIN = Writer()

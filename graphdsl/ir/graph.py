@@ -13,7 +13,7 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.operators import Views
 from graphdsl.ir.rules import Fault
 from graphdsl.ir.scope import Environment
-from graphdsl.ir.sites import caller, here, misuse
+from graphdsl.ir.sites import caller, here, misuse, refusal
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
@@ -36,6 +36,8 @@ class Graph(Environment, Views):
             if not self.defer_errors:
                 raise ValidationError([diagnostics.of_fault(operation, signature)])
             signature = guessing.best_guess(signature)
+        if signature.spec.regions:
+            _check_distinct_variables(operation)
         types = named_results(signature, operation.name) if signature.unnamed else signature.results
         if len(types) == 1:
             operation.outputs = (Output(operation, 0, types[0]),)
@@ -97,6 +99,15 @@ class Graph(Environment, Views):
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} ops>"
+
+
+def _check_distinct_variables(operation: Operation) -> None:
+    """A rule sees only types, so it cannot tell that a region is given one variable twice."""
+    spec = operation.signature.spec
+    for group in spec.op_class.schema.grouped(operation.inputs, spec.arity):
+        handles = [x for x in group if x.dtype.referent] if isinstance(group, tuple) else []
+        if len(set(handles)) < len(handles):
+            raise refusal("a region is given the same variable twice", operation.name)
 
 
 def validate(graph: Graph, mesh: None = None) -> None:

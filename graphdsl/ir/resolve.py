@@ -36,7 +36,9 @@ def outputs_of(graph: Graph, items: Sequence[Any]) -> list[Output]:
     for node in fetches_of(graph, items):
         if isinstance(node, Operation):
             reason = "a tensor is needed here, not an operation"
-            raise InvalidArgumentError(here(reason, node.name, "use one of its .outputs"))
+            raise InvalidArgumentError(
+                here(reason, node.name, "use one of its .outputs" * bool(node.outputs))
+            )
         found.append(node)
     return found
 

@@ -16,6 +16,8 @@ from graphdsl.lower.builder import Target
 from graphdsl.lower.module import lower
 from graphdsl.lower.placing import runs_on_device
 
+_ON_HOST = "runs on the host, so it has no StableHLO"
+
 
 def to_stablehlo(
     inputs: Sequence[SupportsOutput],
@@ -31,15 +33,12 @@ def to_stablehlo(
     arguments, results = distinct_inputs(graph, inputs), outputs_of(graph, outputs)
     operations = prune(results, arguments)
     refused = {op: reason for op in _running(operations) if (reason := _obstacle(op))}
-    refused |= {
-        x.op: "it is not a number or bool" for x in arguments if x.dtype not in NUMBER_OR_BOOL
-    }
+    refused |= {x.op: _ON_HOST for x in arguments if x.dtype not in NUMBER_OR_BOOL}
     if not refused:
-        refused = {op: "the host must drive it" for op in operations if not runs_on_device(op)}
+        refused = {op: _ON_HOST for op in operations if not runs_on_device(op)}
     if refused:
         raise UnimplementedError(
-            op.site.diagnostic(op.name, f"this op has no StableHLO: {reason}")
-            for op, reason in refused.items()
+            op.site.diagnostic(op.name, f"this op {reason}") for op, reason in refused.items()
         )
     sizes = read_sizes(dims or {})
     specialiser = Specialiser({x: _static_type(x, sizes) for x in arguments}, Bindings(sizes))
@@ -58,10 +57,10 @@ def _running(operations: Sequence[Operation]) -> list[Operation]:
 def _obstacle(operation: Operation) -> str:
     spec = operation.signature.spec
     if spec.op_class is VariableOp:
-        return "a module keeps no variables; use Session.freeze first"
+        return "is a variable, which a module cannot keep: use Session.freeze first"
     if spec.op_class is RandomKey:
-        return "a module has no seed; list this key among the inputs"
-    return "" if spec.regions or runs_on_device(operation) else "it runs on the host"
+        return "is the random key, and a module has no seed: list it among the inputs"
+    return "" if spec.regions or runs_on_device(operation) else _ON_HOST
 
 
 def _static_type(x: Output, sizes: Mapping[str, int]) -> TensorType:

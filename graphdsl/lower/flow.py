@@ -205,11 +205,7 @@ class Flow(Builder):
     ) -> list[Value]:
         """Calls a function, which is written once for each `key` and operand types."""
         keys, tensors = self._keys(operands), [x for x in operands if not x.dtype.referent]
-        pattern = (
-            key,
-            *(keys.index(x) if x.dtype.referent else None for x in operands),
-            *(x.type for x in operands),
-        )
+        pattern = (key, *(x.type for x in operands))
         if (found := self._defined.get(pattern)) is None:
 
             def inside(arguments: list[Value]) -> Sequence[Value]:

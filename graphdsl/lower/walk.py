@@ -100,8 +100,9 @@ class Walk(Flow):
             array = signature.spec.attrs["value"]
             if compact(array).nbytes > _LARGEST_INLINE_CONSTANT:
                 return (self._weight(array, results[0]),)
-        if self._depth and out and signature.spec.effects == "none":
-            self.cost += int(signature.op.flops()) + math.prod(map(int, out.shape))
+        if self._depth and out:
+            moved = math.prod(map(int, out.shape)) if signature.spec.effects == "none" else 0
+            self.cost += int(signature.op.flops()) + moved
         if op_class.schema.arity_varies:
             operands = op_class.schema.grouped(operands, signature.spec.arity)
         made = rule(self, signature.op, out, *operands)

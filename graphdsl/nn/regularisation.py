@@ -1,5 +1,7 @@
 """Dropout."""
 
+import numbers
+
 from graphdsl.array.calling import common
 from graphdsl.array.casting import astype
 from graphdsl.array.logic import Where, where
@@ -16,7 +18,7 @@ def dropout(x: Operand, rate: Operand) -> Output:
 
     `rate` may be a tensor, so that feeding 0 turns it off.
     """
-    if isinstance(rate, int | float) and not 0 <= rate < 1:
+    if isinstance(rate, numbers.Real) and not 0 <= float(rate) < 1:
         raise refusal(f"the rate must be from 0 up to but without 1, not {rate}", "dropout")
     with scope_for([x, rate]):
         (x,) = common(Where, x)

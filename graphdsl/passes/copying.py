@@ -88,6 +88,8 @@ class Copier:
         attrs, top = dict(spec.attrs), self._outermost
         for field, types in op.parameter_types().items():
             region = attrs[field]
+            if self.can_share(region, types):
+                continue
             if (key := (region, *types)) not in self._regions:
                 if region.name.startswith(f"{old.name}/"):
                     new_name = name + region.name.removeprefix(old.name)
@@ -96,6 +98,10 @@ class Copier:
                 self._regions[key] = self._copied_region(region, types, new_name)
             attrs[field] = self._regions[key]
         return spec_of(spec.op_class, attrs, spec.arity)
+
+    def can_share(self, region: Region, types: Sequence[TensorType]) -> bool:
+        """Whether a copy of an op may hold the same region as the original."""
+        return False
 
     def _copied_region(self, old: Region, types: Sequence[TensorType], name: str) -> Region:
         new, inner = Region(self.scope.env, name), copy.copy(self)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphdsl.array.shaping import EnsureShape
+from graphdsl.control.keys import RandomKey, split
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import Placeholder
@@ -59,7 +60,10 @@ def inline(
             lambda n: n if any(name[0] == "?" for name in n.poly.symbols & made) else copier.size(n)
         )
     for operation in operations:
-        copier.copy(operation)
+        if operation.signature.spec.op_class is RandomKey:  # so that it can be inside a region
+            copier.merge(operation, split(scope).op)
+        else:
+            copier.copy(operation)
     return [copier.values[x] for x in results]
 
 

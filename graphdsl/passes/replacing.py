@@ -1,6 +1,7 @@
 """Puts other tensors in the place of some."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from graphdsl.array.sources import Identity
@@ -14,7 +15,7 @@ from graphdsl.ir.resolve import distinct_inputs, outputs_of
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.dims import name_of
-from graphdsl.ir.specialise import declared_symbols, size_sources
+from graphdsl.ir.specialise import declared_symbols, is_provided, size_sources
 from graphdsl.passes import copying
 
 _IDENTITY = spec_of(Identity, {})
@@ -36,8 +37,14 @@ def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
 
 
 def _replacement(graph: Graph, old: Output, new: Any) -> Output | Spec:
-    if isinstance(new, Output | Op | str):
-        return outputs_of(graph, [new])[0]
+    tensor = outputs_of(graph, [new])[0] if isinstance(new, Output | Op | str) else None
+    if bool(old.dtype.referent) != (tensor is not None and bool(tensor.dtype.referent)):
+        hint = "replace one of its reads, or use Session.freeze"
+        raise InvalidArgumentError(
+            here("only a variable can stand for a variable", old.op.name, hint)
+        )
+    if tensor is not None:
+        return tensor
     try:
         return spec_of(Const, {"value": ArrayAttr.convert(values.to_operand(new, old.dtype))})
     except values.ConversionError as error:
@@ -58,7 +65,9 @@ class _Replacer:
         self._makers = {old: _ancestors(new.op, old.op, affected) for old, new in tensors.items()}
         wanted = {new.op for new in tensors.values()}
         wanted.update(old.op for old, makers in self._makers.items() if old.op in makers)
-        self._gone = {old.op for old in news if len(old.op.outputs) == 1} - wanted
+        self._gone = {
+            old.op for old in news if len(old.op.outputs) == 1 and not old.dtype.referent
+        } - wanted
         declared = declared_symbols(
             op.outputs[0]
             for op in graph.operations
@@ -98,9 +107,13 @@ class _Replacer:
             found = set(self._needs(pending.pop())) - live
             live |= found
             pending += found
-        done = self._copier.operations
+        done, before = self._copier.operations, _effect_order(op for op in operations if op in live)
+
+        def earlier(operation: Operation) -> Iterator[Operation]:
+            return itertools.chain(before.get(operation, ()), self._needs(operation))
+
         for root in operations:
-            path = {root: self._needs(root)} if root in live and root not in done else {}
+            path = {root: earlier(root)} if root in live and root not in done else {}
             stack = list(path)
             while stack:
                 need = next((each for each in path[stack[-1]] if each not in done), None)
@@ -113,7 +126,7 @@ class _Replacer:
                     )
                     raise InvalidArgumentError(here(f"the replacements make a cycle: {names}"))
                 else:
-                    path[need] = self._needs(need)
+                    path[need] = earlier(need)
                     stack.append(need)
         return copying.finished(self._copier, self._graph)
 
@@ -138,6 +151,19 @@ class _Replacer:
         for name, (source, axis) in self._resized.items():
             if source is old and old.rank == new.rank:
                 copier.sizes[name] = new.shape[axis]
+
+
+def _effect_order(operations: Iterable[Operation]) -> dict[Operation, list[Operation]]:
+    """For each op with effects, the latest before it on the same variables, or else on the host."""
+    latest: dict[Output | None, Operation] = {}
+    before = {}
+    for operation in operations:
+        if operation.signature.spec.effects != "none" and not is_provided(operation):
+            subjects: list[Output | None] = [x for x in operation.inputs if x.dtype.referent]
+            subjects += [None] if not subjects or operation.signature.spec.regions else []
+            before[operation] = [latest[each] for each in subjects if each in latest]
+            latest.update(dict.fromkeys(subjects, operation))
+    return before
 
 
 def _earlier(operation: Operation) -> list[Operation]:

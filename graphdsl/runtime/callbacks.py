@@ -13,7 +13,7 @@ import numpy as np
 from graphdsl.errors import CancelledError
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sites import Site, here, speaking_for
+from graphdsl.ir.sites import caller, here, speaking_for
 from graphdsl.lower.flow import HostCall, on_the_wire
 from graphdsl.runtime.backend import Cancellation
 from graphdsl.runtime.interrupts import Held
@@ -24,13 +24,19 @@ _numbers = itertools.count()
 _runs: dict[int, "Run"] = {}
 
 
+def callers_context() -> contextvars.Context:
+    """One in which an error on another thread points to the user's call."""
+    with speaking_for(caller()):
+        return contextvars.copy_context()
+
+
 @dataclass(eq=False)
 class Run:
     """One execution of a program that has host calls."""
 
     cancellation: Cancellation
     held: Held
-    site: Site = field(kw_only=True)
+    context: contextvars.Context = field(kw_only=True)
     error: BaseException | None = None
 
     def execute(self, work: Callable[[Array], T], worker: Executor) -> T:
@@ -57,7 +63,7 @@ class Run:
 
     def _submitted(self, worker: Executor, work: Callable[[], T]) -> Future[T]:
         try:
-            return worker.submit(contextvars.copy_context().run, work)
+            return worker.submit(self.context.copy().run, work)
         except RuntimeError:  # it has been shut down
             raise CancelledError(here("the session was closed during this run")) from None
 
@@ -66,16 +72,18 @@ def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
     """The callback for a host call. It never raises, which would lose the program's variables."""
     wired = [on_the_wire(type_) for type_ in call.results]
 
+    def respond(run: Run, given: Sequence[Any]) -> Sequence[Array]:
+        run.cancellation.check()
+        pairs = zip(given, call.operands, strict=True)
+        return call.function([_viewed(np.array(x), type_) for x, type_ in pairs])
+
     def answer(number: Any, is_well: Any, *given: Any) -> Sequence[Array]:
         run = _runs[int(number)]
         if is_well:
             try:
                 if run.held.raised:
                     raise CancelledError("the run was interrupted")
-                with speaking_for(run.site):
-                    run.cancellation.check()
-                pairs = zip(given, call.operands, strict=True)
-                results = call.function([_viewed(np.array(x), type_) for x, type_ in pairs])
+                results = run.context.copy().run(respond, run, given)  # XLA chooses the thread
                 return (np.True_, *map(_viewed, results, wired))  # type: ignore[arg-type]
             except BaseException as error:
                 run.error = error

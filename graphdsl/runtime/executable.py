@@ -10,10 +10,9 @@ import numpy as np
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.sites import caller
 from graphdsl.lower.module import Module
 from graphdsl.runtime.backend import Cancellation, translated
-from graphdsl.runtime.callbacks import Run
+from graphdsl.runtime.callbacks import Run, callers_context
 from graphdsl.runtime.interrupts import Held
 
 _POLL_SECONDS = 0.0002
@@ -51,7 +50,7 @@ class Executable:
             inputs = [inputs[position] for position in self._positions]
         if self._calls_host:
             with Held() as held:
-                run = Run(cancellation, held, site=caller())
+                run = Run(cancellation, held, context=callers_context())
                 return run.execute(
                     lambda number: self._checked(self._start(inputs, number)), self._worker
                 )

@@ -1,6 +1,7 @@
 """Compiles segments with XLA, and runs them on one JAX device."""
 
 import functools
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from weakref import WeakValueDictionary
@@ -28,6 +29,14 @@ _NO_LIBRARY_REDUCTIONS: dict[str, Any] = {
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     )
 }
+
+# A read that a write does not depend on makes the write copy its variable, unless XLA is told to
+# order the two. Its pass that merges small loops forgets that order, so a loop would see the write.
+_FEWER_COPIES: dict[str, Any] = {
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    "xla_disable_hlo_passes": "small-while-loop-hoisting",
+}
+LARGE_VARIABLE = 2**18  # elements; copying fewer costs less than a slow loop might
 
 
 class JaxBackend:
@@ -92,9 +101,9 @@ class JaxBackend:
         options: dict[str, Any] = {}
         if self._is_cpu and jax.__version_info__ < (0, 12, 1):
             options |= _NO_LIBRARY_REDUCTIONS
-        if self._is_cpu and module.written:
-            # Without it, a read that a write does not depend on makes the write copy the variable.
-            options["xla_cpu_copy_insertion_use_region_analysis"] = True
+        written = (module.arguments[position] for position in module.written)
+        if self._is_cpu and any(math.prod(map(int, t.shape)) >= LARGE_VARIABLE for t in written):
+            options |= _FEWER_COPIES
         return options or None
 
     def _weight(self, array: Array) -> Weight:

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.control.variables import Cell
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import evaluate
 from graphdsl.ir.regions import Region, region_caller
-from graphdsl.ir.rules import ValueFault
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.runtime.backend import Cancellation, Program, Segment
@@ -46,9 +44,6 @@ class NumpyBackend:
         def driving(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:
             def call(region: Region, arguments: Sequence[Any]) -> list[Array]:
                 cancellation.check()
-                cells = [x for x in arguments if isinstance(x, Cell)]
-                if len(set(cells)) < len(cells):
-                    raise ValueFault(f"{region.name} is given the same variable twice")
                 return list(map(np.asarray, regions[region](arguments, cancellation)))
 
             token = region_caller.set(call)

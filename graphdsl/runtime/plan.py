@@ -1,9 +1,11 @@
 """Plans a run: which operations execute, where, and what passes between them."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphdsl.control.variables import ReadVariable
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
@@ -50,19 +52,20 @@ class Plan:
             first.inputs = self._inputs
         self.backend = first.backend if is_direct else None
         """Where all the outputs end up, if that is one place."""
+        rehearsal = Segment(_Rehearsal(), operations, self._inputs)
+        self.check = functools.partial(self._program, first if is_direct else rehearsal)
+        """Raises if the shapes of the inputs' values are not valid. `execute` does so too."""
         self.execute: Program = self._dispatcher(first) if is_direct else self._in_sequence()
         """Takes an array of the right dtype for each feed, and gives one for each output."""
 
     def _in_sequence(self) -> Program:
-        operations = dict.fromkeys(op for segment in self._segments for op in segment.operations)
-        rehearse = self._dispatcher(Segment(_Rehearsal(), list(operations), self._inputs))
         steps = [(segment, self._dispatcher(segment)) for segment in self._segments]
         last_use = {x: segment for segment in self._segments for x in segment.inputs}
         for x in self.outputs:
             last_use.pop(x, None)
 
         def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-            rehearse(values, cancellation)
+            self.check(values)
             known = dict(zip(self._inputs, values, strict=True))
             for segment, step in steps:
                 given = [
@@ -79,18 +82,22 @@ class Plan:
         programs = self._programs
 
         def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-            key = (segment, *map(_shape, values))
-            program = programs.get(key)
+            program = programs.get((segment, *map(_shape, values)))
             if program is None:
-                pairs = zip(segment.inputs, values, strict=True)
-                specialiser = Specialiser(
-                    {x: TensorType(x.dtype, value.shape) for x, value in pairs}, self._sizes
-                )
-                program = programs.make(key, lambda: segment.backend.compile(segment, specialiser))
+                program = self._program(segment, values)
                 cancellation.check()
             return program(values, cancellation)
 
         return execute
+
+    def _program(self, segment: Segment, values: Sequence[Any]) -> Program:
+        def compiled() -> Program:
+            pairs = zip(segment.inputs, values, strict=True)
+            types = {x: TensorType(x.dtype, value.shape) for x, value in pairs}
+            return segment.backend.compile(segment, Specialiser(types, self._sizes))
+
+        key = (segment, *map(_shape, values))
+        return self._programs.get(key) or self._programs.make(key, compiled)
 
 
 class _Rehearsal:
@@ -133,13 +140,20 @@ def _is_sized_by_data(operation: Operation) -> bool:
     return not has_known_shapes(operation) and not runs_on_device(operation)
 
 
+def _is_still_held(operation: Operation, written: dict[Output, int]) -> bool:
+    """Whether a read can be done again, which spares copying a variable from one segment on."""
+    is_read = operation.signature.spec.op_class is ReadVariable
+    return is_read and written.get(operation.inputs[0], -1) < operation.position
+
+
 def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]) -> None:
     fed = set(feeds)
     home: dict[Operation, Segment] = {}
     needed: dict[Output, None] = dict.fromkeys(x for x in outputs if x not in fed)
+    written: dict[Output, int] = {}  # the position of each variable's latest write
     for segment in segments:
         home |= dict.fromkeys(segment.operations, segment)
-        constants: dict[Operation, None] = {}
+        again: dict[Operation, None] = {}
         carried: dict[Output, None] = {}
         for operation in segment.operations:
             sized = operation.signature.spec.symbols
@@ -148,16 +162,21 @@ def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]
                 source = home.get(x.op)
                 if source is segment or x in fed:
                     continue
-                if source is None:
-                    constants[x.op] = None
+                if source is None or _is_still_held(x.op, written):
+                    again[x.op] = None
                 else:
                     carried[x] = needed[x] = None
+        segment.operations[:0] = again
         read = {x for operation in segment.operations for x in operation.inputs}
         sized_by_feeds = any(operation.signature.spec.symbols for operation in segment.operations)
         segment.inputs = [
             x for x in feeds if x in read or (sized_by_feeds and not x.type.is_static)
         ]
         segment.inputs += carried
-        segment.operations[:0] = constants
+        for operation in segment.operations:
+            if operation.signature.spec.effects == "writes":
+                written.update(
+                    (x, operation.position) for x in operation.inputs if x.dtype.referent
+                )
     for x in needed:
         home[x.op].outputs.append(x)

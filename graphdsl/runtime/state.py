@@ -72,14 +72,10 @@ class State:
     def _drawing(
         self, plan: Plan, values: Sequence[Any], cancellation: Cancellation
     ) -> Sequence[Any]:
+        plan.check([*values, *self._supply(plan, 0)])  # a refused feed leaves the sequence alone
         with self._lock:
             self.draws = number = self.draws + 1
-        try:
-            return plan.execute([*values, *self._supply(plan, number)], cancellation)
-        except InvalidArgumentError:
-            with self._lock:  # a feed that is refused leaves the sequence where it was
-                self.draws -= self.draws == number
-            raise
+        return plan.execute([*values, *self._supply(plan, number)], cancellation)
 
     def _supply(self, plan: Plan, number: int) -> list[Any]:
         return [

@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from typing import TypeVar
 
 from graphdsl.control.variables import Cell
+from graphdsl.errors import FailedPreconditionError
+from graphdsl.ir.sites import here
 from graphdsl.runtime.backend import Cancellation
 
 T = TypeVar("T")
@@ -24,6 +27,9 @@ class _Turn:
         self.before: Collection[_Turn] = ()
 
 
+_own: ContextVar[tuple[_Turn, ...]] = ContextVar("own", default=())
+
+
 def in_turn(cells: Sequence[Cell], cancellation: Cancellation, work: Callable[[], T]) -> T:
     """Does `work` while no other run has any of the variables."""
     turn = _Turn()
@@ -33,15 +39,28 @@ def in_turn(cells: Sequence[Cell], cancellation: Cancellation, work: Callable[[]
                 turn.before = {cell.turn for cell in cells if cell.turn}
                 for cell in cells:
                     cell.turn = turn
-            waiting = list(turn.before)
-            while waiting:
-                other = waiting.pop()
-                while other.running.locked():
-                    cancellation.check()
-                    if other.gate.acquire(timeout=_POLL_SECONDS):
-                        other.gate.release()
-                waiting += other.before  # not empty if it gave up waiting
+            if any(other.running.locked() or other.before for other in turn.before):
+                _wait(turn.before, cancellation)
             turn.before = ()
-            return work()
+            token = _own.set((turn, *_own.get()))
+            try:
+                return work()
+            finally:
+                _own.reset(token)
     finally:
         turn.gate.release()
+
+
+def _wait(turns: Collection[_Turn], cancellation: Cancellation) -> None:
+    waiting, seen = list(turns), set(turns)
+    while waiting:
+        other = waiting.pop()
+        while other.running.locked():
+            if other in _own.get():
+                reason = "this run needs a variable that is held by the run which called it"
+                raise FailedPreconditionError(here(reason, hint="pass its value to the py_func"))
+            cancellation.check()
+            if other.gate.acquire(timeout=_POLL_SECONDS):
+                other.gate.release()
+        waiting += (earlier := set(other.before) - seen)  # there are some if it gave up waiting
+        seen |= earlier

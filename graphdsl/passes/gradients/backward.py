@@ -206,6 +206,14 @@ class _Repeater(Copier):
             self.copy(operation)
         return operations
 
+    def can_share(self, region: Region, types: Sequence[TensorType]) -> bool:
+        same_types = [x.type for x in region.parameters] == list(types)
+        return (
+            same_types
+            and region.effects == "none"
+            and not any(name in self.sizes for name in region.symbols)
+        )
+
     def fill(self, region: Region) -> Sequence[Output]:
         self.repeat(region, region.results)
         return [self.values[x] for x in region.results]

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphdsl.array.indexing import Mode, Rows
+from graphdsl.array.casting import astype
+from graphdsl.array.indexing import Rows
+from graphdsl.array.promotion import widened
 from graphdsl.control.branching import Cond, cond
-from graphdsl.control.functions import Call
+from graphdsl.control.functions import Call, function
 from graphdsl.control.loops import Scan, While, scan
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.regions import Region
+from graphdsl.ir.specialise import declared_symbols
 from graphdsl.passes.gradients.backward import (
     REGION_RULES,
     Parts,
@@ -18,6 +21,7 @@ from graphdsl.passes.gradients.backward import (
     refuse,
     sources_of,
     total,
+    value_type,
 )
 
 
@@ -30,13 +34,37 @@ def _reached(region: Region, given: Sequence[Parts], wanted: Sequence[bool]) -> 
 
 
 def _through(
-    region: Region, inputs: Sequence[Output], given: Sequence[Parts], wanted: Sequence[bool]
+    region: Region, inputs: Sequence[Output | None], given: Sequence[Parts], wanted: Sequence[bool]
 ) -> list[Parts]:
     return Replay(region, inputs, outputs=_reached(region, given, wanted)).pull_back(given, wanted)
 
 
+def _flat(parts: Parts) -> list[Any]:
+    """Parts as tensors in lists and dicts, which can pass in and out of a region."""
+    return [{p.mode: (p.indices, p.values)} if isinstance(p, Rows) else p for p in parts]
+
+
+def _parts(flat: Sequence[Any]) -> Parts:
+    rows = (
+        Rows(i, values, mode)
+        for p in flat
+        if isinstance(p, dict)
+        for mode, (i, values) in p.items()
+    )
+    return [*(p for p in flat if isinstance(p, Output)), *rows]
+
+
 def _call(op: Call, given: Sequence[Parts], wanted: Sequence[bool]) -> Sequence[Parts]:
-    return _through(op.body, op.inputs, given, wanted)
+    inputs = [None if x.dtype.referent else x for x in op.inputs]
+    return list(map(_parts, backwards(op.body, inputs, list(map(_flat, given)), tuple(wanted))))
+
+
+@function
+def backwards(
+    region: Region, inputs: Sequence[Output | None], given: Sequence[Any], wanted: Sequence[bool]
+) -> list[Any]:
+    """A function, so that the calls which share a region share its gradient too."""
+    return list(map(_flat, _through(region, inputs, list(map(_parts, given)), wanted)))
 
 
 def _cond(op: Cond, given: Sequence[Parts], wanted: Sequence[bool]) -> Sequence[Parts]:
@@ -45,7 +73,7 @@ def _cond(op: Cond, given: Sequence[Parts], wanted: Sequence[bool]) -> Sequence[
     ]
     targets = dict.fromkeys(x for x, want in zip(op.op.inputs, wanted, strict=True) if want)
 
-    def backwards(region: Region, inputs: Sequence[Output]) -> Callable[[], list[Output]]:
+    def reversed_(region: Region, inputs: Sequence[Output]) -> Callable[[], list[Output]]:
         def branch() -> list[Output]:
             found: dict[Output, Parts] = {x: [] for x in targets}
             for x, parts in zip(
@@ -57,7 +85,7 @@ def _cond(op: Cond, given: Sequence[Parts], wanted: Sequence[bool]) -> Sequence[
         return branch
 
     made = cond(
-        op.pred, backwards(op.if_true, op.true_inputs), backwards(op.if_false, op.false_inputs)
+        op.pred, reversed_(op.if_true, op.true_inputs), reversed_(op.if_false, op.false_inputs)
     )
     unclaimed = dict(zip(targets, made, strict=True))  # both branches may list one tensor
     return [[fitted(unclaimed.pop(x), x)] if x in unclaimed else [] for x in op.op.inputs]
@@ -88,7 +116,9 @@ class _ScanBackwards:
                 break
             for i in late:
                 self._wanted[i] = True
-        self._results = {i for i, parts in enumerate(given) if parts and step.results[i] in active}
+        # With no steps, a carry comes out as it went in, whatever a step would make of it.
+        passed = (step.results[i] in active or (i < count and wanted[i]) for i in range(len(given)))
+        self._results = {i for i, varies in enumerate(passed) if varies and given[i]}
         while True:  # and it is needed if a result that is needed comes from it
             used = sources_of([step.results[i] for i in self._results], step.parameters)
             self._carries = [
@@ -102,7 +132,6 @@ class _ScanBackwards:
         }
         self._given = {i: total(given[i], op.results[i]) for i in sorted(seeded)}
         self._dense = set(range(count))
-        self._modes: dict[tuple[int, int], Mode] = {}
 
     def _replay(
         self, carry: dict[int, Output], rows: Sequence[Output], results: Sequence[int] | set[int]
@@ -130,13 +159,13 @@ class _ScanBackwards:
             if i < self._count:
                 new[i] = total(found[i], x)
             elif i < first_input:
-                stacked[i] = total(found[i], x)
+                stacked[i] = [total(found[i], x)]
             else:
-                dense: Parts = [part for part in found[i] if isinstance(part, Output)]
-                new[i] = total([sums[i], *dense], x)
-                self._dense.update([i] if dense else [])
-                for n, part in enumerate(each for each in found[i] if isinstance(each, Rows)):
-                    stacked[i, n], self._modes[i, n] = (part.indices, part.values), part.mode
+                sparse = [p for p in found[i] if isinstance(p, Rows) and _has_fixed_shape(p.values)]
+                if others := [part for part in found[i] if not any(part is p for p in sparse)]:
+                    self._dense.add(i)
+                new[i] = sums[i] + widened(total(others, x)) if others else sums[i]
+                stacked[i] = _flat([*sparse])
         return new, stacked
 
     def gradients(self) -> list[Parts]:
@@ -145,21 +174,25 @@ class _ScanBackwards:
         carries = scan(self._forward, start, op.xs, reverse=op.reverse)[1] if start else {}
         sums = {i: dy for i, dy in self._given.items() if i < count}
         sums |= {
-            i: total([], inputs[i])
+            i: widened(total([], inputs[i]))
             for i in range(count + len(op.xs), len(inputs))
             if self._wanted[i]
         }
         dys = {i: dy for i, dy in self._given.items() if i >= count}
         sums, stacked = scan(self._backward, sums, (carries, op.xs, dys), reverse=not op.reverse)
-        found: list[Parts] = [
-            [sums[i]] if i in sums and i in self._dense else [] for i in range(len(inputs))
-        ]
-        for key, value in stacked.items():
-            if isinstance(key, int):
-                found[key].append(fitted(value, inputs[key]))
-            else:
-                found[key[0]].append(Rows(value[0], value[1], self._modes[key]))
+        found = [_parts(stacked.get(i, ())) for i in range(len(inputs))]
+        for i in range(count, count + len(op.xs)):
+            found[i] = [fitted(total(found[i], inputs[i]), inputs[i])] if found[i] else []
+        for i in self._dense & sums.keys():
+            found[i].append(astype(sums[i], value_type(inputs[i]).dtype))
         return found
+
+
+def _has_fixed_shape(x: Output) -> bool:
+    """Whether a tensor of a step has the same shape in every step, so that they can be stacked."""
+    return x.rank is not None and all(
+        x.op.env.source_of(name) is None for name in declared_symbols([x])
+    )
 
 
 def _scan(op: Scan, given: Sequence[Parts], wanted: Sequence[bool]) -> Sequence[Parts]:
