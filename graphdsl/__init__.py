@@ -139,7 +139,8 @@ from graphdsl.array.trigonometry import (
 )
 from graphdsl.control.branching import cond
 from graphdsl.control.functions import function
-from graphdsl.control.loops import scan, while_loop
+from graphdsl.control.loops import while_loop
+from graphdsl.control.scanning import scan
 from graphdsl.control.variables import Variable, variable
 from graphdsl.errors import (
     CancelledError,

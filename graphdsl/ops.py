@@ -105,8 +105,9 @@ from graphdsl.array.trigonometry import (
 from graphdsl.control.branching import Cond
 from graphdsl.control.functions import Call
 from graphdsl.control.keys import RandomBits, RandomKey
-from graphdsl.control.loops import Scan, While
+from graphdsl.control.loops import While
 from graphdsl.control.randomness import RandomIntegers, RandomNormal, RandomUniform
+from graphdsl.control.scanning import Scan
 from graphdsl.control.variables import Assign, AssignAdd, AssignScatterAdd, NoOp, ReadVariable
 from graphdsl.control.variables import VariableOp as Variable
 from graphdsl.ir.leaves import Const, Parameter, Placeholder, SizeValue

@@ -22,8 +22,8 @@ from graphdsl.ir.dtypes import DType
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
 from graphdsl.ir.scope import Scope, current_scope, scope_for
 from graphdsl.ir.sites import misuse, refusal
-from graphdsl.passes.gradients.backward import Parts, is_float
 from graphdsl.passes.gradients.differentiate import ancestors, differentiate, float_tensor
+from graphdsl.passes.gradients.parts import Parts, is_float
 
 __all__ = ["SGD", "Adagrad", "Adam"]
 

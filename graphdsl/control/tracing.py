@@ -14,7 +14,7 @@ from graphdsl.ir.inference import infer
 from graphdsl.ir.lifting import lift, prepare
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.regions import Region
+from graphdsl.ir.regions import Region, parameter_spec
 from graphdsl.ir.rules import Fault
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
@@ -63,9 +63,8 @@ class Trace:
 
     def inputs(self, scope: Scope) -> list[Output]:
         """The inputs after the explicit ones, for a region that is called once."""
-        return [
-            keys.split(scope) for _ in range(self.region.random_key is not None)
-        ] + self.captures(scope)
+        key = [] if self.region.random_key is None else [keys.split(scope)]
+        return key + self.captures(scope)
 
 
 def tensors(
@@ -105,11 +104,9 @@ def hoist_reads(*traces: Trace) -> None:
         x for x, inner in pairs if any(op.type != ReadVariable.OP_NAME for op in readers[inner])
     }
     for x, inner in pairs:
-        if x not in written:
-            spec = inner.op.signature.spec
-            inner.op.signature = infer(
-                spec_of(spec.op_class, {**spec.attrs, "dtype": x.dtype.referent}), ()
-            )
+        if x.dtype.referent and x not in written:
+            value_type = TensorType(x.dtype.referent, x.shape)
+            inner.op.signature = infer(parameter_spec(value_type), ())
             (inner.type,) = inner.op.signature.results
             for operation in readers[inner]:
                 operation.signature = infer(spec_of(Identity, {}), (inner.type,))

@@ -60,7 +60,7 @@ class Reader:
 
     def read(self) -> Graph:
         scan = self._scan
-        wanted = f"'{dump.MAGIC} {dump.VERSION}', which starts a graph's text"
+        wanted = f"'{dump.MAGIC} {dump.VERSION}' as the first line"
         header = scan.need(_HEADER, wanted)
         if not 1 <= int(header[1]) <= dump.VERSION:
             reason = f"the format is version {header[1]}, but this graphdsl reads up to"

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from graphdsl.control.branching import Cond
 from graphdsl.control.functions import Call
-from graphdsl.control.loops import Scan, While
+from graphdsl.control.loops import While
+from graphdsl.control.scanning import Scan
 from graphdsl.control.variables import Assign, AssignAdd, AssignScatterAdd, NoOp, ReadVariable
 from graphdsl.ir import dtypes
 from graphdsl.ir.op import Op

@@ -8,7 +8,7 @@ from graphdsl.array.reordering import flip, roll
 from graphdsl.array.shaping import ensure_shape
 from graphdsl.control.branching import cond
 from graphdsl.control.functions import function
-from graphdsl.control.loops import scan
+from graphdsl.control.scanning import scan
 from graphdsl.ir.dtypes import FLOAT
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.sampling import Gen

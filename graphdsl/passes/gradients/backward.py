@@ -1,18 +1,14 @@
 """Takes gradients back through operations, by each op's `vjp` or else through what it holds."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from graphdsl.array.calling import build
-from graphdsl.array.creation import full, full_like
-from graphdsl.array.differentials import SumLike
 from graphdsl.array.indexing import Rows
-from graphdsl.array.scattering import scatter_add
 from graphdsl.array.sources import Identity
 from graphdsl.control.variables import ReadVariable
 from graphdsl.errors import GraphError, InternalError, MisuseError, UnimplementedError
 from graphdsl.ir import diagnostics
-from graphdsl.ir.dtypes import FLOAT
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.probing import is_vague
@@ -24,42 +20,12 @@ from graphdsl.ir.sites import speaking_for
 from graphdsl.ir.specialise import size_sources
 from graphdsl.passes.copying import Copier
 from graphdsl.passes.expanding import body_of
-
-Parts: TypeAlias = list[Output | Rows]
-"""A gradient, as terms that are yet to be added up."""
+from graphdsl.passes.gradients.parts import Parts, fitted, is_float, total
 
 RegionRule: TypeAlias = Callable[[Any, Sequence[Parts], Sequence[bool]], Sequence[Parts]]
 """From an op, its outputs' gradients and which inputs need one, to the gradients of its inputs."""
 
 REGION_RULES: dict[type[Op], RegionRule] = {}
-
-
-def is_float(x: Output) -> bool:
-    return (x.dtype.referent or x.dtype) in FLOAT
-
-
-def value_type(x: Output) -> TensorType:
-    return TensorType(x.dtype.referent, x.shape) if x.dtype.referent else x.type
-
-
-def total(parts: Parts, x: Output) -> Output:
-    """The gradient of `x` as one tensor, which also takes the place of the parts."""
-    dense = [part for part in parts if isinstance(part, Output)]
-    result = sum(dense[1:], dense[0]) if dense else filled(x, 0)
-    for part in parts:
-        if isinstance(part, Rows):
-            result = scatter_add(result, part.indices, part.values, mode=part.mode)
-    parts[:] = [result]
-    return result
-
-
-def fitted(gradient: Output, x: Output) -> Output:
-    """A gradient in the type of `x`, from one in a shape that `x` was broadcast to."""
-    return (
-        gradient
-        if gradient.type is value_type(x) and x.rank is not None
-        else build(SumLike, gradient, x)
-    )
 
 
 def downstream(
@@ -75,6 +41,11 @@ def downstream(
     return found
 
 
+def varying(body: Body | Region, wanted: Sequence[bool]) -> set[Output]:
+    """What varies in a region or an expansion with the parameters that are wanted."""
+    return downstream(body.operations, itertools.compress(body.parameters, wanted))
+
+
 def sources_of(results: Iterable[Output], parameters: Sequence[Output]) -> set[Output]:
     """The tensors that some results are computed from, if only through their sizes."""
     pending, given = list(results), set(parameters)
@@ -85,10 +56,6 @@ def sources_of(results: Iterable[Output], parameters: Sequence[Output]) -> set[O
             pending += (new := set(sources) - found)
             found |= new
     return found
-
-
-def filled(x: Output, value: int) -> Output:
-    return full(x.shape, value, dtype=x.dtype.referent) if x.dtype.referent else full_like(x, value)
 
 
 def refuse(operation: Operation, reason: str, hint: str = "") -> UnimplementedError:
@@ -242,9 +209,7 @@ class Replay:
 
     def pull_back(self, given: Sequence[Parts], wanted: Sequence[bool]) -> list[Parts]:
         body, found = self._body, dict[Output, Parts]()
-        active = downstream(
-            self._operations, (x for x, want in zip(body.parameters, wanted, strict=True) if want)
-        )
+        active = varying(body, wanted)
         for y, parts in zip(body.results, given, strict=True):
             if y in active and parts:
                 found.setdefault(y, []).extend(

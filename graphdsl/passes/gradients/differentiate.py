@@ -15,7 +15,7 @@ from graphdsl.ir.sites import here, misuse, refusal
 from graphdsl.ir.specialise import is_provided, needed
 from graphdsl.passes.copying import Copier
 from graphdsl.passes.gradients import backward, regions  # noqa: F401  (it adds its rules)
-from graphdsl.passes.gradients.backward import Parts
+from graphdsl.passes.gradients.parts import Parts, filled, is_float, total
 
 
 def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
@@ -54,7 +54,7 @@ def float_tensor(x: Any, scope: Scope, role: str) -> Output:
         raise UnimplementedError(here("eager mode keeps no graph to differentiate", "gradients"))
     if node.op.env is not scope.env and not scope.env.sees(node.op.env):
         raise refusal(f"the tensor {foreign(node.op)}", "gradients")
-    if not backward.is_float(node):
+    if not is_float(node):
         raise refusal(f"{role} must be a float, but {node.name} is {node.type}", "gradients")
     return node
 
@@ -73,7 +73,7 @@ def differentiate(y: Any, xs: Any, keeps_rows: Callable[[Parts], bool]) -> list[
     draft = Region(scope.env, scope.names.prefix.removesuffix("/"), is_draft=True)
     active = backward.downstream(operations, sources, _inputs_of)
     with draft.scope:
-        found: dict[Output, Parts] = {end: [backward.filled(end, 1)]}
+        found: dict[Output, Parts] = {end: [filled(end, 1)]}
         for operation in reversed(operations):
             if operation.inputs and not is_provided(operation):
                 backward.step(operation, operation, operation, found, active)
@@ -82,7 +82,7 @@ def differentiate(y: Any, xs: Any, keeps_rows: Callable[[Parts], bool]) -> list[
         results = [found.setdefault(x, []) for x in sources]
         for parts, x in zip(results, sources, strict=True):
             if not keeps_rows(parts):
-                backward.total(parts, x)
+                total(parts, x)
     return _adopted(draft, scope, results)
 
 
