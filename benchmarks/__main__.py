@@ -5,7 +5,17 @@ import os
 import subprocess
 import sys
 
-NAMES = ["building", "scaling", "storing", "calling", "training", "minilm", "resnet", "importing"]
+NAMES = [
+    "building",
+    "scaling",
+    "storing",
+    "calling",
+    "training",
+    "streaming",
+    "minilm",
+    "resnet",
+    "importing",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}")

@@ -76,3 +76,8 @@ def test_the_examples_on_a_page(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_stream_training():
+    output = python("examples/stream_training.py", "--epochs", 8).stdout
+    assert float(re.search(r"after 512 steps: ([\d.]+)%", output)[1]) > 95

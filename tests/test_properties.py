@@ -9,8 +9,10 @@ from graphdsl.testing import check_case, check_op, graphs
 
 
 def test_only_ops_on_a_sessions_state_have_no_sample():
-    """test_variables.py holds those to a model instead."""
-    assert set(ops.__all__) - {each.OP_NAME for each in SAMPLED} == {
+    """Those are held to models in test_variables.py, test_feeds.py and test_datasets.py."""
+    rest = set(ops.__all__) - {each.OP_NAME for each in SAMPLED}
+    own = {n for n in rest if getattr(ops, n).__module__.split(".")[1] not in ("feeds", "data")}
+    assert own == {
         "Assign", "AssignAdd", "AssignScatterAdd", "NoOp",
         "Parameter", "RandomKey", "ReadVariable", "Variable"
     }  # fmt: skip

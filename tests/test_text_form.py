@@ -172,6 +172,7 @@ BAD = {
     "trailing": ([X, "y = Exp(x) z"], "3:12", "the end of the line"),
     "op": ([X, "y = Rleu(x)"], "3:5", "(?s)no op of type 'Rleu'.*'Relu'"),
     "name": ([X, "y = Exp(xx)"], "3:9", "(?s)no op is called 'xx'.*did you mean 'x'"),
+    "literal": (["a = Exp(1.0)", "b = Exp(Const)"], "3:9", "no op is called 'Const'"),
     "control": ([X, "y = Exp(x) after z"], "3:18", "no op is called 'z'"),
     "order": (["y = Exp(x)", X], "2:9", "before line 3"),
     "cycle": (

@@ -43,7 +43,7 @@ class Scan(RegionOp):
     def arguments(self) -> dict[str, Sequence[Output]]:
         return {"step": self.op.inputs}
 
-    def parameter_types(self) -> dict[str, Sequence[TensorType]]:
+    def parameter_types(self) -> dict[str, Sequence[TensorType | None]]:
         return {
             "step": [
                 *(x.type for x in self.carry),

@@ -229,7 +229,7 @@ class Reader:
 
     def _operation(self, path: str, at: int) -> Operation:
         name = self._graph.scope.names.prefix + path
-        if name in self._graph:
+        if name in self._graph and name in self._names:  # a literal has a name, but no line
             return self._names[name]
         if any(graph.scope.names.prefix + path in graph for graph in self._around):
             reason = f"{path!r} is outside the region, which must take it as a Parameter"
@@ -255,7 +255,8 @@ class Reader:
         op_name = name.partition(":")[0]
         if op_name == self._scan.op_name:
             return None
-        if not any(op_name in graph for graph in (self._graph, *self._around)):
+        is_in_sight = any(op_name in graph for graph in (self._graph, *self._around))
+        if not is_in_sight or op_name not in self._names:
             raise self._scan.error(f"no op above is called {op_name!r}", at)
         x = self._output(name, at, self._names[op_name])
         if axis >= (x.rank or 0):

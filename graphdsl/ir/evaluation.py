@@ -1,16 +1,20 @@
 """Runs one operation's reference, and holds it to the op's type rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphdsl.errors import GraphError, InternalError, InvalidArgumentError, ResourceExhaustedError
 from graphdsl.ir import diagnostics
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.hosting import Cancellation, HostOp
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.rules import ValueFault
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
+
+Runner: TypeAlias = Callable[[Sequence[Array], Cancellation], Sequence[Array]]
 
 
 def evaluate(
@@ -37,6 +41,29 @@ def evaluate(
         inferred = ", ".join(map(str, signature.results))
         raise error(InternalError, f"its reference gave {found}, but its rule says {inferred}")
     return results
+
+
+def runner(operation: Operation, signature: Signature) -> Runner:
+    """A function from the op's operands and the run to its results, by its kernel or reference."""
+    op, spec = signature.op, signature.spec
+    if not isinstance(op, HostOp):
+        return lambda operands, run: evaluate(operation, signature, operands)
+    grouped = spec.op_class.schema.grouped
+
+    def by_kernel(operands: Sequence[Array], run: Any) -> Sequence[Array]:
+        try:
+            return op.kernel(run, operation, *grouped(operands, spec.arity))
+        except ValueFault as fault:
+            raise InvalidArgumentError(
+                [diagnostics.of_values(operation, signature, str(fault))]
+            ) from None
+        except MemoryError:
+            reason = "there is not enough memory for it"
+            raise ResourceExhaustedError(
+                [diagnostics.of_values(operation, signature, reason)]
+            ) from None
+
+    return by_kernel
 
 
 def read_only(array: Array) -> Array:

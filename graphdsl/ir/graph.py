@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
 from graphdsl.ir import diagnostics, dump, guessing, naming, validation
+from graphdsl.ir.hosting import HostOp
 from graphdsl.ir.inference import named_results
 from graphdsl.ir.leaves import Provided
 from graphdsl.ir.nodes import Operation, Output
@@ -134,8 +135,8 @@ class Expansion(Environment):
 
     def accept(self, operation: Operation) -> None:
         signature = operation.signature
-        if issubclass(signature.spec.op_class, Provided):
-            raise Fault("an expansion cannot make a variable or draw from the session's seed")
+        if issubclass(signature.spec.op_class, Provided | HostOp):
+            raise Fault("an expansion cannot have an op that needs a session's state")
         if signature.fault:
             raise Fault(f"in its expansion, {operation.type}: {signature.fault.reason}")
         types = named_results(signature, None) if signature.unnamed else signature.results

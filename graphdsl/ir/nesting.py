@@ -12,7 +12,7 @@ def flatten(nest: Any) -> list[Any]:
 
 def rebuild(nest: Any, leaves: Iterator[Any]) -> Any:
     if isinstance(nest, list | tuple):
-        return _same_kind(nest, [rebuild(item, leaves) for item in nest])
+        return same_kind(nest, [rebuild(item, leaves) for item in nest])
     if isinstance(nest, dict):
         return {key: rebuild(item, leaves) for key, item in nest.items()}
     return next(leaves)
@@ -36,7 +36,7 @@ def refilled(nest: Any, new: Iterator[Any]) -> Any:
         filled = {key: refilled(nest[key], new) for key in _keys(nest)}
         return {key: filled[key] for key in nest}
     if isinstance(nest, list | tuple):
-        return _same_kind(nest, [refilled(item, new) for item in nest])
+        return same_kind(nest, [refilled(item, new) for item in nest])
     return None if nest is None else next(new)
 
 
@@ -49,5 +49,5 @@ def outline(nest: Any) -> str:
     return "None" if nest is None else "tensor"
 
 
-def _same_kind(nest: Any, items: list[Any]) -> Any:
+def same_kind(nest: Any, items: list[Any]) -> Any:
     return nest._make(items) if hasattr(nest, "_make") else type(nest)(items)

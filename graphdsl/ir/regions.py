@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.evaluation import Runner
 from graphdsl.ir.fields import Field
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.leaves import Parameter, Placeholder, Provided
@@ -172,6 +173,10 @@ region_caller: ContextVar[Callable[[Region, Sequence[Array]], Sequence[Array]]] 
 """How a reference runs a region. Whoever runs the reference sets it."""
 
 
+region_programs: ContextVar[Mapping[Region, Runner]] = ContextVar("region_programs")
+"""For a kernel that keeps its region for later runs."""
+
+
 class RegionOp(Op, family=True):
     """`check` holds every rule, so that `infer` can still say what a faulty op likely gives."""
 
@@ -181,7 +186,8 @@ class RegionOp(Op, family=True):
         """For each region, by its field's name, the input behind each of its parameters."""
         raise NotImplementedError
 
-    def parameter_types(self) -> dict[str, Sequence[TensorType]]:
+    def parameter_types(self) -> dict[str, Sequence[TensorType | None]]:
+        """None leaves a parameter the type that it declares."""
         return {name: [x.type for x in inputs] for name, inputs in self.arguments().items()}
 
     def total_flops(self, flops: Sequence[Size]) -> Size | None:
@@ -198,7 +204,9 @@ class RegionOp(Op, family=True):
                     f"{name} has {len(region.parameters)} parameters, but is given {len(types)}"
                 )
             for x, type_ in zip(region.parameters, types, strict=True):
-                same_type(x.type, type_, f"{x.op.name} is {x.type}, but it is given {type_}")
+                same_type(
+                    x.type, type_ or x.type, f"{x.op.name} is {x.type}, but it is given {type_}"
+                )
             if any(x.dtype.referent for x in region.results):
                 raise Fault(f"{name} cannot return a variable", hint="return its value")
 

@@ -66,6 +66,13 @@ def scalars(*operands: Output | None) -> None:
             raise Fault(f"{x.op.name} must be a scalar, not {x.type}")
 
 
+def handles(dtype: DType, *operands: Output) -> None:
+    """Checks scalars of one dtype, such as a resource."""
+    scalars(*operands)
+    for x in operands:
+        require(x.dtype is dtype, f"{x.op.name} must be a {dtype}, not {x.dtype}")
+
+
 def same_dtype(family: Family, first: Output, *others: Output | None) -> DType:
     """The dtype that the operands must share."""
     for other in others:

@@ -79,6 +79,11 @@ def to_array(value: Any, dtype: DType | None = None, *, exact_across_kinds: bool
     Floats are rounded; an integer that does not fit is an error. `exact_across_kinds` also allows
     any conversion among numbers and bools that changes no value.
     """
+    if dtype is not None and dtype.kind == "opaque":
+        if getattr(value, "DTYPE", None) is not dtype:
+            raise ConversionError(f"a {dtype} is a value that an earlier run gave for one")
+        boxed: Array = value.boxed()
+        return boxed
     array, own = _read(value)
     dtype = dtype or own
     if dtype in INTEGER and own in INTEGER:

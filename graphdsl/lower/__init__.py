@@ -3,6 +3,7 @@
 from graphdsl.lower import (
     control,
     elementwise,
+    feeds,
     indexing,
     linear,
     reductions,
@@ -14,6 +15,7 @@ from graphdsl.lower import (
 __all__ = [
     "control",
     "elementwise",
+    "feeds",
     "indexing",
     "linear",
     "reductions",

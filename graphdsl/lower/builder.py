@@ -69,6 +69,8 @@ class Target:
     precision: str | None = None
     work_between_polls: int = 0
     """The arithmetic after which a loop asks the host whether its run was cancelled."""
+    has_feeds: bool = False
+    """It is standalone, and needs a token for its infeeds and outfeeds."""
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from graphdsl.control.variables import VariableOp
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.dtypes import NUMBER_OR_BOOL
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
-from graphdsl.ir.regions import Region
-from graphdsl.ir.resolve import distinct_inputs, graph_of, outputs_of
+from graphdsl.ir.regions import Region, nested
+from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.shapes import TensorType, read_sizes
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser, prune
 from graphdsl.lower.builder import Target
+from graphdsl.lower.feeds import FEED_OPS
 from graphdsl.lower.module import lower
 from graphdsl.lower.placing import runs_on_device
 
@@ -21,17 +22,17 @@ _ON_HOST = "runs on the host, so it has no StableHLO"
 
 def to_stablehlo(
     inputs: Sequence[SupportsOutput],
-    outputs: Sequence[SupportsOutput],
+    outputs: Sequence[SupportsOutput | Operation],
     dims: Mapping[str, int] | None = None,
 ) -> str:
     """The text of a self-contained StableHLO module, whose `main` maps inputs to outputs.
 
     `dims` gives every size that is not static. The module cannot raise, so it clips an index that
-    is out of range.
+    is out of range. An operation among the outputs, such as an outfeed, runs but gives no result.
     """
     graph = graph_of(inputs, outputs)
-    arguments, results = distinct_inputs(graph, inputs), outputs_of(graph, outputs)
-    operations = prune(results, arguments)
+    arguments, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
+    operations, results = prune(fetches, arguments), [x for x in fetches if isinstance(x, Output)]
     refused = {op: reason for op in _running(operations) if (reason := _obstacle(op))}
     refused |= {x.op: _ON_HOST for x in arguments if x.dtype not in NUMBER_OR_BOOL}
     if not refused:
@@ -42,7 +43,9 @@ def to_stablehlo(
         )
     sizes = read_sizes(dims or {})
     specialiser = Specialiser({x: _static_type(x, sizes) for x in arguments}, Bindings(sizes))
-    return lower(operations, specialiser, arguments, results, Target(standalone=True)).text
+    has_feeds = any(op.signature.spec.op_class in FEED_OPS for op in nested(operations))
+    target = Target(standalone=True, has_feeds=has_feeds)
+    return lower(operations, specialiser, arguments, results, target).text
 
 
 def _running(operations: Sequence[Operation]) -> list[Operation]:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.evaluation import Runner
+from graphdsl.ir.hosting import Cancellation
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import STATUS, Block, Builder, Check, Target, Value, function_type
@@ -27,14 +29,25 @@ class HostCall:
     `operands`; it gives whether all is still well, then `results`. See `on_the_wire`.
     """
 
-    function: Callable[[Sequence[Array]], Sequence[Array]]
-    operands: Sequence[TensorType]
+    function: Runner
+    operands: Sequence[TensorType | int]
+    """A number is for a value that stays on the host: its position among the module's handles."""
     results: Sequence[TensorType]
 
 
 def on_the_wire(type_: TensorType) -> TensorType:
     """JAX would narrow a 64-bit value in a callback, so it crosses as pairs of words."""
     return TensorType(dtypes.uint32, [*type_.shape, 2]) if type_.dtype.bits == 64 else type_
+
+
+def _is_handle(x: Value) -> bool:
+    """A handle to a variable or to something on the host is no value in the text."""
+    return x.dtype.kind == "opaque"
+
+
+def _check_now(operands: Sequence[Array], run: Cancellation) -> Sequence[Array]:
+    run.check_now()
+    return ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +73,8 @@ class Flow(Builder):
 
     def _keys(self, operands: Sequence[Value]) -> list[Hashable]:
         handles = dict.fromkeys(x for x in operands if x.dtype.referent)
-        return [*([] if self.target.standalone else [STATUS, _WORK]), *handles]
+        own = [key for key in [syntax.TOKEN] if key in self.state]
+        return [*(own if self.target.standalone else [STATUS, _WORK]), *handles]
 
     def _held(self, state: dict[Hashable, Value], key: Hashable) -> Value:
         return state.get(key) or self.constant(0, STATUS if key is STATUS else _WORK)
@@ -171,18 +185,20 @@ class Flow(Builder):
 
     def _poll(self) -> list[Value]:
         self.state[_WORK] = self.constant(0, _WORK)
-        return self.on_host(lambda arrays: (), [], [])
+        return self.on_host(_check_now, [], [])
 
     def on_host(
         self,
-        function: Callable[[Sequence[Array]], Sequence[Array]],
+        function: Runner,
         operands: Sequence[Value],
         types: Sequence[TensorType],
     ) -> list[Value]:
         """Calls Python, unless something has failed. The status word keeps the calls in order."""
-        self.host_calls.append(HostCall(function, [x.type for x in operands], types))
+        self.host_calls.append(
+            HostCall(function, [int(x.name) if _is_handle(x) else x.type for x in operands], types)
+        )
         self.extras[self.run_number] = None
-        sent = [self._bits(x, on_the_wire(x.type)) for x in operands]
+        sent = [self._bits(x, on_the_wire(x.type)) for x in operands if not _is_handle(x)]
         number = len(self.host_calls) - 1
         properties = f'call_target_name = "{HOST_CALL}", backend_config = "{number}"'
         properties += ", has_side_effect = true"
@@ -204,13 +220,16 @@ class Flow(Builder):
         build: Callable[[list[Value]], Sequence[Value]],
     ) -> list[Value]:
         """Calls a function, which is written once for each `key` and operand types."""
-        keys, tensors = self._keys(operands), [x for x in operands if not x.dtype.referent]
-        pattern = (key, *(x.type for x in operands))
+        keys, tensors = self._keys(operands), [x for x in operands if not _is_handle(x)]
+        pattern = (
+            key,
+            *(x if _is_handle(x) and not x.dtype.referent else x.type for x in operands),
+        )
         if (found := self._defined.get(pattern)) is None:
 
             def inside(arguments: list[Value]) -> Sequence[Value]:
                 own = iter(arguments)
-                return build([x if x.dtype.referent else next(own) for x in operands])
+                return build([x if _is_handle(x) else next(own) for x in operands])
 
             outer, cost, self.extras = self.extras, self.cost, {}
             try:

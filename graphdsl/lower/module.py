@@ -38,9 +38,13 @@ def lower(
     arguments: Sequence[Output],
     results: Sequence[Output],
     target: Target,
+    handles: Sequence[Output] = (),
 ) -> Module:
+    """`handles` are inputs that stay on the host, for the module's host calls."""
     walk = Walk(target, specialiser)
-    given, values = [], {}
+    if target.has_feeds:
+        walk.state[syntax.TOKEN] = walk.generic("after_all", [], [syntax.TOKEN], "")[0]
+    given, values = [], {x: Value(str(position), x.type) for position, x in enumerate(handles)}
     for position, x in enumerate(arguments):
         type_ = specialiser.inputs[x]
         given.append(Value(f"%arg{position}", TensorType(x.dtype.referent or x.dtype, type_.shape)))

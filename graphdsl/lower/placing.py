@@ -18,6 +18,11 @@ def fits_device(x: Output) -> bool:
     return x.type.dtype in dtypes.NUMBER_OR_BOOL or x.type.dtype.referent is not None
 
 
+def is_host_handle(x: Output) -> bool:
+    """Such as an iterator. It can pass through a program's regions to the ops that they call."""
+    return x.type.dtype.kind == "opaque" and x.type.dtype.referent is None and x.rank == 0
+
+
 def has_known_shapes(operation: Operation) -> bool:
     """Whether the shapes of its inputs decide those of its results."""
     return not operation.signature.unnamed and all(x.rank is not None for x in operation.outputs)
@@ -26,7 +31,8 @@ def has_known_shapes(operation: Operation) -> bool:
 def runs_on_device(operation: Operation) -> bool:
     signature = operation.signature
     op_class = signature.spec.op_class
-    if not all(map(fits_device, operation.inputs + operation.outputs)):
+    given = [x for x in operation.inputs if not (signature.spec.regions and is_host_handle(x))]
+    if not all(map(fits_device, [*given, *operation.outputs])):
         return False
     if signature.spec.regions:
         used = [_devices_of(region) for region in signature.spec.regions]
@@ -51,6 +57,6 @@ def _devices_of(region: Region) -> set[int | None] | None:
 
 
 def _can_be_called_back(operation: Operation) -> bool:
-    tensors = operation.inputs + operation.outputs
+    tensors = [*(x for x in operation.inputs if not is_host_handle(x)), *operation.outputs]
     plain = all(x.dtype in dtypes.NUMBER_OR_BOOL for x in tensors)
     return plain and has_known_shapes(operation) and not operation.signature.spec.regions

@@ -14,9 +14,14 @@ from graphdsl.ir.sites import Site
 _PREFIXES = {"int": "i", "uint": "ui", "float": "f"}
 _SPECIAL = {dtypes.bool_: "i1", dtypes.bfloat16: "bf16"}
 
+TOKEN = TensorType(dtypes.variant, [1])
+"""Stands for StableHLO's token. No tensor in a module is a variant."""
+
 
 @functools.lru_cache(maxsize=4096)
 def tensor(type_: TensorType) -> str:
+    if type_ is TOKEN:
+        return "!stablehlo.token"
     dtype = type_.dtype
     element = _SPECIAL.get(dtype) or f"{_PREFIXES[dtype.kind]}{dtype.bits}"
     return f"tensor<{''.join(f'{size}x' for size in type_.shape)}{element}>"

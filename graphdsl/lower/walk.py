@@ -1,13 +1,12 @@
 """The one walk that takes operations, at the sizes of a run, to statements."""
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 
 from graphdsl.errors import InternalError, InvalidArgumentError, UnimplementedError
 from graphdsl.ir import diagnostics, dtypes
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.evaluation import evaluate
+from graphdsl.ir.evaluation import runner
 from graphdsl.ir.inference import expansion
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
@@ -45,8 +44,7 @@ class Walk(Flow):
             self.blamed = (operation, signature)
             try:
                 if self._depth and not runs_on_device(operation):
-                    function = functools.partial(evaluate, operation, signature)
-                    made: Sequence[Value] = self.on_host(function, operands, signature.results)
+                    made: Sequence[Value] = self.by_kernel(operands)
                 else:
                     made = self._apply(signature, operands)
             except (Fault, NotImplementedError) as problem:
@@ -54,6 +52,10 @@ class Walk(Flow):
                 raise kind([diagnostics.of_values(operation, signature, str(problem))]) from None
             for output in operation.outputs:
                 values.setdefault(output, made[output.index])
+
+    def by_kernel(self, operands: Sequence[Value]) -> Sequence[Value]:
+        """Has the host compute the current op."""
+        return self.on_host(runner(*self.blamed), operands, self.blamed[1].results)
 
     def region(
         self, region: Region, arguments: Sequence[Value], types: Sequence[TensorType]

@@ -99,16 +99,17 @@ class Copier:
             attrs[field] = self._regions[key]
         return spec_of(spec.op_class, attrs, spec.arity)
 
-    def can_share(self, region: Region, types: Sequence[TensorType]) -> bool:
+    def can_share(self, region: Region, types: Sequence[TensorType | None]) -> bool:
         """Whether a copy of an op may hold the same region as the original."""
         return False
 
-    def _copied_region(self, old: Region, types: Sequence[TensorType], name: str) -> Region:
+    def _copied_region(self, old: Region, types: Sequence[TensorType | None], name: str) -> Region:
         new, inner = Region(self.scope.env, name), copy.copy(self)
         inner.scope, inner.values, inner.operations = new.scope, {}, {}
         inner.sizes, inner._heads = ChainMap({}, self.sizes), None
         for position, x in enumerate(old.parameters):
-            spec = parameter_spec(types[position]) if position < len(types) else self.spec(x.op)
+            type_ = types[position] if position < len(types) else None
+            spec = inner.spec(x.op) if type_ is None else parameter_spec(type_)
             inner.merge(x.op, inner.add(x.op, spec, ()))
         new.close(inner.fill(old))
         return new

@@ -76,7 +76,7 @@ class _Simplifier(copying.Copier):
         earlier = frozenset(new for old in operation.control_inputs for new in self.operations[old])
         key = (_identity_of(spec), *map(id, inputs), earlier, operation.device)
         twin = self._seen.get(key) if _is_pure(spec) else None
-        if twin is None or (keeps_name and several):
+        if twin is None or (keeps_name and (several or spec.op_class is Identity)):
             self._seen.setdefault(key, self.copy(operation, inputs))
             return
         self.merge(operation, twin)

@@ -1,40 +1,19 @@
 """What the planner and the backends agree on."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from graphdsl.errors import (
-    CancelledError,
-    DeadlineExceededError,
     GraphError,
     InternalError,
     InvalidArgumentError,
     ResourceExhaustedError,
 )
+from graphdsl.ir.hosting import Cancellation
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
-
-
-@dataclass(slots=True)
-class Cancellation:
-    """The reasons for which a run should stop early."""
-
-    is_closed: Callable[[], bool]
-    timeout: float | None = None
-    deadline: float | None = None
-
-    def with_timeout(self, timeout: float) -> "Cancellation":
-        return Cancellation(self.is_closed, timeout, time.monotonic() + timeout)
-
-    def check(self) -> None:
-        if self.is_closed():
-            raise CancelledError(here("the session was closed during this run"))
-        if self.deadline is not None and time.monotonic() > self.deadline:
-            raise DeadlineExceededError(here(f"the run took more than {self.timeout} seconds"))
-
 
 Program: TypeAlias = Callable[[Sequence[Any], Cancellation], Sequence[Any]]
 """Takes a value for each of a segment's inputs, and gives one for each of its outputs."""

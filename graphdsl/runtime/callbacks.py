@@ -12,14 +12,15 @@ import numpy as np
 
 from graphdsl.errors import CancelledError
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.hosting import Cancellation, HostRun
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import caller, here, speaking_for
 from graphdsl.lower.flow import HostCall, on_the_wire
-from graphdsl.runtime.backend import Cancellation
 from graphdsl.runtime.interrupts import Held
 
 T = TypeVar("T")
 
+_TRUE = np.array(True)
 _numbers = itertools.count()
 _runs: dict[int, "Run"] = {}
 
@@ -36,6 +37,7 @@ class Run:
 
     cancellation: Cancellation
     held: Held
+    handles: Sequence[Array]
     context: contextvars.Context = field(kw_only=True)
     error: BaseException | None = None
 
@@ -47,6 +49,11 @@ class Run:
         """
         number = next(_numbers) % 2**31
         _runs[number] = self
+        if (
+            isinstance(self.cancellation, HostRun)
+            and threading.current_thread() is threading.main_thread()
+        ):
+            self.cancellation.is_interrupted = lambda: self.held.raised
         try:
             if threading.current_thread() is threading.main_thread():
                 outcome = self._submitted(worker, lambda: work(np.array(number, np.int32)))
@@ -71,20 +78,27 @@ class Run:
 def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
     """The callback for a host call. It never raises, which would lose the program's variables."""
     wired = [on_the_wire(type_) for type_ in call.results]
+    as_they_are = wired == list(call.results)
+    crosses_as_is = all(not isinstance(t, int) and t is on_the_wire(t) for t in call.operands)
 
     def respond(run: Run, given: Sequence[Any]) -> Sequence[Array]:
+        if run.held.raised and not isinstance(run.cancellation, HostRun):
+            raise CancelledError("the run was interrupted")
         run.cancellation.check()
-        pairs = zip(given, call.operands, strict=True)
-        return call.function([_viewed(np.array(x), type_) for x, type_ in pairs])
+        if not crosses_as_is:
+            sent = iter(given)
+            given = [
+                run.handles[t] if isinstance(t, int) else _viewed(np.asarray(next(sent)), t)
+                for t in call.operands
+            ]
+        results = call.function(given, run.cancellation)
+        return results if as_they_are else list(map(_viewed, results, wired))
 
     def answer(number: Any, is_well: Any, *given: Any) -> Sequence[Array]:
         run = _runs[int(number)]
         if is_well:
             try:
-                if run.held.raised:
-                    raise CancelledError("the run was interrupted")
-                results = run.context.copy().run(respond, run, given)  # XLA chooses the thread
-                return (np.True_, *map(_viewed, results, wired))  # type: ignore[arg-type]
+                return (_TRUE, *run.context.run(respond, run, given))  # XLA chooses the thread
             except BaseException as error:
                 run.error = error
         return (

@@ -8,10 +8,10 @@ from graphdsl.errors import LoadError
 from graphdsl.formats import disk, tensors
 from graphdsl.ir import naming
 from graphdsl.ir.dtypes import Array, as_dtype
+from graphdsl.ir.hosting import Cancellation
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import Site
-from graphdsl.runtime.backend import Cancellation
 from graphdsl.runtime.interrupts import Held
 from graphdsl.runtime.state import State
 from graphdsl.runtime.turns import in_turn

@@ -10,8 +10,9 @@ import numpy as np
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.hosting import Cancellation
 from graphdsl.lower.module import Module
-from graphdsl.runtime.backend import Cancellation, translated
+from graphdsl.runtime.backend import translated
 from graphdsl.runtime.callbacks import Run, callers_context
 from graphdsl.runtime.interrupts import Held
 
@@ -27,7 +28,10 @@ class Weight:
 
 
 class Executable:
-    """Its arguments are the segment's inputs at `positions`. Those at `variables` are cells."""
+    """Its arguments are the segment's inputs at `positions`. Those at `variables` are cells.
+
+    The inputs at `handles` stay on the host.
+    """
 
     def __init__(
         self,
@@ -37,20 +41,22 @@ class Executable:
         module: Module,
         positions: Sequence[int],
         variables: Sequence[int],
+        handles: Sequence[int],
         weights: Sequence[Weight],
     ) -> None:
         self._call, self._put, self._positions, self._variables = call, put, positions, variables
         self._written, self._checks = module.written, module.checks
-        self._worker = worker
+        self._worker, self._handles = worker, handles
         self._calls_host = bool(module.host_calls)
         self._held, self._weights = weights, [weight.device for weight in weights]
 
     def run(self, inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+        handles = [inputs[position] for position in self._handles] if self._handles else ()
         if len(self._positions) < len(inputs):
             inputs = [inputs[position] for position in self._positions]
         if self._calls_host:
             with Held() as held:
-                run = Run(cancellation, held, context=callers_context())
+                run = Run(cancellation, held, handles, context=callers_context())
                 return run.execute(
                     lambda number: self._checked(self._start(inputs, number)), self._worker
                 )

@@ -15,6 +15,7 @@ from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.builder import Target
 from graphdsl.lower.module import Module, lower
+from graphdsl.lower.placing import is_host_handle
 from graphdsl.runtime import link
 from graphdsl.runtime.backend import Program, Segment, translated
 from graphdsl.runtime.executable import Executable, Weight
@@ -51,7 +52,10 @@ class JaxBackend:
         if ordinal >= len(devices):
             listed = ", ".join(f"{i} ({device.platform})" for i, device in enumerate(devices))
             raise NotFoundError(here(f"there is no device {ordinal}; the devices are {listed}"))
-        self.device = devices[ordinal]
+        self.device, self.peers = (
+            devices[ordinal],
+            {i: each.platform for i, each in enumerate(devices)},
+        )
         self._is_cpu = self.device.platform == "cpu"
         self._target = Target(False, precision, _WORK_BETWEEN_POLLS * (1 if self._is_cpu else 1000))
         # One thread for good, since a new one for each run has to fault in new memory.
@@ -62,9 +66,12 @@ class JaxBackend:
 
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         read = {x for operation in segment.operations for x in operation.inputs}
-        arguments = [x for x in segment.inputs if x in read]
+        arguments = [x for x in segment.inputs if x in read and not is_host_handle(x)]
+        handles = [x for x in segment.inputs if x in read and is_host_handle(x)]
         stages = Stages.if_wanted(segment, specialiser)
-        module = lower(segment.operations, specialiser, arguments, segment.outputs, self._target)
+        module = lower(
+            segment.operations, specialiser, arguments, segment.outputs, self._target, handles
+        )
         if stages:
             stages.write("4-stablehlo.mlir", module.text)
         shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in module.arguments]
@@ -86,14 +93,16 @@ class JaxBackend:
             raise translated(error, "compile") from error
         if stages:
             stages.write("5-optimised.hlo", call.as_text() or "")
+        positions = {x: i for i, x in enumerate(segment.inputs)}
         wide = any(type_.dtype.bits == 64 for type_ in module.arguments)
         return Executable(
             functools.partial(_in_64_bits, call) if wide else call,
             self.put,
             self.worker,
             module,
-            [i for i, x in enumerate(segment.inputs) if x in read],
+            [positions[x] for x in arguments],
             [i for i, x in enumerate(arguments) if x.dtype.referent],
+            [positions[x] for x in handles],
             weights,
         ).run
 

@@ -42,7 +42,11 @@ def _custom_calls(module: Any) -> list[Any]:
 
 def _call_back(context: Any, operation: Any, call: HostCall) -> None:
     flag, number = TensorType(dtypes.bool_, ()), TensorType(dtypes.int32, ())
-    given = [abstract(on_the_wire(type_)) for type_ in (number, flag, *call.operands)]
+    given = [
+        abstract(on_the_wire(type_))
+        for type_ in (number, flag, *call.operands)
+        if not isinstance(type_, int)
+    ]
     made = [abstract(on_the_wire(type_)) for type_ in (flag, *call.results)]
     with ir.InsertionPoint(operation):
         results, _, _ = mlir.emit_python_callback(

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.evaluation import evaluate
-from graphdsl.ir.regions import Region, region_caller
+from graphdsl.ir.evaluation import runner
+from graphdsl.ir.hosting import Cancellation
+from graphdsl.ir.regions import Region, region_caller, region_programs
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser
-from graphdsl.runtime.backend import Cancellation, Program, Segment
+from graphdsl.runtime.backend import Program, Segment
 from graphdsl.runtime.stages import Stages
 
 
@@ -30,7 +31,7 @@ class NumpyBackend:
                 for each in zip(operation.outputs, signature.results, strict=True)
                 if each[0] not in types
             )
-            steps.append((operation, signature))
+            steps.append((operation, runner(operation, signature)))
         last_use = {x: op for op in segment.operations for x in op.outputs + op.inputs}
         for x in segment.outputs:
             last_use.pop(x, None)
@@ -46,18 +47,19 @@ class NumpyBackend:
                 cancellation.check()
                 return list(map(np.asarray, regions[region](arguments, cancellation)))
 
-            token = region_caller.set(call)
+            tokens = region_caller.set(call), region_programs.set(regions)
             try:
                 return program(inputs, cancellation)
             finally:
-                region_caller.reset(token)
+                region_caller.reset(tokens[0])
+                region_programs.reset(tokens[1])
 
         def program(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:
             pairs = zip(segment.inputs, inputs, strict=True)
             values = {x: value if x.dtype.referent else np.asarray(value) for x, value in pairs}
-            for operation, signature in steps:
+            for operation, compute in steps:
                 cancellation.check()
-                results = evaluate(operation, signature, [values[x] for x in operation.inputs])
+                results = compute([values[x] for x in operation.inputs], cancellation)
                 for output, value in zip(operation.outputs, results, strict=True):
                     values.setdefault(output, value)  # an output that is fed stays so
                 for x in operation.inputs + operation.outputs:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphdsl.errors import InvalidArgumentError, NotFoundError
+from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation
+from graphdsl.ir.regions import nested
 from graphdsl.ir.sites import here
 from graphdsl.lower.placing import runs_on_device
 from graphdsl.runtime.backend import Backend, translated
@@ -49,6 +51,13 @@ class Placement:
             if ordinal not in self._devices:
                 self._devices[ordinal] = JaxBackend(self._platform, ordinal, self._precision)
             return self._devices[ordinal]
+
+    def devices(self, graph: Graph, default: int) -> dict[int, str]:
+        """The NumPy backend has as many as the graph asks for."""
+        if self._default:
+            return self._default.peers
+        named = {op.device for op in nested(graph.operations) if op.device is not None}
+        return dict.fromkeys(sorted({default, *named}), "numpy")
 
     def close(self) -> None:
         with self._lock:

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphdsl.control.variables import ReadVariable
+from graphdsl.ir.hosting import Cancellation
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser, is_provided, prune, size_sources
 from graphdsl.lower.placing import has_known_shapes, runs_on_device
-from graphdsl.runtime.backend import Backend, Cancellation, Program, Segment
+from graphdsl.runtime.backend import Backend, Program, Segment
 from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.hosted import uses_resources
 
 _shape = operator.attrgetter("shape")
 
@@ -44,6 +46,8 @@ class Plan:
         self._inputs = [*feeds, *(op.outputs[0] for op in self.provided)]
         if self.provided:
             operations = [op for op in operations if not is_provided(op)]
+        self.operations = operations
+        self.uses_resources = uses_resources(operations)
         self._segments = _cut(operations, {x.op for x in self.outputs}, place)
         _connect(self._segments, self._inputs, self.outputs)
         first = self._segments[0]

@@ -10,6 +10,7 @@ from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
 from graphdsl.formats import disk
 from graphdsl.ir import nesting, values
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.hosting import Cancellation, Resources
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.regions import Region
 from graphdsl.ir.resolve import distinct_inputs, fetch_of, outputs_of
@@ -19,7 +20,7 @@ from graphdsl.ir.specialise import bad_feed
 from graphdsl.ir.validation import refuse_mesh
 from graphdsl.passes.freezing import frozen
 from graphdsl.runtime import checkpoints
-from graphdsl.runtime.backend import Cancellation, Program
+from graphdsl.runtime.backend import Program
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.numpy_backend import NumpyBackend
 from graphdsl.runtime.placement import Placement
@@ -35,7 +36,8 @@ class Session:
 
     `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
     choose a JAX device. `precision` is that of matrix products and convolutions on an accelerator.
-    The same `seed` gives the same sequence of random numbers.
+    The same `seed` gives the same sequence of random numbers. Each infeed and outfeed holds
+    `queue_capacity` items.
     """
 
     def __init__(
@@ -48,6 +50,8 @@ class Session:
         precision: Literal["default", "high", "highest"] | None = None,
         seed: int | None = None,
         optimize: bool = True,
+        *,
+        queue_capacity: int = 64,
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
@@ -58,10 +62,23 @@ class Session:
         self._placement = Placement(
             backend, platform, device, precision, NumpyBackend(self._driven)
         )
-        self._state = State(
-            seed, lambda outputs: Plan((), outputs, self._placement.place, self._programs)
-        )
         self._closed = threading.Event()
+        if type(queue_capacity) is not int or queue_capacity < 1:
+            raise InvalidArgumentError(
+                here(f"a queue holds 1 item or more, not {queue_capacity!r}")
+            )
+        resources = Resources(
+            device,
+            functools.partial(self._placement.devices, graph, device),
+            queue_capacity,
+            lambda: self._state.new_seed(),
+            self._closed.is_set,
+        )
+        self._state: State = State(
+            seed,
+            lambda outputs: Plan((), outputs, self._placement.place, self._programs),
+            resources,
+        )
         self._until_closed = Cancellation(self._closed.is_set)
 
     def run(
@@ -84,7 +101,8 @@ class Session:
         arrays = self._placement.to_host(
             execute(self._converted(plan, feeds.values() if feeds else ()), cancellation)
         )
-        cancellation.check()
+        if not plan.uses_resources:  # or it would throw away an item that has been taken
+            cancellation.check()
         if single:
             return arrays[0]
         computed = iter(arrays)
@@ -186,7 +204,7 @@ class Session:
         for position, value in enumerate(arrays):
             x = plan.feeds[position]
             dtype = x.type.dtype
-            if type(value) not in ready or value.dtype is not dtype.dtype or dtype.kind == "string":
+            if type(value) not in ready or value.dtype is not dtype.dtype or dtype.dtype.hasobject:
                 try:
                     arrays[position] = values.to_array(value, dtype)
                 except values.ConversionError as error:

@@ -12,11 +12,13 @@ from graphdsl.control.keys import digest
 from graphdsl.control.variables import Cell, VariableOp
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.hosting import Cancellation, Resources
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import needed
-from graphdsl.runtime.backend import Cancellation, Program, translated
+from graphdsl.runtime.backend import Program, translated
+from graphdsl.runtime.hosted import hosted
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.turns import in_turn
 
@@ -28,7 +30,10 @@ def is_variable(operation: Operation) -> bool:
 class State:
     """`plan_for` plans the run that computes some initial values."""
 
-    def __init__(self, seed: int | None, plan_for: Callable[[Sequence[Output]], Plan]) -> None:
+    def __init__(
+        self, seed: int | None, plan_for: Callable[[Sequence[Output]], Plan], resources: Resources
+    ) -> None:
+        self._resources = resources
         if not isinstance(seed, int | np.integer | None):
             raise InvalidArgumentError(here(f"a seed is an integer, not {seed!r}"))
         self.seed = secrets.randbits(63) if seed is None else operator.index(seed)
@@ -44,8 +49,20 @@ class State:
             variable, Cell(variable.name, variable.outputs[0].shape)
         )
 
+    def new_seed(self) -> int:
+        """For an op that has a generator of its own."""
+        with self._lock:
+            self.draws += 1
+            return digest(f"{self.seed} {self.draws}")
+
     def supplying(self, plan: Plan) -> Program:
         """The plan as a program of its feeds alone."""
+        return self._hosted(plan, self._with_provided(plan))
+
+    def _hosted(self, plan: Plan, program: Program) -> Program:
+        return hosted(plan.operations, program, self._resources) if plan.uses_resources else program
+
+    def _with_provided(self, plan: Plan) -> Program:
         if not plan.provided:
             return plan.execute
         variables = [op for op in plan.provided if is_variable(op)]
@@ -106,7 +123,13 @@ class State:
 
         def work() -> None:
             if waiting := [op for op in variables if self.cell(op).value is None]:
-                made = dict(zip(computed, plan.execute(supplied, cancellation), strict=True))
+                made = dict(
+                    zip(
+                        computed,
+                        self._hosted(plan, plan.execute)(supplied, cancellation),
+                        strict=True,
+                    )
+                )
                 for op in waiting:
                     x = sources[op]
                     self.cell(op).value = _on_host(made[x]) if x in made else x.op.attrs["value"]
@@ -128,6 +151,7 @@ class State:
 
     def close(self) -> None:
         self._cells = {}
+        self._resources.close()
 
 
 def _on_host(value: Any) -> Array:

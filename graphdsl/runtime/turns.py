@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from graphdsl.control.variables import Cell
 from graphdsl.errors import FailedPreconditionError
+from graphdsl.ir.hosting import Cancellation
 from graphdsl.ir.sites import here
-from graphdsl.runtime.backend import Cancellation
 
 T = TypeVar("T")
 

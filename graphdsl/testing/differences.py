@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from graphdsl.array import reductions
+from graphdsl.array.families import Elementwise
 from graphdsl.array.logic import where
 from graphdsl.array.sources import constant, placeholder
 from graphdsl.errors import InvalidArgumentError
@@ -53,7 +54,7 @@ def check_gradients(case: Case, order: int = 1, backend: Literal["jax", "numpy"]
     feeds, rng = dict(case.feeds), np.random.default_rng(0)
     xs = [x for x in feeds if x.dtype is dtypes.float64]
     ys = [y for y in case.fetches if y.dtype is dtypes.float64]
-    if not xs or not ys:
+    if not xs or not ys or _mixes_nan(case):
         return False
     with case.graph, Session(case.graph, "numpy") as exact:
         for _ in range(order):
@@ -72,6 +73,14 @@ def check_gradients(case: Case, order: int = 1, backend: Literal["jax", "numpy"]
             found = session.run(ys, feeds)
         verdicts = [_agrees(exact, loss, feeds, x, g, rng) for x, g in zip(xs, found, strict=True)]
     return any(verdicts)
+
+
+def _mixes_nan(case: Case) -> bool:
+    """Only an elementwise op keeps a NaN that has no weight out of the gradient."""
+    values = case.expected or {}
+    spoilt = {x for x, value in values.items() if x.dtype in FLOAT and not np.isfinite(value).all()}
+    mixing = (op for op in case.graph.operations if not isinstance(op.signature.op, Elementwise))
+    return any(x in spoilt for op in mixing for x in op.inputs + op.outputs)
 
 
 def _agrees(

@@ -173,7 +173,7 @@ class _Repeater(Copier):
             self.copy(operation)
         return operations
 
-    def can_share(self, region: Region, types: Sequence[TensorType]) -> bool:
+    def can_share(self, region: Region, types: Sequence[TensorType | None]) -> bool:
         same_types = [x.type for x in region.parameters] == list(types)
         return (
             same_types

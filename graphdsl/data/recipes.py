@@ -1,0 +1,119 @@
+"""Recipe, the value of a dataset in a run; Cursor, one pass over it; and the base of their ops."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import INTEGER, Array, DType
+from graphdsl.ir.fields import DTypeAttr, ShapeAttr, SideInput, result
+from graphdsl.ir.hosting import HostOp, HostRun, Opaque, unboxed
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import ValueFault, expect, handles, scalars
+from graphdsl.ir.shapes import Shape, TensorType
+
+Element: TypeAlias = Sequence[Array]
+Component: TypeAlias = tuple[DType, tuple[int | None, ...] | None]
+"""A dtype and a shape, in which None is a size or a rank that varies."""
+
+
+def component(dtype: DType, shape: Any) -> Component:
+    unranked = shape is None or (isinstance(shape, Shape) and shape.rank is None)
+    return dtype, None if unranked else tuple(n if isinstance(n, int) else None for n in shape)
+
+
+def check_components(
+    found: Sequence[Component], kinds: Sequence[DType], shapes: Sequence[Any], subject: str
+) -> None:
+    """Holds elements to what an op declares of them. It may leave out either list."""
+    fits = not kinds or tuple(kinds) == tuple(dtype for dtype, _ in found)
+    fits &= not shapes or (
+        len(shapes) == len(found)
+        and all(Shape(a).is_compatible_with(b) for a, (_, b) in zip(shapes, found, strict=True))
+    )
+    if not fits:
+        declared = f"{list(kinds)} with shapes {list(map(Shape, shapes))}"
+        raise ValueFault(
+            f"{subject} {[TensorType(*each) for each in found]}, but it declares {declared}"
+        )
+
+
+class Cursor:
+    """One pass. An error or a cancellation leaves it able to go on, which a generator would not."""
+
+    def next(self, run: HostRun) -> Element | None:
+        """The next element, or None at the end and ever after."""
+        raise NotImplementedError
+
+    def extend(self, elements: list[Element], count: int, run: HostRun) -> None:
+        """Adds elements to the list until it has `count`, or the pass ends."""
+        while len(elements) < count and (element := self.next(run)) is not None:
+            elements.append(element)
+
+    def close(self) -> None:
+        """Stops any thread that is reading ahead."""
+
+
+class Over(Cursor):
+    """A pass that reads another."""
+
+    def __init__(self, source: Cursor) -> None:
+        self.source = source
+
+    def close(self) -> None:
+        self.source.close()
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe(Opaque):
+    DTYPE = dtypes.variant
+
+    components: Sequence[Component]
+    count: float | None
+    """How many elements it has, which may be infinite, if that is known."""
+    start: Callable[[], Cursor]
+
+    def __repr__(self) -> str:
+        return f"<dataset of {[TensorType(*each) for each in self.components]}>"
+
+
+class DatasetOp(HostOp, family=True):
+    """`output_types` and `output_shapes` follow from the inputs. If given, they are checked."""
+
+    output_types: Sequence[DTypeAttr] = ()
+    output_shapes: Sequence[ShapeAttr] = ()
+    metadata: str = ""
+    handle: Output = result()
+
+    def infer(self) -> TensorType:
+        return TensorType(dtypes.variant, ())
+
+    def recipe(self, run: HostRun, at: Operation, /, *args: Any, **kwargs: Any) -> Recipe:
+        raise NotImplementedError
+
+    def kernel(self, run: HostRun, at: Operation, *given: Any) -> Sequence[Array]:
+        made = self.recipe(run, at, *given)
+        check_components(
+            made.components, self.op.attrs["output_types"], self.output_shapes, "its elements are"
+        )
+        return [made.boxed()]
+
+
+def dataset_in(box: Array) -> Recipe:
+    return unboxed(box, Recipe, "a dataset")
+
+
+def check_integers(*operands: Output) -> None:
+    scalars(*operands)
+    for x in operands:
+        expect(x, INTEGER)
+
+
+class Reads(Op, family=True):
+    """An op whose first input is a dataset."""
+
+    input_dataset: SideInput
+
+    def check(self) -> None:
+        handles(dtypes.variant, self.input_dataset)

@@ -1,0 +1,1 @@
+"""Infeed and outfeed: queues between the host and a running program."""

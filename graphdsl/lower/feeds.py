@@ -1,0 +1,35 @@
+"""Rules for a program's ends of the queues.
+
+A module for export has StableHLO's own ops, ordered by a token. JAX no longer runs those, so in a
+session each is a call to the host.
+"""
+
+from collections.abc import Sequence
+
+from graphdsl.feeds.infeed import InfeedDequeue, InfeedDequeueTuple
+from graphdsl.feeds.outfeed import OutfeedEnqueue, OutfeedEnqueueTuple
+from graphdsl.ir.op import Op
+from graphdsl.ir.shapes import TensorType
+from graphdsl.lower.builder import Value, lowers
+from graphdsl.lower.syntax import TOKEN
+from graphdsl.lower.walk import Walk
+
+FEED_OPS = (InfeedDequeue, InfeedDequeueTuple, OutfeedEnqueue, OutfeedEnqueueTuple)
+
+
+@lowers(InfeedDequeue, InfeedDequeueTuple, even_if_empty=True)
+def _infeed(b: Walk, op: Op, out: TensorType) -> Sequence[Value]:
+    if not b.target.standalone:
+        return b.by_kernel([])
+    types = [*op.op.signature.results, TOKEN]
+    *results, b.state[TOKEN] = b.generic("infeed", [b.state[TOKEN]], types, "")
+    return results
+
+
+@lowers(OutfeedEnqueue, OutfeedEnqueueTuple)
+def _outfeed(b: Walk, op: Op, out: None, given: Value | Sequence[Value]) -> Sequence[Value]:
+    operands = [given] if isinstance(given, Value) else given
+    if not b.target.standalone:
+        return b.by_kernel(operands)
+    (b.state[TOKEN],) = b.generic("outfeed", [*operands, b.state[TOKEN]], [TOKEN], "")
+    return []
