@@ -19,7 +19,7 @@ INTRODUCTION = """\
 Made from the code by `python docs/make_reference.py`. Each subject lists its functions, then its
 classes in `graphdsl.ops`, whose `create` takes a scope before the arguments shown. In those, `[x]`
 is a list of tensors, and attributes follow the semicolon. A primitive has a StableHLO rule, a
-composite expands into other ops, and a host op runs by its NumPy reference.
+composite expands into other ops, and a host op runs in Python.
 """
 
 
@@ -62,7 +62,8 @@ def lines() -> Iterator[str]:
     }
     yield INTRODUCTION
     for module in sorted({module for module, _ in itertools.chain(functions, classes)}):
-        yield f"## {module.rpartition('.')[2].capitalize()}\n"
+        package, subject = module.split(".")[1:]
+        yield f"## {'Datasets: ' * (package == 'data')}{subject.capitalize()}\n"
         for heading, rows in tables.items():
             if own := [row for source, row in rows if source == module]:
                 yield "\n".join([heading, *own, ""])

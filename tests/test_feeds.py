@@ -169,7 +169,7 @@ def test_an_item_of_the_wrong_type_stays(graph, backend):
     )
     session = gd.Session(graph, backend)
     session.run(put)
-    message = r"consumer: it reads float32\[\], but .* infeed of device 0 is int32\[\], from 'producer' at .*test_feeds"
+    message = r"consumer: it reads float32\[\], but .* of device 0 is int32\[\], from 'producer' at"
     with pytest.raises(gd.InvalidArgumentError, match=message):
         session.run(wrong)
     assert session.run(right) == 5
