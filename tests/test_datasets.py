@@ -1,5 +1,6 @@
 """Datasets, iterators and the memory cache. The oracle tests compare pipelines with tf.data."""
 
+import gc
 import threading
 
 import numpy as np
@@ -387,3 +388,30 @@ def test_deleting_a_cache(graph, counted):
 def test_a_shuffle_before_the_cache_is_frozen(counted):
     found = elements(counted(9).shuffle(9, seed=1).cache().repeat(2))
     assert found[:9] == found[9:] != list(range(9)) and len(counted.computed) == 9
+
+
+def test_a_pipeline_has_a_limited_length(graph):
+    dataset = gd.data.range(3)
+    for _ in range(64):
+        dataset = dataset.repeat(1)
+    longest, session = dataset.make_iterator(), gd.Session(graph, "numpy")
+    assert session.run([longest.initializer, longest.get_next()])[1] == 0
+    with pytest.raises(gd.InvalidArgumentError, match="at most 64 steps"):
+        session.run(dataset.take(1).handle)
+
+
+def test_the_threads_of_a_dropped_session_end(graph):
+    iterator = gd.data.range(100).prefetch(2).map(lambda x: x + 1).prefetch(2).make_iterator()
+    session, before = gd.Session(graph, "numpy"), set(threading.enumerate())
+    session.run([iterator.initializer, iterator.get_next()])
+    readers = set(threading.enumerate()) - before
+    del session
+    gc.collect()
+    for reader in readers:
+        reader.join(10)
+    assert [reader.is_alive() for reader in readers] == [False, False]
+
+
+def test_a_dataset_is_no_python_iterable(graph):
+    with pytest.raises(gd.GraphError, match="make_iterator"):
+        list(gd.data.range(3))

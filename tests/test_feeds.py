@@ -229,6 +229,89 @@ def test_a_loop_that_is_stopped_hands_on_the_item_that_it_holds(graph, backend):
     assert found == [0, 2, 4, 6, 8, 10, 12, 14]
 
 
+def dequeued():
+    return ops.InfeedDequeue.create(gd.current_scope(), **INT).output
+
+
+def filled(graph, backend, *items, **options):
+    x = gd.placeholder(gd.int32, ())
+    put = ops.InfeedEnqueue.create(graph.scope, x, device_ordinal=0)
+    session = gd.Session(graph, backend, **options)
+    for n in items:
+        session.run(put, {x: n})
+    return session
+
+
+def drained(session, tensor):
+    found = []
+    with pytest.raises((gd.DeadlineExceededError, gd.OutOfRangeError)):
+        while True:
+            found.append(session.run(tensor, timeout=0.3))
+    return found
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_items_taken_since_the_last_write_are_put_back(graph, backend, nested):
+    total = gd.variable(0)
+
+    def turn(i):
+        if nested:
+            total.assign_add(gd.scan(lambda s, _: (s + dequeued(), None), 0, length=2)[0])
+        else:
+            total.assign_add(dequeued() + dequeued())
+        return i + 1
+
+    loop = gd.while_loop(lambda i: True, turn, (0,))
+    session = filled(graph, backend, 1, 10, 100, 1000, 10000)
+    while session.run(total) != 1111:
+        with pytest.raises(gd.DeadlineExceededError):
+            session.run(loop, timeout=0.3)
+        assert session.run(total) <= 1111
+    assert drained(session, dequeued()) == [10000]
+
+
+def test_a_refused_read_puts_back_the_others(graph, backend):
+    session = filled(graph, backend, 1, 2)
+    with pytest.raises(gd.InvalidArgumentError, match="no device 9"):
+        session.run([dequeued(), ops.OutfeedDequeue.create(graph.scope, **INT, device_ordinal=9)])
+    assert drained(session, dequeued()) == [1, 2]
+
+
+def test_two_stopped_runs_put_their_items_back_in_order(graph):
+    session = filled(graph, "numpy", 1, 2, 3)
+    stuck = [dequeued(), ops.OutfeedDequeue.create(graph.scope, **INT, device_ordinal=0)]
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(session.run, stuck, timeout=0.3)
+        time.sleep(0.1)
+        second = pool.submit(session.run, stuck, timeout=0.4)
+    assert {type(run.exception()) for run in (first, second)} == {gd.DeadlineExceededError}
+    assert drained(session, dequeued()) == [1, 2, 3]
+
+
+def test_elements_that_are_one_object_or_were_dequeued_are_put_back_once(graph):
+    session = filled(graph, "numpy", 1, 2, 3)
+    cached = gd.data.range(1).cache().repeat(5).make_iterator()
+    mapped = gd.data.range(3).map(lambda _: dequeued()).make_iterator()
+    session.run([cached.initializer, mapped.initializer])
+    taken = [each.get_next() for each in (cached, cached, cached, mapped)]
+    never = ops.OutfeedDequeue.create(graph.scope, **INT, device_ordinal=0)
+    with pytest.raises(gd.DeadlineExceededError):
+        session.run([taken, never], timeout=0.2)
+    assert drained(session, taken[0]) == [0] * 5
+    assert drained(session, taken[-1]) == [1, 2, 3]
+
+
+def test_runs_that_time_out_do_not_overfill_a_queue(graph):
+    session = filled(graph, "numpy", 1, queue_capacity=1)
+    numbers = gd.data.range(4).make_iterator()
+    put = ops.OutfeedEnqueue.create(graph.scope, numbers.get_next())
+    session.run([numbers.initializer, put])
+    for _ in range(2):
+        with pytest.raises(gd.DeadlineExceededError):
+            session.run(put, timeout=0.05)
+    assert drained(session, numbers.get_next()) == [1, 2, 3]
+
+
 def test_close_ends_every_wait(graph, backend):
     loop, _, _, take = doubler(graph.scope.with_device(0))
     session = gd.Session(graph, backend)

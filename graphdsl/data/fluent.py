@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from graphdsl.data.prefetching import PrefetchDataset
 from graphdsl.data.recipes import Component, component
 from graphdsl.data.reshaping import BatchDatasetV2, RepeatDataset, TakeDataset
 from graphdsl.data.shuffling import DummySeedGenerator, ShuffleDatasetV3
-from graphdsl.data.sources import RangeDataset, TensorSliceDataset
+from graphdsl.data.sources import RangeDataset, TensorSliceDataset, range_count
 from graphdsl.errors import UnimplementedError
 from graphdsl.ir import dtypes, nesting
 from graphdsl.ir.leaves import Parameter
@@ -28,6 +28,7 @@ from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.sites import here, refusal
 
 _TENSORFLOWS_SEED = 87654321  # what tf.data pairs with an op's seed when there is no global one
+_SEEDS = 2**31 - 1  # and it takes a seed modulo this
 
 
 def _plain(value: Operand) -> int | None:
@@ -117,11 +118,14 @@ class Dataset:
     ) -> "Dataset":
         """Picks at random from the next `buffer_size`. The default seed is from the session's."""
         scope = self._scope.unnamed
-        size = _number(scope, buffer_size, "the buffer's size", 1)
+        size = _number(scope, buffer_size, "the size of shuffle's buffer", 1)
         seeds = [
             _number(scope, each, "a seed")
             for each in ((0, 0) if seed is None else (_TENSORFLOWS_SEED, seed))
         ]
+        if seed is not None:
+            with scope:
+                seeds[1] = seeds[1] % _SEEDS
         generator = DummySeedGenerator.create(scope)
         return self._then(
             ShuffleDatasetV3(
@@ -177,13 +181,18 @@ class Dataset:
     def prefetch(self, buffer_size: Operand = -1) -> "Dataset":
         """Has a thread keep `buffer_size` elements ready."""
         return self._then(
-            PrefetchDataset(self.handle, _number(self._scope, buffer_size, "the buffer's size", -1))
+            PrefetchDataset(
+                self.handle, _number(self._scope, buffer_size, "the size of prefetch's buffer", -1)
+            )
         )
 
     def make_iterator(self) -> Iterator:
         scope, (kinds, shapes) = self._scope, zip(*self._components, strict=True)
         handle = IteratorV2.create(scope, kinds, shapes).handle
         return Iterator(handle, MakeIterator.create(scope.unnamed, self.handle, handle).op, self)
+
+    def __iter__(self) -> NoReturn:
+        raise refusal("a dataset has no elements until it runs: use make_iterator().get_next()")
 
     def __repr__(self) -> str:
         shapes = [
@@ -229,7 +238,7 @@ def numbers(start: Operand, stop: Operand | None = None, step: Operand = 1) -> D
     count = (
         None
         if first is None or last is None or stride is None
-        else max(-((first - last) // stride), 0)
+        else range_count(first, last, stride)
     )
     return Dataset(
         RangeDataset.create(scope, ends[0], ends[1], ends[2]).handle, 0, [(dtypes.int64, ())], count

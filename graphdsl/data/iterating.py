@@ -1,6 +1,8 @@
 """Iterators, through which elements enter a graph."""
 
+import itertools
 import threading
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,8 +24,9 @@ class _Iterator(Opaque):
     def __init__(self, made_by: Operation) -> None:
         self.made_by = made_by
         self.cursor: Cursor | None = None
-        self.returned: list[Element] = []
-        """Elements that were taken and put back, with the next one last."""
+        self.waiting = deque[tuple[int, Element]]()
+        """Numbered elements that have left the cursor, such as those that were put back."""
+        self.numbers = itertools.count()
         self.free, self.users = threading.Condition(), set[object]()
 
     def __repr__(self) -> str:
@@ -87,7 +90,7 @@ class MakeIterator(HostOp):
         with alone(iterator.free, iterator.users, run):
             if iterator.cursor:
                 iterator.cursor.close()
-            iterator.cursor, iterator.returned = recipe.start(), []
+            iterator.cursor, iterator.waiting = recipe.start(), deque()
         return ()
 
 
@@ -111,22 +114,13 @@ class IteratorGetNext(HostOp):
             if iterator.cursor is None:
                 reason = "the iterator has not been started: run its initializer first"
                 raise FailedPreconditionError([at.site.diagnostic(at.name, reason)])
-            returned = iterator.returned
-            if not returned:
+            if not (waiting := iterator.waiting):
                 if (element := iterator.cursor.next(run)) is None:
                     raise OutOfRangeError([at.site.diagnostic(at.name, "End of sequence")])
-                returned.append(element)
-            element = returned[-1]
-            self._check(element)
-            run.taking(
-                element,
-                lambda: (
-                    returned.append(element)
-                    if not returned or returned[-1] is not element
-                    else None
-                ),
-            )
-            return returned.pop()
+                waiting.append((next(iterator.numbers), element))
+            with iterator.free:
+                self._check(element := waiting[0][1])
+                return run.take(waiting, iterator.free, sum(array.nbytes for array in element))
 
     def _check(self, element: Element) -> None:
         types = self.op.signature.results

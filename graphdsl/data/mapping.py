@@ -36,9 +36,11 @@ class _Mapping(Over):
 
     def next(self, run: HostRun) -> Element | None:
         element, self._pending = self._pending or self.source.next(run), None
+        own = HostRun(run, run.resources)  # what the function takes becomes part of the element
         try:
-            return element and self._function(element, run)
+            return element and self._function(element, own)
         except (CancelledError, DeadlineExceededError, KeyboardInterrupt):
+            own.undo()
             self._pending = element
             raise
 

@@ -28,7 +28,8 @@ class _Reader(threading.Thread):
 
     def __init__(self, source: Cursor, size: int, resources: Resources) -> None:
         super().__init__(name="graphdsl prefetch", daemon=True)
-        self._source, self._size, self._resources = source, size, resources
+        self._source, self._size, self._resources = source, size, resources.weakly()
+        self._is_closed, self._peers = resources.is_closed, resources.threads
         self.ready: deque[Element | Exception | None] = deque()
         self.changed = threading.Condition()
         self.is_unwanted = False
@@ -37,14 +38,13 @@ class _Reader(threading.Thread):
         self.is_unwanted = True
 
     def run(self) -> None:
-        resources = self._resources
-        run = HostRun(Cancellation(lambda: self.is_unwanted or resources.is_closed()), resources)
+        run = HostRun(Cancellation(lambda: self.is_unwanted or self._is_closed()), self._resources)
         try:
             while not run.is_closed() and self._has_more():
                 self._read_one(run)
         finally:
             self._source.close()
-            resources.threads.discard(self)
+            self._peers.discard(self)
 
     def _has_more(self) -> bool:
         with self.changed:
@@ -82,8 +82,8 @@ class _Prefetching(Cursor):
         if (reader := self._reader) is None:
             reader = self._reader = _Reader(self._source, self._size, run.resources)
             weakref.finalize(self, reader.stop)
-            reader.start()
             run.resources.threads.add(reader)
+            reader.start()
         with reader.changed:
             run.wait(reader.changed, lambda: reader.ready)
             if reader.ready[0] is None:

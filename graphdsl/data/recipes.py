@@ -1,7 +1,7 @@
 """Recipe, the value of a dataset in a run; Cursor, one pass over it; and the base of their ops."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from graphdsl.ir import dtypes
@@ -12,6 +12,8 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import ValueFault, expect, handles, scalars
 from graphdsl.ir.shapes import Shape, TensorType
+
+_LONGEST_CHAIN = 64  # a cursor calls the one before it, so Python's stack limits this
 
 Element: TypeAlias = Sequence[Array]
 Component: TypeAlias = tuple[DType, tuple[int | None, ...] | None]
@@ -73,6 +75,7 @@ class Recipe(Opaque):
     count: float | None
     """How many elements it has, which may be infinite, if that is known."""
     start: Callable[[], Cursor]
+    depth: int = 0
 
     def __repr__(self) -> str:
         return f"<dataset of {[TensorType(*each) for each in self.components]}>"
@@ -97,7 +100,10 @@ class DatasetOp(HostOp, family=True):
         check_components(
             made.components, self.op.attrs["output_types"], self.output_shapes, "its elements are"
         )
-        return [made.boxed()]
+        depth = dataset_in(given[0]).depth + 1 if isinstance(self, Reads) else 0
+        if depth > _LONGEST_CHAIN:
+            raise ValueFault(f"a pipeline has at most {_LONGEST_CHAIN} steps after its source")
+        return [replace(made, depth=depth).boxed()]
 
 
 def dataset_in(box: Array) -> Recipe:

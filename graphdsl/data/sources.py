@@ -32,6 +32,10 @@ class Counting(Cursor):
         self._position = end
 
 
+def range_count(start: int, stop: int, step: int) -> int:
+    return max(-((start - stop) // step), 0)  # len(range(...)) overflows
+
+
 class _Slices(Op, family=True):
     components: SideInputs
 
@@ -71,7 +75,7 @@ class RangeDataset(DatasetOp, _Ends):
         start, stop, step = map(int, given)
         if not step:
             raise ValueFault("the step cannot be 0")
-        count = max(-((start - stop) // step), 0)
+        count = range_count(start, stop, step)
         return Recipe(
             [(dtypes.int64, ())],
             count,

@@ -1,14 +1,14 @@
 """A device's two queues, and the items in them."""
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import HostRun
+from graphdsl.ir.hosting import HostRun, RefusedRead
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.rules import ValueFault
 from graphdsl.ir.shapes import TensorType
 
 
@@ -21,37 +21,30 @@ class Item(NamedTuple):
 class Queue:
     def __init__(self, name: str, capacity: int) -> None:
         self._name, self._capacity = name, capacity
-        self._items: deque[Item] = deque()
+        self._items, self._numbers = deque[tuple[int, Item]](), itertools.count()
         self._changed = threading.Condition(threading.Lock())
 
     def put(self, item: Item, run: HostRun) -> None:
         with self._changed:
             if len(self._items) >= self._capacity:
-                run.wait_for_room(self._changed, lambda: len(self._items) < self._capacity)
-            self._items.append(item)
+                run.wait_for_room(self._changed, lambda: self._capacity - len(self._items))
+            self._items.append((next(self._numbers), item))
             self._changed.notify_all()
 
     def take(self, types: tuple[TensorType, ...], run: HostRun) -> Sequence[Array]:
         """The next item, which stays where it is if it has other types."""
         with self._changed:
             run.wait(self._changed, lambda: self._items)
-            item = self._items[0]
+            _, item = self._items[0]
             if item.types != types:
                 sender = f"{item.sender.name!r} at {item.sender.site}"
-                raise ValueFault(
+                raise RefusedRead(
                     f"it reads {_listed(types)}, but the next item in {self._name} is "
                     f"{_listed(item.types)}, from {sender}; the item is still there"
                 )
-            run.taking(item.arrays, lambda: self._put_back(item))
-            self._items.popleft()
+            run.take(self._items, self._changed, sum(array.nbytes for array in item.arrays))
             self._changed.notify_all()
         return item.arrays
-
-    def _put_back(self, item: Item) -> None:
-        with self._changed:
-            if not self._items or self._items[0] is not item:  # Ctrl-C may have come before the pop
-                self._items.appendleft(item)
-            self._changed.notify_all()
 
 
 def _listed(types: Sequence[TensorType]) -> str:
@@ -64,7 +57,7 @@ def queue_of(run: HostRun, kind: Literal["infeed", "outfeed"], ordinal: int) -> 
     if found is None:
         if ordinal not in (devices := resources.devices()):
             listed = ", ".join(f"{number} ({name})" for number, name in devices.items())
-            raise ValueFault(f"there is no device {ordinal}; the devices are {listed}")
+            raise RefusedRead(f"there is no device {ordinal}; the devices are {listed}")
         name = f"the {kind} of device {ordinal}"
         found = resources.get((kind, ordinal), lambda: Queue(name, resources.queue_capacity))
     return found
@@ -80,7 +73,7 @@ def named_device(ordinal: int, at: Operation) -> int:
     if ordinal >= 0:
         return ordinal
     if at.device is None:
-        raise ValueFault(
+        raise RefusedRead(
             f"the device ordinal {ordinal} means the device of the op's scope, which has none: "
             "give an ordinal from 0 up, or build the op under Scope.with_device"
         )

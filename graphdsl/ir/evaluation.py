@@ -8,7 +8,7 @@ import numpy as np
 from graphdsl.errors import GraphError, InternalError, InvalidArgumentError, ResourceExhaustedError
 from graphdsl.ir import diagnostics
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import Cancellation, HostOp
+from graphdsl.ir.hosting import Cancellation, HostOp, RefusedRead
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.rules import ValueFault
 from graphdsl.ir.shapes import TensorType
@@ -45,15 +45,31 @@ def evaluate(
 
 def runner(operation: Operation, signature: Signature) -> Runner:
     """A function from the op's operands and the run to its results, by its kernel or reference."""
-    op, spec = signature.op, signature.spec
-    if not isinstance(op, HostOp):
-        return lambda operands, run: evaluate(operation, signature, operands)
-    grouped = spec.op_class.schema.grouped
+
+    def by_reference(operands: Sequence[Array], run: Cancellation) -> Sequence[Array]:
+        return evaluate(operation, signature, operands)
+
+    op = signature.op
+    compute = _by_kernel(operation, signature, op) if isinstance(op, HostOp) else by_reference
+
+    def writing(operands: Sequence[Array], run: Cancellation) -> Sequence[Array]:
+        results = compute(operands, run)
+        run.wrote()
+        return results
+
+    only_takes = isinstance(op, HostOp) and op.ONLY_TAKES
+    return writing if op.EFFECTS == "writes" and not only_takes else compute
+
+
+def _by_kernel(operation: Operation, signature: Signature, op: HostOp) -> Runner:
+    grouped, arity = op.schema.grouped, signature.spec.arity
 
     def by_kernel(operands: Sequence[Array], run: Any) -> Sequence[Array]:
         try:
-            return op.kernel(run, operation, *grouped(operands, spec.arity))
+            return op.kernel(run, operation, *grouped(operands, arity))
         except ValueFault as fault:
+            if isinstance(fault, RefusedRead):
+                run.undo()
             raise InvalidArgumentError(
                 [diagnostics.of_values(operation, signature, str(fault))]
             ) from None

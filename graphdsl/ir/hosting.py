@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
@@ -44,6 +46,9 @@ class Cancellation:
 
     check = check_now
 
+    def wrote(self) -> None:
+        """Notes an effect that cannot be undone."""
+
 
 @dataclass(eq=False)
 class Resources:
@@ -56,31 +61,37 @@ class Resources:
     is_closed: Callable[[], bool]
     kept: dict[Hashable, Any] = field(default_factory=dict)
     threads: set[threading.Thread] = field(default_factory=set)
-    """Those that are running. Each must end soon after the session is closed."""
+    """Those that are running, or about to. Each must end soon after the session is closed."""
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         found: T = self.kept[key] if key in self.kept else self.kept.setdefault(key, make())
         return found
 
+    def weakly(self) -> Resources:
+        """For a thread, which must not keep alive a session that its user has dropped."""
+        proxy: Resources = weakref.proxy(self)
+        return proxy
+
     def close(self) -> None:
         for thread in self.threads.copy() - {threading.current_thread()}:
-            thread.join(1)
+            if thread.is_alive():
+                thread.join(1)
         self.kept = {}
 
 
 class HostRun(Cancellation):
     """A run that uses resources. It sees to it that stopping early loses no item that was taken.
 
-    If the run has no other effects, it puts the items back. Otherwise it goes on for a moment, up
-    to its next wait for an item, so that the one in hand gets where it was going.
+    It puts back the items that it has taken since its last write. Once some can no longer be put
+    back, it stops only at its next wait for an item, so that those get where they were going.
     """
 
-    def __init__(self, limits: Cancellation, resources: Resources, can_undo: bool = False) -> None:
+    def __init__(self, limits: Cancellation, resources: Resources) -> None:
         super().__init__(limits.is_closed, limits.timeout, limits.deadline)
         self.resources = resources
-        self.is_interrupted: Callable[[], object] = bool
-        self._undo: list[Callable[[], None]] | None = [] if can_undo else None
-        self._undo_bytes = self._spare_items = 0
+        self.is_interrupted: Callable[[], object] = getattr(limits, "is_interrupted", bool)
+        self._undo: list[Callable[[], None]] = []
+        self._undo_bytes, self._has_used_items = 0, False
         self._grace_ends: float | None = None
 
     def check_now(self) -> None:
@@ -93,7 +104,7 @@ class HostRun(Cancellation):
             self.check_now()
         except (CancelledError, DeadlineExceededError):
             self._grace_ends = self._grace_ends or time.monotonic() + _GRACE_SECONDS
-            if not self._spare_items or time.monotonic() > self._grace_ends:
+            if not self._has_used_items or time.monotonic() > self._grace_ends:
                 raise
 
     def wait(self, condition: threading.Condition, is_ready: Callable[[], object]) -> None:
@@ -103,26 +114,42 @@ class HostRun(Cancellation):
             condition.wait(POLL_SECONDS)
             self.check_now()
 
-    def wait_for_room(self, condition: threading.Condition, has_room: Callable[[], bool]) -> None:
-        """Waits to put an item, unless the run must stop, and has one that it should hand on."""
-        while not has_room():
+    def wait_for_room(self, condition: threading.Condition, room: Callable[[], int]) -> None:
+        """Waits to put an item. A run that is stopping may overfill the queue a little."""
+        while room() < 1:
             self.check()
-            if self._grace_ends:
-                self._spare_items -= 1
+            if self._grace_ends and room() > -_GRACE_ITEMS:
                 return
             condition.wait(POLL_SECONDS)
 
-    def taking(self, arrays: Sequence[Array], put_back: Callable[[], None]) -> None:
-        if self._undo is not None:
-            self._undo_bytes += 1024 + sum(array.nbytes for array in arrays)
-            self._undo.append(put_back)
-            if self._undo_bytes > _MOST_UNDONE:
-                self._undo = None
-        self._spare_items = _GRACE_ITEMS if self._undo is None else 0
+    def take(self, line: deque[tuple[int, T]], changed: threading.Condition, size: int) -> T:
+        """Takes the first of some numbered items, of `size` bytes, with their lock held."""
+        first = line[0]
+
+        def put_back() -> None:
+            with changed:  # it is still there if Ctrl-C came before the pop
+                place = next((i for i, (n, _) in enumerate(line) if n >= first[0]), len(line))
+                if place == len(line) or line[place] is not first:
+                    line.insert(place, first)
+                changed.notify_all()
+
+        if self._undo_bytes > _MOST_UNDONE:
+            self.wrote()
+        self._undo_bytes += 1024 + size
+        self._undo.append(put_back)
+        return line.popleft()[1]
+
+    def wrote(self) -> None:
+        if self._undo:
+            self._undo, self._undo_bytes, self._has_used_items = [], 0, True
 
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+
+class RefusedRead(ValueFault):
+    """A read that left its item where it was. The run puts back the others that it holds."""
 
 
 class HostOp(Op, family=True):

@@ -1,7 +1,8 @@
 """Branches, loops, functions and calls to the host, with the state that passes through them.
 
-The state is the status word, each variable's value, and the work done since the host was last
-asked whether to stop. Rules read and replace its entries, and need not know where they are.
+The state is the status word, each variable's value, and what has happened since the host last heard
+from the program: how much work, and whether a write. Rules read and replace its entries, and need
+not know where they are.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -19,14 +20,17 @@ HOST_CALL = "graphdsl.host"
 """The custom call that the runtime replaces by a callback."""
 
 _WORK = TensorType(dtypes.float32, ())
+_WROTE = TensorType(dtypes.int8, ())
 _BOOL = TensorType(dtypes.bool_, ())
 _TURNS_BETWEEN_POLLS = 100_000  # of a loop that does next to nothing
 
 
 @dataclass(frozen=True)
 class HostCall:
-    """Python that a program calls. It is given the run's number and whether all is well, then
-    `operands`; it gives whether all is still well, then `results`. See `on_the_wire`.
+    """Python that a program calls. It is given the run's number and a report, then `operands`; it
+    gives whether all is still well, then `results`. See `on_the_wire`.
+
+    The report is -1 after a failure, 1 if a variable has been written since the last call, or 0.
     """
 
     function: Runner
@@ -45,8 +49,8 @@ def _is_handle(x: Value) -> bool:
     return x.dtype.kind == "opaque"
 
 
-def _check_now(operands: Sequence[Array], run: Cancellation) -> Sequence[Array]:
-    run.check_now()
+def _nothing(operands: Sequence[Array], run: Cancellation) -> Sequence[Array]:
+    """Every call to the host starts by asking whether the run should stop."""
     return ()
 
 
@@ -74,10 +78,11 @@ class Flow(Builder):
     def _keys(self, operands: Sequence[Value]) -> list[Hashable]:
         handles = dict.fromkeys(x for x in operands if x.dtype.referent)
         own = [key for key in [syntax.TOKEN] if key in self.state]
-        return [*(own if self.target.standalone else [STATUS, _WORK]), *handles]
+        reported = [STATUS, _WORK, _WROTE]
+        return [*(own if self.target.standalone else reported), *handles]
 
     def _held(self, state: dict[Hashable, Value], key: Hashable) -> Value:
-        return state.get(key) or self.constant(0, STATUS if key is STATUS else _WORK)
+        return state.get(key) or self.constant(0, self._type_of(key))
 
     def _type_of(self, key: Hashable) -> TensorType:
         return key if isinstance(key, TensorType) else self.state[key].type
@@ -181,11 +186,13 @@ class Flow(Builder):
 
         if not polls:
             return repeat(start, body, turns, changed)
-        return repeat(start, self._passing(keys, types, stretch), turns, {STATUS, _WORK, *changed})
+        return repeat(
+            start, self._passing(keys, types, stretch), turns, {STATUS, _WORK, _WROTE, *changed}
+        )
 
     def _poll(self) -> list[Value]:
         self.state[_WORK] = self.constant(0, _WORK)
-        return self.on_host(_check_now, [], [])
+        return self.on_host(_nothing, [], [])
 
     def on_host(
         self,
@@ -202,12 +209,22 @@ class Flow(Builder):
         number = len(self.host_calls) - 1
         properties = f'call_target_name = "{HOST_CALL}", backend_config = "{number}"'
         properties += ", has_side_effect = true"
-        given = [self.run_number, self.all_is_well(), *sent]
+        wrote = self._held(self.state, _WROTE)
+        given = [
+            self.run_number,
+            self.select(self.map("not", self.all_is_well()), -1, wrote),
+            *sent,
+        ]
+        self.state[_WROTE] = self.constant(0, _WROTE)
         well, *results = self.generic(
             "custom_call", given, [_BOOL, *map(on_the_wire, types)], properties
         )
         self.fail(self.map("not", well), Check(None))
         return [self._bits(x, type_) for x, type_ in zip(results, types, strict=True)]
+
+    def wrote(self) -> None:
+        if not self.target.standalone:
+            self.state[_WROTE] = self.constant(1, _WROTE)
 
     def _bits(self, x: Value, type_: TensorType) -> Value:
         return x if x.type is type_ else self.call("bitcast_convert", [x], type_)

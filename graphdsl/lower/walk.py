@@ -50,6 +50,8 @@ class Walk(Flow):
             except (Fault, NotImplementedError) as problem:
                 kind = InternalError if isinstance(problem, Fault) else UnimplementedError
                 raise kind([diagnostics.of_values(operation, signature, str(problem))]) from None
+            if signature.op.EFFECTS == "writes" and any(x.dtype.referent for x in operands):
+                self.wrote()
             for output in operation.outputs:
                 values.setdefault(output, made[output.index])
 

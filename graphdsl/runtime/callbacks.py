@@ -94,9 +94,11 @@ def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
         results = call.function(given, run.cancellation)
         return results if as_they_are else list(map(_viewed, results, wired))
 
-    def answer(number: Any, is_well: Any, *given: Any) -> Sequence[Array]:
+    def answer(number: Any, report: Any, *given: Any) -> Sequence[Array]:
         run = _runs[int(number)]
-        if is_well:
+        if (news := int(report)) >= 0:
+            if news:
+                run.cancellation.wrote()
             try:
                 return (_TRUE, *run.context.run(respond, run, given))  # XLA chooses the thread
             except BaseException as error:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import Cancellation
+from graphdsl.ir.hosting import Cancellation, HostRun
 from graphdsl.lower.module import Module
 from graphdsl.runtime.backend import translated
 from graphdsl.runtime.callbacks import Run, callers_context
@@ -57,15 +57,21 @@ class Executable:
         if self._calls_host:
             with Held() as held:
                 run = Run(cancellation, held, handles, context=callers_context())
-                return run.execute(
-                    lambda number: self._checked(self._start(inputs, number)), self._worker
-                )
+                try:
+                    return run.execute(
+                        lambda number: self._checked(self._start(inputs, number)), self._worker
+                    )
+                finally:
+                    if self._written and not run.error:  # perhaps after its last call
+                        cancellation.wrote()
         if self._written:
             with Held():
                 results = self._start(inputs)
+                cancellation.wrote()
         else:
             results = self._start(inputs)
-        while cancellation.deadline and not all(each.is_ready() for each in results):
+        is_watched = cancellation.deadline or isinstance(cancellation, HostRun)
+        while is_watched and not all(each.is_ready() for each in results):
             cancellation.check()
             time.sleep(_POLL_SECONDS)
         return self._checked(results) if self._checks else results

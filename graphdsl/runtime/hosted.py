@@ -14,13 +14,9 @@ def uses_resources(operations: Sequence[Operation]) -> bool:
     return any(issubclass(op.signature.spec.op_class, HostOp) for op in nested(operations))
 
 
-def hosted(operations: Sequence[Operation], program: Program, resources: Resources) -> Program:
-    classes = {op.signature.spec.op_class for op in nested(operations)}
-    writers = [each for each in classes if each.EFFECTS == "writes"]
-    can_undo = all(issubclass(each, HostOp) and each.ONLY_TAKES for each in writers)
-
+def hosted(program: Program, resources: Resources) -> Program:
     def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-        run = HostRun(cancellation, resources, can_undo)
+        run = HostRun(cancellation, resources)
         try:
             return program(values, run)
         except (CancelledError, DeadlineExceededError, KeyboardInterrupt):

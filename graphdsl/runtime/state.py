@@ -60,7 +60,7 @@ class State:
         return self._hosted(plan, self._with_provided(plan))
 
     def _hosted(self, plan: Plan, program: Program) -> Program:
-        return hosted(plan.operations, program, self._resources) if plan.uses_resources else program
+        return hosted(program, self._resources) if plan.uses_resources else program
 
     def _with_provided(self, plan: Plan) -> Program:
         if not plan.provided:
