@@ -22,14 +22,16 @@ class Queue:
     def __init__(self, name: str, capacity: int) -> None:
         self._name, self._capacity = name, capacity
         self._items, self._numbers = deque[tuple[int, Item]](), itertools.count()
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
 
     def put(self, item: Item, run: HostRun) -> None:
-        with self._changed:
+        with self._lock:
             if len(self._items) >= self._capacity:
                 run.wait_for_room(self._changed, lambda: self._capacity - len(self._items))
             self._items.append((next(self._numbers), item))
-            self._changed.notify_all()
+            if len(self._items) == 1:  # or no consumer is waiting
+                self._changed.notify_all()
 
     def take(self, types: tuple[TensorType, ...], run: HostRun) -> Sequence[Array]:
         """The next item, which stays where it is if it has other types."""

@@ -34,11 +34,14 @@ class Cancellation:
     is_closed: Callable[[], bool]
     timeout: float | None = None
     deadline: float | None = None
+    is_interrupted: Callable[[], object] = bool
 
     def with_timeout(self, timeout: float) -> Cancellation:
         return Cancellation(self.is_closed, timeout, time.monotonic() + timeout)
 
     def check_now(self) -> None:
+        if self.is_interrupted():
+            raise CancelledError(here("the run was interrupted"))
         if self.is_closed():
             raise CancelledError(here("the session was closed during this run"))
         if self.deadline is not None and time.monotonic() > self.deadline:
@@ -87,17 +90,11 @@ class HostRun(Cancellation):
     """
 
     def __init__(self, limits: Cancellation, resources: Resources) -> None:
-        super().__init__(limits.is_closed, limits.timeout, limits.deadline)
+        super().__init__(limits.is_closed, limits.timeout, limits.deadline, limits.is_interrupted)
         self.resources = resources
-        self.is_interrupted: Callable[[], object] = getattr(limits, "is_interrupted", bool)
         self._undo: list[Callable[[], None]] = []
         self._undo_bytes, self._has_used_items = 0, False
         self._grace_ends: float | None = None
-
-    def check_now(self) -> None:
-        if self.is_interrupted():
-            raise CancelledError(here("the run was interrupted"))
-        super().check_now()
 
     def check(self) -> None:
         try:

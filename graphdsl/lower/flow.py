@@ -20,17 +20,18 @@ HOST_CALL = "graphdsl.host"
 """The custom call that the runtime replaces by a callback."""
 
 _WORK = TensorType(dtypes.float32, ())
-_WROTE = TensorType(dtypes.int8, ())
+_WROTE = TensorType(dtypes.int32, ())
 _BOOL = TensorType(dtypes.bool_, ())
 _TURNS_BETWEEN_POLLS = 100_000  # of a loop that does next to nothing
 
 
 @dataclass(frozen=True)
 class HostCall:
-    """Python that a program calls. It is given the run's number and a report, then `operands`; it
-    gives whether all is still well, then `results`. See `on_the_wire`.
+    """Python that a program calls. It is given a report, then `operands`; it gives whether all is
+    still well, then `results`. See `on_the_wire`.
 
-    The report is -1 after a failure, 1 if a variable has been written since the last call, or 0.
+    The report is -1 after a failure. Otherwise it is the run's number, which is even, plus 1 if a
+    variable has been written since the last call. Each further operand would cost a microsecond.
     """
 
     function: Runner
@@ -209,12 +210,8 @@ class Flow(Builder):
         number = len(self.host_calls) - 1
         properties = f'call_target_name = "{HOST_CALL}", backend_config = "{number}"'
         properties += ", has_side_effect = true"
-        wrote = self._held(self.state, _WROTE)
-        given = [
-            self.run_number,
-            self.select(self.map("not", self.all_is_well()), -1, wrote),
-            *sent,
-        ]
+        report = self.map("add", self.run_number, self._held(self.state, _WROTE))
+        given = [self.select(self.map("not", self.all_is_well()), -1, report), *sent]
         self.state[_WROTE] = self.constant(0, _WROTE)
         well, *results = self.generic(
             "custom_call", given, [_BOOL, *map(on_the_wire, types)], properties

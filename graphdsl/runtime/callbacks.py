@@ -21,7 +21,7 @@ from graphdsl.runtime.interrupts import Held
 T = TypeVar("T")
 
 _TRUE = np.array(True)
-_numbers = itertools.count()
+_numbers = itertools.count(0, 2)
 _runs: dict[int, "Run"] = {}
 
 
@@ -94,10 +94,10 @@ def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
         results = call.function(given, run.cancellation)
         return results if as_they_are else list(map(_viewed, results, wired))
 
-    def answer(number: Any, report: Any, *given: Any) -> Sequence[Array]:
-        run = _runs[int(number)]
-        if (news := int(report)) >= 0:
-            if news:
+    def answer(report: Any, *given: Any) -> Sequence[Array]:
+        if (number := int(report)) >= 0:
+            run = _runs[number & ~1]
+            if number & 1:
                 run.cancellation.wrote()
             try:
                 return (_TRUE, *run.context.run(respond, run, given))  # XLA chooses the thread

@@ -41,10 +41,10 @@ def _custom_calls(module: Any) -> list[Any]:
 
 
 def _call_back(context: Any, operation: Any, call: HostCall) -> None:
-    flag, number = TensorType(dtypes.bool_, ()), TensorType(dtypes.int32, ())
+    flag, report = TensorType(dtypes.bool_, ()), TensorType(dtypes.int32, ())
     given = [
         abstract(on_the_wire(type_))
-        for type_ in (number, flag, *call.operands)
+        for type_ in (report, *call.operands)
         if not isinstance(type_, int)
     ]
     made = [abstract(on_the_wire(type_)) for type_ in (flag, *call.results)]

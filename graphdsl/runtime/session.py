@@ -59,9 +59,20 @@ class Session:
         self.graph = graph
         self._plans: Cache[tuple[Plan, Program]] = Cache(_MOST_PLANS)
         self._programs: Cache[Program] = Cache(_MOST_PROGRAMS)
-        self._placement = Placement(
-            backend, platform, device, precision, NumpyBackend(self._driven)
-        )
+        programs = self._programs
+
+        def driven(region: Region, sizes: Bindings) -> Program:
+            """A region that the host drives. It is planned when first called, if it ever is.
+
+            It does not refer to the session, which a dataset's thread must not keep alive.
+            """
+            planned = functools.cache(
+                lambda: Plan(region.parameters, region.ends, placement.place, programs, sizes)
+            )
+            return lambda values, cancellation: planned().execute(values, cancellation)
+
+        placement: Placement = Placement(backend, platform, device, precision, NumpyBackend(driven))
+        self._placement = placement
         self._closed = threading.Event()
         if type(queue_capacity) is not int or queue_capacity < 1:
             raise InvalidArgumentError(
@@ -189,15 +200,6 @@ class Session:
         # However they are spelled, the same tensors share a plan, and so its programs.
         found = self._plans.make((nodes, feeds), planned)
         return self._plans.make((fetches, fed), lambda: found)
-
-    def _driven(self, region: Region, sizes: Bindings) -> Program:
-        """A region that the host drives. It is planned when first called, since it may never be."""
-        planned = functools.cache(
-            lambda: Plan(
-                region.parameters, region.ends, self._placement.place, self._programs, sizes
-            )
-        )
-        return lambda values, cancellation: planned().execute(values, cancellation)
 
     def _converted(self, plan: Plan, given: Any) -> list[Any]:
         arrays, ready = list(given), self._placement.array_types
