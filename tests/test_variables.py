@@ -397,8 +397,8 @@ def test_the_distributions(graph):
             gd.nn.dropout(gd.ones(count), 0.2),
         ]
     )
-    assert scipy.stats.kstest(uniform, "uniform", (-1, 4)).pvalue > 0.001
-    assert scipy.stats.kstest(normal, "norm", (2, 3)).pvalue > 0.001
+    assert scipy.stats.kstest(uniform, scipy.stats.uniform(-1, 4).cdf).pvalue > 0.001
+    assert scipy.stats.kstest(normal, scipy.stats.norm(2, 3).cdf).pvalue > 0.001
     assert scipy.stats.chisquare(np.bincount(whole + 3)).pvalue > 0.001 and np.ptp(whole) == 6
     assert (
         set(dropped) == {0, 1.25}
