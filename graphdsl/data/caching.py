@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from graphdsl.data.handles import Dummy, Handle
 from graphdsl.data.recipes import (
     Cursor,
     DatasetOp,
@@ -15,19 +16,13 @@ from graphdsl.data.sources import Counting
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import SideInput, result
-from graphdsl.ir.hosting import HostOp, HostRun, Opaque, unboxed
+from graphdsl.ir.hosting import HostOp, Opaque, unboxed
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import ValueFault, handles
 from graphdsl.ir.shapes import TensorType
 
 NO_FILES = "a cache in files is not supported, so the file name must be empty"
-
-
-class Dummy(Opaque):
-    DTYPE = dtypes.resource
-
-    def __repr__(self) -> str:
-        return "<dummy_resource>"
 
 
 class _Store:
@@ -45,13 +40,6 @@ class _CacheHandle(Dummy):
 
 class _Deleter(Opaque):
     DTYPE = dtypes.variant
-
-
-class Handle(HostOp, family=True):
-    handle: Output = result()
-
-    def infer(self) -> TensorType | Sequence[TensorType]:
-        return TensorType(dtypes.resource, ())
 
 
 class DummyMemoryCache(Handle):

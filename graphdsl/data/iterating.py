@@ -6,14 +6,15 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from graphdsl.data.caching import Handle
+from graphdsl.data.handles import Handle
 from graphdsl.data.recipes import Cursor, Element, check_components, dataset_in
 from graphdsl.errors import FailedPreconditionError, OutOfRangeError
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DATA, Array, DType
 from graphdsl.ir.fields import DTypeAttr, ShapeAttr, SideInput, result
-from graphdsl.ir.hosting import HostOp, HostRun, Opaque, alone, unboxed
+from graphdsl.ir.hosting import HostOp, Opaque, unboxed
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.resources import HostRun, alone
 from graphdsl.ir.rules import check_dtype, handles, not_negative, require
 from graphdsl.ir.shapes import TensorType
 

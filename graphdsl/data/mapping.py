@@ -20,9 +20,9 @@ from graphdsl.data.recipes import (
 from graphdsl.errors import CancelledError, DeadlineExceededError
 from graphdsl.ir.dtypes import DATA, Array
 from graphdsl.ir.fields import SideInputs
-from graphdsl.ir.hosting import HostRun
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import RegionAttr, RegionOp, region_programs
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import require
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size

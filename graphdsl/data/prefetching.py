@@ -14,10 +14,11 @@ from graphdsl.data.recipes import (
     check_integers,
     dataset_in,
 )
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import SideInput
-from graphdsl.ir.hosting import Cancellation, HostRun, Resources
 from graphdsl.ir.nodes import Operation
+from graphdsl.ir.resources import HostRun, Resources
 from graphdsl.ir.rules import ValueFault
 
 _AUTOMATIC = 2  # elements

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import INTEGER, Array, DType
 from graphdsl.ir.fields import DTypeAttr, ShapeAttr, SideInput, result
-from graphdsl.ir.hosting import HostOp, HostRun, Opaque, unboxed
+from graphdsl.ir.hosting import HostOp, Opaque, unboxed
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import ValueFault, expect, handles, scalars
 from graphdsl.ir.shapes import Shape, TensorType
 

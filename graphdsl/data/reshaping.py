@@ -16,8 +16,8 @@ from graphdsl.data.recipes import (
 )
 from graphdsl.ir.dtypes import BOOL, Array
 from graphdsl.ir.fields import SideInput
-from graphdsl.ir.hosting import HostRun
 from graphdsl.ir.nodes import Operation
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import ValueFault, expect, scalars
 
 _BETWEEN_CHECKS = 4096  # elements

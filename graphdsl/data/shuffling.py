@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphdsl.data.caching import Dummy, Handle
+from graphdsl.data.handles import Dummy, Handle
 from graphdsl.data.recipes import (
     Cursor,
     DatasetOp,
@@ -22,8 +22,8 @@ from graphdsl.data.reshaping import fill
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import SideInput
-from graphdsl.ir.hosting import HostRun
 from graphdsl.ir.nodes import Operation
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import ValueFault, handles
 
 _WHOLE_INPUT = -2

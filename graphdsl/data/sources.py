@@ -8,9 +8,9 @@ from graphdsl.data.recipes import Cursor, DatasetOp, Element, Recipe, check_inte
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DATA, Array
 from graphdsl.ir.fields import SideInput, SideInputs
-from graphdsl.ir.hosting import HostRun
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.op import Op
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import ValueFault, expect, require, same_size
 
 

@@ -8,9 +8,10 @@ from graphdsl.feeds.queues import Item, named_device, own_device, queue_of
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import DTypeAttr, IntsAttr, SideInput, SideInputs, default, result
-from graphdsl.ir.hosting import HostOp, HostRun, unboxed
+from graphdsl.ir.hosting import HostOp, unboxed
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import handles
 from graphdsl.ir.shapes import TensorType
 

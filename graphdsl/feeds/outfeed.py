@@ -8,8 +8,9 @@ from graphdsl.feeds.infeed import Dequeues
 from graphdsl.feeds.queues import Item, named_device, own_device, queue_of
 from graphdsl.ir.dtypes import INTEGER, NUMBER_OR_BOOL, Array
 from graphdsl.ir.fields import DTypeAttr, IntsAttr, SideInput, SideInputs, result
-from graphdsl.ir.hosting import HostOp, HostRun
+from graphdsl.ir.hosting import HostOp
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import expect, require, scalars
 from graphdsl.ir.shapes import TensorType
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import HostRun, RefusedRead
 from graphdsl.ir.nodes import Operation
+from graphdsl.ir.resources import HostRun, RefusedRead
 from graphdsl.ir.shapes import TensorType
 
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from graphdsl.errors import GraphError, InternalError, InvalidArgumentError, ResourceExhaustedError
 from graphdsl.ir import diagnostics
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import Cancellation, HostOp, RefusedRead
+from graphdsl.ir.hosting import HostOp
 from graphdsl.ir.nodes import Operation
+from graphdsl.ir.resources import RefusedRead
 from graphdsl.ir.rules import ValueFault
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature

@@ -1,152 +1,19 @@
-"""What ops that use a session's queues and iterators are written with."""
+"""The base of ops that use a session's queues and iterators, and of their opaque values."""
 
 from __future__ import annotations
 
-import contextlib
-import threading
-import time
-import weakref
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from graphdsl.errors import CancelledError, DeadlineExceededError
 from graphdsl.ir.dtypes import Array, DType
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.op import Effects, Op
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import ValueFault
-from graphdsl.ir.sites import here
 
 T = TypeVar("T")
-
-POLL_SECONDS = 0.02
-_GRACE_SECONDS, _GRACE_ITEMS = 0.25, 64
-_MOST_UNDONE = 2**28  # bytes, with a kilobyte for each item
-
-
-@dataclass
-class Cancellation:
-    """The reasons for which a run should stop early."""
-
-    is_closed: Callable[[], bool]
-    timeout: float | None = None
-    deadline: float | None = None
-    is_interrupted: Callable[[], object] = bool
-
-    def with_timeout(self, timeout: float) -> Cancellation:
-        return Cancellation(self.is_closed, timeout, time.monotonic() + timeout)
-
-    def check_now(self) -> None:
-        if self.is_interrupted():
-            raise CancelledError(here("the run was interrupted"))
-        if self.is_closed():
-            raise CancelledError(here("the session was closed during this run"))
-        if self.deadline is not None and time.monotonic() > self.deadline:
-            raise DeadlineExceededError(here(f"the run took more than {self.timeout} seconds"))
-
-    check = check_now
-
-    def wrote(self) -> None:
-        """Notes an effect that cannot be undone."""
-
-
-@dataclass(eq=False)
-class Resources:
-    """What a session keeps for ops, each under a key of the op's choosing."""
-
-    device: int
-    devices: Callable[[], Mapping[int, str]]
-    queue_capacity: int
-    new_seed: Callable[[], int]
-    is_closed: Callable[[], bool]
-    kept: dict[Hashable, Any] = field(default_factory=dict)
-    threads: set[threading.Thread] = field(default_factory=set)
-    """Those that are running, or about to. Each must end soon after the session is closed."""
-
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        found: T = self.kept[key] if key in self.kept else self.kept.setdefault(key, make())
-        return found
-
-    def weakly(self) -> Resources:
-        """For a thread, which must not keep alive a session that its user has dropped."""
-        proxy: Resources = weakref.proxy(self)
-        return proxy
-
-    def close(self) -> None:
-        for thread in self.threads.copy() - {threading.current_thread()}:
-            if thread.is_alive():
-                thread.join(1)
-        self.kept = {}
-
-
-class HostRun(Cancellation):
-    """A run that uses resources. It sees to it that stopping early loses no item that was taken.
-
-    It puts back the items that it has taken since its last write. Once some can no longer be put
-    back, it stops only at its next wait for an item, so that those get where they were going.
-    """
-
-    def __init__(self, limits: Cancellation, resources: Resources) -> None:
-        super().__init__(limits.is_closed, limits.timeout, limits.deadline, limits.is_interrupted)
-        self.resources = resources
-        self._undo: list[Callable[[], None]] = []
-        self._undo_bytes, self._has_used_items = 0, False
-        self._grace_ends: float | None = None
-
-    def check(self) -> None:
-        try:
-            self.check_now()
-        except (CancelledError, DeadlineExceededError):
-            self._grace_ends = self._grace_ends or time.monotonic() + _GRACE_SECONDS
-            if not self._has_used_items or time.monotonic() > self._grace_ends:
-                raise
-
-    def wait(self, condition: threading.Condition, is_ready: Callable[[], object]) -> None:
-        """Waits for an item, with the condition's lock held."""
-        self.check_now()
-        while not is_ready():
-            condition.wait(POLL_SECONDS)
-            self.check_now()
-
-    def wait_for_room(self, condition: threading.Condition, room: Callable[[], int]) -> None:
-        """Waits to put an item. A run that is stopping may overfill the queue a little."""
-        while room() < 1:
-            self.check()
-            if self._grace_ends and room() > -_GRACE_ITEMS:
-                return
-            condition.wait(POLL_SECONDS)
-
-    def take(self, line: deque[tuple[int, T]], changed: threading.Condition, size: int) -> T:
-        """Takes the first of some numbered items, of `size` bytes, with their lock held."""
-        first = line[0]
-
-        def put_back() -> None:
-            with changed:  # it is still there if Ctrl-C came before the pop
-                place = next((i for i, (n, _) in enumerate(line) if n >= first[0]), len(line))
-                if place == len(line) or line[place] is not first:
-                    line.insert(place, first)
-                changed.notify_all()
-
-        if self._undo_bytes > _MOST_UNDONE:
-            self.wrote()
-        self._undo_bytes += 1024 + size
-        self._undo.append(put_back)
-        return line.popleft()[1]
-
-    def wrote(self) -> None:
-        if self._undo:
-            self._undo, self._undo_bytes, self._has_used_items = [], 0, True
-
-    def undo(self) -> None:
-        while self._undo:
-            self._undo.pop()()
-
-
-class RefusedRead(ValueFault):
-    """A read that left its item where it was. The run puts back the others that it holds."""
 
 
 class HostOp(Op, family=True):
@@ -178,18 +45,3 @@ def unboxed(box: Array, kind: type[T], wanted: str) -> T:
     if box.ndim or not isinstance(value := box[()], kind):
         raise ValueFault(f"it needs {wanted}, but was given {box!s:.60}")
     return value
-
-
-@contextlib.contextmanager
-def alone(condition: threading.Condition, users: set[object], run: HostRun) -> Iterator[None]:
-    """A lock whose wait can be cancelled."""
-    me = object()
-    try:
-        with condition:
-            run.wait(condition, lambda: not users)
-            users.add(me)
-        yield
-    finally:
-        users.discard(me)
-        with condition:
-            condition.notify()

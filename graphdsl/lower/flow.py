@@ -9,9 +9,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from graphdsl.ir import dtypes
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import Runner
-from graphdsl.ir.hosting import Cancellation
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import STATUS, Block, Builder, Check, Target, Value, function_type

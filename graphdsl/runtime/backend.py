@@ -10,7 +10,7 @@ from graphdsl.errors import (
     InvalidArgumentError,
     ResourceExhaustedError,
 )
-from graphdsl.ir.hosting import Cancellation
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser

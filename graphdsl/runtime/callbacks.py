@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphdsl.errors import CancelledError
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import Cancellation, HostRun
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import caller, here, speaking_for
 from graphdsl.lower.flow import HostCall, on_the_wire

@@ -7,8 +7,8 @@ from pathlib import Path
 from graphdsl.errors import LoadError
 from graphdsl.formats import disk, tensors
 from graphdsl.ir import naming
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array, as_dtype
-from graphdsl.ir.hosting import Cancellation
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import Site

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import Cancellation, HostRun
+from graphdsl.ir.resources import HostRun
 from graphdsl.lower.module import Module
 from graphdsl.runtime.backend import translated
 from graphdsl.runtime.callbacks import Run, callers_context

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphdsl.errors import CancelledError, DeadlineExceededError
-from graphdsl.ir.hosting import Cancellation, HostOp, HostRun, Resources
+from graphdsl.ir.cancellation import Cancellation
+from graphdsl.ir.hosting import HostOp
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.regions import nested
+from graphdsl.ir.resources import HostRun, Resources
 from graphdsl.runtime.backend import Program
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import runner
-from graphdsl.ir.hosting import Cancellation
 from graphdsl.ir.regions import Region, region_caller, region_programs
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser

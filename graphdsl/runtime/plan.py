@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphdsl.control.variables import ReadVariable
-from graphdsl.ir.hosting import Cancellation
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType

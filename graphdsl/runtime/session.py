@@ -9,11 +9,12 @@ from typing import Any, Literal, Self
 from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
 from graphdsl.formats import disk
 from graphdsl.ir import nesting, values
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.hosting import Cancellation, Resources
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.regions import Region
 from graphdsl.ir.resolve import distinct_inputs, fetch_of, outputs_of
+from graphdsl.ir.resources import Resources
 from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import bad_feed

@@ -11,10 +11,11 @@ import numpy as np
 from graphdsl.control.keys import digest
 from graphdsl.control.variables import Cell, VariableOp
 from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import Cancellation, Resources
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.resources import Resources
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import needed
 from graphdsl.runtime.backend import Program, translated

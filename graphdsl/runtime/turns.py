@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from graphdsl.control.variables import Cell
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.ir.hosting import Cancellation
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.sites import here
 
 T = TypeVar("T")

@@ -1,0 +1,23 @@
+"""The base of ops that give a resource, and the resource that is nothing."""
+
+from collections.abc import Sequence
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.fields import result
+from graphdsl.ir.hosting import HostOp, Opaque
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.shapes import TensorType
+
+
+class Dummy(Opaque):
+    DTYPE = dtypes.resource
+
+    def __repr__(self) -> str:
+        return "<dummy_resource>"
+
+
+class Handle(HostOp, family=True):
+    handle: Output = result()
+
+    def infer(self) -> TensorType | Sequence[TensorType]:
+        return TensorType(dtypes.resource, ())
