@@ -13,6 +13,7 @@ from graphdsl.ir.op import Op, registry
 from graphdsl.lower.builder import RULES
 
 PAGE = Path(__file__).with_name("ops.md")
+_PREFIXES = {"data": "Datasets: ", "taps": "Debugging: "}
 INTRODUCTION = """\
 # Op reference
 
@@ -63,7 +64,7 @@ def lines() -> Iterator[str]:
     yield INTRODUCTION
     for module in sorted({module for module, _ in itertools.chain(functions, classes)}):
         package, subject = module.split(".")[1:]
-        yield f"## {'Datasets: ' * (package == 'data')}{subject.capitalize()}\n"
+        yield f"## {_PREFIXES.get(package, '')}{subject.capitalize()}\n"
         for heading, rows in tables.items():
             if own := [row for source, row in rows if source == module]:
                 yield "\n".join([heading, *own, ""])

@@ -1,6 +1,6 @@
 """Build a symbolic graph, check its shapes, lower it to StableHLO and run it with JAX."""
 
-from graphdsl import data, extend, nn, ops, optimizers, random
+from graphdsl import data, debug, extend, nn, ops, optimizers, random
 from graphdsl.analysis.diffing import diff_graphs
 from graphdsl.analysis.drawing import draw
 from graphdsl.analysis.summary import summarize
@@ -265,6 +265,7 @@ __all__ = [
     "cumulative_sum",
     "current_scope",
     "data",
+    "debug",
     "diff",
     "diff_graphs",
     "dim",

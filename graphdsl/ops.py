@@ -147,6 +147,8 @@ from graphdsl.nn.convolution import Conv, ConvKernel, ConvTranspose
 from graphdsl.nn.labels import CrossEntropy, OneHot
 from graphdsl.nn.normalisation import BatchNorm, LayerNorm
 from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax
+from graphdsl.taps.copies import Copy, CopyHost
+from graphdsl.taps.probes import DebugIdentity, DebugNanCount, DebugNumericSummary
 
 __all__ = [
     "Abs",
@@ -196,6 +198,8 @@ __all__ = [
     "Conv",
     "ConvKernel",
     "ConvTranspose",
+    "Copy",
+    "CopyHost",
     "Copysign",
     "Cos",
     "Cosh",
@@ -203,6 +207,9 @@ __all__ = [
     "CrossEntropy",
     "CumulativeProd",
     "CumulativeSum",
+    "DebugIdentity",
+    "DebugNanCount",
+    "DebugNumericSummary",
     "DeleteMemoryCache",
     "Diff",
     "Divide",

@@ -1,6 +1,10 @@
 """The `graphdsl` command."""
 
+from graphdsl.cli import debugging
 from graphdsl.cli.commands import app
+
+app.command()(debugging.dump)
+app.command()(debugging.listen)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The commands, each a thin layer over the library."""
 
+import functools
 import importlib
 import os
 import sys
@@ -120,6 +121,9 @@ def run(
     dump: Annotated[
         Path | None, typer.Option(help="Write each stage of the run under this folder.")
     ] = None,
+    allow_debug_urls: Annotated[
+        bool, typer.Option("--allow-debug-urls", help="Let the graph's debug ops publish.")
+    ] = False,
 ) -> None:
     """Run a graph, and print its results or write them as .npz or .npy."""
     with reporting(file):
@@ -129,9 +133,8 @@ def run(
             arrays.check_destination(out, len(fetches))
         if dump:
             os.environ[stages.VARIABLE] = str(dump)
-        fetched = patiently(
-            "Compiling and running", lambda: Session(graph, backend).run(fetches, feeds, timeout)
-        )
+        session = functools.partial(Session, graph, backend, allow_debug_urls=allow_debug_urls)
+        fetched = patiently("Compiling and running", lambda: session().run(fetches, feeds, timeout))
         results = {name: value for name, value in fetched.items() if value is not None}
         if out:
             arrays.write(out, results)

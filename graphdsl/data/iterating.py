@@ -98,7 +98,7 @@ class MakeIterator(HostOp):
 class IteratorGetNext(HostOp):
     """The next element. At the end of the data it raises OutOfRangeError."""
 
-    EFFECTS, ONLY_TAKES, SIZED_BY_DATA = "writes", True, True
+    EFFECTS, COMMITS, SIZED_BY_DATA = "writes", False, True
 
     iterator: SideInput
     output_types: Sequence[DTypeAttr]

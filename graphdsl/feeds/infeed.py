@@ -112,7 +112,7 @@ class InfeedEnqueuePrelinearizedBuffer(_Enqueues, _Buffer):
 class Dequeues(HostOp, family=True):
     """It gives one tensor of `dtype` and `shape`, or several of `dtypes` and `shapes`."""
 
-    EFFECTS, ONLY_TAKES = "writes", True
+    EFFECTS, COMMITS = "writes", False
 
     def infer(self) -> Sequence[TensorType]:
         given = self.op.attrs

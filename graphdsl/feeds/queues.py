@@ -26,6 +26,8 @@ class Queue:
         self._changed = threading.Condition(self._lock)
 
     def put(self, item: Item, run: HostRun) -> None:
+        if run.is_trial:
+            return
         with self._lock:
             if len(self._items) >= self._capacity:
                 run.wait_for_room(self._changed, lambda: self._capacity - len(self._items))

@@ -12,7 +12,7 @@ from graphdsl.errors import UnimplementedError, ValidationError
 from graphdsl.ir import diagnostics
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import evaluate, read_only
-from graphdsl.ir.hosting import HostOp
+from graphdsl.ir.hosting import is_hosted
 from graphdsl.ir.leaves import Provided, Source
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.scope import Environment
@@ -102,7 +102,8 @@ class Eager(Environment):
         assert isinstance(operation, EagerOperation)
         signature = operation.signature
         spec = signature.spec
-        if issubclass(spec.op_class, Source | Provided | HostOp) or spec.symbols or spec.regions:
+        needs_session = issubclass(spec.op_class, Source | Provided) or is_hosted(spec)
+        if needs_session or spec.symbols or spec.regions:
             reason = "eager mode has no placeholders, named sizes, regions or ops with state"
             raise UnimplementedError([diagnostics.of_values(operation, signature, reason)])
         if signature.fault:

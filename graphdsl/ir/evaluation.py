@@ -9,7 +9,7 @@ from graphdsl.errors import GraphError, InternalError, InvalidArgumentError, Res
 from graphdsl.ir import diagnostics
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import HostOp
+from graphdsl.ir.hosting import HostOp, is_hosted
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.resources import RefusedRead
 from graphdsl.ir.rules import ValueFault
@@ -52,15 +52,17 @@ def runner(operation: Operation, signature: Signature) -> Runner:
         return evaluate(operation, signature, operands)
 
     op = signature.op
-    compute = _by_kernel(operation, signature, op) if isinstance(op, HostOp) else by_reference
+    compute: Runner = by_reference
+    commits = op.effects_of(signature.spec.attrs) == "writes"
+    if isinstance(op, HostOp) and is_hosted(signature.spec):
+        compute, commits = _by_kernel(operation, signature, op), commits and op.COMMITS
 
     def writing(operands: Sequence[Array], run: Cancellation) -> Sequence[Array]:
         results = compute(operands, run)
         run.wrote()
         return results
 
-    only_takes = isinstance(op, HostOp) and op.ONLY_TAKES
-    return writing if op.EFFECTS == "writes" and not only_takes else compute
+    return writing if commits else compute
 
 
 def _by_kernel(operation: Operation, signature: Signature, op: HostOp) -> Runner:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
 from graphdsl.ir import diagnostics, dump, guessing, naming, validation
-from graphdsl.ir.hosting import HostOp
+from graphdsl.ir.hosting import is_hosted
 from graphdsl.ir.inference import named_results
 from graphdsl.ir.leaves import Provided
 from graphdsl.ir.nodes import Operation, Output
@@ -135,7 +135,7 @@ class Expansion(Environment):
 
     def accept(self, operation: Operation) -> None:
         signature = operation.signature
-        if issubclass(signature.spec.op_class, Provided | HostOp):
+        if issubclass(signature.spec.op_class, Provided) or is_hosted(signature.spec):
             raise Fault("an expansion cannot have an op that needs a session's state")
         if signature.fault:
             raise Fault(f"in its expansion, {operation.type}: {signature.fault.reason}")

@@ -12,6 +12,7 @@ from graphdsl.ir.nodes import Operation
 from graphdsl.ir.op import Effects, Op
 from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import ValueFault
+from graphdsl.ir.signature import Spec
 
 T = TypeVar("T")
 
@@ -20,14 +21,19 @@ class HostOp(Op, family=True):
     """An op whose meaning is a `kernel`, which is given the run and the operation first."""
 
     EFFECTS: ClassVar[Effects] = "reads"
-    ONLY_TAKES: ClassVar[bool] = False
-    """Whether its one effect is to take an item, which a run that stops early can put back."""
+    COMMITS: ClassVar[bool] = True
+    """Whether its write keeps a run that stops early from putting back the items that it took."""
 
     def reference(self, *args: Any) -> Any:
         raise ValueFault("it runs only in a session")
 
     def kernel(self, run: HostRun, at: Operation, /, *args: Any, **kwargs: Any) -> Sequence[Array]:
         raise NotImplementedError
+
+
+def is_hosted(spec: Spec) -> bool:
+    """Whether an op needs a session to run its kernel."""
+    return spec.effects != "none" and issubclass(spec.op_class, HostOp)
 
 
 class Opaque:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -62,6 +62,8 @@ class Op:
     """Whether it reads or changes something outside the graph. Edits leave such ops alone."""
     HOLDS_VARIABLES: ClassVar[bool] = False
     """Whether it may take or give a variable's handle."""
+    STAYS_WITH_INPUT: ClassVar[bool] = False
+    """Whether it runs where its one input was made, be that the host or a device."""
     schema: ClassVar[Schema]
 
     op: Operation
@@ -132,6 +134,10 @@ class Op:
     @classmethod
     def is_builtin(cls) -> bool:
         return cls.__module__.startswith("graphdsl.")
+
+    @classmethod
+    def effects_of(cls, attrs: Mapping[str, Any]) -> Effects:
+        return cls.EFFECTS
 
     def check(self) -> None:
         """Refuses bad operands and attributes in this op's own terms. It runs before the rest."""

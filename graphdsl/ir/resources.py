@@ -31,6 +31,8 @@ class Resources:
     queue_capacity: int
     new_seed: Callable[[], int]
     is_closed: Callable[[], bool]
+    publisher: Callable[[], Any]
+    """Gives what takes the debug ops' tensors to their URLs."""
     kept: dict[Hashable, Any] = field(default_factory=dict)
     threads: set[threading.Thread] = field(default_factory=set)
     """Those that are running, or about to. Each must end soon after the session is closed."""
@@ -58,9 +60,9 @@ class HostRun(Cancellation):
     back, it stops only at its next wait for an item, so that those get where they were going.
     """
 
-    def __init__(self, limits: Cancellation, resources: Resources) -> None:
+    def __init__(self, limits: Cancellation, resources: Resources, is_trial: bool = False) -> None:
         super().__init__(limits.is_closed, limits.timeout, limits.deadline, limits.is_interrupted)
-        self.resources = resources
+        self.resources, self.is_trial = resources, is_trial
         self._undo: list[Callable[[], None]] = []
         self._undo_bytes, self._has_used_items = 0, False
         self._grace_ends: float | None = None
@@ -106,7 +108,7 @@ class HostRun(Cancellation):
         return line.popleft()[1]
 
     def wrote(self) -> None:
-        if self._undo:
+        if self._undo and (not self.is_trial or self._undo_bytes > _MOST_UNDONE):
             self._undo, self._undo_bytes, self._has_used_items = [], 0, True
 
     def undo(self) -> None:

@@ -40,7 +40,7 @@ class Spec:
         self.symbols: set[str] = set()
         _map_dims(tuple(attrs.values()), lambda size: self.symbols.update(size.poly.symbols))
         self.regions: Sequence[Region] = tuple(attrs[name] for name in op_class.schema.regions)
-        self.effects: Effects = op_class.EFFECTS
+        self.effects: Effects = op_class.effects_of(attrs)
         for region in self.regions:
             self.symbols |= region.symbols
             self.effects = (

@@ -25,6 +25,8 @@ class Site:
     """A place in a file, such as the line of a saved graph that holds an op."""
 
     __slots__ = ("column", "file", "line", "source")
+    is_loaded = True
+    """Whether an op from here came in a file, and not from the user's code. Copies keep it."""
 
     def __init__(self, file: str, line: int = 0, column: int = 0, source: str = "") -> None:
         self.file, self.line, self.column, self.source = file, line, column, source
@@ -44,6 +46,7 @@ class _Instruction(Site):
     """A place in the user's code. Its line is looked up only when asked for."""
 
     __slots__ = ("_code", "_offset")
+    is_loaded = False
 
     def __init__(self, code: CodeType, offset: int) -> None:
         self._code, self._offset, self.file, self.column = code, offset, code.co_filename, 0

@@ -9,6 +9,7 @@ from graphdsl.lower import (
     reductions,
     special,
     structure,
+    taps,
     windows,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "reductions",
     "special",
     "structure",
+    "taps",
     "windows",
 ]

@@ -7,7 +7,7 @@ from graphdsl.control.variables import VariableOp
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.dtypes import NUMBER_OR_BOOL
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
-from graphdsl.ir.regions import Region, nested
+from graphdsl.ir.regions import nested
 from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.shapes import TensorType, read_sizes
 from graphdsl.ir.sizes.bindings import Bindings
@@ -16,6 +16,8 @@ from graphdsl.lower.builder import Target
 from graphdsl.lower.feeds import FEED_OPS
 from graphdsl.lower.module import lower
 from graphdsl.lower.placing import runs_on_device
+from graphdsl.taps.probes import DebugOp
+from graphdsl.taps.tapping import running
 
 _ON_HOST = "runs on the host, so it has no StableHLO"
 
@@ -33,7 +35,7 @@ def to_stablehlo(
     graph = graph_of(inputs, outputs)
     arguments, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
     operations, results = prune(fetches, arguments), [x for x in fetches if isinstance(x, Output)]
-    refused = {op: reason for op in _running(operations) if (reason := _obstacle(op))}
+    refused = {op: reason for op in running(operations) if (reason := _obstacle(op))}
     refused |= {x.op: _ON_HOST for x in arguments if x.dtype not in NUMBER_OR_BOOL}
     if not refused:
         refused = {op: _ON_HOST for op in operations if not runs_on_device(op)}
@@ -48,21 +50,14 @@ def to_stablehlo(
     return lower(operations, specialiser, arguments, results, target).text
 
 
-def _running(operations: Sequence[Operation]) -> list[Operation]:
-    found, seen = list(operations), set[Region]()
-    for operation in found:
-        for region in operation.signature.spec.regions:
-            found += () if region in seen else region.live
-            seen.add(region)
-    return found
-
-
 def _obstacle(operation: Operation) -> str:
     spec = operation.signature.spec
     if spec.op_class is VariableOp:
         return "is a variable, which a module cannot keep: use Session.freeze first"
     if spec.op_class is RandomKey:
         return "is the random key, and a module has no seed: list it among the inputs"
+    if issubclass(spec.op_class, DebugOp) and spec.attrs["debug_urls"]:
+        return "publishes to a debug URL, which a module cannot do"
     return "" if spec.regions or runs_on_device(operation) else _ON_HOST
 
 

@@ -70,6 +70,7 @@ class Flow(Builder):
         self.functions: list[str] = []
         self.host_calls: list[HostCall] = []
         self.run_number = Value("%run", TensorType(dtypes.int32, ()))
+        self.switches: dict[Value, Callable[[], bool]] = {}
         self.extras: dict[Value, None] = {}
         """The arguments of `main` that the current function uses beside its operands."""
         self.cost = 0
@@ -218,6 +219,12 @@ class Flow(Builder):
         )
         self.fail(self.map("not", well), Check(None))
         return [self._bits(x, type_) for x, type_ in zip(results, types, strict=True)]
+
+    def switch(self, is_on: Callable[[], bool]) -> Value:
+        """A bool that the host gives as the program starts."""
+        value = Value(f"%switch{len(self.switches)}", _BOOL)
+        self.switches[value], self.extras[value] = is_on, None
+        return value
 
     def wrote(self) -> None:
         if not self.target.standalone:

@@ -1,6 +1,6 @@
 """Operations at given sizes as a StableHLO module."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from graphdsl.ir.dtypes import Array
@@ -11,15 +11,16 @@ from graphdsl.lower import syntax
 from graphdsl.lower.builder import STATUS, Block, Check, Target, Value
 from graphdsl.lower.flow import HostCall
 from graphdsl.lower.walk import Walk
+from graphdsl.taps.tapping import Watches
 
 
 @dataclass(frozen=True)
 class Module:
     """The text of a module, with what a caller must know of its `main`.
 
-    `main` takes the arguments, the weights and, if it has host calls, a number for the run. It
-    gives the new value of each variable that it writes, the results and, if there are checks, the
-    status word, in which the first check has the number 1.
+    `main` takes the arguments, the weights and, if it has host calls, the switches and a number
+    for the run. It gives the new value of each variable that it writes, the results and, if there
+    are checks, the status word, in which the first check has the number 1.
     """
 
     text: str
@@ -30,6 +31,7 @@ class Module:
     results: Sequence[TensorType]
     checks: Sequence[Check]
     host_calls: Sequence[HostCall]
+    switches: Sequence[Callable[[], bool]]
 
 
 def lower(
@@ -39,9 +41,10 @@ def lower(
     results: Sequence[Output],
     target: Target,
     handles: Sequence[Output] = (),
+    watches: Watches = (),
 ) -> Module:
     """`handles` are inputs that stay on the host, for the module's host calls."""
-    walk = Walk(target, specialiser)
+    walk = Walk(target, specialiser, watches)
     if target.has_feeds:
         walk.state[syntax.TOKEN] = walk.generic("after_all", [], [syntax.TOKEN], "")[0]
     given, values = [], {x: Value(str(position), x.type) for position, x in enumerate(handles)}
@@ -60,9 +63,8 @@ def lower(
     returned = [*written.values(), *(values[x] for x in results)]
     checks = walk.checks if STATUS in walk.state else []
     returned += [walk.state[STATUS]] if checks else []
-    extras = [value for _, value in walk.weights.values()] + [walk.run_number] * bool(
-        walk.host_calls
-    )
+    extras = [value for _, value in walk.weights.values()]
+    extras += [*walk.switches, walk.run_number] if walk.host_calls else []
     lines = [
         *(f"#site{i} = {syntax.location(site)}" for site, i in walk.sites.items()),
         "module @graph {",
@@ -78,4 +80,5 @@ def lower(
         [x.type for x in returned],
         checks,
         walk.host_calls,
+        list(walk.switches.values()),
     )

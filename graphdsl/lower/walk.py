@@ -20,14 +20,15 @@ from graphdsl.ir.values import compact
 from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, RULES, Check, Target, Value
 from graphdsl.lower.flow import Flow
 from graphdsl.lower.placing import runs_on_device
+from graphdsl.taps.tapping import Watches, tapped
 
 _LARGEST_INLINE_CONSTANT = 4096  # bytes; XLA compiles larger ones far faster as arguments
 
 
 class Walk(Flow):
-    def __init__(self, target: Target, specialiser: Specialiser) -> None:
+    def __init__(self, target: Target, specialiser: Specialiser, watches: Watches) -> None:
         super().__init__(target)
-        self.specialiser = specialiser
+        self.specialiser, self._watches = specialiser, watches
         self.sites: dict[Site, int] = {}
         self.weights: dict[int, tuple[Array, Value]] = {}
         self._depth = 0
@@ -74,7 +75,7 @@ class Walk(Flow):
             self.specialiser = Specialiser(
                 {x: value.type for x, value in values.items()}, outer.sizes
             )
-            self.run(region.live, values)
+            self.run(tapped(region.live, region.parameters, self._watches), values)
             results = [values[x] for x in region.results]
             if (found := [x.type for x in results]) != list(types):
                 reason = f"{region.name} gives {found} in this run, where {list(types)} is needed"
@@ -96,7 +97,7 @@ class Walk(Flow):
         op_class, results = signature.spec.op_class, signature.results
         rule = RULES.get(op_class)
         if rule is None:
-            return self._expand(signature, operands)
+            return self.expand(signature, operands)
         out = results[0] if results else None
         if out and out.is_empty and op_class not in CHECKS_WHEN_EMPTY:
             return [self.zeros(type_) for type_ in results]
@@ -118,7 +119,7 @@ class Walk(Flow):
         self.extras[value] = None
         return value
 
-    def _expand(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
+    def expand(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
         op_class = signature.spec.op_class
         if not op_class.defines("expand"):
             raise NotImplementedError(f"it expands into {op_class.OP_NAME}, which runs on the host")

@@ -14,6 +14,7 @@ from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
+from graphdsl.taps.tapping import Watches
 
 Program: TypeAlias = Callable[[Sequence[Any], Cancellation], Sequence[Any]]
 """Takes a value for each of a segment's inputs, and gives one for each of its outputs."""
@@ -27,6 +28,8 @@ class Segment:
     """
 
     backend: "Backend"
+    watches: Watches = ()
+    """For its regions. Its own operations have their probes among them."""
     operations: list[Operation] = field(default_factory=list)
     inputs: list[Output] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)

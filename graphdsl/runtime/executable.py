@@ -48,7 +48,7 @@ class Executable:
         self._call, self._put, self._positions, self._variables = call, put, positions, variables
         self._written, self._checks = module.written, module.checks
         self._worker, self._handles = worker, handles
-        self._calls_host = bool(module.host_calls)
+        self._calls_host, self._switches = bool(module.host_calls), module.switches
         self._held, self._weights = weights, [weight.device for weight in weights]
 
     def run(self, inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
@@ -58,9 +58,11 @@ class Executable:
         if self._calls_host:
             with Held() as held:
                 run = Run(cancellation, held, handles, context=callers_context())
+                switches = [np.array(is_on()) for is_on in self._switches]
                 try:
                     return run.execute(
-                        lambda number: self._checked(self._start(inputs, number)), self._worker
+                        lambda number: self._checked(self._start(inputs, *switches, number)),
+                        self._worker,
                     )
                 finally:
                     if self._written and not run.error:  # perhaps after its last call
@@ -77,13 +79,13 @@ class Executable:
             time.sleep(_POLL_SECONDS)
         return self._checked(results) if self._checks else results
 
-    def _start(self, inputs: Sequence[Any], *run_number: Array) -> Sequence[Any]:
+    def _start(self, inputs: Sequence[Any], *extras: Array) -> Sequence[Any]:
         try:
             arguments = self._with_values(inputs) if self._variables else inputs
             try:
-                results = self._call(*arguments, *self._weights, *run_number)
+                results = self._call(*arguments, *self._weights, *extras)
             except ValueError:  # an argument is held on another device
-                results = self._call(*self._put(arguments), *self._weights, *run_number)
+                results = self._call(*self._put(arguments), *self._weights, *extras)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise translated(error, "run") from error
         if not self._written:

@@ -70,12 +70,19 @@ class JaxBackend:
         handles = [x for x in segment.inputs if x in read and is_host_handle(x)]
         stages = Stages.if_wanted(segment, specialiser)
         module = lower(
-            segment.operations, specialiser, arguments, segment.outputs, self._target, handles
+            segment.operations,
+            specialiser,
+            arguments,
+            segment.outputs,
+            self._target,
+            handles,
+            segment.watches,
         )
         if stages:
             stages.write("4-stablehlo.mlir", module.text)
         shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in module.arguments]
-        run_number = [jax.ShapeDtypeStruct((), np.int32)] if module.host_calls else []
+        extras = [jax.ShapeDtypeStruct((), np.bool_)] * len(module.switches)
+        extras += [jax.ShapeDtypeStruct((), np.int32)] if module.host_calls else []
         function = jax.jit(
             link.as_function(module),
             in_shardings=self._sharding,
@@ -86,9 +93,7 @@ class JaxBackend:
             weights = [self._weight(array) for array in module.weights]
             on_device = [weight.device for weight in weights]
             with jax.enable_x64(True):
-                call = function.lower(*shapes, *on_device, *run_number).compile(
-                    self._options(module)
-                )
+                call = function.lower(*shapes, *on_device, *extras).compile(self._options(module))
         except Exception as error:
             raise translated(error, "compile") from error
         if stages:

@@ -13,12 +13,13 @@ from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.runtime.backend import Program, Segment
 from graphdsl.runtime.stages import Stages
+from graphdsl.taps.tapping import Watches, inside
 
 
 class NumpyBackend:
     """`program_for` plans a region that the host drives, given the sizes that are known outside."""
 
-    def __init__(self, program_for: Callable[[Region, Bindings], Program]) -> None:
+    def __init__(self, program_for: Callable[[Region, Bindings, Watches], Program]) -> None:
         self._program_for = program_for
 
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
@@ -37,7 +38,7 @@ class NumpyBackend:
             last_use.pop(x, None)
 
         regions = {
-            region: self._program_for(region, specialiser.sizes)
+            region: self._program_for(region, specialiser.sizes, inside(operation, segment.watches))
             for operation in segment.operations
             for region in operation.signature.spec.regions
         }

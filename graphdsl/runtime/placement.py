@@ -13,6 +13,7 @@ from graphdsl.ir.regions import nested
 from graphdsl.ir.sites import here
 from graphdsl.lower.placing import runs_on_device
 from graphdsl.runtime.backend import Backend, translated
+from graphdsl.runtime.forwarding import Forwarded
 from graphdsl.runtime.numpy_backend import NumpyBackend
 
 if TYPE_CHECKING:
@@ -59,6 +60,10 @@ class Placement:
         named = {op.device for op in nested(graph.operations) if op.device is not None}
         return dict.fromkeys(sorted({default, *named}), "numpy")
 
+    @property
+    def platform(self) -> str:
+        return self._default.device.platform if self._default else "cpu"
+
     def close(self) -> None:
         with self._lock:
             for device in self._devices.values():
@@ -76,7 +81,10 @@ class Placement:
     def to_host(self, values: Sequence[Any]) -> list[Any]:
         """Results as the caller's own arrays, which share no memory with a feed or a constant."""
         try:
-            arrays = [np.array(value, order="C") for value in values]
+            arrays = [
+                value.array if type(value) is Forwarded else np.array(value, order="C")
+                for value in values
+            ]
         except (RuntimeError, ValueError, MemoryError) as error:
             raise translated(error, "run") from error
         return [a.item() if a.dtype.hasobject and not a.ndim else a for a in arrays]

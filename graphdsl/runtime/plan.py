@@ -7,6 +7,7 @@ from typing import Any
 
 from graphdsl.control.variables import ReadVariable
 from graphdsl.ir.cancellation import Cancellation
+from graphdsl.ir.hosting import is_hosted
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
@@ -15,7 +16,9 @@ from graphdsl.ir.specialise import Specialiser, is_provided, prune, size_sources
 from graphdsl.lower.placing import has_known_shapes, runs_on_device
 from graphdsl.runtime.backend import Backend, Program, Segment
 from graphdsl.runtime.cache import Cache
-from graphdsl.runtime.hosted import uses_resources
+from graphdsl.runtime.forwarding import copies_of_feeds
+from graphdsl.taps.probes import DebugOp
+from graphdsl.taps.tapping import Watches, running, tapped
 
 _shape = operator.attrgetter("shape")
 
@@ -29,15 +32,13 @@ class Plan:
         fetches: Sequence[Output | Operation],
         place: Callable[[Operation | None], Backend],
         programs: Cache[Program],
+        watches: Watches = (),
         sizes: Bindings | None = None,
     ) -> None:
-        self.feeds, self.fetches, self._programs, self._sizes = (
-            list(feeds),
-            fetches,
-            programs,
-            sizes,
-        )
+        self.feeds, self.fetches = list(feeds), fetches
+        self._programs, self._sizes = programs, sizes
         self.outputs = [x for x in fetches if isinstance(x, Output)]
+        self.copies = copies_of_feeds(self.outputs, self.feeds)
         operations = prune(fetches, feeds)
         self.provided = [
             op for op in operations if op.signature.spec.effects == "reads" and is_provided(op)
@@ -46,9 +47,11 @@ class Plan:
         self._inputs = [*feeds, *(op.outputs[0] for op in self.provided)]
         if self.provided:
             operations = [op for op in operations if not is_provided(op)]
-        self.operations = operations
-        self.uses_resources = uses_resources(operations)
-        self._segments = _cut(operations, {x.op for x in self.outputs}, place)
+        self.operations = operations = tapped(operations, self._inputs, watches)
+        hosted = [op for op in running(operations, watches) if is_hosted(op.signature.spec)]
+        self.uses_resources = bool(hosted)
+        self.debug_ops = [op for op in hosted if isinstance(op.signature.op, DebugOp)]
+        self._segments = _cut(operations, {x.op for x in self.outputs}, place, watches)
         _connect(self._segments, self._inputs, self.outputs)
         first = self._segments[0]
         is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
@@ -56,7 +59,7 @@ class Plan:
             first.inputs = self._inputs
         self.backend = first.backend if is_direct else None
         """Where all the outputs end up, if that is one place."""
-        rehearsal = Segment(_Rehearsal(), operations, self._inputs)
+        rehearsal = Segment(_Rehearsal(), (), operations, self._inputs)
         self.check = functools.partial(self._program, first if is_direct else rehearsal)
         """Raises if the shapes of the inputs' values are not valid. `execute` does so too."""
         self.execute: Program = self._dispatcher(first) if is_direct else self._in_sequence()
@@ -124,17 +127,22 @@ def _cut(
     operations: list[Operation],
     fetched: set[Operation],
     place: Callable[[Operation | None], Backend],
+    watches: Watches,
 ) -> list[Segment]:
     """Starts a new segment at each change of place, and after each size that data decides."""
     segments: list[Segment] = []
+    homes: dict[Operation, Backend] = {}
     finished = True
     for operation in operations:
         op_class = operation.signature.spec.op_class
         if op_class is Const and operation not in fetched:
             continue  # made in each segment that reads it, so that no weight passes between them
         backend = place(operation)
+        if op_class.STAYS_WITH_INPUT and operation.device is None:
+            backend = homes.get(operation.inputs[0].op, backend)
+        homes[operation] = backend
         if finished or backend is not segments[-1].backend:
-            segments.append(Segment(backend))
+            segments.append(Segment(backend, watches))
         segments[-1].operations.append(operation)
         finished = _is_sized_by_data(operation)
     return segments or [Segment(place(None))]

@@ -1,9 +1,10 @@
 """Session, which runs a graph."""
 
+import contextlib
 import functools
 import numbers
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
@@ -23,10 +24,13 @@ from graphdsl.passes.freezing import frozen
 from graphdsl.runtime import checkpoints
 from graphdsl.runtime.backend import Program
 from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.forwarding import forwarded
+from graphdsl.runtime.hosted import lazy_publisher
 from graphdsl.runtime.numpy_backend import NumpyBackend
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.state import State, is_variable
+from graphdsl.taps.tapping import Watch, Watches
 
 _MOST_PLANS = 256
 _MOST_PROGRAMS = 256
@@ -38,7 +42,8 @@ class Session:
     `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
     choose a JAX device. `precision` is that of matrix products and convolutions on an accelerator.
     The same `seed` gives the same sequence of random numbers. Each infeed and outfeed holds
-    `queue_capacity` items.
+    `queue_capacity` items. The dumps in one folder may take `dump_limit` bytes. Debug ops that came
+    from a file publish only with `allow_debug_urls`.
     """
 
     def __init__(
@@ -53,6 +58,8 @@ class Session:
         optimize: bool = True,
         *,
         queue_capacity: int = 64,
+        dump_limit: int = 10 * 2**30,
+        allow_debug_urls: bool = False,
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
@@ -62,13 +69,15 @@ class Session:
         self._programs: Cache[Program] = Cache(_MOST_PROGRAMS)
         programs = self._programs
 
-        def driven(region: Region, sizes: Bindings) -> Program:
+        def driven(region: Region, sizes: Bindings, watches: Watches) -> Program:
             """A region that the host drives. It is planned when first called, if it ever is.
 
             It does not refer to the session, which a dataset's thread must not keep alive.
             """
             planned = functools.cache(
-                lambda: Plan(region.parameters, region.ends, placement.place, programs, sizes)
+                lambda: Plan(
+                    region.parameters, region.ends, placement.place, programs, watches, sizes
+                )
             )
             return lambda values, cancellation: planned().execute(values, cancellation)
 
@@ -79,19 +88,25 @@ class Session:
             raise InvalidArgumentError(
                 here(f"a queue holds 1 item or more, not {queue_capacity!r}")
             )
+        if not isinstance(dump_limit, numbers.Real) or not dump_limit >= 0:
+            raise InvalidArgumentError(here(f"dump_limit is a number of bytes, not {dump_limit!r}"))
+        self._watches: Watches = ()
+        self._watches_lock: threading.Lock = threading.Lock()
+        name = f"/job:localhost/replica:0/task:0/device:{placement.platform.upper()}:{device}"
         resources = Resources(
             device,
             functools.partial(self._placement.devices, graph, device),
             queue_capacity,
             lambda: self._state.new_seed(),
             self._closed.is_set,
+            lazy_publisher(graph, name, dump_limit, allow_debug_urls is True),
         )
         self._state: State = State(
             seed,
             lambda outputs: Plan((), outputs, self._placement.place, self._programs),
             resources,
         )
-        self._until_closed = Cancellation(self._closed.is_set)
+        self._until_closed: Cancellation = Cancellation(self._closed.is_set)
 
     def run(
         self, fetches: Any, feeds: Mapping[Any, Any] | None = None, timeout: float | None = None
@@ -102,23 +117,25 @@ class Session:
         between the feeds and the fetches run.
         """
         cancellation = self._start(timeout)
-        single = type(fetches) is Output
+        single, watches = type(fetches) is Output, self._watches
         flat = (fetches,) if single else tuple(nesting.flatten(fetches))
         try:
             fed = () if feeds is None else tuple(feeds.keys())
-            found = self._plans.get((flat, fed))
+            found = self._plans.get((flat, fed, watches))
         except (AttributeError, TypeError):
             found, fed = None, _feed_keys(feeds)
-        plan, execute = found or self._plan(flat, fed)
+        plan, execute = found or self._plan(flat, fed, watches)
+        given = self._converted(plan, feeds.values() if feeds else ())
+        computed = execute(given, cancellation)
         arrays = self._placement.to_host(
-            execute(self._converted(plan, feeds.values() if feeds else ()), cancellation)
+            forwarded(plan.copies, given, computed) if plan.copies else computed
         )
         if not plan.uses_resources:  # or it would throw away an item that has been taken
             cancellation.check()
         if single:
             return arrays[0]
-        computed = iter(arrays)
-        results = (None if isinstance(x, Operation) else next(computed) for x in plan.fetches)
+        each = iter(arrays)
+        results = (None if isinstance(x, Operation) else next(each) for x in plan.fetches)
         return nesting.rebuild(fetches, results)
 
     def compile(
@@ -126,16 +143,19 @@ class Session:
     ) -> Callable[..., tuple[Any, ...]]:
         """A function from an array for each input to a tuple of device arrays: the fast path."""
         self._start(None)
-        fetches, feeds = outputs_of(self.graph, outputs), distinct_inputs(self.graph, inputs)
-        plan, execute = self._plan(tuple(fetches), tuple(feeds))
-        on_device = plan.backend not in (None, self._placement.host)
+        fetches = tuple(outputs_of(self.graph, outputs))
+        feeds = tuple(distinct_inputs(self.graph, inputs))
+        unwatched, host = self._plan(fetches, feeds, ()), self._placement.host
 
         def compiled(*arrays: Any) -> tuple[Any, ...]:
             if len(arrays) != len(feeds):
                 names = ", ".join(x.name for x in feeds)
                 reason = f"the function takes {len(feeds)} arrays ({names}), not {len(arrays)}"
                 raise InvalidArgumentError(here(reason))
-            results = execute(self._converted(plan, arrays), self._start(None))
+            cancellation, watches = self._start(None), self._watches
+            plan, execute = self._plan(fetches, feeds, watches) if watches else unwatched
+            results = execute(self._converted(plan, arrays), cancellation)
+            on_device = plan.backend is not None and plan.backend is not host
             return tuple(results) if on_device else self._placement.to_device(results)
 
         return compiled
@@ -187,7 +207,9 @@ class Session:
     def _variables(self) -> list[Operation]:
         return [operation for operation in self.graph.operations if is_variable(operation)]
 
-    def _plan(self, fetches: tuple[Any, ...], fed: tuple[Any, ...]) -> tuple[Plan, Program]:
+    def _plan(
+        self, fetches: tuple[Any, ...], fed: tuple[Any, ...], watches: Watches
+    ) -> tuple[Plan, Program]:
         nodes = tuple(fetch_of(self.graph, item) for item in fetches)
         feeds = tuple(distinct_inputs(self.graph, fed))
         if variable := next((x.op for x in feeds if x.dtype.referent), None):
@@ -195,12 +217,12 @@ class Session:
             raise InvalidArgumentError(here("a variable cannot be fed", variable.name, hint))
 
         def planned() -> tuple[Plan, Program]:
-            plan = Plan(feeds, nodes, self._placement.place, self._programs)
+            plan = Plan(feeds, nodes, self._placement.place, self._programs, watches)
             return plan, self._state.supplying(plan)
 
         # However they are spelled, the same tensors share a plan, and so its programs.
-        found = self._plans.make((nodes, feeds), planned)
-        return self._plans.make((fetches, fed), lambda: found)
+        found = self._plans.make((nodes, feeds, watches), planned)
+        return self._plans.make((fetches, fed, watches), lambda: found)
 
     def _converted(self, plan: Plan, given: Any) -> list[Any]:
         arrays, ready = list(given), self._placement.array_types
@@ -213,6 +235,31 @@ class Session:
                 except values.ConversionError as error:
                     raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
         return arrays
+
+
+@contextlib.contextmanager
+def watching(session: Session, watch: Watch) -> Iterator[None]:
+    """Every run that starts in this block, on any thread, has the watch's probes."""
+    with session._watches_lock:
+        session._watches += (watch,)
+    try:
+        yield
+    finally:
+        with session._watches_lock:
+            left = list(session._watches)
+            left.remove(watch)
+            session._watches = tuple(left)
+
+
+def trial(
+    session: Session, fetches: Any, feeds: Any, watch: Watch, timeout: float | None
+) -> Sequence[Output]:
+    """A run with only this watch, which leaves the session as it was. It gives what it fetched."""
+    cancellation = session._start(timeout)
+    plan, _ = session._plan(tuple(nesting.flatten(fetches)), _feed_keys(feeds), (watch,))
+    given = session._converted(plan, feeds.values() if feeds else ())
+    session._state.trying(plan, cancellation)(given, cancellation)
+    return plan.outputs
 
 
 def _feed_keys(feeds: Any) -> tuple[Any, ...]:

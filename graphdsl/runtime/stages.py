@@ -12,6 +12,7 @@ from graphdsl.passes import copying
 from graphdsl.passes.expanding import expanded
 from graphdsl.passes.extracting import part_of
 from graphdsl.runtime.backend import Segment
+from graphdsl.taps.tapping import Detached
 
 VARIABLE = "GRAPHDSL_DUMP"
 
@@ -26,10 +27,11 @@ class Stages:
     def if_wanted(segment: Segment, specialiser: Specialiser) -> "Stages | None":
         """Starts the folder, with the graphs: as built, expanded, and specialised."""
         root = os.environ.get(VARIABLE)
-        if not root or not segment.operations:
+        ends = [op for op in segment.operations if type(op) is not Detached] if root else []
+        if not root or not ends:
             return None
         stages = Stages(_new_folder(Path(root)))
-        graph, ends = segment.operations[0].env, segment.operations
+        graph = ends[0].env
         assert isinstance(graph, Graph)
         built = part_of(graph, segment.inputs, ends, copying.editing())
         stages.write("1-built.gdsl", f"{built}\n")

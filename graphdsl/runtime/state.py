@@ -58,10 +58,16 @@ class State:
 
     def supplying(self, plan: Plan) -> Program:
         """The plan as a program of its feeds alone."""
-        return self._hosted(plan, self._with_provided(plan))
+        return hosted(plan, self._with_provided(plan), self._resources)
 
-    def _hosted(self, plan: Plan, program: Program) -> Program:
-        return hosted(program, self._resources) if plan.uses_resources else program
+    def trying(self, plan: Plan, cancellation: Cancellation) -> Program:
+        """The same on copies of the variables, with the random numbers of the next run."""
+        values, draws = self.values(list(filter(is_variable, plan.provided)), cancellation)
+        copy = State(self.seed, self._plan_for, self._resources)
+        copy.draws = draws
+        for variable, value in values.items():
+            copy.cell(variable).value = value
+        return hosted(plan, copy._with_provided(plan), self._resources, is_trial=True)
 
     def _with_provided(self, plan: Plan) -> Program:
         if not plan.provided:
@@ -127,7 +133,7 @@ class State:
                 made = dict(
                     zip(
                         computed,
-                        self._hosted(plan, plan.execute)(supplied, cancellation),
+                        hosted(plan, plan.execute, self._resources)(supplied, cancellation),
                         strict=True,
                     )
                 )

@@ -18,7 +18,7 @@ from graphdsl.runtime.session import Session
 from graphdsl.testing.case import Case
 from graphdsl.testing.drawing import Drawer
 
-NOT_THE_SLOPE = ("StopGradient", "Bitcast", "PyFunc", "While")
+NOT_THE_SLOPE = ("StopGradient", "Bitcast", "PyFunc", "While", "DebugNumericSummary")
 """Our float ops whose gradient is, on purpose, zero or an error."""
 
 _STEP = 1e-6

@@ -15,12 +15,13 @@ from graphdsl.ir.probing import is_vague
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope, current_scope
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.signature import Body
+from graphdsl.ir.signature import Body, Spec, spec_of
 from graphdsl.ir.sites import speaking_for
 from graphdsl.ir.specialise import size_sources
 from graphdsl.passes.copying import Copier
 from graphdsl.passes.expanding import body_of
 from graphdsl.passes.gradients.parts import Parts, fitted, is_float, total
+from graphdsl.taps.probes import DebugOp
 
 RegionRule: TypeAlias = Callable[[Any, Sequence[Parts], Sequence[bool]], Sequence[Parts]]
 """From an op, its outputs' gradients and which inputs need one, to the gradients of its inputs."""
@@ -166,12 +167,19 @@ class _Repeater(Copier):
         operations = [op for op in body.operations if op in makers]
         self.operations.update(dict.fromkeys(body.operations, ()))  # no control inputs
         for operation in operations:
-            if operation.signature.spec.op_class.EFFECTS != "none":
+            spec = self.spec(operation)
+            if spec.op_class.effects_of(spec.attrs) != "none":
                 reason = "a gradient has to run this op again, which its effect forbids"
                 hint = "keep it, and any write to its variable, out of the branch, loop or function"
                 raise refuse(self._blamed or operation, reason, hint)
             self.copy(operation)
         return operations
+
+    def spec(self, old: Operation) -> Spec:
+        spec = super().spec(old)
+        if issubclass(spec.op_class, DebugOp):  # it has published once
+            return spec_of(spec.op_class, {**spec.attrs, "debug_urls": ()})
+        return spec
 
     def can_share(self, region: Region, types: Sequence[TensorType | None]) -> bool:
         same_types = [x.type for x in region.parameters] == list(types)

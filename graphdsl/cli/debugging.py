@@ -1,0 +1,60 @@
+"""The commands that show what debug ops publish."""
+
+import contextlib
+import fnmatch
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphdsl.cli import health
+from graphdsl.cli.terminal import Exit, Styles, reporting, say
+from graphdsl.debug.dumps import read_dump
+
+_MARKED: Styles = {rf"^.* {health.MARK} .*$": {"fg": "red"}}
+
+
+def dump(
+    folder: Annotated[Path, typer.Argument(help="The folder of a file:// URL.", readable=False)],
+    pattern: Annotated[str, typer.Option("--name", help="Only tensors that match this.")] = "*",
+    unhealthy: Annotated[bool, typer.Option("--unhealthy", help="Only those marked.")] = False,
+) -> None:
+    """List the tensors in a dump, and mark those with a NaN or an infinity."""
+    with reporting(folder):
+        rows = [
+            [str(each.run), *health.row(each.name, each.debug_op, each.value)]
+            for each in read_dump(folder)
+            if fnmatch.filter([each.name, each.name.rpartition(":")[0]], pattern)
+        ]
+    marked = [row for row in rows if row[-1]]
+    say(health.table([["run", *health.HEADINGS], *(marked if unhealthy else rows)]), _MARKED)
+    say(f"{len(marked):,} of {len(rows):,} unhealthy")
+
+
+def listen(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 6064,
+    gates: Annotated[
+        list[str] | None,
+        typer.Option("--open", metavar="PATTERN", help="Open the gates of the tensors that match."),
+    ] = None,
+) -> None:
+    """Serve a grpc:// URL on 127.0.0.1, and print what arrives until Ctrl-C."""
+    with reporting("listen"):
+        from graphdsl.tfdbg.listening import Listener  # it needs an extra
+
+        listener = Listener(
+            gates or (),
+            say,
+            lambda key, value: say(_line(health.row(key.tensor, key.debug_op, value)), _MARKED),
+        )
+        with listener.serving(port) as url, contextlib.suppress(KeyboardInterrupt):
+            say(f"listening on {url}")
+            while True:
+                time.sleep(60)
+    raise typer.Exit(Exit.INTERRUPTED)
+
+
+def _line(row: list[str]) -> str:
+    named = zip(["", "", "", "min ", "max ", "mean ", ""], row, strict=True)
+    return "".join(f"  {heading}{cell}" for heading, cell in named if cell)

@@ -1,0 +1,43 @@
+"""One row of a table for a tensor that a debug op published."""
+
+import numpy as np
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DATA, Array
+from graphdsl.ir.shapes import TensorType
+from graphdsl.taps.probes import DebugNanCount, DebugNumericSummary
+
+HEADINGS = ["tensor", "debug op", "type", "min", "max", "mean", "health"]
+MARK = "!"
+
+_NAMES = {dtype.number: dtype.name for dtype in DATA.members}
+
+
+def row(name: str, debug_op: str, value: Array) -> list[str]:
+    """A count or a summary is shown as what it says of the tensor. The last cell has the mark."""
+    type_ = str(TensorType(dtypes.as_dtype(value.dtype), value.shape))
+    counts: dict[str, float] = {}
+    figures: list[float] = []
+    if debug_op == DebugNanCount.OP_NAME and value.dtype == np.int64:
+        type_, counts = "", {"NaN": value.sum()}
+    elif debug_op == DebugNumericSummary.OP_NAME and value.ndim == 1 and len(value) >= 14:
+        type_ = f"{_NAMES.get(value[12], '?')}[{', '.join(f'{n:.0f}' for n in value[14:])}]"
+        counts = {"NaN": value[2], "too low": value[3], "too high": value[7]}
+        figures = list(value[8:11]) if value[8] <= value[9] else []
+    elif not value.dtype.hasobject:
+        x = value.astype(np.float64)
+        counts = {
+            "NaN": np.isnan(x).sum(),
+            "-inf": np.isneginf(x).sum(),
+            "inf": np.isposinf(x).sum(),
+        }
+        if (finite := x[np.isfinite(x)]).size:
+            figures = [finite.min(), finite.max(), (finite / finite.size).sum()]
+    faults = ", ".join(f"{count:.0f} {kind}" for kind, count in counts.items() if count)
+    cells = [f"{figure:.4g}" for figure in figures] or [""] * 3
+    return [name, debug_op, type_, *cells, faults and f"{MARK} {faults}"]
+
+
+def table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)

@@ -1,0 +1,7 @@
+"""Looks inside a session's runs."""
+
+from graphdsl.debug.dumps import DumpedTensor, read_dump
+from graphdsl.debug.hunting import first_non_finite
+from graphdsl.debug.watching import watch
+
+__all__ = ["DumpedTensor", "first_non_finite", "read_dump", "watch"]

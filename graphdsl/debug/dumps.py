@@ -1,0 +1,90 @@
+"""Reads a folder of dumps, ours or TensorFlow's."""
+
+import bisect
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphdsl.formats import disk
+from graphdsl.ir.dtypes import Array
+from graphdsl.tfdbg import layout
+
+_METADATA = re.compile(rf"{layout.METADATA}[0-9]+_([0-9]{{1,20}})(-[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class DumpedTensor:
+    """What one debug op published of the tensor `name`, at `time` in Unix microseconds.
+
+    `run` counts the runs in the folder from 0.
+    """
+
+    name: str
+    debug_op: str
+    run: int
+    time: int
+    path: Path
+
+    @property
+    def value(self) -> Array:
+        """Read from the file each time."""
+        from graphdsl.formats import protos
+
+        try:
+            return protos.array_of(_published(self.path).tensor)
+        except ValueError as error:
+            raise disk.unreadable(self.path, f"its tensor cannot be read: {error}") from None
+
+
+def read_dump(folder: disk.PathLike) -> list[DumpedTensor]:
+    """The tensors in the folder of a `file://` URL, in the order in which they were published."""
+    root = disk.as_path(folder)
+    with disk.reading(root):
+        names = os.listdir(root)
+        devices = [root / name for name in names if name.startswith(layout.DEVICE)]
+        runs = sorted((int(m[1]), m[0]) for name in names if (m := _METADATA.fullmatch(name)))
+        files = [(device, path) for device in devices for path in device.rglob("*")]
+        files = [(device, path) for device, path in files if path.is_file()]
+    if not devices and not runs:
+        hint = "give the folder that the file:// URL names"
+        raise disk.unreadable(root, "it holds no dump", hint)
+    if runs:
+        _check_version(root / runs[-1][1])
+    starts, found = [start for start, _ in runs], []
+    for device, path in files:
+        if match := layout.TENSOR.fullmatch(path.relative_to(device).as_posix()):
+            node = _published(path).tag if layout.ESCAPE in match[1] else match[1]
+            run = max(bisect.bisect_right(starts, time := int(match[4])) - 1, 0)
+            tensor = DumpedTensor(f"{node}:{match[2]}", match[3], run, time, path)
+            found.append(((time, int(match[5] or 0), path), tensor))
+    return [tensor for _, tensor in sorted(found)]
+
+
+def _event(path: Path) -> Any:
+    from graphdsl.formats import protos  # only now, since it needs an extra
+
+    with disk.reading(path):
+        content = path.read_bytes()
+    try:
+        return protos.Event.FromString(content)
+    except protos.DecodeError:
+        raise disk.unreadable(path, "it is cut short, or is not an event of a dump") from None
+
+
+def _published(path: Path) -> Any:
+    if not (values := _event(path).summary.value):
+        raise disk.unreadable(path, "it holds no tensor")
+    return values[0]
+
+
+def _check_version(path: Path) -> None:
+    try:
+        details = dict(json.loads(_event(path).log_message.message))
+    except (ValueError, TypeError, RecursionError):
+        raise disk.unreadable(path, "it does not describe a run") from None
+    if (version := details.get(layout.VERSION_KEY, layout.VERSION)) != layout.VERSION:
+        reason = f"the dump is version {version!r:.20}, but this graphdsl reads {layout.VERSION}"
+        raise disk.unreadable(path, reason, "upgrade graphdsl")

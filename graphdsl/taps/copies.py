@@ -1,0 +1,67 @@
+"""The copies that stand between a tensor and the debug ops that read it."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.ir.dtypes import DATA, Array
+from graphdsl.ir.fields import Input, result
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import TensorType
+from graphdsl.taps import urls
+
+
+class Copying(Op, family=True):
+    input: Input
+    tensor_name: str = ""
+    debug_ops_spec: Sequence[str] = ()
+    output: Output = result()
+
+    @functools.cached_property
+    def entries(self) -> list[tuple[str, urls.Key | None, bool]]:
+        found = []
+        for entry in self.debug_ops_spec:
+            fields = entry.split(";")
+            reason = f"an entry of debug_ops_spec is 'op;url;gated', not {entry!r}"
+            hint = "one is 'DebugIdentity;grpc://localhost:3333;1'"
+            require(len(fields) == 3 and fields[0].isidentifier(), reason, hint=hint)
+            urls.check_url(fields[1])
+            key = urls.key_of(self.tensor_name, fields[0]) if self.tensor_name else None
+            found.append((fields[1], key, fields[2] == "1"))
+        return found
+
+    def forwards(self) -> bool:
+        return not any(urls.is_live(*entry) for entry in self.entries)
+
+    def infer(self) -> TensorType:
+        self.forwards()  # which reads the entries
+        return self.input.type
+
+    def reference(self, input: Array) -> Array:
+        return input if self.forwards() else np.array(input)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return dy
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        entry = f"DebugIdentity;grpc://127.0.0.1:1;{g.integer(0, 1)}"
+        return cls(g.tensor(DATA), "x:0", [entry] * g.integer(0, 1))
+
+
+class Copy(Copying):
+    """Gives its input where that is: a deep copy if a debug op in the spec is live, or else the
+    same buffer.
+    """
+
+    STAYS_WITH_INPUT = True
+
+
+class CopyHost(Copying):
+    """`Copy`, with its input and output in the host's memory."""

@@ -1,0 +1,207 @@
+"""The debug ops. Each computes something of a tensor, and publishes that to its URLs."""
+
+import functools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from graphdsl.array import floats, reductions
+from graphdsl.array.casting import astype
+from graphdsl.array.joining import concat, stack
+from graphdsl.array.logic import where
+from graphdsl.array.shaping import reshape
+from graphdsl.array.sources import constant
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DATA, NUMBER, NUMBER_OR_BOOL, Array, Family
+from graphdsl.ir.fields import Input, result
+from graphdsl.ir.hosting import HostOp
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.op import Effects
+from graphdsl.ir.resources import HostRun
+from graphdsl.ir.rules import expect, require
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import TensorType
+from graphdsl.taps import urls
+
+_DEVICE = re.compile(r"(/[a-z]{1,20}(:[A-Za-z0-9]{1,20}){1,2}){1,4}")
+
+
+class Probe(HostOp, family=True):
+    """`reference` and `expand` give its result, and `publish` is all that needs the host."""
+
+    COMMITS, STAYS_WITH_INPUT = False, True
+    ACCEPTS: ClassVar[Family] = DATA
+
+    input: Input
+    output: Output = result()
+
+    def check(self) -> None:
+        expect(self.input, self.ACCEPTS)
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether `is_live` can ever be false."""
+        return False
+
+    def is_live(self) -> bool:
+        return True
+
+    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
+        raise NotImplementedError
+
+    def kernel(self, run: HostRun, at: Operation, input: Array) -> Sequence[Array]:
+        with np.errstate(all="ignore"):
+            value = self.reference(input)
+        self.publish(run, at, value)
+        return [value]
+
+
+class DebugOp(Probe, family=True):
+    device_name: str = ""
+    tensor_name: str = ""
+    debug_urls: Sequence[str] = ()
+    gated_grpc: bool = False
+
+    @classmethod
+    def effects_of(cls, attrs: Mapping[str, Any]) -> Effects:
+        return "writes" if attrs.get("debug_urls") else "none"
+
+    @functools.cached_property
+    def key(self) -> urls.Key:
+        return urls.key_of(self.tensor_name, self.OP_NAME)
+
+    def check(self) -> None:
+        super().check()
+        for url in self.debug_urls:
+            urls.check_url(url)
+        if self.debug_urls or self.tensor_name:
+            urls.key_of(self.tensor_name, self.OP_NAME)
+        require(
+            not self.device_name or bool(_DEVICE.fullmatch(self.device_name)),
+            f"device_name must be like '/job:a/task:0/device:CPU:0', not {self.device_name!r}",
+        )
+
+    def live_urls(self) -> list[str]:
+        distinct = dict.fromkeys(self.debug_urls)
+        return [url for url in distinct if urls.is_live(url, self.key, self.gated_grpc)]
+
+    @property
+    def is_gated(self) -> bool:
+        return self.gated_grpc and all(map(urls.server_of, self.debug_urls))
+
+    def is_live(self) -> bool:
+        return bool(self.live_urls())
+
+    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
+        if self.is_live() and not run.is_trial:
+            run.resources.publisher().publish(run, at, value)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(cls.ACCEPTS))
+
+
+class DebugIdentity(DebugOp):
+    """Gives its input, and publishes it."""
+
+    def infer(self) -> TensorType:
+        return self.input.type
+
+    def expand(self, scope: Scope) -> Output:
+        return self.input
+
+    def reference(self, input: Array) -> Array:
+        return input
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return dy
+
+
+def _count(found: Output) -> Output:
+    return reductions.sum(astype(found, dtypes.int64))
+
+
+class DebugNanCount(DebugOp):
+    """Gives the number of NaNs as `int64[1]`, and publishes it."""
+
+    ACCEPTS = NUMBER
+
+    def expand(self, scope: Scope) -> Output:
+        return reshape(_count(floats.isnan(self.input)), [1])
+
+    def reference(self, input: Array) -> Array:
+        return np.array([np.isnan(input).sum()], np.int64)
+
+
+UNHEALTHY = [2, 3, 7]
+"""Where a summary counts NaNs, and what is below and above the bounds."""
+
+
+class DebugNumericSummary(DebugOp):
+    """Gives counts, extremes, mean, variance and type as `float64[14 + rank]`, and publishes it."""
+
+    ACCEPTS = NUMBER_OR_BOOL
+
+    lower_bound: float = -math.inf
+    upper_bound: float = math.inf
+    mute_if_healthy: bool = False
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """They are float32, and an infinite one is off."""
+        with np.errstate(over="ignore"):
+            low, high = np.array([self.lower_bound, self.upper_bound], np.float32).tolist()
+        return -math.inf if math.isinf(low) else low, math.inf if math.isinf(high) else high
+
+    def infer(self) -> TensorType:
+        require(not any(map(math.isnan, self.bounds)), "a bound cannot be NaN")
+        return TensorType(dtypes.float64, [14 + len(self.input.shape)])
+
+    def expand(self, scope: Scope) -> Output:
+        x, (low, high) = reshape(astype(self.input, dtypes.float64), [-1]), self.bounds
+        finite, below = floats.isfinite(x), x <= low
+        above = (x >= high) & ~below
+        rest = finite & ~below & ~above
+        classes = [floats.isnan(x), below, rest & (x < 0), rest & (x == 0), rest & (x > 0), above]
+        *counts, total = (astype(_count(each), x.dtype) for each in [*classes, finite])
+        least, most = (  # the extra element serves an empty tensor
+            reductions.min(concat([where(finite, signed, math.inf), [math.inf]]))
+            for signed in (x, -x)
+        )
+        mean = reductions.sum(where(finite, x, 0)) / total
+        variance = reductions.sum(where(finite, (x - mean) * (x - mean), 0)) / total
+        before = [1, x.shape[0]]
+        after = [self.input.dtype.number, len(self.input.shape), *self.input.shape]
+        return stack(
+            [
+                *(constant(n, x.dtype) for n in before),
+                *(*counts, least, -most, mean, variance),
+                *(constant(n, x.dtype) for n in after),
+            ]
+        )
+
+    def reference(self, input: Array) -> Array:
+        x, (low, high) = input.astype(np.float64).ravel(), self.bounds
+        finite = x[np.isfinite(x)]
+        rest = finite[(finite > low) & (finite < high)]
+        classes = [np.isnan(x), x <= low, rest < 0, rest == 0, rest > 0, (x >= high) & (x > low)]
+        extremes = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+        moments = (finite.mean(), finite.var()) if finite.size else (np.nan, np.nan)
+        type_ = self.input.dtype.number, input.ndim, *input.shape
+        return np.array([1, x.size, *map(np.sum, classes), *extremes, *moments, *type_], np.float64)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return None
+
+    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
+        if not self.mute_if_healthy or value[UNHEALTHY].any():
+            super().publish(run, at, value)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        low, high = g.choice([-math.inf, -1.0, 2.0]), g.choice([math.inf, 0.0, 2.0])
+        return cls(g.tensor(cls.ACCEPTS), lower_bound=low, upper_bound=high)

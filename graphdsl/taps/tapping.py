@@ -1,0 +1,95 @@
+"""Puts probes among the operations of a run. They belong to no graph, so none has to be copied."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from graphdsl.control.variables import ReadVariable, VariableOp
+from graphdsl.ir.hosting import HostOp
+from graphdsl.ir.inference import infer, named_results
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.regions import Region
+from graphdsl.ir.signature import Spec, spec_of
+
+Watch: TypeAlias = Callable[[Output], Iterable[Spec]]
+"""Gives the probes for a tensor. Equal watches share their compiled programs."""
+
+Watches: TypeAlias = tuple[Watch, ...]
+
+
+class Detached(Operation):
+    """An operation that a watch adds to a run."""
+
+    __slots__ = ()
+
+
+def tapped(
+    operations: list[Operation], given: Iterable[Output], watches: Watches
+) -> list[Operation]:
+    """The operations, each followed by its probes. Those of what is `given` come in its place."""
+    if not watches:
+        return operations
+    shown = {op: list(op.outputs) for op in operations}
+    running = set(shown)
+    for x in given:
+        if x.op not in running:
+            shown.setdefault(x.op, []).append(x)
+    found = []
+    for operation in sorted(shown, key=lambda op: op.position):
+        found += [operation] * (operation in running)
+        found += (probe for x in shown[operation] for probe in probes(x, watches))
+    return found
+
+
+def probes(x: Output, watches: Watches) -> list[Operation]:
+    """Those that accept the tensor's type. A variable's come after a read of it."""
+    specs = dict.fromkeys(spec for watch in watches for spec in watch(x))
+    reads = []
+    if specs and x.op.signature.spec.op_class is VariableOp:
+        reads = [_beside(x, spec_of(ReadVariable, {}), f"__read_{x.op.name}")]
+    value = reads[0].outputs[0] if reads else x
+    made = [
+        _beside(value, spec, f"__dbg_{x.name}_{i}_{spec.op_class.OP_NAME}")
+        for i, spec in enumerate(specs)
+        if not infer(spec, (value.type,)).fault
+    ]
+    return [*reads, *made] if made else []
+
+
+def _beside(x: Output, spec: Spec, name: str) -> Operation:
+    new, old = Detached(), x.op
+    new.name, new.inputs, new.signature = name, (x,), infer(spec, (x.type,))
+    new.env, new.scope, new.site, new.position = old.env, old.scope, old.site, old.position
+    new.outputs = (Output(new, 0, *named_results(new.signature, name)),)
+    return new
+
+
+def inside(operation: Operation, watches: Watches) -> Watches:
+    """The watches for an op's regions."""
+    return () if _outlives_run(operation) else watches
+
+
+def running(operations: Sequence[Operation], watches: Watches = ()) -> Iterator[Operation]:
+    """The operations, and all that their regions may run."""
+    pending, seen = [(operation, watches) for operation in operations], set[Region]()
+    for operation, outer in pending:
+        yield operation
+        for region in operation.signature.spec.regions:
+            if region not in seen:
+                seen.add(region)
+                own = inside(operation, outer)
+                pending += ((op, own) for op in tapped(region.live, region.parameters, own))
+
+
+def watchable(operations: Sequence[Operation]) -> list[Output]:
+    """Every tensor that a watch can reach."""
+    found, seen = list(operations), set[Region]()
+    for operation in found:
+        for region in () if _outlives_run(operation) else operation.signature.spec.regions:
+            found += () if region in seen else region.operations
+            seen.add(region)
+    return [x for operation in found for x in operation.outputs]
+
+
+def _outlives_run(operation: Operation) -> bool:
+    """A dataset calls its function later, perhaps on another thread."""
+    return issubclass(operation.signature.spec.op_class, HostOp)

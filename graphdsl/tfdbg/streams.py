@@ -1,0 +1,134 @@
+"""Sends events to a `grpc://` URL, on one stream for each run."""
+
+import hashlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from graphdsl.errors import UnavailableError
+from graphdsl.formats.protos import Event
+from graphdsl.ir.cancellation import Cancellation
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.resources import POLL_SECONDS
+from graphdsl.ir.sites import here, printable
+from graphdsl.taps import urls
+from graphdsl.tfdbg import events, service
+from graphdsl.tfdbg.service import CHUNK_BYTES, grpc
+
+PATIENCE = 5  # seconds for a server to answer the start of a run
+_MOST_WAITING = 8  # events
+
+
+def connect(url: str) -> grpc.Channel:
+    address, _ = urls.server_of(url) or ("", "")
+    # With a pool of its own, a new channel does not sit out the back-off of one that failed.
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    return grpc.insecure_channel(f"dns:///{address}", options)
+
+
+class Stream:
+    """gRPC's calls block, so they are on other threads, and the run waits where it can stop."""
+
+    def __init__(self, url: str, channel: grpc.Channel, run: Cancellation) -> None:
+        self.url, self._run = url, run
+        self._changed = threading.Condition()
+        self._outbox = deque[bytes | None]()
+        self._replies, self._is_over, self._failure = 0, False, ""
+        send: Any = channel.stream_stream(
+            f"/{service.NAME}/{service.METHOD}", response_deserializer=service.Reply.FromString
+        )
+        self._call = send(self._requests())
+        threading.Thread(target=self._read, name="graphdsl-debug", daemon=True).start()
+
+    def send_graph(self, graph: bytes, device: str) -> None:
+        when, starts = events.now(), range(0, len(graph), CHUNK_BYTES)
+        label = f"{int.from_bytes(hashlib.sha256(graph).digest()[:8])},{device},{when}"
+        chunks = (
+            f"{label}|{i}|{len(starts)}|".encode() + graph[start : start + CHUNK_BYTES]
+            for i, start in enumerate(starts)
+        )
+        self._exchange((Event(wall_time=when, graph_def=c) for c in chunks), PATIENCE * len(starts))
+
+    def start(self, details: dict[str, Any]) -> None:
+        """The reply to this sets the gates for the run."""
+        _, path = urls.server_of(self.url) or ("", "")
+        self._exchange(iter([events.start_of_run(details | {"grpc_path": path})]), PATIENCE)
+
+    def publish(self, key: urls.Key, device: str, array: Array) -> None:
+        chunks = events.of_tensor(key, device, array, CHUNK_BYTES)
+        if urls.gates.get((self.url, key)):  # a breakpoint
+            self._exchange(chunks, None)
+        else:
+            self._send(chunks, None)
+
+    def finish(self) -> None:
+        """Waits until the server has taken everything."""
+        with self._changed:
+            self._outbox.append(None)
+            self._changed.notify_all()
+            self._wait(lambda: self._is_over and not self._failure, None)
+
+    def close(self) -> None:
+        self._call.cancel()
+
+    def _exchange(self, sent: Iterator[Any], patience: float | None) -> None:
+        before = self._replies
+        self._send(sent, patience)
+        with self._changed:
+            self._wait(lambda: self._replies > before, patience)
+
+    def _send(self, sent: Iterator[Any], patience: float | None) -> None:
+        for event in sent:
+            content = event.SerializeToString()
+            with self._changed:
+                self._wait(
+                    lambda: len(self._outbox) < _MOST_WAITING and not self._is_over, patience
+                )
+                self._outbox.append(content)
+                self._changed.notify_all()
+
+    def _wait(self, is_ready: Callable[[], bool], patience: float | None) -> None:
+        start = time.monotonic()
+        while not is_ready():
+            if self._is_over:
+                raise self._unavailable(self._failure or "ended the stream early")
+            if patience and time.monotonic() - start > patience:
+                raise self._unavailable(f"has not answered in {patience} seconds")
+            self._run.check()
+            self._changed.wait(POLL_SECONDS)
+
+    def _unavailable(self, what: str) -> UnavailableError:
+        return UnavailableError(here(f"the debug server at {self.url!r} {what}"))
+
+    def _requests(self) -> Iterator[bytes]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._outbox or self._is_over)
+                content = None if self._is_over else self._outbox.popleft()
+                self._changed.notify_all()
+            if content is None:
+                return
+            yield content
+
+    def _read(self) -> None:
+        try:
+            for reply in self._call:
+                for change in reply.changes:
+                    gate = self.url, urls.Key(change.node_name, change.output_slot, change.debug_op)
+                    if change.state == service.CLOSED:
+                        urls.gates.pop(gate, None)
+                    elif change.state in (service.OPEN, service.BREAKPOINT):
+                        urls.gates[gate] = change.state == service.BREAKPOINT
+                with self._changed:
+                    self._replies += 1
+                    self._changed.notify_all()
+        except grpc.RpcError as error:
+            is_down = error.code() is grpc.StatusCode.UNAVAILABLE
+            cause = printable((error.details() or error.code().name)[:300])
+            self._failure = f"{'cannot be reached' if is_down else 'failed'}: {cause}"
+        finally:
+            with self._changed:
+                self._is_over = True
+                self._changed.notify_all()
