@@ -13,6 +13,7 @@ NAMES = [
     "training",
     "streaming",
     "minilm",
+    "tapping",
     "resnet",
     "importing",
 ]
