@@ -105,6 +105,7 @@ from graphdsl.array.shaping import (
     squeeze,
     transpose,
 )
+from graphdsl.array.sharding import shard
 from graphdsl.array.sorting import argsort, sort, top_k
 from graphdsl.array.sources import constant, identity, placeholder, stop_gradient
 from graphdsl.array.standard import (
@@ -181,6 +182,7 @@ from graphdsl.ir.dtypes import (
 from graphdsl.ir.dtypes import bool_ as bool
 from graphdsl.ir.eager import Eager
 from graphdsl.ir.graph import Graph, validate
+from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.scope import Scope, current_scope, name_scope
 from graphdsl.ir.shapes import Shape
@@ -192,6 +194,7 @@ from graphdsl.passes.inlining import inline
 from graphdsl.passes.replacing import replace
 from graphdsl.passes.simplifying import simplify
 from graphdsl.runtime.session import Session
+from graphdsl.tpu.planning import compile_for
 
 __array_api_version__ = "2024.12"
 
@@ -208,6 +211,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "LoadError",
+    "Mesh",
     "NotFoundError",
     "Operation",
     "OutOfRangeError",
@@ -253,6 +257,7 @@ __all__ = [
     "ceil",
     "check_numerics",
     "clip",
+    "compile_for",
     "concat",
     "cond",
     "conj",
@@ -379,6 +384,7 @@ __all__ = [
     "scatter_add",
     "searchsorted",
     "segment_sum",
+    "shard",
     "sign",
     "signbit",
     "simplify",

@@ -81,6 +81,7 @@ from graphdsl.array.shaping import (
     Squeeze,
     Transpose,
 )
+from graphdsl.array.sharding import Shard
 from graphdsl.array.slicing import Slice
 from graphdsl.array.sorting import Sort, TopK
 from graphdsl.array.sources import Identity, StopGradient
@@ -321,6 +322,7 @@ __all__ = [
     "ScatterAdd",
     "Searchsorted",
     "SegmentSum",
+    "Shard",
     "ShuffleDatasetV3",
     "Sigmoid",
     "Sign",

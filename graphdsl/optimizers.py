@@ -144,7 +144,9 @@ class _Optimizer:
                 initial = np.broadcast_to(
                     np.array(fill, _wide(owner.dtype).dtype), tuple(map(int, owner.shape))
                 )
-            self._slots[key] = declare(self._homes[root], path, initial, trainable=False)
+            self._slots[key] = declare(
+                self._homes[root], path, initial, False, None if owner is None else owner.sharding
+            )
         return self._slots[key]
 
     def _counts(self) -> list[Output]:

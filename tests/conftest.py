@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, settings
 
 import graphdsl as gd
 
-# Set before JAX starts, so that `with_device` has a second device to go to.
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+# Set before JAX starts, so that `with_device` and meshes have devices to go to.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 patient = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))

@@ -10,13 +10,15 @@ from graphdsl.array.casting import astype
 from graphdsl.array.indexing import Mode
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.scattering import added_to_rows, check_rows
+from graphdsl.array.sharding import shard, sharding_of
 from graphdsl.array.sources import constant_array
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
-from graphdsl.ir.fields import Input, SideInput, result
+from graphdsl.ir.fields import Input, SideInput, default, result
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.leaves import Const, Placeholder, Provided
 from graphdsl.ir.lifting import lift, prepare
+from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Effects, Op
 from graphdsl.ir.regions import same_type
@@ -26,7 +28,6 @@ from graphdsl.ir.shapes import Shape, TensorType
 from graphdsl.ir.sites import misuse, refusal
 from graphdsl.ir.sizes.dims import Size, product
 from graphdsl.ir.specialise import needed
-from graphdsl.ir.validation import refuse_mesh
 
 
 class Cell:
@@ -49,13 +50,18 @@ class VariableOp(Provided):
 
     initial: Input
     trainable: bool = True
+    sharding: ShardingAttr = default(None)
     handle: Output = result()
 
     def infer(self) -> TensorType:
         type_ = expect(self.initial, NUMBER_OR_BOOL)
         if not type_.is_static:
             raise Fault(f"a variable has a static shape, but initial is {type_}")
+        check_sharding(self.initial, self.sharding)
         return TensorType(dtypes.REFERENCES[type_.dtype], type_.shape)
+
+    def check_on(self, mesh: Mesh) -> None:
+        mesh.check(self.initial, self.sharding or ())
 
 
 class _Access(Op, family=True):
@@ -174,6 +180,10 @@ class Variable(Output):
     def trainable(self) -> bool:
         return bool(self.op.attrs["trainable"])
 
+    @property
+    def sharding(self) -> Sharding | None:
+        return sharding_of(self.handle)
+
     def read(self) -> Output:
         """The value at this point in the graph, which later writes do not change."""
         return ReadVariable.create(scope_for([self]), self.handle).value
@@ -209,17 +219,20 @@ def variable(
     initial: Operand,
     name: str | None = None,
     trainable: bool = True,
-    sharding: None = None,
+    sharding: ShardingLike | None = None,
     *,
     dtype: DTypeLike | None = None,
 ) -> Variable:
-    """A variable that starts as `initial`: a value, or a tensor that needs no feed."""
-    refuse_mesh(sharding)
+    """A variable that starts as `initial`: a value, or a tensor that needs no feed.
+
+    On a mesh it is split as `sharding` says, which is read as in `shard`.
+    """
     scope = scope_for([initial], name)
     start: Output | Array
     if isinstance(initial, Output | Op):
         with scope.unnamed:
             start = initial.as_output() if dtype is None else astype(initial, dtype)
+            start = start if sharding is None else shard(start, sharding)
         ancestors = needed([start], (), False) if isinstance(scope.env, Graph) else []
         for op in ancestors:
             if op.type == Placeholder.OP_NAME:
@@ -230,13 +243,21 @@ def variable(
     else:
         start = constant_array(initial, dtype, name or "Variable")
     return declare(
-        scope, scope.claim("Variable").removeprefix(scope.names.prefix), start, trainable
+        scope, scope.claim("Variable").removeprefix(scope.names.prefix), start, trainable, sharding
     )
 
 
-def declare(scope: Scope, path: str, initial: Output | Array, trainable: bool) -> Variable:
+def declare(
+    scope: Scope,
+    path: str,
+    initial: Output | Array,
+    trainable: bool,
+    sharding: ShardingLike | None = None,
+) -> Variable:
     """A variable under a name that is known to be free."""
     scope = scope.with_control_dependencies([])
     if not isinstance(initial, Output):
         initial = scope.apply(*prepare(scope, Const(initial)), f"{path}/initial").outputs[0]
-    return Variable(scope.apply(*prepare(scope, VariableOp(initial, trainable)), path).outputs[0])
+    return Variable(
+        scope.apply(*prepare(scope, VariableOp(initial, trainable, sharding)), path).outputs[0]
+    )

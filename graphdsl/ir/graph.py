@@ -10,6 +10,7 @@ from graphdsl.ir import diagnostics, dump, guessing, naming, validation
 from graphdsl.ir.hosting import is_hosted
 from graphdsl.ir.inference import named_results
 from graphdsl.ir.leaves import Provided
+from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.operators import Views
 from graphdsl.ir.rules import Fault
@@ -111,10 +112,9 @@ def _check_distinct_variables(operation: Operation) -> None:
             raise refusal("a region is given the same variable twice", operation.name)
 
 
-def validate(graph: Graph, mesh: None = None) -> None:
-    """Raises one ValidationError that lists every independent fault in the graph."""
-    validation.refuse_mesh(mesh)
-    if found := validation.faults(as_graph(graph, "validate").operations):
+def validate(graph: Graph, mesh: Mesh | None = None) -> None:
+    """Raises one ValidationError that lists every independent fault in the graph, on `mesh`."""
+    if found := validation.faults(as_graph(graph, "validate").operations, as_mesh(mesh)):
         raise ValidationError(found)
 
 

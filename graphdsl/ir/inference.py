@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Iterator, Sequence
 
 from graphdsl.errors import GraphError, InternalError, MisuseError, ValidationError
 from graphdsl.ir import probing, rules
+from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, Requirement
@@ -88,6 +90,22 @@ def _apply_rules(signature: Signature) -> None:
         raise _broken(signature, error) from error
     finally:
         rules.recorded.reset(token)
+
+
+def on_mesh(signature: Signature, mesh: Mesh | None) -> Signature:
+    """The signature with what the op needs of a mesh added to its fault and requirements."""
+    if mesh is None or signature.fault or not signature.op.defines("check_on"):
+        return signature
+    stricter, needs = copy.copy(signature), list(signature.requirements)
+    token = rules.recorded.set(needs)
+    try:
+        signature.op.check_on(mesh)
+        stricter.requirements = _consistent(needs, signature)
+    except Fault as fault:
+        stricter.fault = fault.with_traceback(None)
+    finally:
+        rules.recorded.reset(token)
+    return stricter
 
 
 def set_results(signature: Signature, results: tuple[TensorType, ...]) -> None:

@@ -24,6 +24,7 @@ from graphdsl.ir.sites import misuse
 
 if TYPE_CHECKING:
     from graphdsl.ir.dtypes import Array
+    from graphdsl.ir.mesh import Mesh
     from graphdsl.ir.sampling import Gen
     from graphdsl.ir.scope import Environment, Scope
     from graphdsl.ir.shapes import TensorType
@@ -141,6 +142,9 @@ class Op:
 
     def check(self) -> None:
         """Refuses bad operands and attributes in this op's own terms. It runs before the rest."""
+
+    def check_on(self, mesh: Mesh) -> None:
+        """What it needs of a mesh, over which it splits its result as its `sharding` says."""
 
     def infer(self) -> TensorType | Sequence[TensorType]:
         """The types of the outputs, from those of the inputs."""

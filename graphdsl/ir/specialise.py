@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from graphdsl.errors import InvalidArgumentError, ValidationError
 from graphdsl.ir import diagnostics, naming, validation
-from graphdsl.ir.inference import infer, set_results
+from graphdsl.ir.inference import infer, on_mesh, set_results
 from graphdsl.ir.leaves import Placeholder, Provided
+from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.rules import Requirement
 from graphdsl.ir.shapes import TensorType
@@ -59,10 +60,12 @@ def needed(
     return sorted(found, key=_position)
 
 
-def prune(fetches: Iterable[Output | Operation], feeds: Collection[Output]) -> list[Operation]:
+def prune(
+    fetches: Iterable[Output | Operation], feeds: Collection[Output], mesh: Mesh | None = None
+) -> list[Operation]:
     """The operations that a run executes, validated and in order."""
     operations = needed(fetches, feeds, initial_values=False)
-    if found := validation.faults(operations):
+    if found := validation.faults(operations, mesh):
         raise ValidationError(found)
     missing = [op for op in operations if op.signature.spec.op_class is Placeholder]
     if missing:
@@ -100,7 +103,13 @@ def _is_plain(size: Dim | int) -> bool:
 class Specialiser:
     """Binds the named sizes from the shapes of some inputs, then types each op that follows."""
 
-    def __init__(self, inputs: Mapping[Output, TensorType], known: Bindings | None = None) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[Output, TensorType],
+        known: Bindings | None = None,
+        mesh: Mesh | None = None,
+    ) -> None:
+        self.mesh = mesh
         self.inputs, self.sizes = inputs, known.copy() if known else Bindings({})
         axes = []
         for x, type_ in self.inputs.items():
@@ -138,7 +147,7 @@ class Specialiser:
             return declared
         if spec.regions:
             self._check(declared.requirements, operation, declared)
-        signature = infer(spec, operands)
+        signature = on_mesh(infer(spec, operands), self.mesh)
         if signature.fault:
             found = diagnostics.of_fault(
                 operation, signature, diagnostics.Tracer(self.inputs), self.sizes.values

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from graphdsl.errors import Diagnostic, UnimplementedError
+from graphdsl.errors import Diagnostic
 from graphdsl.ir import diagnostics, dtypes, recovery
+from graphdsl.ir.inference import on_mesh
+from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.recovery import Possible
 from graphdsl.ir.rules import Requirement
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
-from graphdsl.ir.sites import here
 from graphdsl.ir.sizes import solver
 from graphdsl.ir.sizes.clashes import find_clashes
 
@@ -17,14 +18,9 @@ _Need = tuple[Operation, Requirement]
 _ANYTHING = (TensorType(dtypes.UNKNOWN, None),)
 
 
-def refuse_mesh(mesh: object) -> None:
-    if mesh is not None:
-        raise UnimplementedError(
-            here("meshes are not supported, so mesh and sharding must be None")
-        )
-
-
-def faults(operations: Iterable[Operation], inside: set[object] | None = None) -> list[Diagnostic]:
+def faults(
+    operations: Iterable[Operation], mesh: Mesh | None = None, inside: set[object] | None = None
+) -> list[Diagnostic]:
     """`inside` has the regions already reported. One may not run, so its needs cannot clash."""
     regions_seen = set() if inside is None else inside
     found: dict[Operation, list[Diagnostic]] = {}
@@ -37,7 +33,7 @@ def faults(operations: Iterable[Operation], inside: set[object] | None = None) -
         if signature.spec.regions and (is_doubtful or signature.fault):
             doubtful.update(dict.fromkeys(operation.outputs, _ANYTHING))
             if not is_doubtful:
-                found[operation] = _of_regions(operation, regions_seen)
+                found[operation] = _of_regions(operation, mesh, regions_seen)
             continue
         if is_doubtful:
             outcome = recovery.downstream(signature.spec, _possible_operands(operation, doubtful))
@@ -46,6 +42,11 @@ def faults(operations: Iterable[Operation], inside: set[object] | None = None) -
                 doubtful.update((x, types) for x, types in pairs if types != (x.type,))
                 continue
             signature = outcome
+        if mesh and not signature.fault:
+            signature = on_mesh(signature, mesh)
+            if misfits := _of_placing(operation, signature, mesh, regions_seen):
+                found[operation] = misfits
+                continue  # its types stand, so what follows is not in doubt
         if signature.fault:
             found[operation] = [diagnostics.of_fault(operation, signature, tracer)]
             possible = recovery.after_fault(signature, operation.outputs)
@@ -58,11 +59,24 @@ def faults(operations: Iterable[Operation], inside: set[object] | None = None) -
     return [each for op in sorted(found, key=lambda op: op.position) for each in found[op]]
 
 
-def _of_regions(operation: Operation, seen: set[object]) -> list[Diagnostic]:
+def _of_placing(
+    operation: Operation, signature: Signature, mesh: Mesh, seen: set[object]
+) -> list[Diagnostic]:
+    if signature.fault:
+        return [diagnostics.of_fault(operation, signature)]
+    if operation.device is not None:
+        reason = f"it asks for device {operation.device}, but with a mesh every op is on all of it"
+        return [operation.site.diagnostic(operation.name, reason)]
+    fresh = [region for region in dict.fromkeys(signature.spec.regions) if region not in seen]
+    seen.update(fresh)
+    return [each for region in fresh for each in faults(region.operations, mesh, seen)]
+
+
+def _of_regions(operation: Operation, mesh: Mesh | None, seen: set[object]) -> list[Diagnostic]:
     faulty = [region for region in operation.signature.spec.regions if region.is_faulty]
     fresh = [region for region in dict.fromkeys(faulty) if region not in seen]
     seen.update(fresh)
-    inner = [each for region in fresh for each in faults(region.operations, seen)]
+    inner = [each for region in fresh for each in faults(region.operations, mesh, seen)]
     return inner if faulty else [diagnostics.of_fault(operation, operation.signature)]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from graphdsl.errors import Diagnostic
 from graphdsl.ir import diagnostics, dtypes
 from graphdsl.ir.dtypes import Array, DType
+from graphdsl.ir.mesh import Mesh, Sharding
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
@@ -71,6 +72,12 @@ class Target:
     """The arithmetic after which a loop asks the host whether its run was cancelled."""
     has_feeds: bool = False
     """It is standalone, and needs a token for its infeeds and outfeeds."""
+    mesh: Mesh | None = None
+
+    @staticmethod
+    def for_session(platform: str, precision: str | None, mesh: Mesh | None) -> "Target":
+        work = 2 * 10**8 if platform == "cpu" else 2 * 10**11  # some tens of milliseconds at most
+        return Target(False, precision and precision.upper(), work, mesh=mesh)
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,8 @@ class Builder:
         self.target = target
         self.state: dict[Hashable, Value] = {}
         """Each variable's value by its handle, and under STATUS that word, once it may be set."""
+        self.shardings: dict[Value, Sharding | None] = {}
+        """How each variable is split, by its handle, and how each other value first was."""
         self.checks: list[Check] = []
         self.blamed: tuple[Operation, Signature]
         self._count = 0
@@ -203,6 +212,19 @@ class Builder:
     def bitcast(self, x: Value, dtype: DType) -> Value:
         type_ = TensorType(dtype, x.shape)
         return x if x.dtype is dtype else self.call("bitcast_convert", [x], type_)
+
+    def split(self, x: Value, sharding: Sharding | None) -> Value:
+        if self.target.mesh is None or sharding is None or x.type.is_empty:
+            return x
+        self.shardings.setdefault(x, sharding)
+        result, layout = (
+            self.fresh(x.type),
+            syntax.sharding(self.target.mesh, sharding, len(x.shape)),
+        )
+        self.statement(
+            [result], f"sdy.sharding_constraint {x.name} {layout} : {syntax.tensor(x.type)}"
+        )
+        return result
 
     def widen(self, x: Value) -> Value:
         return self.convert(x, dtypes.float32) if x.dtype in dtypes.HALF else x

@@ -120,8 +120,12 @@ def _call(b: Walk, op: Call, out: TensorType, inputs: Sequence[Value]) -> Sequen
 
 def _write(b: Builder, variable: Value, new: Value) -> Value:
     kept = b.select(b.all_is_well(), new, b.state[variable]) if STATUS in b.state else new
-    b.state[variable] = kept
-    return kept
+    return _store(b, variable, kept)
+
+
+def _store(b: Builder, variable: Value, new: Value) -> Value:
+    b.state[variable] = b.split(new, b.shardings.get(variable))
+    return b.state[variable]
 
 
 @lowers(Assign)
@@ -143,5 +147,5 @@ def _assign_scatter_add(
     indices: Value,
     updates: Value,
 ) -> Value:
-    b.state[variable] = scatter_add(b, b.state[variable], indices, updates, op.mode, guarded=True)
-    return b.state[variable]
+    new = scatter_add(b, b.state[variable], indices, updates, op.mode, guarded=True)
+    return _store(b, variable, new)

@@ -6,6 +6,7 @@ from graphdsl.control.keys import RandomKey
 from graphdsl.control.variables import VariableOp
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.dtypes import NUMBER_OR_BOOL
+from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.regions import nested
 from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
@@ -43,8 +44,7 @@ def to_stablehlo(
         raise UnimplementedError(
             op.site.diagnostic(op.name, f"this op {reason}") for op, reason in refused.items()
         )
-    sizes = read_sizes(dims or {})
-    specialiser = Specialiser({x: _static_type(x, sizes) for x in arguments}, Bindings(sizes))
+    specialiser = at_sizes(arguments, dims)
     has_feeds = any(op.signature.spec.op_class in FEED_OPS for op in nested(operations))
     target = Target(standalone=True, has_feeds=has_feeds)
     return lower(operations, specialiser, arguments, results, target).text
@@ -59,6 +59,13 @@ def _obstacle(operation: Operation) -> str:
     if issubclass(spec.op_class, DebugOp) and spec.attrs["debug_urls"]:
         return "publishes to a debug URL, which a module cannot do"
     return "" if spec.regions or runs_on_device(operation) else _ON_HOST
+
+
+def at_sizes(
+    arguments: Sequence[Output], dims: Mapping[str, int] | None, mesh: Mesh | None = None
+) -> Specialiser:
+    sizes = read_sizes(dims or {})
+    return Specialiser({x: _static_type(x, sizes) for x in arguments}, Bindings(sizes), mesh)
 
 
 def _static_type(x: Output, sizes: Mapping[str, int]) -> TensorType:

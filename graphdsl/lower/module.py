@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from graphdsl.array.sharding import sharding_of
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.mesh import Sharding
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.specialise import Specialiser
@@ -26,6 +28,8 @@ class Module:
     text: str
     arguments: Sequence[TensorType]
     weights: Sequence[Array]
+    shardings: Sequence[Sharding | None]
+    """How each argument, then each weight, is split over the mesh."""
     written: Sequence[int]
     """The positions of those variables among the arguments."""
     results: Sequence[TensorType]
@@ -54,6 +58,8 @@ def lower(
         values[x] = Value("", type_) if x.dtype.referent else given[-1]
         if x.dtype.referent:
             walk.state[values[x]] = given[-1]
+        if x.dtype.referent or sharding_of(x) is not None:
+            walk.shardings[values[x]] = sharding_of(x)
     walk.run(operations, values)
     written = {
         position: walk.state[values[x]]
@@ -64,6 +70,7 @@ def lower(
     checks = walk.checks if STATUS in walk.state else []
     returned += [walk.state[STATUS]] if checks else []
     extras = [value for _, value in walk.weights.values()]
+    shardings = [walk.shardings.get(x) for x in (*(values[x] for x in arguments), *extras)]
     extras += [*walk.switches, walk.run_number] if walk.host_calls else []
     lines = [
         *(f"#site{i} = {syntax.location(site)}" for site, i in walk.sites.items()),
@@ -76,6 +83,7 @@ def lower(
         "\n".join(lines),
         [x.type for x in given],
         [array for array, _ in walk.weights.values()],
+        shardings,
         list(written),
         [x.type for x in returned],
         checks,

@@ -8,6 +8,7 @@ from graphdsl.array.joining import Concat
 from graphdsl.array.padding import Pad
 from graphdsl.array.ranges import Arange
 from graphdsl.array.shaping import BroadcastTo, EnsureShape, Reshape, Transpose
+from graphdsl.array.sharding import Shard
 from graphdsl.array.slicing import Slice, spelled_out
 from graphdsl.array.sources import Identity, StopGradient
 from graphdsl.ir import dtypes
@@ -24,6 +25,7 @@ RULES.update(
         SizeValue: lambda b, op, out: b.constant(op.reference(), out),
         Identity: lambda b, op, out, x: x,
         StopGradient: lambda b, op, out, x: x,
+        Shard: lambda b, op, out, x: b.split(x, op.sharding or ()),
         EnsureShape: lambda b, op, out, x: x,
         Reshape: lambda b, op, out, x: b.reshape(x, out.shape),
         BroadcastTo: lambda b, op, out, x: b.broadcast(x, out.shape),

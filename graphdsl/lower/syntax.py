@@ -8,6 +8,7 @@ import numpy as np
 
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array, DType
+from graphdsl.ir.mesh import Mesh, Sharding, axes_in
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import Site
 
@@ -61,6 +62,13 @@ def string(text: str) -> str:
     content = text.encode(errors="backslashreplace")
     plain = (chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in content)
     return f'"{"".join(plain)}"'
+
+
+def sharding(mesh: Mesh, splits: Sharding, rank: int) -> str:
+    axes = ", ".join(f'"{name}"={size}' for name, size in mesh.axes.items())
+    padded = (*splits, *[None] * (rank - len(splits)))
+    entries = ("{" + ", ".join(f'"{name}"' for name in axes_in(split)) + "}" for split in padded)
+    return f"<mesh<[{axes}]>, [{', '.join(entries)}]>"
 
 
 def location(site: Site) -> str:

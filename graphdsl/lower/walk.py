@@ -73,7 +73,7 @@ class Walk(Flow):
         self._depth += 1
         try:
             self.specialiser = Specialiser(
-                {x: value.type for x, value in values.items()}, outer.sizes
+                {x: value.type for x, value in values.items()}, outer.sizes, outer.mesh
             )
             self.run(tapped(region.live, region.parameters, self._watches), values)
             results = [values[x] for x in region.results]

@@ -4,13 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from graphdsl.errors import (
     GraphError,
     InternalError,
     InvalidArgumentError,
     ResourceExhaustedError,
+    UnavailableError,
 )
 from graphdsl.ir.cancellation import Cancellation
+from graphdsl.ir.dtypes import Array
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
@@ -41,6 +45,22 @@ class Backend(Protocol):
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program: ...
 
 
+def on_host(value: Any, copy: bool | None = True) -> Array:
+    """A device array as NumPy's. A view would stop its buffer from being updated in place."""
+    try:
+        if type(value) is not np.ndarray and not _is_here(value):
+            from graphdsl.runtime.devices import gathered
+
+            value = gathered(value)
+        return np.array(value, order="C" if copy else "K", copy=copy)
+    except (RuntimeError, ValueError, MemoryError) as error:
+        raise translated(error, "run") from error
+
+
+def _is_here(value: Any) -> bool:
+    return bool(getattr(value, "is_fully_addressable", True) or value.is_fully_replicated)
+
+
 def translated(error: Exception, activity: str) -> GraphError:
     """Our error for one of XLA's."""
     summary = (str(error).splitlines() or [repr(error)])[0]
@@ -50,6 +70,8 @@ def translated(error: Exception, activity: str) -> GraphError:
         or "Out of memory" in summary
     ):
         return ResourceExhaustedError(here(f"there is not enough memory to {activity} the graph"))
+    if "gloo" in summary.lower():
+        return UnavailableError(here("another process of the mesh has died, or cannot be reached"))
     if "deleted" in summary:
         return InvalidArgumentError(here("a device array that was fed has been deleted"))
     return InternalError(here(f"XLA could not {activity} the graph, which is our fault: {summary}"))

@@ -26,6 +26,10 @@ _numbers = itertools.count(0, 2)
 _runs: dict[int, "Run"] = {}
 
 
+class StoppedError(CancelledError):
+    """A host call failed. The process that made the call raises its error instead."""
+
+
 def callers_context() -> contextvars.Context:
     """One in which an error on another thread points to the user's call."""
     with speaking_for(caller()):
@@ -63,6 +67,9 @@ class Run:
                 results = outcome.result()
             else:
                 results = work(np.array(number, np.int32))
+        except StoppedError:
+            if not self.error:
+                raise
         finally:
             del _runs[number]
         if self.error:

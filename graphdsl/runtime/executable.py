@@ -12,9 +12,10 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.resources import HostRun
+from graphdsl.ir.sites import here
 from graphdsl.lower.module import Module
 from graphdsl.runtime.backend import translated
-from graphdsl.runtime.callbacks import Run, callers_context
+from graphdsl.runtime.callbacks import Run, StoppedError, callers_context
 from graphdsl.runtime.interrupts import Held
 
 _POLL_SECONDS = 0.0002
@@ -47,6 +48,7 @@ class Executable:
     ) -> None:
         self._call, self._put, self._positions, self._variables = call, put, positions, variables
         self._written, self._checks = module.written, module.checks
+        self._shardings = module.shardings
         self._worker, self._handles = worker, handles
         self._calls_host, self._switches = bool(module.host_calls), module.switches
         self._held, self._weights = weights, [weight.device for weight in weights]
@@ -84,8 +86,9 @@ class Executable:
             arguments = self._with_values(inputs) if self._variables else inputs
             try:
                 results = self._call(*arguments, *self._weights, *extras)
-            except ValueError:  # an argument is held on another device
-                results = self._call(*self._put(arguments), *self._weights, *extras)
+            except ValueError:  # an argument is on another device, or is split otherwise
+                moved = map(self._put, arguments, self._shardings)
+                results = self._call(*moved, *self._weights, *extras)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise translated(error, "run") from error
         if not self._written:
@@ -99,7 +102,7 @@ class Executable:
         for position in self._variables:
             cell = inputs[position]
             if type(cell.value) is np.ndarray:  # the device may use its memory, so it gets a copy
-                cell.value = self._put(np.array(cell.value, order="C"))
+                cell.value = self._put(cell.value, self._shardings[position], copy=True)
             arguments[position] = cell.value
         return arguments
 
@@ -110,6 +113,10 @@ class Executable:
             status = np.asarray(results[-1])
         except (RuntimeError, ValueError) as error:
             raise translated(error, "run") from error
-        if status[0] and (problem := self._checks[status[0] - 1].problem):
-            raise InvalidArgumentError(problem(status))
+        if status[0]:
+            if problem := self._checks[status[0] - 1].problem:
+                raise InvalidArgumentError(problem(status))
+            raise StoppedError(
+                here("the run was stopped in the first process, which has the cause")
+            )
         return results[:-1]

@@ -1,4 +1,4 @@
-"""Compiles segments with XLA, and runs them on one JAX device."""
+"""Compiles segments with XLA, and runs them on one JAX device or on a mesh."""
 
 import functools
 import math
@@ -7,21 +7,19 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import jax
-import numpy as np
 
-from graphdsl.errors import NotFoundError, UnavailableError
+from graphdsl.errors import UnimplementedError
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.mesh import Mesh, Sharding
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.builder import Target
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.placing import is_host_handle
-from graphdsl.runtime import link
+from graphdsl.runtime import devices, link
 from graphdsl.runtime.backend import Program, Segment, translated
 from graphdsl.runtime.executable import Executable, Weight
 from graphdsl.runtime.stages import Stages
-
-_WORK_BETWEEN_POLLS = 2 * 10**8  # some tens of milliseconds on a CPU
 
 # Older CPU compilers hand large reductions, with the ops before them, to a library that gets some
 # wrong: its maximum skips NaN, and it takes sum(log(x) - log(2*x)) for zero.
@@ -39,30 +37,26 @@ _FEWER_COPIES: dict[str, Any] = {
 }
 LARGE_VARIABLE = 2**18  # elements; copying fewer costs less than a slow loop might
 
+# XLA ends the process if one CPU device waits 40 seconds for another, which may be at its infeed.
+_PATIENT: dict[str, Any] = {
+    f"xla_cpu_collective_call_{limit}_seconds": 10**9
+    for limit in ("warn_stuck", "terminate_timeout")
+}
+
 
 class JaxBackend:
-    """One device, with the weights that have been sent to it."""
+    """One device or one mesh, with the weights that have been sent to it."""
 
-    def __init__(self, platform: str | None, ordinal: int, precision: str | None) -> None:
-        try:
-            devices = jax.local_devices(backend=platform)
-        except RuntimeError as error:
-            reason = f"JAX cannot use the platform {platform!r}: {str(error).splitlines()[0]}"
-            raise UnavailableError(here(reason)) from None
-        if ordinal >= len(devices):
-            listed = ", ".join(f"{i} ({device.platform})" for i, device in enumerate(devices))
-            raise NotFoundError(here(f"there is no device {ordinal}; the devices are {listed}"))
-        self.device, self.peers = (
-            devices[ordinal],
-            {i: each.platform for i, each in enumerate(devices)},
-        )
-        self._is_cpu = self.device.platform == "cpu"
-        self._target = Target(False, precision, _WORK_BETWEEN_POLLS * (1 if self._is_cpu else 1000))
+    def __init__(
+        self, platform: str | None, ordinal: int, mesh: Mesh | None, precision: str | None
+    ) -> None:
+        self.devices, self.peers = devices.find(platform, ordinal, mesh)
+        self.platform: str = self.devices.local.platform
+        self._target = Target.for_session(self.platform, precision, mesh)
         # One thread for good, since a new one for each run has to fault in new memory.
         self.worker = ThreadPoolExecutor(1, "graphdsl")
-        self._sharding = jax.sharding.SingleDeviceSharding(self.device)
-        self.array_type = type(jax.device_put(False, self.device))
-        self._weights: WeakValueDictionary[int, Weight] = WeakValueDictionary()
+        self.array_type = type(jax.device_put(False, self.devices.local))
+        self._weights: WeakValueDictionary[object, Weight] = WeakValueDictionary()
 
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         read = {x for operation in segment.operations for x in operation.inputs}
@@ -78,22 +72,13 @@ class JaxBackend:
             handles,
             segment.watches,
         )
+        if module.switches and self.devices.spans_processes:
+            raise UnimplementedError(here("several processes would not agree on a debug gate"))
         if stages:
             stages.write("4-stablehlo.mlir", module.text)
-        shapes = [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in module.arguments]
-        extras = [jax.ShapeDtypeStruct((), np.bool_)] * len(module.switches)
-        extras += [jax.ShapeDtypeStruct((), np.int32)] if module.host_calls else []
-        function = jax.jit(
-            link.as_function(module),
-            in_shardings=self._sharding,
-            out_shardings=self._sharding,
-            donate_argnums=module.written,
-        )
         try:
-            weights = [self._weight(array) for array in module.weights]
-            on_device = [weight.device for weight in weights]
-            with jax.enable_x64(True):
-                call = function.lower(*shapes, *on_device, *extras).compile(self._options(module))
+            weights = list(map(self._weight, module.weights, module.shardings[len(arguments) :]))
+            call = link.lowered(module, self.devices).compile(self._options(module))
         except Exception as error:
             raise translated(error, "compile") from error
         if stages:
@@ -101,8 +86,8 @@ class JaxBackend:
         positions = {x: i for i, x in enumerate(segment.inputs)}
         wide = any(type_.dtype.bits == 64 for type_ in module.arguments)
         return Executable(
-            functools.partial(_in_64_bits, call) if wide else call,
-            self.put,
+            functools.partial(devices.in_64_bits, call) if wide else call,
+            self.devices.put,
             self.worker,
             module,
             [positions[x] for x in arguments],
@@ -112,22 +97,18 @@ class JaxBackend:
         ).run
 
     def _options(self, module: Module) -> dict[str, Any] | None:
-        options: dict[str, Any] = {}
-        if self._is_cpu and jax.__version_info__ < (0, 12, 1):
+        if self.platform != "cpu":
+            return None
+        options = dict(_PATIENT if self.devices.mesh else {})
+        if jax.__version_info__ < (0, 12, 1):
             options |= _NO_LIBRARY_REDUCTIONS
         written = (module.arguments[position] for position in module.written)
-        if self._is_cpu and any(math.prod(map(int, t.shape)) >= LARGE_VARIABLE for t in written):
+        if any(math.prod(map(int, t.shape)) >= LARGE_VARIABLE for t in written):
             options |= _FEWER_COPIES
         return options or None
 
-    def _weight(self, array: Array) -> Weight:
-        found = self._weights.get(id(array))
-        return found or self._weights.setdefault(id(array), Weight(array, self.put(array)))
-
-    def put(self, value: Any) -> Any:
-        return _in_64_bits(jax.device_put, value, self.device)
-
-
-def _in_64_bits(function: Any, *arguments: Any) -> Any:
-    with jax.enable_x64(True):  # or JAX narrows the arguments
-        return function(*arguments)
+    def _weight(self, array: Array, splits: Sharding | None) -> Weight:
+        found = self._weights.get(key := (id(array), splits))
+        return found or self._weights.setdefault(
+            key, Weight(array, self.devices.put(array, splits))
+        )

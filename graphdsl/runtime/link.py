@@ -1,6 +1,6 @@
 """The one JAX primitive through which our StableHLO text enters a jitted function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from graphdsl.ir.shapes import TensorType
 from graphdsl.lower.flow import HostCall, on_the_wire
 from graphdsl.lower.module import Module
 from graphdsl.runtime.callbacks import answering
+from graphdsl.runtime.devices import Grid, OneDevice
 
 
 def abstract(type_: TensorType) -> Any:
@@ -23,16 +24,17 @@ def abstract(type_: TensorType) -> Any:
 class _Linked:
     """A primitive's parameter: hashed by identity, and holding no weights for JAX to cache."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, on_mesh: bool) -> None:
+        self.on_mesh = on_mesh and bool(module.host_calls)
         self.text, self.results = module.text, [abstract(type_) for type_ in module.results]
         self.host_calls = module.host_calls
 
 
-def _custom_calls(module: Any) -> list[Any]:
+def _called(module: Any, *names: str) -> list[Any]:
     found = []
 
     def visit(operation: Any) -> Any:
-        if operation.name == "stablehlo.custom_call":
+        if operation.name.removeprefix("stablehlo.") in names:
             found.append(operation)
         return ir.WalkResult.ADVANCE
 
@@ -66,9 +68,13 @@ def _call_back(context: Any, operation: Any, call: HostCall) -> None:
 
 def _splice(context: Any, *operands: Any, linked: _Linked) -> Sequence[Any]:
     module, outer = ir.Module.parse(linked.text), context.module_context
-    for operation in _custom_calls(module) if linked.host_calls else ():
+    for operation in _called(module, "custom_call") if linked.host_calls else ():
         number = int(ir.StringAttr(operation.attributes["backend_config"]).value)
         _call_back(context, operation, linked.host_calls[number])
+    for operation in _called(module, "custom_call", "send", "recv") if linked.on_mesh else ():
+        first_device = ["<mesh<[], device_ids=[0]>, []>"] * len(operation.results)
+        attribute = f"#sdy.sharding_per_value<[{', '.join(first_device)}]>"
+        operation.attributes["sdy.sharding"] = ir.Attribute.parse(attribute)
     main: Any = ir.SymbolTable(module.operation)["main"]
     types = main.type.results
     name = mlir.merge_mlir_modules(outer.module, "graph", module, dst_symtab=outer.symbol_table)
@@ -81,11 +87,29 @@ _call_module.def_abstract_eval(lambda *operands, linked: linked.results)
 mlir.register_lowering(_call_module, _splice, cacheable=False)
 
 
-def as_function(module: Module) -> Callable[..., Sequence[Any]]:
-    """The module's `main`, as a function that `jax.jit` can take."""
-    linked = _Linked(module)
+def lowered(module: Module, devices: OneDevice | Grid) -> Any:
+    """The module's `main` as a jitted function that is ready to compile."""
+    linked = _Linked(module, devices.mesh is not None and devices.mesh.size > 1)
 
     def graphdsl_program(*operands: Any) -> Sequence[Any]:
         return tuple(_call_module.bind(*operands, linked=linked))
 
-    return graphdsl_program
+    given = [(tuple(type_.shape), type_.dtype.dtype) for type_ in module.arguments]
+    given += [(array.shape, array.dtype) for array in module.weights]
+    given += [((), dtypes.bool_.dtype)] * len(module.switches)
+    given += [((), dtypes.int32.dtype)] * bool(module.host_calls)
+    whole = devices.sharding(None)
+    taken = list(map(devices.sharding, module.shardings))
+    taken += [whole] * (len(given) - len(taken))
+    # On a mesh, XLA chooses for all but the variables and the status word.
+    made = [taken[position] for position in module.written]
+    made += [None if devices.mesh else whole] * (len(module.results) - len(made))
+    made[len(made) - bool(module.checks) :] = [whole] * bool(module.checks)
+    function = jax.jit(
+        graphdsl_program,
+        in_shardings=tuple(taken),
+        out_shardings=tuple(made),
+        donate_argnums=module.written,
+    )
+    with jax.enable_x64(True), devices.entered():
+        return function.lower(*(jax.ShapeDtypeStruct(*each) for each in given))

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import runner
 from graphdsl.ir.regions import Region, region_caller, region_programs
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser
-from graphdsl.runtime.backend import Program, Segment
+from graphdsl.runtime.backend import Program, Segment, on_host
 from graphdsl.runtime.stages import Stages
 from graphdsl.taps.tapping import Watches, inside
 
@@ -46,7 +44,7 @@ class NumpyBackend:
         def driving(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:
             def call(region: Region, arguments: Sequence[Any]) -> list[Array]:
                 cancellation.check()
-                return list(map(np.asarray, regions[region](arguments, cancellation)))
+                return [on_host(x, None) for x in regions[region](arguments, cancellation)]
 
             tokens = region_caller.set(call), region_programs.set(regions)
             try:
@@ -57,7 +55,7 @@ class NumpyBackend:
 
         def program(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:
             pairs = zip(segment.inputs, inputs, strict=True)
-            values = {x: value if x.dtype.referent else np.asarray(value) for x, value in pairs}
+            values = {x: value if x.dtype.referent else on_host(value, None) for x, value in pairs}
             for operation, compute in steps:
                 cancellation.check()
                 results = compute([values[x] for x in operation.inputs], cancellation)

@@ -1,22 +1,25 @@
 """Decides where a session runs each op, and moves results to where the caller wants them."""
 
+import secrets
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from graphdsl.errors import InvalidArgumentError, NotFoundError
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.regions import nested
 from graphdsl.ir.sites import here
 from graphdsl.lower.placing import runs_on_device
-from graphdsl.runtime.backend import Backend, translated
+from graphdsl.runtime.backend import Backend, on_host
 from graphdsl.runtime.forwarding import Forwarded
 from graphdsl.runtime.numpy_backend import NumpyBackend
 
 if TYPE_CHECKING:
+    from graphdsl.runtime.devices import Grid
     from graphdsl.runtime.jax_backend import JaxBackend
 
 
@@ -28,17 +31,20 @@ class Placement:
         backend: str,
         platform: str | None,
         device: int,
+        mesh: Mesh | None,
         precision: str | None,
         host: NumpyBackend,
     ) -> None:
         _one_of("backend", backend, "jax", "numpy")
-        _one_of("precision", precision, None, "default", "high", "highest")
+        check_precision(precision)
         if not isinstance(platform, str | None):
             raise InvalidArgumentError(here(f"a platform is a name like 'cpu', not {platform!r}"))
         if type(device) is not int or device < 0:
             raise InvalidArgumentError(here(f"a device is an integer from 0 up, not {device!r}"))
-        self._platform, self._precision = platform, precision and precision.upper()
-        self.host = host
+        if mesh and device:
+            raise InvalidArgumentError(here("a session has a mesh or a device, not both"))
+        self._platform, self._precision, self.mesh = platform, precision, mesh
+        self.host, self._ordinal = host, device
         self._devices: dict[int, JaxBackend] = {}
         self._lock = threading.Lock()
         self._default = self._device(device) if backend == "jax" else None
@@ -50,19 +56,42 @@ class Placement:
 
         with self._lock:
             if ordinal not in self._devices:
-                self._devices[ordinal] = JaxBackend(self._platform, ordinal, self._precision)
+                self._devices[ordinal] = JaxBackend(
+                    self._platform, ordinal, self.mesh, self._precision
+                )
             return self._devices[ordinal]
 
     def devices(self, graph: Graph, default: int) -> dict[int, str]:
         """The NumPy backend has as many as the graph asks for."""
         if self._default:
-            return self._default.peers
+            return {0: str(self.mesh)} if self.mesh else self._default.peers
         named = {op.device for op in nested(graph.operations) if op.device is not None}
         return dict.fromkeys(sorted({default, *named}), "numpy")
 
     @property
     def platform(self) -> str:
-        return self._default.device.platform if self._default else "cpu"
+        return self._default.platform if self._default else "cpu"
+
+    def __str__(self) -> str:
+        if self._default is None:
+            return "numpy"
+        local = self._default.devices.local
+        return f"{self.mesh or f'device {self._ordinal}'}, {self.platform} ({local.device_kind})"
+
+    @property
+    def shared_grid(self) -> "Grid | None":
+        """The mesh's devices, if they are those of several processes."""
+        devices = self._default and self._default.devices
+        return cast("Grid", devices) if devices and devices.spans_processes else None
+
+    def seed(self, given: object) -> int:
+        """Without one, it is drawn, and by the first process for all."""
+        if given is not None:
+            if not isinstance(given, int | np.integer):
+                raise InvalidArgumentError(here(f"a seed is an integer, not {given!r}"))
+            return int(given)
+        drawn = secrets.randbits(63)
+        return self.shared_grid.agreed(drawn) if self.shared_grid else drawn
 
     def close(self) -> None:
         with self._lock:
@@ -80,13 +109,7 @@ class Placement:
 
     def to_host(self, values: Sequence[Any]) -> list[Any]:
         """Results as the caller's own arrays, which share no memory with a feed or a constant."""
-        try:
-            arrays = [
-                value.array if type(value) is Forwarded else np.array(value, order="C")
-                for value in values
-            ]
-        except (RuntimeError, ValueError, MemoryError) as error:
-            raise translated(error, "run") from error
+        arrays = [x.array if type(x) is Forwarded else on_host(x) for x in values]
         return [a.item() if a.dtype.hasobject and not a.ndim else a for a in arrays]
 
     def to_device(self, values: Sequence[Any]) -> tuple[Any, ...]:
@@ -97,7 +120,15 @@ class Placement:
         if not isinstance(value, np.ndarray):
             return value
         (own,) = self.to_host([value])
-        return own if self._default is None or value.dtype.hasobject else self._default.put(own)
+        return (
+            own
+            if self._default is None or value.dtype.hasobject
+            else self._default.devices.put(own)
+        )
+
+
+def check_precision(precision: object) -> None:
+    _one_of("precision", precision, None, "default", "high", "highest")
 
 
 def _one_of(name: str, value: object, *choices: str | None) -> None:

@@ -17,6 +17,7 @@ from graphdsl.lower.placing import has_known_shapes, runs_on_device
 from graphdsl.runtime.backend import Backend, Program, Segment
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.forwarding import copies_of_feeds
+from graphdsl.runtime.placement import Placement
 from graphdsl.taps.probes import DebugOp
 from graphdsl.taps.tapping import Watches, running, tapped
 
@@ -30,16 +31,16 @@ class Plan:
         self,
         feeds: Sequence[Output],
         fetches: Sequence[Output | Operation],
-        place: Callable[[Operation | None], Backend],
+        placement: Placement,
         programs: Cache[Program],
         watches: Watches = (),
         sizes: Bindings | None = None,
     ) -> None:
         self.feeds, self.fetches = list(feeds), fetches
-        self._programs, self._sizes = programs, sizes
+        self._programs, self._sizes, self._mesh = programs, sizes, placement.mesh
         self.outputs = [x for x in fetches if isinstance(x, Output)]
         self.copies = copies_of_feeds(self.outputs, self.feeds)
-        operations = prune(fetches, feeds)
+        operations = prune(fetches, feeds, self._mesh)
         self.provided = [
             op for op in operations if op.signature.spec.effects == "reads" and is_provided(op)
         ]
@@ -51,7 +52,7 @@ class Plan:
         hosted = [op for op in running(operations, watches) if is_hosted(op.signature.spec)]
         self.uses_resources = bool(hosted)
         self.debug_ops = [op for op in hosted if isinstance(op.signature.op, DebugOp)]
-        self._segments = _cut(operations, {x.op for x in self.outputs}, place, watches)
+        self._segments = _cut(operations, {x.op for x in self.outputs}, placement.place, watches)
         _connect(self._segments, self._inputs, self.outputs)
         first = self._segments[0]
         is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
@@ -101,7 +102,7 @@ class Plan:
         def compiled() -> Program:
             pairs = zip(segment.inputs, values, strict=True)
             types = {x: TensorType(x.dtype, value.shape) for x, value in pairs}
-            return segment.backend.compile(segment, Specialiser(types, self._sizes))
+            return segment.backend.compile(segment, Specialiser(types, self._sizes, self._mesh))
 
         key = (segment, *map(_shape, values))
         return self._programs.get(key) or self._programs.make(key, compiled)

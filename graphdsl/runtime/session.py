@@ -4,26 +4,26 @@ import contextlib
 import functools
 import numbers
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, TypeAlias
 
 from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
 from graphdsl.formats import disk
-from graphdsl.ir import nesting, values
+from graphdsl.ir import nesting
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.regions import Region
 from graphdsl.ir.resolve import distinct_inputs, fetch_of, outputs_of
 from graphdsl.ir.resources import Resources
 from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.bindings import Bindings
-from graphdsl.ir.specialise import bad_feed
-from graphdsl.ir.validation import refuse_mesh
 from graphdsl.passes.freezing import frozen
 from graphdsl.runtime import checkpoints
 from graphdsl.runtime.backend import Program
 from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.feeding import Feeder, keys_of
 from graphdsl.runtime.forwarding import forwarded
 from graphdsl.runtime.hosted import lazy_publisher
 from graphdsl.runtime.numpy_backend import NumpyBackend
@@ -36,11 +36,16 @@ _MOST_PLANS = 256
 _MOST_PROGRAMS = 256
 
 
+_Prepared: TypeAlias = tuple[Plan, Callable[[Iterable[Any]], list[Any]], Program]
+"""A plan, what converts its feeds, and the program of those."""
+
+
 class Session:
     """Runs parts of a graph, compiling each part once for each shape. It is safe across threads.
 
     `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
-    choose a JAX device. `precision` is that of matrix products and convolutions on an accelerator.
+    choose a JAX device, and `mesh` spreads each run over several. `precision` is that of matrix
+    products and convolutions on an accelerator.
     The same `seed` gives the same sequence of random numbers. Each infeed and outfeed holds
     `queue_capacity` items. The dumps in one folder may take `dump_limit` bytes. Debug ops that came
     from a file publish only with `allow_debug_urls`.
@@ -52,7 +57,7 @@ class Session:
         backend: Literal["jax", "numpy"] = "jax",
         platform: str | None = None,
         device: int = 0,
-        mesh: None = None,
+        mesh: Mesh | None = None,
         precision: Literal["default", "high", "highest"] | None = None,
         seed: int | None = None,
         optimize: bool = True,
@@ -63,9 +68,8 @@ class Session:
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
-        refuse_mesh(mesh)
-        self.graph = graph
-        self._plans: Cache[tuple[Plan, Program]] = Cache(_MOST_PLANS)
+        self.graph, self.mesh = graph, as_mesh(mesh)
+        self._plans: Cache[_Prepared] = Cache(_MOST_PLANS)
         self._programs: Cache[Program] = Cache(_MOST_PROGRAMS)
         programs = self._programs
 
@@ -75,13 +79,13 @@ class Session:
             It does not refer to the session, which a dataset's thread must not keep alive.
             """
             planned = functools.cache(
-                lambda: Plan(
-                    region.parameters, region.ends, placement.place, programs, watches, sizes
-                )
+                lambda: Plan(region.parameters, region.ends, placement, programs, watches, sizes)
             )
             return lambda values, cancellation: planned().execute(values, cancellation)
 
-        placement: Placement = Placement(backend, platform, device, precision, NumpyBackend(driven))
+        placement: Placement = Placement(
+            backend, platform, device, mesh, precision, NumpyBackend(driven)
+        )
         self._placement = placement
         self._closed = threading.Event()
         if type(queue_capacity) is not int or queue_capacity < 1:
@@ -102,11 +106,19 @@ class Session:
             lazy_publisher(graph, name, dump_limit, allow_debug_urls is True),
         )
         self._state: State = State(
-            seed,
-            lambda outputs: Plan((), outputs, self._placement.place, self._programs),
+            placement.seed(seed),
+            lambda outputs: Plan((), outputs, self._placement, self._programs),
             resources,
         )
         self._until_closed: Cancellation = Cancellation(self._closed.is_set)
+
+    @property
+    def platform(self) -> str:
+        """Where it computes: "cpu", "gpu" or "tpu"."""
+        return self._placement.platform
+
+    def __repr__(self) -> str:
+        return f"<Session on {self._placement}>"
 
     def run(
         self, fetches: Any, feeds: Mapping[Any, Any] | None = None, timeout: float | None = None
@@ -123,9 +135,9 @@ class Session:
             fed = () if feeds is None else tuple(feeds.keys())
             found = self._plans.get((flat, fed, watches))
         except (AttributeError, TypeError):
-            found, fed = None, _feed_keys(feeds)
-        plan, execute = found or self._plan(flat, fed, watches)
-        given = self._converted(plan, feeds.values() if feeds else ())
+            found, fed = None, keys_of(feeds)
+        plan, converted, execute = found or self._plan(flat, fed, watches)
+        given = converted(feeds.values() if feeds else ())
         computed = execute(given, cancellation)
         arrays = self._placement.to_host(
             forwarded(plan.copies, given, computed) if plan.copies else computed
@@ -153,8 +165,8 @@ class Session:
                 reason = f"the function takes {len(feeds)} arrays ({names}), not {len(arrays)}"
                 raise InvalidArgumentError(here(reason))
             cancellation, watches = self._start(None), self._watches
-            plan, execute = self._plan(fetches, feeds, watches) if watches else unwatched
-            results = execute(self._converted(plan, arrays), cancellation)
+            plan, converted, execute = self._plan(fetches, feeds, watches) if watches else unwatched
+            results = execute(converted(arrays), cancellation)
             on_device = plan.backend is not None and plan.backend is not host
             return tuple(results) if on_device else self._placement.to_device(results)
 
@@ -207,34 +219,24 @@ class Session:
     def _variables(self) -> list[Operation]:
         return [operation for operation in self.graph.operations if is_variable(operation)]
 
-    def _plan(
-        self, fetches: tuple[Any, ...], fed: tuple[Any, ...], watches: Watches
-    ) -> tuple[Plan, Program]:
+    def _plan(self, fetches: tuple[Any, ...], fed: tuple[Any, ...], watches: Watches) -> _Prepared:
         nodes = tuple(fetch_of(self.graph, item) for item in fetches)
         feeds = tuple(distinct_inputs(self.graph, fed))
         if variable := next((x.op for x in feeds if x.dtype.referent), None):
             hint = "assign to it, or feed one of its reads"
             raise InvalidArgumentError(here("a variable cannot be fed", variable.name, hint))
 
-        def planned() -> tuple[Plan, Program]:
-            plan = Plan(feeds, nodes, self._placement.place, self._programs, watches)
-            return plan, self._state.supplying(plan)
+        def planned() -> _Prepared:
+            plan = Plan(feeds, nodes, self._placement, self._programs, watches)
+            return (
+                plan,
+                Feeder(self.graph, feeds, self._placement).converted,
+                self._state.supplying(plan),
+            )
 
         # However they are spelled, the same tensors share a plan, and so its programs.
         found = self._plans.make((nodes, feeds, watches), planned)
         return self._plans.make((fetches, fed, watches), lambda: found)
-
-    def _converted(self, plan: Plan, given: Any) -> list[Any]:
-        arrays, ready = list(given), self._placement.array_types
-        for position, value in enumerate(arrays):
-            x = plan.feeds[position]
-            dtype = x.type.dtype
-            if type(value) not in ready or value.dtype is not dtype.dtype or dtype.dtype.hasobject:
-                try:
-                    arrays[position] = values.to_array(value, dtype)
-                except values.ConversionError as error:
-                    raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
-        return arrays
 
 
 @contextlib.contextmanager
@@ -256,14 +258,7 @@ def trial(
 ) -> Sequence[Output]:
     """A run with only this watch, which leaves the session as it was. It gives what it fetched."""
     cancellation = session._start(timeout)
-    plan, _ = session._plan(tuple(nesting.flatten(fetches)), _feed_keys(feeds), (watch,))
-    given = session._converted(plan, feeds.values() if feeds else ())
+    plan, converted, _ = session._plan(tuple(nesting.flatten(fetches)), keys_of(feeds), (watch,))
+    given = converted(feeds.values() if feeds else ())
     session._state.trying(plan, cancellation)(given, cancellation)
     return plan.outputs
-
-
-def _feed_keys(feeds: Any) -> tuple[Any, ...]:
-    if feeds is not None and not isinstance(feeds, Mapping):
-        reason = f"feeds are a dict from tensors or names to values, not a {type(feeds).__name__}"
-        raise InvalidArgumentError(here(reason))
-    return tuple(feeds or ())

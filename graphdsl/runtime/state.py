@@ -1,24 +1,21 @@
 """What a session keeps between runs: its variables and where it is in its random sequence."""
 
-import operator
-import secrets
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphdsl.array.sharding import Shard
 from graphdsl.control.keys import digest
 from graphdsl.control.variables import Cell, VariableOp
-from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.resources import Resources
-from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import needed
-from graphdsl.runtime.backend import Program, translated
+from graphdsl.runtime.backend import Program, on_host
 from graphdsl.runtime.hosted import hosted
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.turns import in_turn
@@ -32,12 +29,10 @@ class State:
     """`plan_for` plans the run that computes some initial values."""
 
     def __init__(
-        self, seed: int | None, plan_for: Callable[[Sequence[Output]], Plan], resources: Resources
+        self, seed: int, plan_for: Callable[[Sequence[Output]], Plan], resources: Resources
     ) -> None:
         self._resources = resources
-        if not isinstance(seed, int | np.integer | None):
-            raise InvalidArgumentError(here(f"a seed is an integer, not {seed!r}"))
-        self.seed = secrets.randbits(63) if seed is None else operator.index(seed)
+        self.seed = seed
         self.draws = 0
         """How many runs have drawn random numbers. Initial values are drawn as run 0."""
         self._plan_for = plan_for
@@ -84,7 +79,7 @@ class State:
                     else plan.execute([*values, *cells], cancellation)
                 )
                 if fetches_variables:
-                    return [_on_host(x.value) if isinstance(x, Cell) else x for x in results]
+                    return [on_host(x.value) if isinstance(x, Cell) else x for x in results]
                 return results
 
             if any(cell.value is None for cell in cells):
@@ -137,9 +132,20 @@ class State:
                         strict=True,
                     )
                 )
+                taken = set()
                 for op in waiting:
                     x = sources[op]
-                    self.cell(op).value = _on_host(made[x]) if x in made else x.op.attrs["value"]
+                    if x not in made:
+                        self.cell(op).value = x.op.attrs["value"]
+                    elif (
+                        x.op.type == Shard.OP_NAME
+                        and not isinstance(made[x], np.ndarray)
+                        and x not in taken
+                    ):
+                        self.cell(op).value = made[x]  # it may be too large for one machine
+                        taken.add(x)
+                    else:
+                        self.cell(op).value = on_host(made[x])
 
         read = [each for each in supplied if isinstance(each, Cell)]
         in_turn([*read, *map(self.cell, variables)], cancellation, work)
@@ -153,17 +159,9 @@ class State:
         return in_turn(
             list(cells.values()),
             cancellation,
-            lambda: ({op: _on_host(cell.value) for op, cell in cells.items()}, self.draws),
+            lambda: ({op: on_host(cell.value) for op, cell in cells.items()}, self.draws),
         )
 
     def close(self) -> None:
         self._cells = {}
         self._resources.close()
-
-
-def _on_host(value: Any) -> Array:
-    """A copy, since a view would stop a variable's buffer from being updated in place."""
-    try:
-        return np.array(value, order="C")
-    except (RuntimeError, ValueError, MemoryError) as error:
-        raise translated(error, "run") from error

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphdsl.array.indexing import Rows
+from graphdsl.array.sharding import shard, sharding_of
 from graphdsl.errors import UnimplementedError, ValidationError
 from graphdsl.ir import validation
 from graphdsl.ir.eager import Eager
@@ -82,7 +83,9 @@ def differentiate(y: Any, xs: Any, keeps_rows: Callable[[Parts], bool]) -> list[
         results = [found.setdefault(x, []) for x in sources]
         for parts, x in zip(results, sources, strict=True):
             if not keeps_rows(parts):
-                total(parts, x)
+                gradient = total(parts, x)
+                if (sharding := sharding_of(x)) is not None:
+                    parts[:] = [shard(gradient, sharding)]
     return _adopted(draft, scope, results)
 
 

@@ -1,0 +1,51 @@
+"""How a tensor is split over a mesh of devices."""
+
+from typing import Any, Self
+
+from graphdsl.array.calling import build
+from graphdsl.ir.dtypes import NUMBER_OR_BOOL, Array
+from graphdsl.ir.fields import Input, result
+from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.op import Op
+from graphdsl.ir.rules import expect
+from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.shapes import TensorType
+
+
+class Shard(Op):
+    """Gives its input, split over the session's mesh if there is one."""
+
+    x: Input
+    sharding: ShardingAttr
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        check_sharding(self.x, self.sharding)
+        return expect(self.x, NUMBER_OR_BOOL)
+
+    def check_on(self, mesh: Mesh) -> None:
+        mesh.check(self.x, self.sharding or ())
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return shard(dy, self.sharding or ())
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER_OR_BOOL)
+        return cls(x, ["data", None, ("model", "more")][: len(x.shape)])
+
+
+def shard(x: Operand, sharding: ShardingLike) -> Output:
+    """`x` with each axis split over the mesh's axis of that name, or over several, or None."""
+    return build(Shard, x, sharding)
+
+
+def sharding_of(x: Output) -> Sharding | None:
+    """What the op that makes `x` declares: a Shard, or a variable."""
+    op_class = x.op.signature.spec.op_class
+    return x.op.attrs.get("sharding") if op_class.defines("check_on") else None

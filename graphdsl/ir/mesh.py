@@ -1,0 +1,94 @@
+"""Mesh, the named axes of some devices, and shardings, which split a tensor over them."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+from graphdsl.ir import naming
+from graphdsl.ir.fields import Field
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.rules import require
+from graphdsl.ir.sites import misuse, refusal
+from graphdsl.ir.sizes.dims import equal
+
+Split: TypeAlias = str | tuple[str, ...] | None
+"""The mesh's axes over which one axis of a tensor is split."""
+
+Sharding: TypeAlias = tuple[Split, ...]
+ShardingLike: TypeAlias = Sequence[str | Sequence[str] | None]
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and name.isascii() and name.isidentifier()
+
+
+def axes_in(split: Split) -> tuple[str, ...]:
+    return (split,) if isinstance(split, str) else split or ()
+
+
+class Mesh:
+    """Devices as a grid with named axes, as in `Mesh(data=2, model=4)`."""
+
+    def __init__(self, /, **axes: int) -> None:
+        if not axes:
+            raise misuse("a mesh has at least one axis", hint="one is Mesh(data=2, model=2)")
+        for name, size in axes.items():
+            if not _is_name(name):
+                raise refusal(f"a mesh's axis is named in ASCII as in Python, not {name!r}")
+            if isinstance(size, bool) or not isinstance(size, numbers.Integral) or size < 1:
+                raise refusal(f"the axis {name!r} must have 1 device or more, not {size!r}")
+        self.axes = MappingProxyType({name: int(size) for name, size in axes.items()})
+        self.size = math.prod(self.axes.values())
+
+    def check(self, x: Output, sharding: Sharding) -> None:
+        """The type rule for `x` split over this mesh."""
+        for axis, names in enumerate(map(axes_in, sharding)):
+            for name in names:
+                hint = naming.suggestion(name, self.axes)
+                require(name in self.axes, f"{self} has no axis {name!r}", hint=hint)
+            parts = math.prod(self.axes[name] for name in names)
+            if x.rank is not None and parts > 1:
+                over = " and ".join(map(repr, names))
+                reason = f"{x.shape[axis]} does not split evenly over the {parts} devices of {over}"
+                require(equal(x.shape[axis] % parts, 0), reason, (x, axis))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mesh) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __repr__(self) -> str:
+        return f"Mesh({', '.join(f'{name}={size}' for name, size in self.axes.items())})"
+
+
+def as_mesh(mesh: object) -> Mesh | None:
+    if not isinstance(mesh, Mesh | None):
+        raise misuse(f"a mesh is like gd.Mesh(data=2, model=2), not {mesh!r}")
+    return mesh
+
+
+class ShardingAttr(Field[ShardingLike | None, Sharding | None]):
+    """For each axis of the op's first input, the names of some axes of a mesh."""
+
+    @staticmethod
+    def convert(value: Any) -> Sharding | None:
+        if value is None:
+            return None
+        if isinstance(value, list | tuple):
+            splits = tuple(tuple(each) if isinstance(each, list) else each for each in value)
+            is_plain = all(isinstance(each, str | tuple | None) for each in splits)
+            if is_plain and all(_is_name(name) for each in splits for name in axes_in(each)):
+                return splits
+        raise TypeError(f"expected names and Nones such as ('data', None), not {value!r}")
+
+
+def check_sharding(x: Output, sharding: Sharding | None) -> None:
+    """What holds on any mesh. Axes past the end of `sharding` are not split."""
+    splits = sharding or ()
+    require(len(splits) <= len(x.shape), f"{x.type} has fewer axes than {splits} has entries")
+    names = [name for split in splits for name in axes_in(split)]
+    for name in names:
+        require(names.count(name) == 1, f"{splits} uses the mesh's axis {name!r} twice")

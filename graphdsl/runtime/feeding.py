@@ -1,0 +1,64 @@
+"""Takes what the user feeds to the arrays that a plan needs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphdsl.array.sharding import Shard
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir import values
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.inference import infer, on_mesh
+from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sites import here
+from graphdsl.ir.specialise import bad_feed
+from graphdsl.runtime.placement import Placement
+
+
+def keys_of(feeds: Any) -> tuple[Any, ...]:
+    if feeds is not None and not isinstance(feeds, Mapping):
+        reason = f"feeds are a dict from tensors or names to values, not a {type(feeds).__name__}"
+        raise InvalidArgumentError(here(reason))
+    return tuple(feeds or ())
+
+
+class Feeder:
+    """A feed is split if it is the input or the result of a Shard, whether or not that runs."""
+
+    def __init__(self, graph: Graph, feeds: Sequence[Output], placement: Placement) -> None:
+        self._feeds, self._placement = feeds, placement
+        self._shards: dict[int, Operation] = {}
+        if placement.mesh:
+            shards = [op for op in graph.operations if op.signature.spec.op_class is Shard]
+            found = {op.inputs[0]: op for op in shards[::-1]} | {op.outputs[0]: op for op in shards}
+            self._shards = {position: found[x] for position, x in enumerate(feeds) if x in found}
+
+    def converted(self, given: Iterable[Any]) -> list[Any]:
+        arrays, ready = list(given), self._placement.array_types
+        for position, value in enumerate(arrays):
+            x = self._feeds[position]
+            dtype = x.type.dtype
+            if type(value) not in ready or value.dtype is not dtype.dtype or dtype.dtype.hasobject:
+                try:
+                    arrays[position] = values.to_array(value, dtype)
+                except values.ConversionError as error:
+                    raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
+        for position, shard in self._shards.items():
+            arrays[position] = self._split(self._feeds[position], arrays[position], shard)
+        return arrays
+
+    def _split(self, x: Output, value: Any, shard: Operation) -> Any:
+        """With several processes, each feeds the part that its own devices hold."""
+        splits, grid = shard.attrs["sharding"] or (), self._placement.shared_grid
+        if len(splits) > value.ndim:
+            raise bad_feed(x, f"has shape {list(value.shape)}, but it is split as {splits}")
+        is_part = grid and (isinstance(value, np.ndarray) or value.is_fully_addressable)
+        shape = grid.whole_shape(value.shape, splits) if grid and is_part else value.shape
+        whole = infer(shard.signature.spec, (TensorType(x.dtype, shape),))
+        if fault := on_mesh(whole, self._placement.mesh).fault:
+            note = f"the feed for {label(x)!r} has shape {list(value.shape)}"
+            note += f" in this process, and so {list(shape)} in all" * bool(is_part)
+            raise InvalidArgumentError([shard.site.diagnostic(shard.name, fault.reason, [note])])
+        return grid.joined(np.asarray(value), splits) if grid and is_part else value

@@ -1,0 +1,1 @@
+"""Compiles for a TPU on a machine that has none."""

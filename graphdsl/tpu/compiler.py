@@ -1,0 +1,101 @@
+"""The child process that loads libtpu. It reads a request and prints an answer, both as JSON."""
+
+import json
+import math
+import re
+import sys
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from jax.experimental import topologies
+
+from graphdsl.ir.dtypes import as_dtype
+from graphdsl.ir.mesh import Mesh, ShardingAttr
+from graphdsl.ir.shapes import TensorType
+from graphdsl.lower.builder import Check
+from graphdsl.lower.flow import HostCall
+from graphdsl.lower.module import Module
+from graphdsl.runtime import link
+from graphdsl.runtime.devices import Grid, OneDevice
+
+_COLLECTIVE = re.compile(
+    r" (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-start)?\("
+)
+_NEEDED = re.compile(r"(?:required[^(]*\(|Used )([0-9.]+)([KMGTP])")
+
+
+def _types(pairs: list[Any]) -> list[TensorType]:
+    return [TensorType(as_dtype(name), shape) for name, shape in pairs]
+
+
+def _module(given: dict[str, Any]) -> Module:
+    """It is never run, so its weights are more arguments, and its host calls have no Python."""
+    unused: Any = None
+    return Module(
+        text=given["text"],
+        arguments=_types(given["arguments"]),
+        weights=[],
+        shardings=list(map(ShardingAttr.convert, given["shardings"])),
+        written=given["written"],
+        results=_types(given["results"]),
+        checks=[Check(None)] * given["checks"],
+        host_calls=[HostCall(unused, _types(a), _types(b)) for a, b in given["host_calls"]],
+        switches=[bool] * given["switches"],
+    )
+
+
+def _measured(module: Module, devices: OneDevice | Grid) -> dict[str, Any]:
+    lowered, fits = link.lowered(module, devices), True
+    try:
+        compiled = lowered.compile()
+    except RuntimeError as error:
+        if "hbm" not in str(error).lower() or not (needed := _NEEDED.search(str(error))):
+            raise
+        try:
+            compiled, fits = lowered.compile({"xla_tpu_no_crash_on_oom": True}), False
+        except RuntimeError:  # it gives up altogether if one array is larger than the memory
+            return {
+                "fits": False,
+                "argument_bytes": _unpadded(module, devices),
+                "peak_bytes": int(float(needed[1]) * 1024 ** (1 + "KMGTP".index(needed[2]))),
+                "flops": None,
+                "collectives": None,
+            }
+    memory = compiled.memory_analysis()
+    return {
+        "fits": fits,
+        "argument_bytes": memory.argument_size_in_bytes,
+        "peak_bytes": memory.peak_memory_in_bytes,
+        "flops": max(int((compiled.cost_analysis() or {}).get("flops", 0)), 0),
+        "collectives": Counter(_COLLECTIVE.findall(compiled.as_text())),
+    }
+
+
+def _unpadded(module: Module, devices: OneDevice | Grid) -> int:
+    return sum(
+        math.prod(devices.sharding(splits).shard_shape(tuple(t.shape))) * np.dtype(t.dtype).itemsize
+        for t, splits in zip(module.arguments, module.shardings, strict=True)
+    )
+
+
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        found: Any = topologies.get_topology_desc(request["target"], "tpu").devices
+    except RuntimeError as error:
+        return {"bad_target": str(error)}
+    mesh = Mesh(**request["mesh"]) if request["mesh"] else None
+    facts = {"devices": len(found), "memory_bytes": found[0].device_memory_bytes_limit}
+    if mesh and mesh.size > len(found):
+        return facts
+    devices, results = Grid(mesh, found) if mesh else OneDevice(found[0]), []
+    for given in request["modules"]:
+        try:
+            results.append(_measured(_module(given), devices))
+        except (RuntimeError, NotImplementedError) as error:
+            results.append({"error": str(error)})
+    return facts | {"results": results}
+
+
+if __name__ == "__main__":
+    print(json.dumps(answer(json.load(sys.stdin))))
