@@ -2,6 +2,7 @@
 
 import errno
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -231,3 +232,46 @@ def test_damaged_dumps(graph, tmp_path):
     metadata.write_bytes(metadata.read_bytes().replace(b'version": 1', b'version": 2'))
     with pytest.raises(gd.LoadError, match="version 2"):
         read_dump(tmp_path)
+
+
+def test_runs_that_overlap_keep_their_numbers_and_one_graph(graph, backend, tmp_path):
+    y, session = gd.identity(x := floats(name="x"), name="y"), gd.Session(graph, backend)
+    with watch(session, [x, y], tmp_path.as_uri()), ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: session.run(y, {x: i}), range(40)))
+    pairs = {(each.run, float(each.value)) for each in read_dump(tmp_path.as_uri())}
+    assert sorted(run for run, _ in pairs) == list(range(40))
+    assert len(list(tmp_path.glob("*/_tfdbg_graph*"))) == 1
+
+
+def test_sessions_of_different_graphs_share_a_folders_graph(tmp_path):
+    for name in "aba":
+        with (
+            gd.Graph() as graph,
+            watch(
+                session := gd.Session(graph, "numpy"), gd.constant(1, name=name), tmp_path.as_uri()
+            ),
+        ):
+            session.run(name)
+    (path,) = tmp_path.glob("*/_tfdbg_graph*")
+    merged = protos.GraphDef.FromString(protos.Event.FromString(path.read_bytes()).graph_def)
+    assert sorted(node.name for node in merged.node) == ["a", "b"]
+
+
+def test_a_function_that_a_dataset_shares_with_the_run(graph, backend, tmp_path):
+    doubled = gd.function(lambda n: gd.identity(n * 2, name="inner"))
+    iterator = gd.data.range(3).map(doubled).make_iterator()
+    start = gd.constant(5, gd.int64)
+    (y,) = gd.while_loop(
+        lambda n: n < 9, lambda n: gd.cond(n > 0, lambda: doubled(n), lambda: n), (start,)
+    )
+    with watch(session := gd.Session(graph, backend), "*/inner", tmp_path.as_uri()):
+        assert session.run([iterator.initializer, iterator.get_next(), y]) == [None, 0, 10]
+    assert [value for _, value in dumped(tmp_path)] == [10]
+
+
+def test_a_feed_from_an_absent_device(graph, tmp_path):
+    with graph.scope.with_device(99):
+        x = floats(name="x")
+    with watch(session := gd.Session(graph), x, tmp_path.as_uri()):
+        assert session.run(x + 1, {x: 1}) == 2
+    assert dumped(tmp_path) == [("x:0", 1)]

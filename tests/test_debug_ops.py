@@ -134,7 +134,15 @@ def test_a_debug_op_in_a_datasets_function(graph, backend, tmp_path):
         (ops.DebugNumericSummary, {"lower_bound": nan}, "cannot be NaN"),
         *(
             (ops.DebugNanCount, {"tensor_name": "x", "debug_urls": [url]}, "debug URL")
-            for url in ["", "file://", "/tmp", "grpc://host", "grpc://h:0", "grpc://h:70000"]
+            for url in [
+                "",
+                "file://",
+                "file://a%00",
+                "/tmp",
+                "grpc://host",
+                "grpc://h:0",
+                "grpc://h:70000",
+            ]
         ),
     ],
 )

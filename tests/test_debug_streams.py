@@ -15,6 +15,7 @@ import graphdsl as gd
 from graphdsl.debug import watch
 from graphdsl.taps import urls
 from graphdsl.tfdbg import streams
+from graphdsl.tfdbg.listening import Listener
 from graphdsl.tfdbg.service import BREAKPOINT, CLOSED, OPEN
 
 
@@ -170,9 +171,38 @@ def test_listen(graph):
             listener.send_signal(signal.SIGINT)
             urls.gates.clear()
         assert listener.stdout.read().splitlines() == [
-            "a graph with 3 gates, of which 2 are open",
+            "3 new gates, of which 2 open",
             "run 0: s/a:0, s/b:0",
             "  s/a:0  DebugIdentity  float32[2000000]  min 1  max 1  mean 1  ! 1000000 inf",
             "  s/b:0  DebugIdentity  string[2]",
         ]
     assert url.startswith("grpc://127.0.0.1:") and listener.returncode == 130
+
+
+def test_a_listener_that_restarts_sets_its_own_gates(graph):
+    fetches = [gd.constant(1, name="a"), gd.constant(2, name="b")]
+    session, port, arrived = gd.Session(graph, "numpy"), 0, []
+    for name in "ab":
+        with Listener([name], len, lambda key, _: arrived.append(key.node)).serving(port) as url:
+            port = int(url.rpartition(":")[2])
+            with watch(session, "?", url, gated=True):
+                session.run(fetches)
+    urls.gates.clear()
+    assert arrived == ["a", "b"]
+
+
+def test_a_dataset_that_publishes_loses_no_element_while_its_server_is_down(graph, unreachable):
+    (held, url), scope = unreachable, gd.current_scope
+    data = gd.data.range(4).map(
+        lambda n: gd.ops.DebugIdentity.create(scope(), n, "", "n", [url]).output
+    )
+    iterator, session = data.batch(2).make_iterator(), gd.Session(graph, "numpy")
+    element, port, recorder = iterator.get_next(), held.getsockname()[1], Recorder()
+    held.close()
+    with serving(Recorder(), port):
+        session.run(iterator.initializer)
+    with pytest.raises(gd.UnavailableError):
+        session.run(element)
+    with serving(recorder, port):
+        assert [session.run(element).tolist() for _ in range(2)] == [[0, 1], [2, 3]]
+    assert len(recorder.graphs) == 1 and len(recorder.values) == 4

@@ -80,3 +80,27 @@ def test_a_healthy_training_step_has_none(graph):
     loss = gd.nn.cross_entropy(h, [0, 3]) + gd.logsumexp(h) + gd.prod(gd.nn.sigmoid(h))
     step, feeds = gd.optimizers.Adam().minimize(loss), {x: np.arange(32).reshape(2, 4, 4) % 3}
     assert first_non_finite(gd.Session(graph, "numpy", seed=0), step, feeds) is None
+
+
+def test_a_mask_hides_no_overflow_and_may_not_reach_a_variable(graph, backend):
+    x, mask, v = floats(2), gd.constant([0, -np.inf]), gd.variable(np.float32([0, 0]))
+    powers, session = gd.exp(x + mask), gd.Session(graph, backend)
+    assert first_non_finite(session, powers / gd.sum(powers), {x: [1000, 1]}) is powers.op
+    assert first_non_finite(session, v.assign(powers).op, {x: [1, 1]}) is None
+    assert first_non_finite(session, v.assign(x - mask).op, {x: [1, 1]}) is mask.op
+
+
+def test_a_harmless_op_can_be_ignored(graph, backend):
+    logs = gd.log(x := floats(2))
+    y, session = gd.sqrt(gd.sum(gd.where(x > 0, logs, 0)) - 100), gd.Session(graph, backend)
+    assert first_non_finite(session, y, {x: [-1, 2]}) is logs.op
+    assert first_non_finite(session, y, {x: [-1, 2]}, ignore=[logs.op]) is y.op
+    assert first_non_finite(session, logs + 1, {x: [-1, 2]}, ignore=[logs.op]) is logs.op
+
+
+def test_it_does_not_restart_an_iterator(graph):
+    iterator, session = gd.data.range(3).make_iterator(), gd.Session(graph, "numpy")
+    session.run([iterator.initializer, element := iterator.get_next()])
+    with pytest.raises(gd.InvalidArgumentError, match="cannot start an iterator"):
+        first_non_finite(session, [iterator.initializer, element])
+    assert session.run(element) == 1

@@ -8,7 +8,7 @@ from graphdsl.ir.fields import Input, result
 from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import expect
+from graphdsl.ir.rules import ValueFault, expect
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
@@ -29,6 +29,8 @@ class Shard(Op):
         mesh.check(self.x, self.sharding or ())
 
     def reference(self, x: Array) -> Array:
+        if x.ndim < len(self.sharding or ()):
+            raise ValueFault("it has too few axes")
         return x
 
     def vjp(self, scope: Scope, dy: Output) -> Any:

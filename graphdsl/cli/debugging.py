@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import os
 import time
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,9 @@ import typer
 from graphdsl.cli import health
 from graphdsl.cli.terminal import Exit, Styles, reporting, say
 from graphdsl.debug.dumps import read_dump
+from graphdsl.errors import LoadError, NotFoundError
+from graphdsl.ir import naming
+from graphdsl.ir.sites import here
 
 _MARKED: Styles = {rf"^.* {health.MARK} .*$": {"fg": "red"}}
 
@@ -22,14 +26,24 @@ def dump(
 ) -> None:
     """List the tensors in a dump, and mark those with a NaN or an infinity."""
     with reporting(folder):
-        rows = [
-            [str(each.run), *health.row(each.name, each.debug_op, each.value)]
-            for each in read_dump(folder)
-            if fnmatch.filter([each.name, each.name.rpartition(":")[0]], pattern)
+        tensors = read_dump(folder)
+        chosen = [
+            t for t in tensors if fnmatch.filter([t.name, t.name.rpartition(":")[0]], pattern)
         ]
-    marked = [row for row in rows if row[-1]]
-    say(health.table([["run", *health.HEADINGS], *(marked if unhealthy else rows)]), _MARKED)
-    say(f"{len(marked):,} of {len(rows):,} unhealthy")
+        if tensors and not chosen:
+            hint = naming.suggestion(pattern, {tensor.name for tensor in tensors})
+            raise NotFoundError(here(f"no tensor's name matches {pattern!r}", hint=hint))
+        rows, damaged = [], []
+        for each in chosen:
+            try:
+                rows.append([str(each.run), *health.row(each.name, each.debug_op, each.value)])
+            except LoadError as error:
+                damaged += error.diagnostics
+        marked = [row for row in rows if row[-1]]
+        say(health.table([["run", *health.HEADINGS], *(marked if unhealthy else rows)]), _MARKED)
+        say(f"{len(marked):,} of {len(rows):,} unhealthy")
+        if damaged:
+            raise LoadError(damaged)
 
 
 def listen(
@@ -40,6 +54,7 @@ def listen(
     ] = None,
 ) -> None:
     """Serve a grpc:// URL on 127.0.0.1, and print what arrives until Ctrl-C."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report its failures ourselves
     with reporting("listen"):
         from graphdsl.tfdbg.listening import Listener  # it needs an extra
 

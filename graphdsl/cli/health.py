@@ -5,7 +5,14 @@ import numpy as np
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DATA, Array
 from graphdsl.ir.shapes import TensorType
-from graphdsl.taps.probes import DebugNanCount, DebugNumericSummary
+from graphdsl.taps.probes import (
+    DTYPE,
+    FIGURES,
+    SIZES,
+    UNHEALTHY,
+    DebugNanCount,
+    DebugNumericSummary,
+)
 
 HEADINGS = ["tensor", "debug op", "type", "min", "max", "mean", "health"]
 MARK = "!"
@@ -20,10 +27,11 @@ def row(name: str, debug_op: str, value: Array) -> list[str]:
     figures: list[float] = []
     if debug_op == DebugNanCount.OP_NAME and value.dtype == np.int64:
         type_, counts = "", {"NaN": value.sum()}
-    elif debug_op == DebugNumericSummary.OP_NAME and value.ndim == 1 and len(value) >= 14:
-        type_ = f"{_NAMES.get(value[12], '?')}[{', '.join(f'{n:.0f}' for n in value[14:])}]"
-        counts = {"NaN": value[2], "too low": value[3], "too high": value[7]}
-        figures = list(value[8:11]) if value[8] <= value[9] else []
+    elif debug_op == DebugNumericSummary.OP_NAME and value.ndim == 1 and len(value) >= SIZES:
+        sizes = ", ".join(f"{size:.0f}" for size in value[SIZES:])
+        type_ = f"{_NAMES.get(value[DTYPE], '?')}[{sizes}]"
+        counts = {kind: value[place] for kind, place in UNHEALTHY.items()}
+        figures = list(value[FIGURES]) if np.isfinite(value[FIGURES][0]) else []
     elif not value.dtype.hasobject:
         x = value.astype(np.float64)
         counts = {

@@ -17,12 +17,11 @@ from graphdsl.data.recipes import (
     component,
     dataset_in,
 )
-from graphdsl.errors import CancelledError, DeadlineExceededError
 from graphdsl.ir.dtypes import DATA, Array
 from graphdsl.ir.fields import SideInputs
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import RegionAttr, RegionOp, region_programs
-from graphdsl.ir.resources import HostRun
+from graphdsl.ir.resources import INTERRUPTIONS, HostRun
 from graphdsl.ir.rules import require
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
@@ -37,9 +36,10 @@ class _Mapping(Over):
     def next(self, run: HostRun) -> Element | None:
         element, self._pending = self._pending or self.source.next(run), None
         own = HostRun(run, run.resources)  # what the function takes becomes part of the element
+        own.outlets = run.outlets
         try:
             return element and self._function(element, own)
-        except (CancelledError, DeadlineExceededError, KeyboardInterrupt):
+        except INTERRUPTIONS:
             own.undo()
             self._pending = element
             raise

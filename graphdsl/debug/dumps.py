@@ -4,12 +4,14 @@ import bisect
 import json
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from graphdsl.formats import disk
 from graphdsl.ir.dtypes import Array
+from graphdsl.taps.urls import folder_of
 from graphdsl.tfdbg import layout
 
 _METADATA = re.compile(rf"{layout.METADATA}[0-9]+_([0-9]{{1,20}})(-[0-9]+)?")
@@ -19,18 +21,23 @@ _METADATA = re.compile(rf"{layout.METADATA}[0-9]+_([0-9]{{1,20}})(-[0-9]+)?")
 class DumpedTensor:
     """What one debug op published of the tensor `name`, at `time` in Unix microseconds.
 
-    `run` counts the runs in the folder from 0.
+    Its other two properties read the file each time.
     """
 
     name: str
     debug_op: str
-    run: int
     time: int
     path: Path
+    _starts: Sequence[int] = field(repr=False, compare=False)
+
+    @property
+    def run(self) -> int:
+        """Which of the folder's runs it is from, counted from 0."""
+        start = _event(self.path).step or self.time  # TensorFlow does not say
+        return max(bisect.bisect_right(self._starts, start) - 1, 0)
 
     @property
     def value(self) -> Array:
-        """Read from the file each time."""
         from graphdsl.formats import protos
 
         try:
@@ -40,8 +47,9 @@ class DumpedTensor:
 
 
 def read_dump(folder: disk.PathLike) -> list[DumpedTensor]:
-    """The tensors in the folder of a `file://` URL, in the order in which they were published."""
-    root = disk.as_path(folder)
+    """The tensors in a folder, or at a `file://` URL, in the order in which they were published."""
+    is_url = isinstance(folder, str) and folder.startswith("file://")
+    root = disk.as_path(folder_of(str(folder)) if is_url else folder)
     with disk.reading(root):
         names = os.listdir(root)
         devices = [root / name for name in names if name.startswith(layout.DEVICE)]
@@ -50,16 +58,15 @@ def read_dump(folder: disk.PathLike) -> list[DumpedTensor]:
         files = [(device, path) for device, path in files if path.is_file()]
     if not devices and not runs:
         hint = "give the folder that the file:// URL names"
-        raise disk.unreadable(root, "it holds no dump", hint)
+        raise disk.unreadable(root, "it holds no dump of tensors", hint)
     if runs:
         _check_version(root / runs[-1][1])
     starts, found = [start for start, _ in runs], []
     for device, path in files:
         if match := layout.TENSOR.fullmatch(path.relative_to(device).as_posix()):
             node = _published(path).tag if layout.ESCAPE in match[1] else match[1]
-            run = max(bisect.bisect_right(starts, time := int(match[4])) - 1, 0)
-            tensor = DumpedTensor(f"{node}:{match[2]}", match[3], run, time, path)
-            found.append(((time, int(match[5] or 0), path), tensor))
+            tensor = DumpedTensor(f"{node}:{match[2]}", match[3], int(match[4]), path, starts)
+            found.append(((tensor.time, int(match[5] or 0), path), tensor))
     return [tensor for _, tensor in sorted(found)]
 
 

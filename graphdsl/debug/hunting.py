@@ -1,13 +1,14 @@
 """Finds the op that first makes a NaN or an infinity."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from graphdsl.array import floats, reductions
+from graphdsl.array import reductions
 from graphdsl.array.joining import stack
+from graphdsl.array.shaping import reshape
 from graphdsl.control.variables import ReadVariable, VariableOp
 from graphdsl.errors import GraphError, InvalidArgumentError
 from graphdsl.ir import dtypes
@@ -24,6 +25,9 @@ from graphdsl.lower.builder import lowers
 from graphdsl.runtime.session import Session, trial
 from graphdsl.taps.probes import Probe
 
+_NAN, _HIGH, _LOW = range(3)
+_FLIP_SIGNS = ("Abs", "Divide", "Multiply", "Negative", "Square", "Subtract")
+
 
 class _FoundError(GraphError):
     """Ends the trial."""
@@ -32,49 +36,65 @@ class _FoundError(GraphError):
 class _Hunt:
     """Is told of each float tensor, in the order in which they are computed."""
 
-    def __init__(self, infinities: bool) -> None:
-        self._infinities = infinities
+    def __init__(self, infinities: bool, ignored: Collection[Operation]) -> None:
+        self._kinds, self._ignored = (_NAN, _HIGH, _LOW) if infinities else (_NAN,), ignored
         self.culprit: Operation | None = None
-        self.infinite: dict[Output, Operation] = {}
-        """Tensors that hold a constant's infinity, such as a mask's, each with that constant."""
-        self._latest: Operation | None = None
+        self.excused: dict[Output, dict[int, Operation]] = {}
+        """For each kind of value that a tensor is allowed, the op that it came from."""
+        self._latest: dict[int, Operation] = {}
 
-    def see(self, x: Output, has_nan: bool, has_infinity: bool) -> None:
-        if not has_nan and not (has_infinity and self._infinities):
-            self.infinite.pop(x, None)
-            return
+    def see(self, x: Output, holds: Array) -> None:
         op, spec = x.op, x.op.signature.spec
-        source = next((self.infinite[y] for y in op.inputs if y in self.infinite), None)
-        if spec.op_class is Const:
-            source = self._latest = op
-        elif spec.op_class is Parameter or spec.regions:  # these only hand values on
-            source = source or self._latest
-        if has_nan or source is None:
-            is_read = spec.op_class is ReadVariable and op.inputs[0].op.type == VariableOp.OP_NAME
-            self.culprit = op.inputs[0].op if is_read else op
-            raise _FoundError("")
-        self.infinite[x] = source
+        self.excused[x] = {}
+        for kind in filter(holds.__getitem__, self._kinds):
+            source = self._source(op, kind)
+            is_stored = spec.op_class.EFFECTS == "writes" and any(
+                y.dtype.referent for y in op.inputs
+            )
+            if source is None or is_stored:
+                is_read = (
+                    spec.op_class is ReadVariable and op.inputs[0].op.type == VariableOp.OP_NAME
+                )
+                self.culprit = source or (op.inputs[0].op if is_read else op)
+                raise _FoundError("")
+            self.excused[x][kind] = self._latest[kind] = source
+
+    def _source(self, op: Operation, kind: int) -> Operation | None:
+        """The constant or ignored op whose value this one may only have handed on."""
+        spec = op.signature.spec
+        is_read = spec.op_class is ReadVariable and op.inputs[0].op in self._ignored
+        if op in self._ignored or is_read or (spec.op_class is Const and kind != _NAN):
+            return op.inputs[0].op if is_read else op
+        if spec.op_class is Parameter or spec.regions:
+            return self._latest.get(kind)
+        kinds = (_HIGH, _LOW) if kind != _NAN and op.type in _FLIP_SIGNS else (kind,)
+        given = (self.excused.get(x, {}).get(each) for x in op.inputs for each in kinds)
+        return next(filter(None, given), None)
 
 
 _hunt: ContextVar[_Hunt] = ContextVar("hunt")
 
 
 class _Health(Probe, family=True):  # a family stays out of the registry, and so out of files
-    """Whether there is a NaN, and whether an infinity. It compiles far faster than a summary."""
+    """Whether there is a NaN, an infinity, and a negative infinity."""
 
     ACCEPTS = FLOAT
 
     def infer(self) -> TensorType:
-        return TensorType(dtypes.bool_, [2])
+        return TensorType(dtypes.bool_, [3])
 
     def expand(self, scope: Scope) -> Output:
-        return stack([reductions.any(test(self.input)) for test in (floats.isnan, floats.isinf)])
+        return reductions.any(stack(_tests(reshape(self.input, [-1]))), axis=1)
 
     def reference(self, input: Array) -> Array:
-        return np.array([np.isnan(input).any(), np.isinf(input).any()])
+        return np.array([found.any() for found in _tests(input)])
 
     def publish(self, run: HostRun, at: Operation, value: Array) -> None:
-        _hunt.get().see(at.inputs[0], *value)
+        _hunt.get().see(at.inputs[0], value)
+
+
+def _tests(x: Any) -> list[Any]:
+    return [x != x, x == np.inf, x == -np.inf]
 
 
 lowers(_Health)(taps.probe)
@@ -90,21 +110,25 @@ def first_non_finite(
     feeds: Mapping[Any, Any] | None = None,
     *,
     infinities: bool = True,
+    ignore: Collection[Operation] = (),
     timeout: float | None = None,
 ) -> Operation | None:
     """The op that would first make a NaN or an infinity in `session.run(fetches, feeds)`, if any.
 
-    It is a placeholder or a variable if that holds one already. An infinite constant counts only
-    if it reaches a fetch. Without `infinities`, only NaNs count. The session stays as it was.
+    It is a placeholder or a variable if that holds one already. An infinite constant, or an op in
+    `ignore`, counts only if its value reaches a fetch or a variable. Without `infinities`, only
+    NaNs count. The session stays as it was.
     """
+    if not isinstance(ignore, Collection) or not all(isinstance(op, Operation) for op in ignore):
+        raise InvalidArgumentError(here(f"ignore is a list of operations, not {ignore!r}"))
     if not isinstance(session, Session):
         reason = f"first_non_finite() takes a Session first, not {session!r}"
         raise InvalidArgumentError(here(reason))
-    token = _hunt.set(hunt := _Hunt(infinities))
+    token = _hunt.set(hunt := _Hunt(infinities, set(ignore)))
     try:
         ends = trial(session, fetches, feeds, _every_float, timeout)
     except _FoundError:
         return hunt.culprit
     finally:
         _hunt.reset(token)
-    return next((hunt.infinite[x] for x in ends if x in hunt.infinite), None)
+    return next((op for x in ends for op in hunt.excused.get(x, {}).values()), None)

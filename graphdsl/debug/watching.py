@@ -103,14 +103,17 @@ def _debug_op(
     options = [name for name in attrs if name not in _NOT_OPTIONS]
     for option in filter(str.strip, (match[2] or "").split(";")):
         name, _, value = map(str.strip, option.partition("="))
-        try:
-            read = isinstance(attrs[options[options.index(name)]], bool)
-            attrs[name] = _TRUTHS[value.lower()] if read else float(value)
-        except (KeyError, ValueError):
+        if name not in options:
             hint = f"write name=value, with ';' between options; they are {', '.join(options)}"
-            raise InvalidArgumentError(
-                here(f"{option!r} is not an option", match[1], hint)
-            ) from None
+            raise InvalidArgumentError(here(f"{name!r} is not an option", match[1], hint))
+        is_bool = isinstance(attrs[name], bool)
+        try:
+            attrs[name] = _TRUTHS[value.lower()] if is_bool else float(value)
+        except (KeyError, ValueError):
+            reason = (
+                f"the option {name} is {'true or false' if is_bool else 'a number'}, not {value!r}"
+            )
+            raise InvalidArgumentError(here(reason, match[1])) from None
     example = spec_of(op_class, attrs | {"tensor_name": "x"})
     if fault := infer(example, (TensorType(dtypes.float32, ()),)).fault:
         raise InvalidArgumentError(here(fault.reason, hint=fault.hint))
@@ -125,11 +128,11 @@ def _check_matches(own: _ByName, tensors: Sequence[Output], session: Session) ->
         names = " or ".join(op_class.OP_NAME for op_class, _ in own.debug_ops)
         reason = f"{pattern!r} matches no tensor that {names} accepts"
         raise InvalidArgumentError(here(f"{reason}; {label(matched[0])!r} is {matched[0].type}"))
-    names_ = {x.op.name for x in tensors}
-    scopes = {name[: m.end()] + "*" for name in names_ for m in re.finditer("/", name)}
-    hint = naming.suggestion(pattern, sorted(names_ | scopes))
+    known = {x.name if ":" in pattern else x.op.name for x in tensors}
+    scopes = {name[: m.end()] + "*" for name in known for m in re.finditer("/", name)}
+    hint = naming.suggestion(pattern, sorted(known | scopes))
     everything = (x for op in nested(session.graph.operations) for x in op.outputs)
     if any(map(own.matches, everything)):
         hint = "a dataset's function is outside the run: give it a DebugIdentity op"
-    hint = hint or f"the graph has {', '.join(map(repr, sorted(scopes or names_)[:5])) or 'none'}"
+    hint = hint or f"the graph has {', '.join(map(repr, sorted(scopes or known)[:5])) or 'none'}"
     raise NotFoundError(here(f"no tensor's name matches {pattern!r}", hint=hint))

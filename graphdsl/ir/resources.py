@@ -11,11 +11,27 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from graphdsl.errors import CancelledError, DeadlineExceededError
+from graphdsl.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.rules import ValueFault
 
 T = TypeVar("T")
+
+INTERRUPTIONS = (
+    CancelledError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    KeyboardInterrupt,
+    ResourceExhaustedError,
+    UnavailableError,
+)
+"""The errors that are no fault of an item's, after which a run puts back those that it took."""
 
 POLL_SECONDS = 0.02
 _GRACE_SECONDS, _GRACE_ITEMS = 0.25, 64
@@ -31,8 +47,7 @@ class Resources:
     queue_capacity: int
     new_seed: Callable[[], int]
     is_closed: Callable[[], bool]
-    publisher: Callable[[], Any]
-    """Gives what takes the debug ops' tensors to their URLs."""
+    new_publisher: Callable[[], Any]
     kept: dict[Hashable, Any] = field(default_factory=dict)
     threads: set[threading.Thread] = field(default_factory=set)
     """Those that are running, or about to. Each must end soon after the session is closed."""
@@ -40,6 +55,10 @@ class Resources:
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         found: T = self.kept[key] if key in self.kept else self.kept.setdefault(key, make())
         return found
+
+    def publisher(self) -> Any:
+        """What takes the debug ops' tensors to their URLs. Most sessions never need one."""
+        return self.get("publisher", self.new_publisher)
 
     def weakly(self) -> Resources:
         """For a thread, which must not keep alive a session that its user has dropped."""
@@ -50,6 +69,8 @@ class Resources:
         for thread in self.threads.copy() - {threading.current_thread()}:
             if thread.is_alive():
                 thread.join(1)
+        if "publisher" in self.kept:
+            self.publisher().close()
         self.kept = {}
 
 
@@ -63,6 +84,8 @@ class HostRun(Cancellation):
     def __init__(self, limits: Cancellation, resources: Resources, is_trial: bool = False) -> None:
         super().__init__(limits.is_closed, limits.timeout, limits.deadline, limits.is_interrupted)
         self.resources, self.is_trial = resources, is_trial
+        self.outlets: dict[str, Any] = {}
+        """For each debug URL that has been told of this run, what publishes to it."""
         self._undo: list[Callable[[], None]] = []
         self._undo_bytes, self._has_used_items = 0, False
         self._grace_ends: float | None = None

@@ -1,8 +1,10 @@
 """Rules for the debug ops: the device computes, and only what is published reaches the host."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower.builder import RULES, Value, lowers
@@ -10,23 +12,69 @@ from graphdsl.lower.walk import Walk
 from graphdsl.taps.copies import Copy
 from graphdsl.taps.probes import DebugIdentity, DebugNanCount, DebugNumericSummary, Probe
 
+_REDUCTIONS = {"minimum": math.inf, "maximum": -math.inf, "add": 0.0}
+
 RULES[Copy] = lambda b, op, out, x: x  # nothing can change a value inside a program
+
+
+def _summary(b: Walk, op: DebugNumericSummary, given: Value) -> Sequence[Value]:
+    """One reduction finds all but the variance, since XLA is slow to compile one for each."""
+    size, (low, high) = math.prod(given.shape), op.bounds
+    x = b.reshape(b.convert(given, dtypes.float64), [size])
+    finite, below = b.compare("LT", b.map("abs", x), math.inf), b.compare("LE", x, low)
+    inside = b.map("and", b.compare("GT", x, low), b.compare("LT", x, high))
+    signs = (b.map("and", inside, b.compare(direction, x, 0)) for direction in ("LT", "EQ", "GT"))
+    above = b.map("and", b.compare("GE", x, high), b.map("not", below))
+    classes = [b.compare("NE", x, x), below, *signs, above, finite]
+
+    def of_finite(values: Value, others: float) -> Value:
+        return b.select(finite, values, b.like(others, values))
+
+    columns = [("add", b.convert(each, x.dtype), 0.0) for each in classes]
+    columns += [(how, of_finite(x, start), start) for how, start in _REDUCTIONS.items()]
+    ways, operands, starts = zip(*columns, strict=True)
+
+    def combined(*scalars: Value) -> list[Value]:
+        return list(map(b.map, ways, scalars, scalars[len(ways) :]))
+
+    *counts, total, least, most, summed = b.generic(
+        "reduce",
+        [*operands, *(b.scalar(start, x.dtype) for start in starts)],
+        [TensorType(x.dtype, ())] * len(ways),
+        "dimensions = array<i64: 0>",
+        ([x.dtype] * 2 * len(ways), combined),
+    )
+    mean = b.map("divide", summed, total)
+    off = b.map("subtract", x, b.broadcast(mean, [size]))
+    variance = b.map(
+        "divide", b.reduce("add", of_finite(b.map("multiply", off, off), 0), 0, [0]), total
+    )
+    found = (b.reshape(each, [1]) for each in (*counts, least, most, mean, variance))
+    before, after = (
+        b.constant(known, TensorType(x.dtype, [len(known)]))
+        for known in ([1, size], [given.dtype.number, len(given.shape), *given.shape])
+    )
+    return [b.concatenate([before, *found, after], 0)]
 
 
 @lowers(DebugIdentity, DebugNanCount, DebugNumericSummary, even_if_empty=True)
 def probe(b: Walk, op: Probe, out: TensorType, x: Value) -> Sequence[Value]:
     signature, at = op.op.signature, b.blamed[0]
 
+    def computed() -> Sequence[Value]:
+        return (
+            _summary(b, op, x) if isinstance(op, DebugNumericSummary) else b.expand(signature, [x])
+        )
+
     def publish(operands: Sequence[Array], run: Any) -> Sequence[Array]:
         op.publish(run, at, operands[0])
         return ()
 
-    if signature.spec.effects != "none" and op.is_gated:
-        # Behind the gate it is computed again, so that a closed one spares the work.
-        b.branch(
-            b.switch(op.is_live), lambda: b.on_host(publish, b.expand(signature, [x]), []), list
-        )
-    results = b.expand(signature, [x])
-    if signature.spec.effects != "none" and not op.is_gated:
-        b.on_host(publish, results, [])
-    return results
+    if signature.spec.effects == "none":
+        return computed()
+    if not op.is_gated:
+        b.on_host(publish, results := computed(), [])
+        return results
+    # Behind the gate it is computed again, so that a closed one spares the work.
+    b.branch(b.switch(op.is_live), lambda: b.on_host(publish, computed(), []), list)
+    return computed()

@@ -1,63 +1,38 @@
 """Runs a plan that uses the session's queues, iterators or debug URLs."""
 
 import contextlib
-import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-from graphdsl.errors import (
-    CancelledError,
-    DeadlineExceededError,
-    FailedPreconditionError,
-    ResourceExhaustedError,
-    UnavailableError,
-)
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.resources import HostRun, Resources
+from graphdsl.ir.resources import INTERRUPTIONS, HostRun, Resources
 from graphdsl.runtime.backend import Program
 from graphdsl.runtime.plan import Plan
-
-if TYPE_CHECKING:
-    from graphdsl.tfdbg.publishing import Publisher
-
-_STOPS = (CancelledError, DeadlineExceededError, KeyboardInterrupt)
-_UNPUBLISHED = (FailedPreconditionError, ResourceExhaustedError, UnavailableError)
+from graphdsl.taps.probes import DebugOp
 
 
-def lazy_publisher(
-    graph: Graph, device: str, limit: int, trusts_files: bool
-) -> Callable[[], "Publisher"]:
-    """Most sessions never need one, or the packages behind it."""
-    made: list[Publisher] = []
-    lock = threading.Lock()
+def new_publisher(graph: Graph, device: str, limit: int, trusts_files: bool) -> object:
+    from graphdsl.tfdbg.publishing import Publisher  # it needs an extra
 
-    def publisher() -> "Publisher":
-        from graphdsl.tfdbg.publishing import Publisher
-
-        with lock:
-            made[:] = made or [Publisher(graph, device, limit, trusts_files)]
-        return made[0]
-
-    return publisher
+    return Publisher(graph, device, limit, trusts_files)
 
 
 def hosted(plan: Plan, program: Program, resources: Resources, is_trial: bool = False) -> Program:
     """A trial puts back the items that it takes, and enqueues and publishes nothing."""
-    if not plan.uses_resources:
+    if not plan.hosted:
         return program
-    opened: Callable[[HostRun], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
-    undone: tuple[type[BaseException], ...] = _STOPS
-    if plan.debug_ops and not is_trial:
-        opened = resources.publisher().publication(plan.debug_ops, plan.feeds, plan.fetches).opened
-        undone += _UNPUBLISHED
+    opened: Any = contextlib.nullcontext
+    debug_ops = [op for op in plan.hosted if isinstance(op.signature.op, DebugOp)]
+    if debug_ops and not is_trial:
+        opened = resources.publisher().opener(debug_ops, plan.feeds, plan.fetches)
 
     def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
         run = HostRun(cancellation, resources, is_trial)
         try:
             with opened(run):
                 return program(values, run)
-        except undone:
+        except INTERRUPTIONS:
             run.undo()
             raise
         finally:

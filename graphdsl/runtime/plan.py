@@ -18,7 +18,6 @@ from graphdsl.runtime.backend import Backend, Program, Segment
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.forwarding import copies_of_feeds
 from graphdsl.runtime.placement import Placement
-from graphdsl.taps.probes import DebugOp
 from graphdsl.taps.tapping import Watches, running, tapped
 
 _shape = operator.attrgetter("shape")
@@ -49,9 +48,8 @@ class Plan:
         if self.provided:
             operations = [op for op in operations if not is_provided(op)]
         self.operations = operations = tapped(operations, self._inputs, watches)
-        hosted = [op for op in running(operations, watches) if is_hosted(op.signature.spec)]
-        self.uses_resources = bool(hosted)
-        self.debug_ops = [op for op in hosted if isinstance(op.signature.op, DebugOp)]
+        self.hosted = [op for op in running(operations, watches) if is_hosted(op.signature.spec)]
+        """The ops that need the session's resources, in regions too."""
         self._segments = _cut(operations, {x.op for x in self.outputs}, placement.place, watches)
         _connect(self._segments, self._inputs, self.outputs)
         first = self._segments[0]

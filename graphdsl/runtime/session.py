@@ -25,7 +25,7 @@ from graphdsl.runtime.backend import Program
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.feeding import Feeder, keys_of
 from graphdsl.runtime.forwarding import forwarded
-from graphdsl.runtime.hosted import lazy_publisher
+from graphdsl.runtime.hosted import new_publisher
 from graphdsl.runtime.numpy_backend import NumpyBackend
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
@@ -94,6 +94,10 @@ class Session:
             )
         if not isinstance(dump_limit, numbers.Real) or not dump_limit >= 0:
             raise InvalidArgumentError(here(f"dump_limit is a number of bytes, not {dump_limit!r}"))
+        if not isinstance(allow_debug_urls, bool):
+            raise InvalidArgumentError(
+                here(f"allow_debug_urls is a bool, not {allow_debug_urls!r}")
+            )
         self._watches: Watches = ()
         self._watches_lock: threading.Lock = threading.Lock()
         name = f"/job:localhost/replica:0/task:0/device:{placement.platform.upper()}:{device}"
@@ -103,7 +107,7 @@ class Session:
             queue_capacity,
             lambda: self._state.new_seed(),
             self._closed.is_set,
-            lazy_publisher(graph, name, dump_limit, allow_debug_urls is True),
+            functools.partial(new_publisher, graph, name, dump_limit, allow_debug_urls),
         )
         self._state: State = State(
             placement.seed(seed),
@@ -142,7 +146,7 @@ class Session:
         arrays = self._placement.to_host(
             forwarded(plan.copies, given, computed) if plan.copies else computed
         )
-        if not plan.uses_resources:  # or it would throw away an item that has been taken
+        if not plan.hosted:  # or it would throw away an item that has been taken
             cancellation.check()
         if single:
             return arrays[0]
@@ -219,7 +223,13 @@ class Session:
     def _variables(self) -> list[Operation]:
         return [operation for operation in self.graph.operations if is_variable(operation)]
 
-    def _plan(self, fetches: tuple[Any, ...], fed: tuple[Any, ...], watches: Watches) -> _Prepared:
+    def _plan(
+        self,
+        fetches: tuple[Any, ...],
+        fed: tuple[Any, ...],
+        watches: Watches,
+        is_trial: bool = False,
+    ) -> _Prepared:
         nodes = tuple(fetch_of(self.graph, item) for item in fetches)
         feeds = tuple(distinct_inputs(self.graph, fed))
         if variable := next((x.op for x in feeds if x.dtype.referent), None):
@@ -228,11 +238,8 @@ class Session:
 
         def planned() -> _Prepared:
             plan = Plan(feeds, nodes, self._placement, self._programs, watches)
-            return (
-                plan,
-                Feeder(self.graph, feeds, self._placement).converted,
-                self._state.supplying(plan),
-            )
+            program = self._state.trying(plan) if is_trial else self._state.supplying(plan)
+            return plan, Feeder(self.graph, feeds, self._placement).converted, program
 
         # However they are spelled, the same tensors share a plan, and so its programs.
         found = self._plans.make((nodes, feeds, watches), planned)
@@ -258,7 +265,7 @@ def trial(
 ) -> Sequence[Output]:
     """A run with only this watch, which leaves the session as it was. It gives what it fetched."""
     cancellation = session._start(timeout)
-    plan, converted, _ = session._plan(tuple(nesting.flatten(fetches)), keys_of(feeds), (watch,))
-    given = converted(feeds.values() if feeds else ())
-    session._state.trying(plan, cancellation)(given, cancellation)
+    flat = tuple(nesting.flatten(fetches))
+    plan, converted, execute = session._plan(flat, keys_of(feeds), (watch,), is_trial=True)
+    execute(converted(feeds.values() if feeds else ()), cancellation)
     return plan.outputs

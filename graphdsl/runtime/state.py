@@ -9,11 +9,14 @@ import numpy as np
 from graphdsl.array.sharding import Shard
 from graphdsl.control.keys import digest
 from graphdsl.control.variables import Cell, VariableOp
+from graphdsl.data.iterating import MakeIterator
+from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.resources import Resources
+from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import needed
 from graphdsl.runtime.backend import Program, on_host
 from graphdsl.runtime.hosted import hosted
@@ -55,14 +58,20 @@ class State:
         """The plan as a program of its feeds alone."""
         return hosted(plan, self._with_provided(plan), self._resources)
 
-    def trying(self, plan: Plan, cancellation: Cancellation) -> Program:
+    def trying(self, plan: Plan) -> Program:
         """The same on copies of the variables, with the random numbers of the next run."""
-        values, draws = self.values(list(filter(is_variable, plan.provided)), cancellation)
-        copy = State(self.seed, self._plan_for, self._resources)
-        copy.draws = draws
-        for variable, value in values.items():
-            copy.cell(variable).value = value
-        return hosted(plan, copy._with_provided(plan), self._resources, is_trial=True)
+        if start := next((op for op in plan.hosted if op.type == MakeIterator.OP_NAME), None):
+            reason = "a trial run cannot start an iterator, which would lose its place"
+            raise InvalidArgumentError(here(reason, start.name, "run the initializer first"))
+
+        def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+            copy = State(self.seed, self._plan_for, self._resources)
+            held, copy.draws = self.values(list(filter(is_variable, plan.provided)), cancellation)
+            for variable, value in held.items():
+                copy.cell(variable).value = value
+            return copy._with_provided(plan)(values, cancellation)
+
+        return hosted(plan, execute, self._resources, is_trial=True)
 
     def _with_provided(self, plan: Plan) -> Program:
         if not plan.provided:

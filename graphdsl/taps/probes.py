@@ -10,10 +10,7 @@ import numpy as np
 
 from graphdsl.array import floats, reductions
 from graphdsl.array.casting import astype
-from graphdsl.array.joining import concat, stack
-from graphdsl.array.logic import where
 from graphdsl.array.shaping import reshape
-from graphdsl.array.sources import constant
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DATA, NUMBER, NUMBER_OR_BOOL, Array, Family
 from graphdsl.ir.fields import Input, result
@@ -26,12 +23,13 @@ from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
 from graphdsl.taps import urls
+from graphdsl.taps.tapping import Detached
 
 _DEVICE = re.compile(r"(/[a-z]{1,20}(:[A-Za-z0-9]{1,20}){1,2}){1,4}")
 
 
 class Probe(HostOp, family=True):
-    """`reference` and `expand` give its result, and `publish` is all that needs the host."""
+    """A device can compute its result, and `publish` is all that needs the host."""
 
     COMMITS, STAYS_WITH_INPUT = False, True
     ACCEPTS: ClassVar[Family] = DATA
@@ -54,6 +52,8 @@ class Probe(HostOp, family=True):
         raise NotImplementedError
 
     def kernel(self, run: HostRun, at: Operation, input: Array) -> Sequence[Array]:
+        if isinstance(at, Detached) and not self.is_live():
+            return [input]  # nothing reads a watch's result
         with np.errstate(all="ignore"):
             value = self.reference(input)
         self.publish(run, at, value)
@@ -121,24 +121,22 @@ class DebugIdentity(DebugOp):
         return dy
 
 
-def _count(found: Output) -> Output:
-    return reductions.sum(astype(found, dtypes.int64))
-
-
 class DebugNanCount(DebugOp):
     """Gives the number of NaNs as `int64[1]`, and publishes it."""
 
     ACCEPTS = NUMBER
 
     def expand(self, scope: Scope) -> Output:
-        return reshape(_count(floats.isnan(self.input)), [1])
+        return reshape(reductions.sum(astype(floats.isnan(self.input), dtypes.int64)), [1])
 
     def reference(self, input: Array) -> Array:
         return np.array([np.isnan(input).sum()], np.int64)
 
 
-UNHEALTHY = [2, 3, 7]
-"""Where a summary counts NaNs, and what is below and above the bounds."""
+UNHEALTHY = {"NaN": 2, "too low": 3, "too high": 7}
+"""Where a summary has these counts."""
+FIGURES, DTYPE, SIZES = slice(8, 11), 12, 14
+"""Where it has the least, the greatest and the mean; the dtype; and the first size."""
 
 
 class DebugNumericSummary(DebugOp):
@@ -159,30 +157,7 @@ class DebugNumericSummary(DebugOp):
 
     def infer(self) -> TensorType:
         require(not any(map(math.isnan, self.bounds)), "a bound cannot be NaN")
-        return TensorType(dtypes.float64, [14 + len(self.input.shape)])
-
-    def expand(self, scope: Scope) -> Output:
-        x, (low, high) = reshape(astype(self.input, dtypes.float64), [-1]), self.bounds
-        finite, below = floats.isfinite(x), x <= low
-        above = (x >= high) & ~below
-        rest = finite & ~below & ~above
-        classes = [floats.isnan(x), below, rest & (x < 0), rest & (x == 0), rest & (x > 0), above]
-        *counts, total = (astype(_count(each), x.dtype) for each in [*classes, finite])
-        least, most = (  # the extra element serves an empty tensor
-            reductions.min(concat([where(finite, signed, math.inf), [math.inf]]))
-            for signed in (x, -x)
-        )
-        mean = reductions.sum(where(finite, x, 0)) / total
-        variance = reductions.sum(where(finite, (x - mean) * (x - mean), 0)) / total
-        before = [1, x.shape[0]]
-        after = [self.input.dtype.number, len(self.input.shape), *self.input.shape]
-        return stack(
-            [
-                *(constant(n, x.dtype) for n in before),
-                *(*counts, least, -most, mean, variance),
-                *(constant(n, x.dtype) for n in after),
-            ]
-        )
+        return TensorType(dtypes.float64, [SIZES + len(self.input.shape)])
 
     def reference(self, input: Array) -> Array:
         x, (low, high) = input.astype(np.float64).ravel(), self.bounds
@@ -198,7 +173,7 @@ class DebugNumericSummary(DebugOp):
         return None
 
     def publish(self, run: HostRun, at: Operation, value: Array) -> None:
-        if not self.mute_if_healthy or value[UNHEALTHY].any():
+        if not self.mute_if_healthy or value[list(UNHEALTHY.values())].any():
             super().publish(run, at, value)
 
     @classmethod

@@ -58,7 +58,7 @@ def probes(x: Output, watches: Watches) -> list[Operation]:
 def _beside(x: Output, spec: Spec, name: str) -> Operation:
     new, old = Detached(), x.op
     new.name, new.inputs, new.signature = name, (x,), infer(spec, (x.type,))
-    new.env, new.scope, new.site, new.position = old.env, old.scope, old.site, old.position
+    new.env, new.scope, new.site, new.position = old.env, old.env.scope, old.site, old.position
     new.outputs = (Output(new, 0, *named_results(new.signature, name)),)
     return new
 
@@ -70,13 +70,14 @@ def inside(operation: Operation, watches: Watches) -> Watches:
 
 def running(operations: Sequence[Operation], watches: Watches = ()) -> Iterator[Operation]:
     """The operations, and all that their regions may run."""
-    pending, seen = [(operation, watches) for operation in operations], set[Region]()
+    pending = [(operation, watches) for operation in operations]
+    seen: set[tuple[Region, bool]] = set()
     for operation, outer in pending:
         yield operation
         for region in operation.signature.spec.regions:
-            if region not in seen:
-                seen.add(region)
-                own = inside(operation, outer)
+            own = inside(operation, outer)
+            if (region, bool(own)) not in seen:
+                seen.add((region, bool(own)))
                 pending += ((op, own) for op in tapped(region.live, region.parameters, own))
 
 

@@ -1,7 +1,9 @@
 """Where tensors are published, under which keys, and which gates are open."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from graphdsl.ir import naming
 from graphdsl.ir.rules import Fault
@@ -39,8 +41,12 @@ def server_of(url: str) -> tuple[str, str] | None:
     return (f"{match[1]}:{match[2]}", match[3] or "") if match and is_valid else None
 
 
+def folder_of(url: str) -> Path:
+    return Path(unquote(url.removeprefix("file://")))
+
+
 def check_url(url: str) -> None:
-    if not server_of(url) and not _FOLDER.fullmatch(url):
+    if not server_of(url) and not (url.startswith("file://") and _FOLDER.fullmatch(unquote(url))):
         raise Fault(f"a debug URL is file://FOLDER or grpc://HOST:PORT, not {url!r}")
 
 

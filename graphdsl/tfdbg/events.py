@@ -1,16 +1,19 @@
 """The three kinds of event: a graph, the start of a run, and a tensor."""
 
+import hashlib
 import itertools
 import json
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from graphdsl.formats import protos
 from graphdsl.formats.protos import Event, GraphDef
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.nodes import Operation
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.regions import nested
 from graphdsl.taps.probes import DebugOp
 from graphdsl.taps.urls import Key, key_of
 from graphdsl.tfdbg.layout import VERSION, VERSION_KEY
@@ -25,19 +28,29 @@ def now() -> int:
         return _latest[0]
 
 
-def graph_of(
-    operations: Iterable[Operation], published: Iterable[str], rename: Callable[[str], str] = str
-) -> Any:
-    """A GraphDef of names, types and edges. It has a node for every name that is published."""
-    graph, names = GraphDef(), set()
-    for op in operations:
-        inputs = [rename(x.op.name) + f":{x.index}" * bool(x.index) for x in op.inputs]
-        inputs += [f"^{rename(each.name)}" for each in op.control_inputs]
-        graph.node.add(name=rename(op.name), op=op.type, input=inputs)
-        names.add(op.name)
-    for name in sorted(set(published) - names):
-        graph.node.add(name=rename(name), op="Placeholder")
-    return graph
+Outlet: TypeAlias = Callable[[Key, str, Array], None]
+"""Publishes a tensor of a device, for one run."""
+
+
+@dataclass(eq=False)
+class Shown:
+    """What the runs of one plan show to one URL. `device` is for the taps that name none."""
+
+    graph: Graph
+    device: str
+    taps: Sequence[DebugOp]
+
+    def graph_def(self, rename: Callable[[str], str] = str) -> Any:
+        """Every op's name, type and edges, with a node for any other name that is published."""
+        graph, names = GraphDef(), set()
+        for op in nested(self.graph.operations):
+            inputs = [rename(x.op.name) + f":{x.index}" * bool(x.index) for x in op.inputs]
+            inputs += [f"^{rename(each.name)}" for each in op.control_inputs]
+            graph.node.add(name=rename(op.name), op=op.type, input=inputs)
+            names.add(op.name)
+        for name in sorted({tap.key.node for tap in self.taps} - names):
+            graph.node.add(name=rename(name), op="Placeholder")
+        return graph
 
 
 def add_taps(graph: Any, taps: Iterable[DebugOp]) -> None:
@@ -60,6 +73,10 @@ def add_taps(graph: Any, taps: Iterable[DebugOp]) -> None:
                 copy.attr["debug_ops_spec"].list.s.append(entry.encode())
 
 
+def hash_of(graph: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(graph).digest()[:8])
+
+
 def gates_in(graph: Any) -> list[Key]:
     gated = (n for n in graph.node if n.name.startswith("__dbg_") and n.attr["gated_grpc"].b)
     parts = (node.name.removeprefix("__dbg_").rsplit("_", 2) for node in gated)
@@ -71,13 +88,13 @@ def start_of_run(details: dict[str, Any]) -> Any:
     return Event(wall_time=now(), log_message={"message": message})
 
 
-def of_tensor(key: Key, device: str, array: Array, most_bytes: int) -> Iterator[Any]:
-    """The events for one tensor, each with at most `most_bytes` of it."""
+def of_tensor(key: Key, device: str, array: Array, most_bytes: int, run: int = 0) -> Iterator[Any]:
+    """The events for one tensor, each with at most `most_bytes` of it. `run` is when that began."""
     content, when = b"" if array.dtype.hasobject else array.tobytes(), now()
     groups = _grouped(list(array.flat), most_bytes) if array.dtype.hasobject else []
     count = max(len(groups), -(-len(content) // most_bytes), 1)
     for index in range(count):
-        event = Event(wall_time=when)
+        event = Event(wall_time=when, step=run)
         value = event.summary.value.add(tag=key.node, node_name=str(key))
         place = {"device": device, "outputSlot": key.slot, "numChunks": count, "chunkIndex": index}
         value.metadata.plugin_data.plugin_name = "debugger"

@@ -1,20 +1,20 @@
 """Writes dumps to a `file://` URL."""
 
 import contextlib
-import hashlib
+import functools
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from weakref import WeakKeyDictionary
 
 from graphdsl.errors import ResourceExhaustedError
 from graphdsl.formats import disk
-from graphdsl.formats.protos import Event
+from graphdsl.formats.protos import DecodeError, Event, GraphDef
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.sites import here
-from graphdsl.taps.urls import Key
+from graphdsl.taps.urls import Key, folder_of
 from graphdsl.tfdbg import events, layout
 
 _LARGEST_TENSOR = 2**31 - 2**20  # bytes; protobuf reads no message of 2 GiB
@@ -25,29 +25,44 @@ class Folder:
 
     def __init__(self, url: str, limit: int) -> None:
         self.url, self.limit = url, limit
-        self._root = Path(unquote(url.removeprefix("file://")))
-        self._lock = threading.Lock()
+        self._root = folder_of(url)
+        self._lock = threading.RLock()
         self._used: int | None = None
-        self._graphs: dict[str, tuple[bytes, Path]] = {}
+        self._graphs = WeakKeyDictionary[events.Shown, list[Path]]()
 
-    def start(self, graph: bytes, devices: Iterable[str], details: dict[str, Any]) -> None:
-        """Each device keeps one graph, since TensorFlow's reader takes any that it finds."""
-        for device in devices:
-            written, old = self._graphs.get(device, (None, None))
-            if written != graph or not old or not old.exists():
-                when, number = events.now(), int.from_bytes(hashlib.sha256(graph).digest()[:8])
-                name = f"{layout.device_folder(device)}/{layout.GRAPH}{number}_{when}"
-                self._write(name, Event(wall_time=when, graph_def=graph))
-                self._graphs[device] = graph, self._root / name
-                if old:
-                    with disk.writing(self.url):
-                        old.unlink(missing_ok=True)
+    @contextlib.contextmanager
+    def opened(
+        self, run: object, shown: events.Shown, details: dict[str, Any]
+    ) -> Iterator[events.Outlet]:
+        with self._lock, disk.writing(self.url):
+            if not all(map(Path.exists, known := self._graphs.get(shown, []))) or not known:
+                devices = {tap.device_name or shown.device for tap in shown.taps}
+                self._graphs[shown] = [self._merged_graph(shown, device) for device in devices]
         event = events.start_of_run(details)
-        number = details["session_run_index"]
-        self._write(f"{layout.METADATA}{number:014}_{int(event.wall_time)}", event)
+        start = int(event.wall_time)
+        self._write(f"{layout.METADATA}{details['session_run_index']:014}_{start}", event)
+        yield functools.partial(self._publish, start)
 
-    def publish(self, key: Key, device: str, array: Array) -> None:
-        event, *more = events.of_tensor(key, device, array, _LARGEST_TENSOR)
+    def _merged_graph(self, shown: events.Shown, device: str) -> Path:
+        """TensorFlow's reader takes any one graph, and needs every dumped node to be in it."""
+        graph, folder = shown.graph_def(layout.escaped), layout.device_folder(device)
+        names, earlier = {node.name for node in graph.node}, {}
+        for path in sorted((self._root / folder).glob(f"{layout.GRAPH}*")):
+            with contextlib.suppress(DecodeError):
+                earlier[path] = GraphDef.FromString(Event.FromString(path.read_bytes()).graph_def)
+                graph.node.extend(node for node in earlier[path].node if node.name not in names)
+                names.update(node.name for node in earlier[path].node)
+        if [_by_name(each) for each in earlier.values()] == [_by_name(graph)]:
+            return next(iter(earlier))
+        content, when = graph.SerializeToString(), events.now()
+        name = f"{folder}/{layout.GRAPH}{events.hash_of(content)}_{when}"
+        self._write(name, Event(wall_time=when, graph_def=content))
+        for path in earlier:
+            path.unlink(missing_ok=True)
+        return self._root / name
+
+    def _publish(self, start: int, key: Key, device: str, array: Array) -> None:
+        event, *more = events.of_tensor(key, device, array, _LARGEST_TENSOR, start)
         if more:
             raise events.TooLargeError("a file holds a tensor of under 2 GiB")
         name = f"{layout.escaped(key.node)}_{key.slot}_{key.debug_op}_{int(event.wall_time)}"
@@ -81,3 +96,7 @@ class Folder:
                 hint = "watch fewer tensors, delete old dumps, or raise Session(dump_limit=)"
                 raise ResourceExhaustedError(here(reason, hint=hint))
             self._used += size
+
+
+def _by_name(graph: Any) -> dict[str, Any]:
+    return {node.name: node for node in graph.node}

@@ -78,6 +78,7 @@ class Listener:
                 self._on_tensor(key_of(tensor, debug_op), protos.array_of(whole))
         elif event.log_message.message:
             run = json.loads(event.log_message.message)
+            self._learn([Key(*each) for each in run.get(service.GATES_KEY, ())])
             fetches = ", ".join([*run["output_names"], *run["target_nodes"]])
             self._on_note(f"run {run['session_run_index']}: {fetches}")
             reply = service.Reply()
@@ -88,11 +89,13 @@ class Listener:
         return None
 
     def _learn(self, gates: Sequence[Key]) -> None:
-        for key in gates:
-            names = key.node, key.tensor, str(key)
-            self._gates[key] = any(fnmatch.filter(names, pattern) for pattern in self._patterns)
-        opened = sum(self._gates[key] for key in gates)
-        self._on_note(f"a graph with {len(gates)} gates, of which {opened} are open")
+        if new := [key for key in dict.fromkeys(gates) if key not in self._gates]:
+            for key in new:
+                names = key.node, key.tensor, str(key)
+                self._gates[key] = any(fnmatch.filter(names, pattern) for pattern in self._patterns)
+            self._on_note(
+                f"{len(new)} new gates, of which {sum(map(self._gates.__getitem__, new))} open"
+            )
 
 
 def _gathered(parts: dict[object, list[Any]], label: object, part: Any, count: int) -> list[Any]:

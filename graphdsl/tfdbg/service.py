@@ -12,6 +12,8 @@ __all__ = ["grpc"]
 
 NAME, METHOD = "tensorflow.EventListener", "SendEvents"
 CHUNK_BYTES = 4000 * 1024
+GATES_KEY = "graphdsl_gates"
+"""Each run's metadata lists its gates, for a server that has started since the graph was sent."""
 CLOSED, OPEN, BREAKPOINT = 1, 2, 3
 
 _DECLARATION = """

@@ -1,13 +1,14 @@
 """Sends events to a `grpc://` URL, on one stream for each run."""
 
-import hashlib
+import contextlib
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
+from weakref import WeakSet
 
-from graphdsl.errors import UnavailableError
+from graphdsl.errors import GraphError, UnavailableError
 from graphdsl.formats.protos import Event
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
@@ -19,13 +20,52 @@ from graphdsl.tfdbg.service import CHUNK_BYTES, grpc
 
 PATIENCE = 5  # seconds for a server to answer the start of a run
 _MOST_WAITING = 8  # events
+_MOST_LISTED = 5000  # gates, which must fit in one message
+_FAILURES = {
+    grpc.StatusCode.UNAVAILABLE: "cannot be reached: it is not running, or has stopped",
+    grpc.StatusCode.CANCELLED: "has stopped",
+    grpc.StatusCode.UNIMPLEMENTED: "is a gRPC server of another kind",
+}
 
 
-def connect(url: str) -> grpc.Channel:
-    address, _ = urls.server_of(url) or ("", "")
-    # With a pool of its own, a new channel does not sit out the back-off of one that failed.
-    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    return grpc.insecure_channel(f"dns:///{address}", options)
+class Server:
+    """A channel, and the graphs that have gone through it."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._address, self._path = urls.server_of(url) or ("", "")
+        self._connect()
+
+    def _connect(self) -> None:
+        # With a pool of its own, a new channel does not sit out the back-off of one that failed.
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        self._channel = grpc.insecure_channel(f"dns:///{self._address}", options)
+        self._sent = WeakSet[events.Shown]()
+
+    @contextlib.contextmanager
+    def opened(
+        self, run: Cancellation, shown: events.Shown, details: dict[str, Any]
+    ) -> Iterator[events.Outlet]:
+        stream = Stream(self._url, self._channel, run)
+        try:
+            if shown not in self._sent:
+                events.add_taps(graph := shown.graph_def(), shown.taps)
+                stream.send_graph(graph.SerializeToString(), shown.device)
+                self._sent.add(shown)
+            gates = [tap.key for tap in shown.taps if tap.gated_grpc][:_MOST_LISTED]
+            stream.start(details | {"grpc_path": self._path, service.GATES_KEY: gates})
+            try:
+                yield stream.publish
+            except GraphError:  # what led up to a failure is what the user wants to see
+                with contextlib.suppress(GraphError):
+                    stream.finish()
+                raise
+            stream.finish()
+        except UnavailableError:
+            self._connect()
+            raise
+        finally:
+            stream.close()
 
 
 class Stream:
@@ -44,7 +84,7 @@ class Stream:
 
     def send_graph(self, graph: bytes, device: str) -> None:
         when, starts = events.now(), range(0, len(graph), CHUNK_BYTES)
-        label = f"{int.from_bytes(hashlib.sha256(graph).digest()[:8])},{device},{when}"
+        label = f"{events.hash_of(graph)},{device},{when}"
         chunks = (
             f"{label}|{i}|{len(starts)}|".encode() + graph[start : start + CHUNK_BYTES]
             for i, start in enumerate(starts)
@@ -53,8 +93,7 @@ class Stream:
 
     def start(self, details: dict[str, Any]) -> None:
         """The reply to this sets the gates for the run."""
-        _, path = urls.server_of(self.url) or ("", "")
-        self._exchange(iter([events.start_of_run(details | {"grpc_path": path})]), PATIENCE)
+        self._exchange(iter([events.start_of_run(details)]), PATIENCE)
 
     def publish(self, key: urls.Key, device: str, array: Array) -> None:
         chunks = events.of_tensor(key, device, array, CHUNK_BYTES)
@@ -100,7 +139,9 @@ class Stream:
             self._changed.wait(POLL_SECONDS)
 
     def _unavailable(self, what: str) -> UnavailableError:
-        return UnavailableError(here(f"the debug server at {self.url!r} {what}"))
+        return UnavailableError(
+            here(f"the debug server at {self.url!r} {what}", hint="`graphdsl listen` starts one")
+        )
 
     def _requests(self) -> Iterator[bytes]:
         while True:
@@ -125,9 +166,8 @@ class Stream:
                     self._replies += 1
                     self._changed.notify_all()
         except grpc.RpcError as error:
-            is_down = error.code() is grpc.StatusCode.UNAVAILABLE
             cause = printable((error.details() or error.code().name)[:300])
-            self._failure = f"{'cannot be reached' if is_down else 'failed'}: {cause}"
+            self._failure = _FAILURES.get(error.code(), f"failed: {cause}")
         finally:
             with self._changed:
                 self._is_over = True
