@@ -26,6 +26,13 @@ def pairs(option: str, items: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def sizes(option: str, items: Sequence[str]) -> dict[str, int]:
+    given = pairs(option, items)
+    if wrong := [size for size in given.values() if not size.isdecimal() or len(size) > 19]:
+        raise typer.BadParameter(f"{wrong[0]!r} is not a size", param_hint=option)
+    return {name: int(size) for name, size in given.items()}
+
+
 def feeds(items: Sequence[str]) -> dict[str, Any]:
     """Reads `name=file.npy`, `name=[1, 2]` in JSON, and `file.npz` for all the arrays in it."""
     archives = [item for item in items if item.lower().endswith(".npz") and "=" not in item]

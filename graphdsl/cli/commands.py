@@ -1,9 +1,11 @@
 """The commands, each a thin layer over the library."""
 
+import dataclasses
 import functools
 import importlib
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,12 +21,15 @@ from graphdsl.formats import disk
 from graphdsl.formats.files import load, save
 from graphdsl.ir.graph import Graph, validate
 from graphdsl.ir.leaves import Placeholder
-from graphdsl.ir.nodes import Output, label
+from graphdsl.ir.mesh import Mesh
+from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.resolve import fetches_of
 from graphdsl.ir.specialise import declared_symbols, needed
 from graphdsl.lower.export import to_stablehlo
 from graphdsl.passes import copying, simplifying
 from graphdsl.runtime import stages
 from graphdsl.runtime.session import Session
+from graphdsl.tpu.planning import compile_for
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -45,6 +50,8 @@ Outputs = Annotated[
         "--output", "--fetch", metavar="NAME", help="A result. The default is all that no op reads."
     ),
 ]
+Dims = Annotated[list[str] | None, typer.Option(metavar="NAME=SIZE", help="A size's value.")]
+Axes = Annotated[list[str] | None, typer.Option(metavar="AXIS=SIZE", help="One axis of a mesh.")]
 Out = Annotated[Path | None, typer.Option("--out", "-o", help="Write to this file.")]
 
 
@@ -72,11 +79,20 @@ def _ends(graph: Graph) -> list[str]:
     return list(map(label, copying.results(graph)))
 
 
+def _mesh(axes: list[str] | None) -> Mesh | None:
+    return Mesh(**arrays.sizes("--mesh", axes)) if axes else None
+
+
+def _steps(graph: Graph) -> list[str]:
+    """The ends that give no result, such as a training step."""
+    return [op.name for op in copying.sinks(graph) if not op.outputs]
+
+
 @app.command()
-def check(file: File, as_json: Json = False) -> None:
+def check(file: File, mesh: Axes = None, as_json: Json = False) -> None:
     """Report every fault in a graph."""
     with reporting(file, as_json):
-        validate(graph := load(file))
+        validate(graph := load(file), _mesh(mesh))
         if as_json:
             say_json({"ok": True, "diagnostics": []})
         else:
@@ -146,31 +162,57 @@ def run(
 @app.command()
 def lower(
     file: File,
-    dim: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=SIZE", help="A size's value.")
-    ] = None,
+    dim: Dims = None,
     inputs: Inputs = None,
     outputs: Outputs = None,
     out: Out = None,
 ) -> None:
     """Print a graph as a self-contained StableHLO module."""
-    given = arrays.pairs("--dim", dim or [])
-    if wrong := [size for size in given.values() if not size.isdecimal() or len(size) > 19]:
-        raise typer.BadParameter(f"{wrong[0]!r} is not a size", param_hint="--dim")
+    dims = arrays.sizes("--dim", dim or [])
     if out and out.suffix.lower() in (".gdsl", ".safetensors"):
         raise typer.BadParameter("that is the name of a graph; try .mlir", param_hint="--out")
     with reporting(file):
         graph = load(file)
         results = [graph.output(name) for name in outputs or _ends(graph)]
-        arguments: list[Output] = [graph.output(name) for name in inputs or ()]
-        arguments += [
-            op.outputs[0] for op in needed(results, arguments) if op.type == Placeholder.OP_NAME
-        ]
-        dims = {name: int(size) for name, size in given.items()}
-        if missing := sorted(declared_symbols(arguments) - dims.keys()):
-            raise typer.BadParameter(f"give a value for {', '.join(missing)}", param_hint="--dim")
+        arguments = _arguments(graph, inputs, results, dims)
         text = patiently("Lowering", lambda: to_stablehlo(arguments, results, dims))
         disk.write_text(out, text) if out else say(text)
+
+
+def _arguments(
+    graph: Graph, inputs: list[str] | None, ends: Sequence[Output | Operation], dims: dict[str, int]
+) -> list[Output]:
+    """The inputs, then the placeholders."""
+    arguments = [graph.output(name) for name in inputs or ()]
+    arguments += [op.outputs[0] for op in needed(ends, arguments) if op.type == Placeholder.OP_NAME]
+    if missing := sorted(declared_symbols(arguments) - dims.keys()):
+        raise typer.BadParameter(f"give a value for {', '.join(missing)}", param_hint="--dim")
+    return arguments
+
+
+@app.command("compile")
+def compile_(
+    file: File,
+    target: Annotated[str, typer.Option(help="A TPU's generation and topology, such as v5e:2x2.")],
+    dim: Dims = None,
+    mesh: Axes = None,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    precision: Literal["default", "high", "highest"] | None = None,
+    as_json: Json = False,
+) -> None:
+    """Compile for a TPU without one, and report what each device needs."""
+    dims = arrays.sizes("--dim", dim or [])
+    with reporting(file, as_json):
+        graph, grid = load(file), _mesh(mesh)
+        ends = fetches_of(graph, outputs or _ends(graph) + _steps(graph))
+        arguments = _arguments(graph, inputs, ends, dims)
+        report = patiently(
+            "Compiling",
+            lambda: compile_for(target, arguments, ends, dims, grid, precision=precision),
+        )
+        say_json(dataclasses.asdict(report)) if as_json else say(str(report))
+    raise typer.Exit(0 if report.fits else Exit.FAULTS)
 
 
 @app.command()

@@ -121,6 +121,9 @@ class Specialiser:
         for count, (x, axis) in enumerate(axes):
             if not self.sizes.bind(x.shape[axis], int(self.inputs[x].shape[axis])):
                 raise self._misfit(x, axis, axes[:count])
+        for x, type_ in self.inputs.items() if mesh else ():
+            if x.op.signature.op.defines("check_on") and not x.dtype.referent:
+                self.signature(x.op, (type_,))  # a fed result is still split as its op says
 
     def _misfit(
         self, x: Output, axis: int, earlier: Sequence[tuple[Output, int]]

@@ -73,11 +73,14 @@ class Target:
     has_feeds: bool = False
     """It is standalone, and needs a token for its infeeds and outfeeds."""
     mesh: Mesh | None = None
+    is_tpu: bool = False
 
     @staticmethod
     def for_session(platform: str, precision: str | None, mesh: Mesh | None) -> "Target":
         work = 2 * 10**8 if platform == "cpu" else 2 * 10**11  # some tens of milliseconds at most
-        return Target(False, precision and precision.upper(), work, mesh=mesh)
+        return Target(
+            False, precision and precision.upper(), work, mesh=mesh, is_tpu=platform == "tpu"
+        )
 
 
 @dataclass(frozen=True)
@@ -210,6 +213,8 @@ class Builder:
         return x if x.dtype is dtype else self.call("convert", [x], TensorType(dtype, x.shape))
 
     def bitcast(self, x: Value, dtype: DType) -> Value:
+        if (x.dtype, dtype) == (dtypes.float64, dtypes.int64):  # which the TPU compiler gets wrong
+            return self.convert(self.bitcast(x, dtypes.uint64), dtype)
         type_ = TensorType(dtype, x.shape)
         return x if x.dtype is dtype else self.call("bitcast_convert", [x], type_)
 

@@ -162,7 +162,7 @@ def _cast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
 
 @lowers(Bitcast)
 def _bitcast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
-    return b.call("bitcast_convert", [x], out)
+    return b.bitcast(x, out.dtype) if out.shape == x.shape else b.call("bitcast_convert", [x], out)
 
 
 @lowers(trigonometry.Atan2)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from graphdsl.array.linear import MatMul
+from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
 from graphdsl.lower.builder import Builder, Value, lowers
@@ -43,6 +44,8 @@ def _dot(
     shape: Sequence[Size],
     batch: tuple[list[int], list[int]] = ([], []),
 ) -> Value:
+    if b.target.is_tpu and x.dtype in (dtypes.int64, dtypes.uint64):
+        raise NotImplementedError("a TPU has no matrix product of 64-bit integers: use int32")
     options = [f"batching_dims = {batch[0]} x {batch[1]}"] if batch[0] else []
     options.append(f"contracting_dims = [{len(x.shape) - 1}] x [{max(len(y.shape) - 2, 0)}]")
     if b.target.precision:

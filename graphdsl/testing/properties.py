@@ -76,7 +76,7 @@ def _check(case: Case, backends: list[_Backend]) -> None:
     _check_types(case, case.expected)
     _check_requirements(case)
     for backend in backends:
-        with Session(case.graph, backend, optimize=False) as session:
+        with Session(case.graph, backend, precision="highest", optimize=False) as session:
             results = session.run(case.fetches, case.feeds)
         for x, result in zip(case.fetches, results, strict=True):
             actual = np.array(result, object) if isinstance(result, bytes) else result

@@ -1,0 +1,168 @@
+"""Compiles with the real TPU compiler. Nothing here runs on a TPU."""
+
+import json
+import resource
+
+import classify_image
+import numpy as np
+import pytest
+import sentence_similarity
+import train_sharded
+from helpers import SAMPLED, floats, next_line
+from hypothesis import given, settings
+from typer.testing import CliRunner
+
+import graphdsl as gd
+from graphdsl import ops
+from graphdsl.cli import app
+from graphdsl.ir.op import registry
+from graphdsl.ir.regions import nested
+from graphdsl.lower.builder import RULES, Target
+from graphdsl.testing import op_cases
+from graphdsl.tpu import child, planning
+
+pytestmark = pytest.mark.tpu
+
+V5E = "v5e:2x2"
+ON_DEVICE = {
+    op for op in registry.values() if op.is_builtin() and (op in RULES or op.defines("expand"))
+}
+
+
+def modules_of(op_class):
+    """One for each combination of dtypes that is drawn, with the 64-bit ones first."""
+    found = {}
+
+    @settings(max_examples=4 * settings().max_examples)
+    @given(op_cases(op_class))
+    def collect(case):
+        op = case.graph.operations[-1]
+        kinds = tuple(x.dtype.name for x in (*op.inputs[:2], *op.outputs[:1]))
+        try:
+            module, _ = planning.module_for(list(case.feeds), case.fetches, case.dims)
+        except gd.UnimplementedError as error:  # our own check, which the docs describe
+            assert "64-bit integers" in str(error) or "runs on the host" in str(error)
+        except gd.InvalidArgumentError as error:
+            assert "rank is unknown" in str(error) or "dims must give" in str(error)
+        else:
+            is_empty = any(value.size == 0 for value in case.expected.values())
+            found.setdefault((is_empty, "64" not in str(kinds), kinds), module)
+
+    collect()
+    ordered = [found[key] for key in sorted(found)]
+    return ordered if settings().max_examples > 10 else ordered[:2] + ordered[2:][-2:]
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_every_op_that_has_samples(part):
+    op_classes = [each for each in SAMPLED if each in ON_DEVICE][part::4]
+    modules = [(op.OP_NAME, module) for op in op_classes for module in modules_of(op)]
+    assert {name for name, _ in modules} == {op.OP_NAME for op in op_classes}
+    results = child.ask(V5E, None, [module for _, module in modules])["results"]
+    assert {
+        name: r["error"] for (name, _), r in zip(modules, results, strict=True) if "error" in r
+    } == {}
+
+
+@pytest.mark.parametrize("mesh", [None, gd.Mesh(data=2, model=2)])
+def test_a_loop_with_feeds_and_every_other_device_op(graph, mesh):
+    v = gd.variable(np.zeros((8, 4), np.float32), sharding=["data"])
+    iterator = gd.data.range(8).make_iterator()
+
+    def turn(i):
+        scope = gd.current_scope()
+        item = ops.InfeedDequeue.create(scope, gd.float32, [4]).output
+        pair = ops.InfeedDequeueTuple.create(scope, [gd.int64, gd.bool], [[2], []]).outputs
+        v.assign(v * 2), v.assign_add(item), v.scatter_add(iterator.get_next(), item)
+        ops.OutfeedEnqueue.create(scope, gd.sum(v))
+        ops.OutfeedEnqueueTuple.create(scope, pair)
+        ops.DebugNumericSummary.create(scope, v, "", "v", ["grpc://127.0.0.1:1"], True)
+        return i + 1
+
+    done = ops.NoOp.create(
+        graph.scope.with_control_dependencies(gd.while_loop(lambda i: i < 9, turn, (0,)))
+    )
+    used = {op.signature.spec.op_class for op in nested(graph.operations)}
+    assert ON_DEVICE - set(SAMPLED) <= used
+    assert gd.compile_for(V5E, [], [done], mesh=mesh).fits
+
+
+def test_minilm():
+    config, weights = sentence_similarity.download()
+    encoder = sentence_similarity.build(config, weights)
+    dims = {"batch": 8, "length": 128}
+    compiled = gd.compile_for(V5E, [encoder.ids, encoder.mask], [encoder.hidden], dims)
+    products = 6 * 2 * 8 * 128 * (4 * 384**2 + 2 * 384 * 1536 + 2 * 128 * 384)
+    assert compiled.fits and 0.95 < compiled.flops / products < 1.1
+    assert 0.95 < compiled.argument_bytes / sum(w.nbytes for w in weights.values()) < 1.05
+
+
+def test_resnet():
+    model = classify_image.build(classify_image.download())
+    compiled = gd.compile_for(
+        V5E, [model.images], [model.logits], {"batch": 1, "height": 224, "width": 224}
+    )
+    assert compiled.fits and 0.9 < compiled.flops / 3.64e9 < 1.1  # 1.82 billion multiply-adds
+
+
+@pytest.mark.parametrize("target", [V5E, "v4:2x2x1", "v5p:2x2x1", "v6e:2x2"])
+def test_a_training_step(target):
+    model = train_sharded.build(layers=1)
+    compiled = gd.compile_for(target, [model.tokens], [model.loss, model.step], {"batch": 8})
+    assert compiled.fits and compiled.devices == 1 and not compiled.collectives
+
+
+def test_memory_per_chip_falls_as_the_mesh_grows_to_256():
+    model = train_sharded.build(width=8192, heads=64, layers=2, length=256)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    reports = [
+        gd.compile_for(
+            f"v5e:{n}x{n}",
+            [model.tokens],
+            [model.loss, model.step],
+            {"batch": 256},
+            gd.Mesh(data=n, model=n),
+        )
+        for n in (2, 4, 16)
+    ]
+    print(*reports, sep="\n")
+    assert [each.devices for each in reports] == [4, 16, 256]
+    assert reports[0].peak_bytes > 1.5 * reports[1].peak_bytes > 4 * reports[2].peak_bytes
+    weights_and_slots = 2 * 12 * 8192**2 * 4 * 3
+    assert 1 < reports[2].argument_bytes / (weights_and_slots / 16) < 1.1
+    assert reports[2].fits and reports[2].collectives["all-reduce"]
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**20  # kB
+
+
+@pytest.mark.parametrize("side", [50_048, 800_000])
+def test_what_does_not_fit_is_reported_with_its_size(graph, side):
+    v = gd.variable(gd.zeros((side, side)))
+    compiled = gd.compile_for(V5E, [], [v + 1])
+    assert not compiled.fits and compiled.argument_bytes == 4 * side**2
+    assert 0.99 < compiled.peak_bytes / (8 * side**2) < 1.01 and "fits         no" in str(compiled)
+
+
+def test_our_exception_is_the_compilers_and_its_own_refusal_names_the_op(graph, monkeypatch):
+    x = gd.placeholder(gd.int64, (2, 2))
+    line = next_line()
+    y = x @ x
+    monkeypatch.setattr(Target, "for_session", lambda *given: Target())
+    with pytest.raises(gd.UnimplementedError, match=f":{line}: MatMul: the TPU compiler cannot"):
+        gd.compile_for(V5E, [x], [y])
+
+
+def test_the_command(graph, tmp_path):
+    x = gd.shard(floats("n", 128), ["data"])
+    w = gd.variable(gd.zeros((128, 128)))
+    gd.optimizers.SGD().minimize(gd.sum(gd.tanh(x @ w)))
+    gd.save(graph, path := tmp_path / "step.gdsl")
+
+    def compiled(*more):
+        return CliRunner().invoke(
+            app, ["compile", str(path), "--target", V5E, "--dim", "n=32", *more]
+        )
+
+    report = json.loads(compiled("--mesh", "data=4", "--json").output)
+    assert report["argument_bytes"] == 4 * 128 * (128 + 8)
+    assert report["collectives"] == {"all-reduce": 1}
+    assert "8 devices, but v5e:2x2 has 4" in compiled("--mesh", "data=8").output
