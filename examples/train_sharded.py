@@ -48,7 +48,7 @@ def build(width: int = 32, heads: int = 4, layers: int = 2, length: int = LENGTH
         tokens = gd.placeholder(gd.int32, ("batch", length + 1), name="tokens")
         split = gd.shard(tokens, ("data", None))
         x = gd.take(weights("words", (WORDS, width), (None, "model")), split[:, :-1], axis=0)
-        x = x + weights("positions", (length, width), ())
+        x = gd.shard(x, ("data",)) + weights("positions", (length, width), ())
         for layer in range(layers):
             with gd.name_scope(f"layer{layer}"):
                 x = x + attend(gd.nn.layer_norm(x))

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import graphdsl as gd
 from graphdsl import ops
+from graphdsl.runtime import callbacks
 from graphdsl.testing import graphs
 from graphdsl.testing.arrays import disagreement
 
@@ -53,12 +54,15 @@ def test_training_gives_the_losses_of_one_device():
 def test_a_random_graph_with_its_feeds_split(case, data):
     if case.expected is None:
         return
+    fetches = list(case.fetches)
     for x, value in case.feeds.items():
         even = [axis for axis, size in enumerate(value.shape) if size % 2 == 0]
         if even and not value.dtype.hasobject:
-            gd.shard(x, [*[None] * data.draw(st.sampled_from(even)), "data"])
-    results = gd.Session(case.graph, mesh=gd.Mesh(data=2)).run(case.fetches, case.feeds)
-    for x, result in zip(case.fetches, results, strict=True):
+            split = gd.shard(x, [*[None] * data.draw(st.sampled_from(even)), "data"])
+            fetches.append(split)  # so that it runs
+    mesh = gd.Mesh(data=2, a=1, b=1, c=1)  # the others are those of Shard's own sample
+    results = gd.Session(case.graph, mesh=mesh).run(fetches, case.feeds)
+    for x, result in zip(case.fetches, results, strict=False):
         assert not disagreement(np.array(result, case.expected[x].dtype), case.expected[x])
 
 
@@ -131,7 +135,8 @@ def test_a_failed_check_keeps_a_split_variable(graph):
     assert_same(session.run(step, {row: 3}), [0, 0, 0, 1])
 
 
-def test_host_ops_feeds_taps_and_timeouts_on_a_mesh(graph, tmp_path):
+def test_host_ops_feeds_taps_and_timeouts_on_a_mesh(graph, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(callbacks, "_LONGEST_CALL", 0.001)
     total = gd.variable(np.zeros(4, np.float32), sharding=["data"])
 
     def turn(i):
@@ -141,7 +146,7 @@ def test_host_ops_feeds_taps_and_timeouts_on_a_mesh(graph, tmp_path):
         return i + 1
 
     loop, x = gd.while_loop(lambda i: i < 3, turn, (0,)), floats(4)
-    put = ops.InfeedEnqueue.create(graph.scope, x, shape=[4], device_ordinal=0)
+    put = ops.InfeedEnqueue.create(graph.scope, x * 1, shape=[4], device_ordinal=0)
     get = ops.OutfeedDequeueV2.create(graph.scope, 0, gd.float32, [4])
     session = gd.Session(graph, mesh=MESH)
     with ThreadPoolExecutor() as pool, gd.debug.watch(session, "*/sum", tmp_path.as_uri()):
@@ -149,12 +154,26 @@ def test_host_ops_feeds_taps_and_timeouts_on_a_mesh(graph, tmp_path):
         for count in (1, 2, 3):
             session.run(put, {x: [0, 1, 2, 3]})
             assert_same(session.run(get, timeout=60), np.arange(4) * 2 * count)
+            if count == 1:  # the loop holds the mesh
+                with pytest.raises(gd.DeadlineExceededError):
+                    session.run(x + 1, {x: np.ones(4)}, timeout=0.3)
         assert running.result() == (3,)
     assert [each.value[1] for each in gd.debug.read_dump(tmp_path)] == [2, 4, 6]
     with pytest.raises(gd.DeadlineExceededError):
         session.run(loop, timeout=0.5)
     assert_same(session.run(gd.nonzero(total * 2)[0] + 1), [2, 3, 4])
     assert gd.debug.first_non_finite(session, 1 / total).type == "Divide"
+    assert not capfd.readouterr().err
+
+
+def test_a_loop_on_a_mesh_reads_a_dataset_with_a_function(graph):
+    iterator = gd.data.range(4).map(lambda n: n * n).prefetch(1).make_iterator()
+    _, total = gd.while_loop(
+        lambda i, _: i < 4, lambda i, total: (i + 1, total + iterator.get_next()), (0, np.int64(0))
+    )
+    session = gd.Session(graph, mesh=MESH)
+    session.run(iterator.initializer)
+    assert session.run(total, timeout=60) == 14
 
 
 @pytest.mark.oracle

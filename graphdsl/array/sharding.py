@@ -39,7 +39,7 @@ class Shard(Op):
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(NUMBER_OR_BOOL)
-        return cls(x, ["data", None, ("model", "more")][: len(x.shape)])
+        return cls(x, ["a", None, ("b", "c")][: len(x.shape)])
 
 
 def shard(x: Operand, sharding: ShardingLike) -> Output:

@@ -67,7 +67,7 @@ class PrelinearizeTuple(_Prelinearizes, _Several):
     """Lays tensors out for an infeed ahead of time. `layouts` has the layout of each in turn."""
 
 
-class _Enqueues(HostOp, family=True):
+class Enqueues(HostOp, family=True):
     EFFECTS = "writes"
 
     device_ordinal: int = -1
@@ -81,14 +81,14 @@ class _Enqueues(HostOp, family=True):
         return ()
 
 
-class InfeedEnqueue(_Enqueues, _One):
+class InfeedEnqueue(Enqueues, _One):
     """Puts a tensor in a device's infeed, once that has room."""
 
     def kernel(self, run: HostRun, at: Operation, given: Array) -> Sequence[Array]:
         return self.enqueue(run, at, self.laid_out(given))
 
 
-class InfeedEnqueueTuple(_Enqueues, _Several):
+class InfeedEnqueueTuple(Enqueues, _Several):
     """Puts tensors in a device's infeed as one item, once that has room."""
 
     def kernel(self, run: HostRun, at: Operation, given: Sequence[Array]) -> Sequence[Array]:
@@ -99,7 +99,7 @@ class _Buffer(Op, family=True):
     input: SideInput
 
 
-class InfeedEnqueuePrelinearizedBuffer(_Enqueues, _Buffer):
+class InfeedEnqueuePrelinearizedBuffer(Enqueues, _Buffer):
     """Puts what `Prelinearize` or `PrelinearizeTuple` made in a device's infeed."""
 
     def check(self) -> None:

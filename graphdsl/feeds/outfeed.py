@@ -46,7 +46,7 @@ class OutfeedEnqueueTuple(_ToOutfeed):
     inputs: SideInputs
 
 
-class _FromOutfeed(Dequeues, family=True):
+class FromOutfeed(Dequeues, family=True):
     def check(self) -> None:
         for ordinal in self.op.inputs:
             expect(ordinal, INTEGER)
@@ -59,7 +59,7 @@ class _FromOutfeed(Dequeues, family=True):
         )
 
 
-class OutfeedDequeue(_FromOutfeed):
+class OutfeedDequeue(FromOutfeed):
     """Takes the next tensor from a device's outfeed, once there is one."""
 
     dtype: DTypeAttr
@@ -68,7 +68,7 @@ class OutfeedDequeue(_FromOutfeed):
     output: Output = result()
 
 
-class OutfeedDequeueV2(_FromOutfeed):
+class OutfeedDequeueV2(FromOutfeed):
     """`OutfeedDequeue` from the device whose ordinal is a tensor."""
 
     device_ordinal: SideInput
@@ -77,7 +77,7 @@ class OutfeedDequeueV2(_FromOutfeed):
     output: Output = result()
 
 
-class OutfeedDequeueTuple(_FromOutfeed):
+class OutfeedDequeueTuple(FromOutfeed):
     """Takes the next item of several tensors from a device's outfeed, once there is one."""
 
     dtypes: Sequence[DTypeAttr]
@@ -86,7 +86,7 @@ class OutfeedDequeueTuple(_FromOutfeed):
     outputs: tuple[Output, ...] = result()
 
 
-class OutfeedDequeueTupleV2(_FromOutfeed):
+class OutfeedDequeueTupleV2(FromOutfeed):
     """`OutfeedDequeueTuple` from the device whose ordinal is a tensor."""
 
     device_ordinal: SideInput

@@ -36,6 +36,11 @@ def is_hosted(spec: Spec) -> bool:
     return spec.effects != "none" and issubclass(spec.op_class, HostOp)
 
 
+def outlives_run(operation: Operation) -> bool:
+    """Whether its regions are called later, perhaps on another thread, as a dataset's are."""
+    return issubclass(operation.signature.spec.op_class, HostOp)
+
+
 class Opaque:
     """The value of a `resource` or `variant` scalar. It can be fetched, and fed back."""
 

@@ -19,6 +19,8 @@ Split: TypeAlias = str | tuple[str, ...] | None
 Sharding: TypeAlias = tuple[Split, ...]
 ShardingLike: TypeAlias = Sequence[str | Sequence[str] | None]
 
+_PAD = "pad the axis, leave it whole with None, or choose another mesh"
+
 
 def _is_name(name: object) -> bool:
     return isinstance(name, str) and name.isascii() and name.isidentifier()
@@ -46,13 +48,13 @@ class Mesh:
         """The type rule for `x` split over this mesh."""
         for axis, names in enumerate(map(axes_in, sharding)):
             for name in names:
-                hint = naming.suggestion(name, self.axes)
+                hint = naming.suggestion(name, self.axes) or f"add {name}=1 to the mesh"
                 require(name in self.axes, f"{self} has no axis {name!r}", hint=hint)
             parts = math.prod(self.axes[name] for name in names)
             if x.rank is not None and parts > 1:
                 over = " and ".join(map(repr, names))
                 reason = f"{x.shape[axis]} does not split evenly over the {parts} devices of {over}"
-                require(equal(x.shape[axis] % parts, 0), reason, (x, axis))
+                require(equal(x.shape[axis] % parts, 0), reason, (x, axis), hint=_PAD)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mesh) and repr(self) == repr(other)

@@ -219,9 +219,18 @@ class Builder:
         return x if x.dtype is dtype else self.call("bitcast_convert", [x], type_)
 
     def split(self, x: Value, sharding: Sharding | None) -> Value:
-        if self.target.mesh is None or sharding is None or x.type.is_empty:
+        if sharding is None:
             return x
         self.shardings.setdefault(x, sharding)
+        return self._constrained(x, sharding)
+
+    def whole(self, x: Value) -> Value:
+        """`x` on every device of the mesh, if there is one."""
+        return self._constrained(x, ())
+
+    def _constrained(self, x: Value, sharding: Sharding) -> Value:
+        if self.target.mesh is None or x.type.is_empty:
+            return x
         result, layout = (
             self.fresh(x.type),
             syntax.sharding(self.target.mesh, sharding, len(x.shape)),

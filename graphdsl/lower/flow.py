@@ -38,6 +38,18 @@ class HostCall:
     operands: Sequence[TensorType | int]
     """A number is for a value that stays on the host: its position among the module's handles."""
     results: Sequence[TensorType]
+    is_repeated: bool = False
+    """Whether its first result is one of FAILED, WELL and AGAIN, on which it is called again.
+
+    XLA ends the process if the other CPU devices of a mesh wait a minute for the one that calls.
+    """
+
+    @property
+    def flag(self) -> TensorType:
+        return TensorType(dtypes.int32, ()) if self.is_repeated else _BOOL
+
+
+FAILED, WELL, AGAIN = range(3)
 
 
 def on_the_wire(type_: TensorType) -> TensorType:
@@ -203,9 +215,9 @@ class Flow(Builder):
         types: Sequence[TensorType],
     ) -> list[Value]:
         """Calls Python, unless something has failed. The status word keeps the calls in order."""
-        self.host_calls.append(
-            HostCall(function, [int(x.name) if _is_handle(x) else x.type for x in operands], types)
-        )
+        crossing = [int(x.name) if _is_handle(x) else x.type for x in operands]
+        is_repeated = self.target.mesh is not None and not self.target.is_tpu
+        self.host_calls.append(call := HostCall(function, crossing, types, is_repeated))
         self.extras[self.run_number] = None
         sent = [self._bits(x, on_the_wire(x.type)) for x in operands if not _is_handle(x)]
         number = len(self.host_calls) - 1
@@ -214,9 +226,21 @@ class Flow(Builder):
         report = self.map("add", self.run_number, self._held(self.state, _WROTE))
         given = [self.select(self.map("not", self.all_is_well()), -1, report), *sent]
         self.state[_WROTE] = self.constant(0, _WROTE)
-        well, *results = self.generic(
-            "custom_call", given, [_BOOL, *map(on_the_wire, types)], properties
-        )
+        made = [call.flag, *map(on_the_wire, types)]
+
+        def called(*before: Value) -> list[Value]:
+            answers = self.generic("custom_call", [self.whole(x) for x in given], made, properties)
+            return list(map(self.whole, answers))
+
+        if is_repeated:
+            start = [self.constant(AGAIN, call.flag), *map(self.zeros, made[1:])]
+            test = self.block(made, lambda flag, *rest: [self.compare("EQ", flag, AGAIN)])
+            flag, *results = self.with_blocks(
+                "while", start, made, [test, self.block(made, called)]
+            )
+            well = self.compare("EQ", flag, WELL)
+        else:
+            well, *results = called()
         self.fail(self.map("not", well), Check(None))
         return [self._bits(x, type_) for x, type_ in zip(results, types, strict=True)]
 

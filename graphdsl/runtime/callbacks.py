@@ -1,10 +1,11 @@
 """The host's side of the calls that a running program makes."""
 
 import contextvars
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,12 +17,12 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.resources import HostRun
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import caller, here, speaking_for
-from graphdsl.lower.flow import HostCall, on_the_wire
+from graphdsl.lower.flow import AGAIN, FAILED, WELL, HostCall, on_the_wire
 from graphdsl.runtime.interrupts import Held
 
 T = TypeVar("T")
 
-_TRUE = np.array(True)
+_LONGEST_CALL = 5.0  # seconds, for one that can be repeated
 _numbers = itertools.count(0, 2)
 _runs: dict[int, "Run"] = {}
 
@@ -45,6 +46,12 @@ class Run:
     handles: Sequence[Array]
     context: contextvars.Context = field(kw_only=True)
     error: BaseException | None = None
+    pending: Future[Sequence[Array]] | None = None
+    """The answer to a call that is being repeated."""
+
+    @functools.cached_property
+    def helper(self) -> Executor:
+        return ThreadPoolExecutor(1, "graphdsl")  # its thread ends once the run is dropped
 
     def execute(self, work: Callable[[Array], T], worker: Executor) -> T:
         """Calls `work` with the run's number.
@@ -86,6 +93,7 @@ class Run:
 def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
     """The callback for a host call. It never raises, which would lose the program's variables."""
     wired = [on_the_wire(type_) for type_ in call.results]
+    well = np.array(WELL, call.flag.dtype.dtype)
     as_they_are = wired == list(call.results)
     crosses_as_is = all(not isinstance(t, int) and t is on_the_wire(t) for t in call.operands)
 
@@ -102,21 +110,30 @@ def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
         results = call.function(given, run.cancellation)
         return results if as_they_are else list(map(_viewed, results, wired))
 
+    def without_results(flag: int) -> Sequence[Array]:
+        zeros = (np.zeros(tuple(map(int, t.shape)), t.dtype.dtype) for t in wired)
+        return (np.array(flag, call.flag.dtype.dtype), *zeros)
+
     def answer(report: Any, *given: Any) -> Sequence[Array]:
         if (number := int(report)) >= 0:
             run = _runs[number & ~1]
             if number & 1:
                 run.cancellation.wrote()
             try:
-                return (_TRUE, *run.context.run(respond, run, given))  # XLA chooses the thread
+                return (well, *run.context.run(respond, run, given))  # XLA chooses the thread
             except BaseException as error:
                 run.error = error
-        return (
-            np.array(False),
-            *(np.zeros(tuple(map(int, t.shape)), t.dtype.dtype) for t in wired),
-        )
+        return without_results(FAILED)
 
-    return answer
+    def answer_soon(report: Any, *given: Any) -> Sequence[Array]:
+        if int(report) < 0:
+            return without_results(FAILED)
+        run = _runs[int(report) & ~1]
+        outcome = run.pending or run.helper.submit(answer, *map(np.array, (report, *given)))
+        run.pending = None if wait([outcome], _LONGEST_CALL).done else outcome
+        return without_results(AGAIN) if run.pending else outcome.result()
+
+    return answer_soon if call.is_repeated else answer
 
 
 def _viewed(array: Array, type_: TensorType) -> Array:

@@ -42,10 +42,12 @@ class Grid:
 
     def __init__(self, mesh: Mesh, devices: Sequence[Any]) -> None:
         self.mesh, shape = mesh, tuple(mesh.axes.values())
-        if mesh.size < len(devices):
-            grid = np.array(devices[: mesh.size]).reshape(shape)
-        else:  # neighbours in the mesh are then neighbours on a TPU's links
+        if mesh.size == len(devices) and len({each.process_index for each in devices}) == 1:
+            # Neighbours in the mesh are then neighbours on a TPU's links.
             grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+        else:  # each process has one block of it, and so one block of a batch
+            ordered = sorted(devices, key=lambda each: each.process_index)
+            grid = np.array(ordered[: mesh.size]).reshape(shape)
         self._grid = jax.sharding.Mesh(grid, tuple(mesh.axes))
         self.local = (self._grid.local_devices or devices)[0]
         self.spans_processes = self._grid.is_multi_process

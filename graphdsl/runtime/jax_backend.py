@@ -8,9 +8,11 @@ from weakref import WeakValueDictionary
 
 import jax
 
+from graphdsl.control.variables import Cell
 from graphdsl.errors import UnimplementedError
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.mesh import Mesh, Sharding
+from graphdsl.ir.shapes import Shape
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.builder import Target
@@ -20,6 +22,7 @@ from graphdsl.runtime import devices, link
 from graphdsl.runtime.backend import Program, Segment, translated
 from graphdsl.runtime.executable import Executable, Weight
 from graphdsl.runtime.stages import Stages
+from graphdsl.runtime.turns import in_turn
 
 # Older CPU compilers hand large reductions, with the ops before them, to a library that gets some
 # wrong: its maximum skips NaN, and it takes sum(log(x) - log(2*x)) for zero.
@@ -37,11 +40,8 @@ _FEWER_COPIES: dict[str, Any] = {
 }
 LARGE_VARIABLE = 2**18  # elements; copying fewer costs less than a slow loop might
 
-# XLA ends the process if one CPU device waits 40 seconds for another, which may be at its infeed.
-_PATIENT: dict[str, Any] = {
-    f"xla_cpu_collective_call_{limit}_seconds": 10**9
-    for limit in ("warn_stuck", "terminate_timeout")
-}
+_MESH = Cell("mesh", Shape(()))
+"""Programs on a mesh take turns. XLA would hold up the next in a wait that nothing can cancel."""
 
 
 class JaxBackend:
@@ -85,7 +85,7 @@ class JaxBackend:
             stages.write("5-optimised.hlo", call.as_text() or "")
         positions = {x: i for i, x in enumerate(segment.inputs)}
         wide = any(type_.dtype.bits == 64 for type_ in module.arguments)
-        return Executable(
+        run = Executable(
             functools.partial(devices.in_64_bits, call) if wide else call,
             self.devices.put,
             self.worker,
@@ -95,11 +95,14 @@ class JaxBackend:
             [positions[x] for x in handles],
             weights,
         ).run
+        if self.devices.mesh is None:
+            return run
+        return lambda values, stop: in_turn([_MESH], stop, lambda: run(values, stop))
 
     def _options(self, module: Module) -> dict[str, Any] | None:
         if self.platform != "cpu":
             return None
-        options = dict(_PATIENT if self.devices.mesh else {})
+        options: dict[str, Any] = {}
         if jax.__version_info__ < (0, 12, 1):
             options |= _NO_LIBRARY_REDUCTIONS
         written = (module.arguments[position] for position in module.written)

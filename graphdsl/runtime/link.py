@@ -43,7 +43,7 @@ def _called(module: Any, *names: str) -> list[Any]:
 
 
 def _call_back(context: Any, operation: Any, call: HostCall) -> None:
-    flag, report = TensorType(dtypes.bool_, ()), TensorType(dtypes.int32, ())
+    flag, report = call.flag, TensorType(dtypes.int32, ())
     given = [
         abstract(on_the_wire(type_))
         for type_ in (report, *call.operands)

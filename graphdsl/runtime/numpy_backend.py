@@ -6,18 +6,21 @@ from typing import Any
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import runner
+from graphdsl.ir.nodes import Operation
 from graphdsl.ir.regions import Region, region_caller, region_programs
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.runtime.backend import Program, Segment, on_host
 from graphdsl.runtime.stages import Stages
-from graphdsl.taps.tapping import Watches, inside
+from graphdsl.taps.tapping import Watches
 
 
 class NumpyBackend:
     """`program_for` plans a region that the host drives, given the sizes that are known outside."""
 
-    def __init__(self, program_for: Callable[[Region, Bindings, Watches], Program]) -> None:
+    def __init__(
+        self, program_for: Callable[[Operation, Region, Bindings, Watches], Program]
+    ) -> None:
         self._program_for = program_for
 
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
@@ -36,7 +39,7 @@ class NumpyBackend:
             last_use.pop(x, None)
 
         regions = {
-            region: self._program_for(region, specialiser.sizes, inside(operation, segment.watches))
+            region: self._program_for(operation, region, specialiser.sizes, segment.watches)
             for operation in segment.operations
             for region in operation.signature.spec.regions
         }

@@ -2,21 +2,24 @@
 
 import secrets
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from graphdsl.errors import InvalidArgumentError, NotFoundError
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.hosting import outlives_run
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.regions import nested
+from graphdsl.ir.regions import Region, nested
 from graphdsl.ir.sites import here
+from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.lower.placing import runs_on_device
-from graphdsl.runtime.backend import Backend, on_host
+from graphdsl.runtime.backend import Backend, Program, on_host
 from graphdsl.runtime.forwarding import Forwarded
 from graphdsl.runtime.numpy_backend import NumpyBackend
+from graphdsl.taps.tapping import Watches, inside
 
 if TYPE_CHECKING:
     from graphdsl.runtime.devices import Grid
@@ -33,7 +36,7 @@ class Placement:
         device: int,
         mesh: Mesh | None,
         precision: str | None,
-        host: NumpyBackend,
+        program_for: Callable[["Placement", Region, Bindings, Watches], Program],
     ) -> None:
         _one_of("backend", backend, "jax", "numpy")
         check_precision(precision)
@@ -44,7 +47,17 @@ class Placement:
         if mesh and device:
             raise InvalidArgumentError(here("a session has a mesh or a device, not both"))
         self._platform, self._precision, self.mesh = platform, precision, mesh
-        self.host, self._ordinal = host, device
+        self._ordinal = device
+        self.aside: Placement = self
+        """For work that supplies a program which may be waiting, and so holding the whole mesh."""
+        if mesh and backend == "jax":
+            self.aside = Placement("numpy", None, 0, mesh, None, program_for)
+
+        def driven(owner: Operation, region: Region, sizes: Bindings, watches: Watches) -> Program:
+            placement = self.aside if outlives_run(owner) else self
+            return program_for(placement, region, sizes, inside(owner, watches))
+
+        self.host = NumpyBackend(driven)
         self._devices: dict[int, JaxBackend] = {}
         self._lock = threading.Lock()
         self._default = self._device(device) if backend == "jax" else None

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphdsl.control.variables import ReadVariable
+from graphdsl.feeds.infeed import Enqueues
+from graphdsl.feeds.outfeed import FromOutfeed
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.hosting import is_hosted
 from graphdsl.ir.leaves import Const
@@ -50,6 +52,8 @@ class Plan:
         self.operations = operations = tapped(operations, self._inputs, watches)
         self.hosted = [op for op in running(operations, watches) if is_hosted(op.signature.spec)]
         """The ops that need the session's resources, in regions too."""
+        if _serves_a_queue(self.hosted) and not any(x.dtype.referent for x in self._inputs):
+            placement = placement.aside
         self._segments = _cut(operations, {x.op for x in self.outputs}, placement.place, watches)
         _connect(self._segments, self._inputs, self.outputs)
         first = self._segments[0]
@@ -145,6 +149,10 @@ def _cut(
         segments[-1].operations.append(operation)
         finished = _is_sized_by_data(operation)
     return segments or [Segment(place(None))]
+
+
+def _serves_a_queue(operations: Sequence[Operation]) -> bool:
+    return any(isinstance(op.signature.op, Enqueues | FromOutfeed) for op in operations)
 
 
 def _is_sized_by_data(operation: Operation) -> bool:

@@ -26,7 +26,6 @@ from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.feeding import Feeder, keys_of
 from graphdsl.runtime.forwarding import forwarded
 from graphdsl.runtime.hosted import new_publisher
-from graphdsl.runtime.numpy_backend import NumpyBackend
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.state import State, is_variable
@@ -73,7 +72,9 @@ class Session:
         self._programs: Cache[Program] = Cache(_MOST_PROGRAMS)
         programs = self._programs
 
-        def driven(region: Region, sizes: Bindings, watches: Watches) -> Program:
+        def driven(
+            placement: Placement, region: Region, sizes: Bindings, watches: Watches
+        ) -> Program:
             """A region that the host drives. It is planned when first called, if it ever is.
 
             It does not refer to the session, which a dataset's thread must not keep alive.
@@ -83,10 +84,7 @@ class Session:
             )
             return lambda values, cancellation: planned().execute(values, cancellation)
 
-        placement: Placement = Placement(
-            backend, platform, device, mesh, precision, NumpyBackend(driven)
-        )
-        self._placement = placement
+        self._placement = placement = Placement(backend, platform, device, mesh, precision, driven)
         self._closed = threading.Event()
         if type(queue_capacity) is not int or queue_capacity < 1:
             raise InvalidArgumentError(

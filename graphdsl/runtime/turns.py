@@ -57,7 +57,9 @@ def _wait(turns: Collection[_Turn], cancellation: Cancellation) -> None:
         other = waiting.pop()
         while other.running.locked():
             if other in _own.get():
-                reason = "this run needs a variable that is held by the run which called it"
+                reason = (
+                    "this run needs a variable or a mesh that is held by the run which called it"
+                )
                 raise FailedPreconditionError(here(reason, hint="pass its value to the py_func"))
             cancellation.check()
             if other.gate.acquire(timeout=_POLL_SECONDS):

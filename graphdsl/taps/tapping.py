@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from graphdsl.control.variables import ReadVariable, VariableOp
-from graphdsl.ir.hosting import HostOp
+from graphdsl.ir.hosting import outlives_run
 from graphdsl.ir.inference import infer, named_results
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import Region
@@ -65,7 +65,7 @@ def _beside(x: Output, spec: Spec, name: str) -> Operation:
 
 def inside(operation: Operation, watches: Watches) -> Watches:
     """The watches for an op's regions."""
-    return () if _outlives_run(operation) else watches
+    return () if outlives_run(operation) else watches
 
 
 def running(operations: Sequence[Operation], watches: Watches = ()) -> Iterator[Operation]:
@@ -85,12 +85,7 @@ def watchable(operations: Sequence[Operation]) -> list[Output]:
     """Every tensor that a watch can reach."""
     found, seen = list(operations), set[Region]()
     for operation in found:
-        for region in () if _outlives_run(operation) else operation.signature.spec.regions:
+        for region in () if outlives_run(operation) else operation.signature.spec.regions:
             found += () if region in seen else region.operations
             seen.add(region)
     return [x for operation in found for x in operation.outputs]
-
-
-def _outlives_run(operation: Operation) -> bool:
-    """A dataset calls its function later, perhaps on another thread."""
-    return issubclass(operation.signature.spec.op_class, HostOp)

@@ -61,3 +61,8 @@ def test_feeds_errors_host_ops_checkpoints_and_one_seed(tmp_path):
 def test_the_other_fails_when_one_dies(tmp_path, dying):
     text, code = in_both(f"death:{dying}", tmp_path)[1 - dying]
     assert code != 0 and re.search("has died, or cannot be reached|Terminating process", text), text
+
+
+def test_the_check_for_a_devices_owner():
+    ((text, code),) = outcomes([EXAMPLES / "check_device.py", "mesh", "queues", "MatMul"])
+    assert code == 0 and "3 of 3 checks passed" in text
