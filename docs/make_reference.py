@@ -13,7 +13,7 @@ from graphdsl.ir.op import Op, registry
 from graphdsl.lower.builder import RULES
 
 PAGE = Path(__file__).with_name("ops.md")
-_PREFIXES = {"data": "Datasets: ", "taps": "Debugging: "}
+_PREFIXES = {"data": "Datasets: ", "taps": "Debugging: ", "embedding": "Embeddings: "}
 INTRODUCTION = """\
 # Op reference
 

@@ -1,6 +1,6 @@
 """Build a symbolic graph, check its shapes, lower it to StableHLO and run it with JAX."""
 
-from graphdsl import data, debug, extend, nn, ops, optimizers, random
+from graphdsl import data, debug, embedding, extend, nn, ops, optimizers, random
 from graphdsl.analysis.diffing import diff_graphs
 from graphdsl.analysis.drawing import draw
 from graphdsl.analysis.summary import summarize
@@ -281,6 +281,7 @@ __all__ = [
     "dynamic_update_slice",
     "e",
     "einsum",
+    "embedding",
     "empty",
     "empty_like",
     "ensure_shape",

@@ -81,3 +81,9 @@ def test_links_lead_somewhere(page):
 def test_stream_training():
     output = python("examples/stream_training.py", "--epochs", 8).stdout
     assert float(re.search(r"after 512 steps: ([\d.]+)%", output)[1]) > 95
+
+
+def test_recommend_beats_popularity():
+    output = python("examples/recommend.py", "--steps", 400).stdout
+    popularity, learned = map(float, re.findall(r"([\d.]+)%", output))
+    assert learned > 1.5 * popularity

@@ -9,9 +9,13 @@ from graphdsl.testing import check_case, check_op, graphs
 
 
 def test_only_ops_on_a_sessions_state_have_no_sample():
-    """Those are held to models in test_variables.py, test_feeds.py and test_datasets.py."""
+    """Those are held to models in the tests of variables, feeds, datasets and embeddings."""
     rest = set(ops.__all__) - {each.OP_NAME for each in SAMPLED}
-    own = {n for n in rest if getattr(ops, n).__module__.split(".")[1] not in ("feeds", "data")}
+    own = {
+        n
+        for n in rest
+        if getattr(ops, n).__module__.split(".")[1] not in ("feeds", "data", "embedding")
+    }
     assert own == {
         "Assign", "AssignAdd", "AssignScatterAdd", "NoOp",
         "Parameter", "RandomKey", "ReadVariable", "Variable"

@@ -151,6 +151,19 @@ class AssignScatterAdd(_Access):
         return np.asarray(variable.value)
 
 
+class AssignRows(_Access, family=True):  # a family stays out of the registry, and so out of files
+    """For graphdsl's own graphs. It skips an index past the end, and needs the others distinct."""
+
+    indices: SideInput
+    rows: Input
+
+    def reference(self, variable: Cell, indices: Array, rows: Array) -> Array:
+        new = np.array(variable.value)
+        new[indices[indices < len(new)]] = rows[indices < len(new)]
+        variable.value = new
+        return new
+
+
 class NoOp(Op):
     """Does nothing, but for having its control inputs run."""
 

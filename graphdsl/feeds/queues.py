@@ -25,6 +25,9 @@ class Queue:
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
 
+    def __len__(self) -> int:
+        return len(self._items)
+
     def put(self, item: Item, run: HostRun) -> None:
         if run.is_trial:
             return

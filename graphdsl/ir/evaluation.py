@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphdsl.errors import GraphError, InternalError, InvalidArgumentError, ResourceExhaustedError
+from graphdsl.errors import GraphError, InternalError, ResourceExhaustedError
 from graphdsl.ir import diagnostics
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
@@ -31,7 +31,7 @@ def evaluate(
                 [read_only(x) if isinstance(x, np.ndarray) else x for x in operands]
             )
     except ValueFault as fault:
-        raise error(InvalidArgumentError, str(fault)) from fault.__cause__
+        raise error(fault.kind, str(fault)) from fault.__cause__
     except MemoryError:
         raise error(ResourceExhaustedError, "there is not enough memory for it") from None
     except Exception as problem:
@@ -74,9 +74,7 @@ def _by_kernel(operation: Operation, signature: Signature, op: HostOp) -> Runner
         except ValueFault as fault:
             if isinstance(fault, RefusedRead):
                 run.undo()
-            raise InvalidArgumentError(
-                [diagnostics.of_values(operation, signature, str(fault))]
-            ) from None
+            raise fault.kind([diagnostics.of_values(operation, signature, str(fault))]) from None
         except MemoryError:
             reason = "there is not enough memory for it"
             raise ResourceExhaustedError(

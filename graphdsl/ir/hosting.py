@@ -23,6 +23,9 @@ class HostOp(Op, family=True):
     EFFECTS: ClassVar[Effects] = "reads"
     COMMITS: ClassVar[bool] = True
     """Whether its write keeps a run that stops early from putting back the items that it took."""
+    RUNS_PROGRAMS: ClassVar[bool] = False
+    """Whether its kernel uses the devices, and may give their arrays. No program can call it."""
+    TAKES_DEVICE_ARRAYS: ClassVar[bool] = False
 
     def reference(self, *args: Any) -> Any:
         raise ValueFault("it runs only in a session")
@@ -34,6 +37,10 @@ class HostOp(Op, family=True):
 def is_hosted(spec: Spec) -> bool:
     """Whether an op needs a session to run its kernel."""
     return spec.effects != "none" and issubclass(spec.op_class, HostOp)
+
+
+def runs_programs(operation: Operation) -> bool:
+    return isinstance(op := operation.signature.op, HostOp) and op.RUNS_PROGRAMS
 
 
 def outlives_run(operation: Operation) -> bool:

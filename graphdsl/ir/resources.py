@@ -19,6 +19,7 @@ from graphdsl.errors import (
     UnavailableError,
 )
 from graphdsl.ir.cancellation import Cancellation
+from graphdsl.ir.machine import Machine
 from graphdsl.ir.rules import ValueFault
 
 T = TypeVar("T")
@@ -46,6 +47,9 @@ class Resources:
     devices: Callable[[], Mapping[int, str]]
     queue_capacity: int
     new_seed: Callable[[], int]
+    seed_for: Callable[[str], int]
+    """The same for the same text, and no part of the random sequence."""
+    machine: Machine
     is_closed: Callable[[], bool]
     new_publisher: Callable[[], Any]
     kept: dict[Hashable, Any] = field(default_factory=dict)
@@ -86,6 +90,8 @@ class HostRun(Cancellation):
         self.resources, self.is_trial = resources, is_trial
         self.outlets: dict[str, Any] = {}
         """For each debug URL that has been told of this run, what publishes to it."""
+        self.notes: dict[Hashable, Any] = {}
+        """What one kernel leaves for a later one of the same run."""
         self._undo: list[Callable[[], None]] = []
         self._undo_bytes, self._has_used_items = 0, False
         self._grace_ends: float | None = None
@@ -97,6 +103,14 @@ class HostRun(Cancellation):
             self._grace_ends = self._grace_ends or time.monotonic() + _GRACE_SECONDS
             if not self._has_used_items or time.monotonic() > self._grace_ends:
                 raise
+
+    def until_closed(self) -> Cancellation:
+        """For work that a timeout must not leave half done."""
+        return Cancellation(self.is_closed)
+
+    def holding(self, key: Hashable) -> contextlib.AbstractContextManager[None]:
+        """The session's lock of this name."""
+        return alone(*self.resources.get(key, lambda: (threading.Condition(), set[object]())), self)
 
     def wait(self, condition: threading.Condition, is_ready: Callable[[], object]) -> None:
         """Waits for an item, with the condition's lock held."""

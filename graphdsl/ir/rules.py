@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphdsl.errors import GraphError, InvalidArgumentError
 from graphdsl.ir.dtypes import DType, Family
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.shapes import TensorType
@@ -23,6 +24,10 @@ class Fault(Exception):
 
 class ValueFault(Exception):
     """Raised by a reference: the types are right but a value is not, such as an index."""
+
+    def __init__(self, reason: str, kind: type[GraphError] = InvalidArgumentError) -> None:
+        super().__init__(reason)
+        self.kind = kind
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,20 @@ from graphdsl.control.branching import Cond
 from graphdsl.control.functions import Call
 from graphdsl.control.loops import While
 from graphdsl.control.scanning import Scan
-from graphdsl.control.variables import Assign, AssignAdd, AssignScatterAdd, NoOp, ReadVariable
+from graphdsl.control.variables import (
+    Assign,
+    AssignAdd,
+    AssignRows,
+    AssignScatterAdd,
+    NoOp,
+    ReadVariable,
+)
 from graphdsl.ir import dtypes
 from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import RULES, STATUS, Builder, Value, lowers
-from graphdsl.lower.indexing import position_dtype, scatter_add
+from graphdsl.lower.indexing import position_dtype, scatter_add, scatter_rows
 from graphdsl.lower.walk import Walk
 
 _BOOL = TensorType(dtypes.bool_, ())
@@ -149,3 +156,10 @@ def _assign_scatter_add(
 ) -> Value:
     new = scatter_add(b, b.state[variable], indices, updates, op.mode, guarded=True)
     return _store(b, variable, new)
+
+
+@lowers(AssignRows)
+def _assign_rows(
+    b: Builder, op: Op, out: TensorType, variable: Value, indices: Value, rows: Value
+) -> Value:
+    return _store(b, variable, scatter_rows(b, b.state[variable], indices, rows))

@@ -78,7 +78,7 @@ def _scatter(
     rows, updates = _rows(b, x, indices, updates, op.mode)
     if out.is_empty:
         return x
-    return _scatter_rows(
+    return scatter_rows(
         b, x, _last_only(b, rows, x.shape[0]) if rows.shape[0] > 1 else rows, updates
     )
 
@@ -99,10 +99,10 @@ def scatter_add(
         return x
     if guarded and STATUS in b.state:  # a row out of range is skipped; a select would copy `x`
         rows = b.select(b.all_is_well(), rows, b.like(x.shape[0], rows))
-    return b.convert(_scatter_rows(b, b.widen(x), rows, b.widen(updates), "add"), x.dtype)
+    return b.convert(scatter_rows(b, b.widen(x), rows, b.widen(updates), "add"), x.dtype)
 
 
-def _scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, combine: str = "") -> Value:
+def scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, combine: str = "") -> Value:
     numbers = (
         f"update_window_dims = {list(range(1, len(x.shape)))}, inserted_window_dims = [0], "
         "scatter_dims_to_operand_dims = [0], index_vector_dim = 1"
@@ -118,7 +118,7 @@ def _last_only(b: Builder, rows: Value, past_end: int) -> Value:
     end = b.constant(past_end, TensorType(rows.dtype, [1]))
     following = b.concatenate([b.slice(ordered, [range(1, count)]), end], 0)
     kept = b.select(b.compare("EQ", ordered, following), past_end, ordered)
-    return _scatter_rows(b, rows, origins, kept)
+    return scatter_rows(b, rows, origins, kept)
 
 
 def _starts(

@@ -4,6 +4,7 @@ from weakref import WeakKeyDictionary
 
 from graphdsl.errors import InternalError
 from graphdsl.ir import dtypes
+from graphdsl.ir.hosting import runs_programs
 from graphdsl.ir.inference import expansion
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.probing import is_vague
@@ -59,4 +60,5 @@ def _devices_of(region: Region) -> set[int | None] | None:
 def _can_be_called_back(operation: Operation) -> bool:
     tensors = [*(x for x in operation.inputs if not is_host_handle(x)), *operation.outputs]
     plain = all(x.dtype in dtypes.NUMBER_OR_BOOL for x in tensors)
-    return plain and has_known_shapes(operation) and not operation.signature.spec.regions
+    is_simple = not operation.signature.spec.regions and not runs_programs(operation)
+    return plain and has_known_shapes(operation) and is_simple

@@ -1,19 +1,19 @@
 """A session's state as a safetensors file: each variable under its name."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
-from graphdsl.errors import LoadError
+from graphdsl.embedding.saving import Tables
+from graphdsl.errors import FailedPreconditionError, LoadError
 from graphdsl.formats import disk, tensors
 from graphdsl.ir import naming
-from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array, as_dtype
-from graphdsl.ir.nodes import Operation
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sites import Site
+from graphdsl.ir.sites import Site, here
 from graphdsl.runtime.interrupts import Held
-from graphdsl.runtime.state import State
+from graphdsl.runtime.state import State, is_variable
 from graphdsl.runtime.turns import in_turn
 
 FORMAT, VERSION = "graphdsl.checkpoint", 1
@@ -22,56 +22,63 @@ _NUMBER = re.compile(r"-?[0-9]{1,400}")
 _MOST_REPORTED = 20
 
 
-def save(
-    state: State, variables: Sequence[Operation], path: Path, cancellation: Cancellation
-) -> None:
-    values, draws = state.values(variables, cancellation)
-    arrays = {op.name: value for op, value in values.items()}
+def save(state: State, graph: Graph, path: Path, run: HostRun) -> None:
+    tables, arrays = Tables(graph, run), dict[str, Array]()
+    variables = list(filter(is_variable, graph.operations))
+    values, draws = state.values(variables, run, also=lambda: arrays.update(tables.values()))
+    arrays |= {op.name: value for op, value in values.items()}
     metadata = {"format": FORMAT, "version": VERSION, "seed": state.seed, "draws": draws}
     tensors.write(path, arrays, {key: str(value) for key, value in metadata.items()})
 
 
-def restore(
-    state: State,
-    variables: Sequence[Operation],
-    path: Path,
-    partial: bool,
-    cancellation: Cancellation,
-) -> None:
+def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun) -> None:
     """Reads and checks all of the file before it changes anything."""
+    variables = {op.name: op for op in graph.operations if is_variable(op)}
     with tensors.opened(path) as stored:
-        sequence = _random_state(stored, path)
-        found: dict[Operation, Array] = {}
-        problems: list[tuple[Operation, str]] = []
-        names = set(stored.names)
-        for op in (op for op in variables if op.name in names or not partial):
-            wanted = op.inputs[0].type
+        sequence, names, tables = _random_state(stored, path), set(stored.names), Tables(graph, run)
+        if not partial and tables.would_lose(names):
+            reason = (
+                f"{str(path)!r} holds embedding tables, so ConfigureTPUEmbedding must run first"
+            )
+            raise FailedPreconditionError(here(reason))
+        groups = [*({name: op.inputs[0].type} for name, op in variables.items()), *tables.types()]
+        wanted = {
+            n: t
+            for group in groups
+            if not partial or names & group.keys()
+            for n, t in group.items()
+        }
+        found: dict[str, Array] = {}
+        problems: dict[str, str] = {}
+        for name, declared in wanted.items():
             try:
-                found[op] = array = stored.read(op.name)
+                found[name] = array = stored.read(name)
             except LookupError as error:
-                hint = (
-                    naming.suggestion(op.name, names - {each.name for each in variables})
-                    if not problems
-                    else ""
-                )
-                problems.append((op, f"{error.args[0]}{hint and f'; {hint}'}"))
+                hint = "" if problems else naming.suggestion(name, names - wanted.keys())
+                problems[name] = f"{error.args[0]}{hint and f'; {hint}'}"
                 continue
-            if (type_ := TensorType(as_dtype(array.dtype), array.shape)) is not wanted:
-                problems.append((op, f"the variable is {wanted}, but the file holds {type_}"))
+            if (type_ := TensorType(as_dtype(array.dtype), array.shape)) is not declared:
+                problems[name] = f"the variable is {declared}, but the file holds {type_}"
     if problems:
         raise LoadError(
-            Site(str(path)).diagnostic(op.name, reason, [f"the variable is made at {op.site}"])
-            for op, reason in problems[:_MOST_REPORTED]
+            Site(str(path)).diagnostic(
+                name,
+                reason,
+                [f"the variable is made at {variables[name].site}"] if name in variables else [],
+            )
+            for name, reason in list(problems.items())[:_MOST_REPORTED]
         )
+    cells = {name: state.cell(op) for name, op in variables.items() if name in found}
 
     def work() -> None:
         with Held():
-            for op, array in found.items():
-                state.cell(op).value = array
+            tables.load(found)
+            for name, cell in cells.items():
+                cell.value = found[name]
             if sequence:
                 state.seed, state.draws = sequence
 
-    in_turn(list(map(state.cell, found)), cancellation, work)
+    in_turn(list(cells.values()), run, work)
 
 
 def _random_state(stored: tensors.Stored, path: Path) -> tuple[int, int] | None:

@@ -51,6 +51,7 @@ class Grid:
         self._grid = jax.sharding.Mesh(grid, tuple(mesh.axes))
         self.local = (self._grid.local_devices or devices)[0]
         self.spans_processes = self._grid.is_multi_process
+        self.process: tuple[int, int] = jax.process_index(), jax.process_count()
 
     def sharding(self, splits: Sharding | None) -> Any:
         return jax.sharding.NamedSharding(self._grid, jax.sharding.PartitionSpec(*splits or ()))
@@ -85,9 +86,12 @@ class Grid:
             jax.make_array_from_process_local_data, self.sharding(splits), part, shape
         )
 
-    def agreed(self, seed: int) -> int:
-        """The first process's."""
-        return int(in_64_bits(multihost_utils.broadcast_one_to_all, np.array(seed, np.int64)))
+    def exchange(self, own: bytes) -> list[bytes]:
+        """What each process gives, in order."""
+        lengths = multihost_utils.process_allgather(np.int32(len(own)))
+        padded = np.frombuffer(own.ljust(int(lengths.max())), np.uint8)
+        rows = multihost_utils.process_allgather(padded)
+        return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
 
 
 def find(

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphdsl.control.variables import Cell
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.evaluation import runner
+from graphdsl.ir.evaluation import Runner, runner
+from graphdsl.ir.hosting import runs_programs
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.regions import Region, region_caller, region_programs
 from graphdsl.ir.sizes.bindings import Bindings
@@ -26,6 +28,7 @@ class NumpyBackend:
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         Stages.if_wanted(segment, specialiser)
         types, steps = dict(specialiser.inputs), []
+        is_mixed = any(map(runs_programs, segment.operations))  # and so has device arrays too
         for operation in segment.operations:
             signature = specialiser.signature(operation, tuple(types[x] for x in operation.inputs))
             types.update(
@@ -33,7 +36,9 @@ class NumpyBackend:
                 for each in zip(operation.outputs, signature.results, strict=True)
                 if each[0] not in types
             )
-            steps.append((operation, runner(operation, signature)))
+            compute = runner(operation, signature)
+            moves = is_mixed and not getattr(signature.op, "TAKES_DEVICE_ARRAYS", False)
+            steps.append((operation, _with_host_operands(compute) if moves else compute))
         last_use = {x: op for op in segment.operations for x in op.outputs + op.inputs}
         for x in segment.outputs:
             last_use.pop(x, None)
@@ -58,7 +63,10 @@ class NumpyBackend:
 
         def program(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:
             pairs = zip(segment.inputs, inputs, strict=True)
-            values = {x: value if x.dtype.referent else on_host(value, None) for x, value in pairs}
+            values = {
+                x: value if x.dtype.referent or is_mixed else on_host(value, None)
+                for x, value in pairs
+            }
             for operation, compute in steps:
                 cancellation.check()
                 results = compute([values[x] for x in operation.inputs], cancellation)
@@ -70,3 +78,9 @@ class NumpyBackend:
             return [values[x] for x in segment.outputs]
 
         return driving if regions else program
+
+
+def _with_host_operands(compute: Runner) -> Runner:
+    return lambda operands, run: compute(
+        [x if isinstance(x, Cell) else on_host(x, None) for x in operands], run
+    )

@@ -97,6 +97,11 @@ class Placement:
         devices = self._default and self._default.devices
         return cast("Grid", devices) if devices and devices.spans_processes else None
 
+    def memory_of_device(self) -> int:
+        """In bytes, or 0 if it has none but the host's."""
+        stats = self._default and self._default.devices.local.memory_stats()
+        return int(stats.get("bytes_limit", 0)) if stats else 0
+
     def seed(self, given: object) -> int:
         """Without one, it is drawn, and by the first process for all."""
         if given is not None:
@@ -104,7 +109,7 @@ class Placement:
                 raise InvalidArgumentError(here(f"a seed is an integer, not {given!r}"))
             return int(given)
         drawn = secrets.randbits(63)
-        return self.shared_grid.agreed(drawn) if self.shared_grid else drawn
+        return int(self.shared_grid.exchange(b"%d" % drawn)[0]) if self.shared_grid else drawn
 
     def close(self) -> None:
         with self._lock:

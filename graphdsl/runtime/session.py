@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
+from graphdsl.control.keys import digest
 from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
 from graphdsl.formats import disk
 from graphdsl.ir import nesting
@@ -16,7 +17,7 @@ from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.regions import Region
 from graphdsl.ir.resolve import distinct_inputs, fetch_of, outputs_of
-from graphdsl.ir.resources import Resources
+from graphdsl.ir.resources import HostRun, Resources
 from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.passes.freezing import frozen
@@ -26,9 +27,10 @@ from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.feeding import Feeder, keys_of
 from graphdsl.runtime.forwarding import forwarded
 from graphdsl.runtime.hosted import new_publisher
+from graphdsl.runtime.machine import SessionMachine
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
-from graphdsl.runtime.state import State, is_variable
+from graphdsl.runtime.state import State
 from graphdsl.taps.tapping import Watch, Watches
 
 _MOST_PLANS = 256
@@ -44,10 +46,10 @@ class Session:
 
     `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
     choose a JAX device, and `mesh` spreads each run over several. `precision` is that of matrix
-    products and convolutions on an accelerator.
-    The same `seed` gives the same sequence of random numbers. Each infeed and outfeed holds
-    `queue_capacity` items. The dumps in one folder may take `dump_limit` bytes. Debug ops that came
-    from a file publish only with `allow_debug_urls`.
+    products and convolutions on an accelerator. The same `seed` gives the same sequence of random
+    numbers. Each queue holds `queue_capacity` items. The dumps in one folder may take `dump_limit`
+    bytes, and debug ops that came from a file publish only with `allow_debug_urls`. This host's
+    embedding tables may take `embedding_budget` bytes, by default half of its devices' memory.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Session:
         queue_capacity: int = 64,
         dump_limit: int = 10 * 2**30,
         allow_debug_urls: bool = False,
+        embedding_budget: int | None = None,
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
@@ -90,8 +93,12 @@ class Session:
             raise InvalidArgumentError(
                 here(f"a queue holds 1 item or more, not {queue_capacity!r}")
             )
-        if not isinstance(dump_limit, numbers.Real) or not dump_limit >= 0:
-            raise InvalidArgumentError(here(f"dump_limit is a number of bytes, not {dump_limit!r}"))
+        for option, size in (
+            ("dump_limit", dump_limit),
+            ("embedding_budget", embedding_budget or 0),
+        ):
+            if not isinstance(size, numbers.Real) or not size >= 0:
+                raise InvalidArgumentError(here(f"{option} is a number of bytes, not {size!r}"))
         if not isinstance(allow_debug_urls, bool):
             raise InvalidArgumentError(
                 here(f"allow_debug_urls is a bool, not {allow_debug_urls!r}")
@@ -99,11 +106,13 @@ class Session:
         self._watches: Watches = ()
         self._watches_lock: threading.Lock = threading.Lock()
         name = f"/job:localhost/replica:0/task:0/device:{placement.platform.upper()}:{device}"
-        resources = Resources(
+        self._resources = resources = Resources(
             device,
             functools.partial(self._placement.devices, graph, device),
             queue_capacity,
             lambda: self._state.new_seed(),
+            lambda purpose: digest(f"{self._state.seed} {purpose}"),
+            SessionMachine(placement, programs, lambda: self._state, embedding_budget),
             self._closed.is_set,
             functools.partial(new_publisher, graph, name, dump_limit, allow_debug_urls),
         )
@@ -175,8 +184,8 @@ class Session:
         return compiled
 
     def save(self, path: disk.PathLike) -> None:
-        """Writes every variable, and the place in the random sequence, as a safetensors file."""
-        checkpoints.save(self._state, self._variables(), disk.as_path(path), self._start(None))
+        """Writes the variables, the embedding tables and the random state as a safetensors file."""
+        checkpoints.save(self._state, self.graph, disk.as_path(path), self._host_run())
 
     def restore(self, path: disk.PathLike, *, partial: bool = False) -> None:
         """Reads what `save` wrote. If the file does not fit, nothing changes.
@@ -184,7 +193,7 @@ class Session:
         It must hold every variable of the graph, unless `partial`, and may hold others.
         """
         file = disk.as_path(path)
-        checkpoints.restore(self._state, self._variables(), file, partial, self._start(None))
+        checkpoints.restore(self._state, self.graph, file, partial, self._host_run())
 
     def freeze(self, outputs: Sequence[SupportsOutput | str]) -> Graph:
         """A new graph of what `outputs` need, with the variables' present values as constants."""
@@ -218,8 +227,8 @@ class Session:
             raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
         return self._until_closed.with_timeout(timeout)
 
-    def _variables(self) -> list[Operation]:
-        return [operation for operation in self.graph.operations if is_variable(operation)]
+    def _host_run(self) -> HostRun:
+        return HostRun(self._start(None), self._resources)
 
     def _plan(
         self,

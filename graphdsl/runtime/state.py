@@ -160,16 +160,24 @@ class State:
         in_turn([*read, *map(self.cell, variables)], cancellation, work)
 
     def values(
-        self, variables: Sequence[Operation], cancellation: Cancellation
+        self,
+        variables: Sequence[Operation],
+        cancellation: Cancellation,
+        also: Callable[[], None] = lambda: None,
     ) -> tuple[dict[Operation, Array], int]:
-        """The variables' values and the number of draws, all from one moment."""
+        """The variables' values and the number of draws, from one moment, at which `also` runs."""
         self.initialise(variables, cancellation)
         cells = {op: self.cell(op) for op in variables}
-        return in_turn(
-            list(cells.values()),
-            cancellation,
-            lambda: ({op: on_host(cell.value) for op, cell in cells.items()}, self.draws),
-        )
+
+        def work() -> tuple[dict[Operation, Array], int]:
+            also()
+            return {op: on_host(cell.value) for op, cell in cells.items()}, self.draws
+
+        return in_turn(list(cells.values()), cancellation, work)
+
+    def forget(self, variables: Iterable[Operation]) -> None:
+        for variable in variables:
+            self.cell(variable).value = None
 
     def close(self) -> None:
         self._cells = {}

@@ -1,10 +1,13 @@
 """`compile_for`: the program that a session would run on a TPU, and what it would need there."""
 
+import dataclasses
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from graphdsl.embedding import compiling
 from graphdsl.errors import GraphError, InternalError, UnimplementedError
 from graphdsl.ir import diagnostics
 from graphdsl.ir.mesh import Mesh, as_mesh
@@ -72,12 +75,44 @@ def compile_for(
     `dims` gives every size that is not static. Without a mesh, the program is for one device.
     """
     child.check_target(target)
-    module, operations = module_for(inputs, outputs, dims, as_mesh(mesh), precision)
-    answer = child.ask(target, mesh, [module])
-    (figures,) = answer["results"]
-    if "error" in figures:
-        raise _blamed(figures["error"], operations)
-    return Compiled(target, mesh.size if mesh else 1, answer["memory_bytes"], **figures)
+    programs = [module_for(inputs, outputs, dims, as_mesh(mesh), precision)]
+    table_ops = list(filter(compiling.is_table_op, programs[0][1]))
+    for operation in table_ops:
+        for piece, sizes in compiling.pieces(operation, mesh, dims or {}):
+            programs.append(module_for(*piece, sizes, mesh, precision))
+    answer = child.ask(target, mesh, [module for module, _ in programs])
+    for figures, (_, operations) in zip(answer["results"], programs, strict=True):
+        if "error" in figures:
+            raise _blamed(figures["error"], operations)
+    own, *others = (
+        Compiled(target, mesh.size if mesh else 1, answer["memory_bytes"], **figures)
+        for figures in answer["results"]
+    )
+    return (
+        _with_tables(own, others, compiling.resident_bytes(table_ops[0], mesh))
+        if table_ops
+        else own
+    )
+
+
+def _with_tables(own: Compiled, others: Sequence[Compiled], resident: int) -> Compiled:
+    """Embedding tables stay on the device, and their programs run one at a time."""
+    everything = [own, *others]
+    scratch = max((each.peak_bytes - each.argument_bytes for each in others), default=0)
+    peak, is_known = (
+        own.peak_bytes + resident + scratch,
+        all(each.flops is not None for each in everything),
+    )
+    return dataclasses.replace(
+        own,
+        fits=all(each.fits for each in everything) and peak <= own.memory_bytes,
+        argument_bytes=own.argument_bytes + resident,
+        peak_bytes=peak,
+        flops=sum(each.flops or 0 for each in everything) if is_known else None,
+        collectives=dict(sum((Counter(each.collectives) for each in everything), Counter[str]()))
+        if is_known
+        else None,
+    )
 
 
 def module_for(
@@ -91,7 +126,11 @@ def module_for(
     graph = graph_of(inputs, outputs)
     fed, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
     needed = prune(fetches, fed, mesh)
-    supplied = {op: None for op in needed if is_provided(op) or _only_gives_handles(op)}
+    supplied = {
+        op: None
+        for op in needed
+        if is_provided(op) or _only_gives_handles(op) or compiling.is_table_op(op)
+    }
     operations = [op for op in needed if op not in supplied]
     given = [*fed, *(x for op in supplied for x in op.outputs)]
     refused = [x.op for x in fed if not fits_device(x)]
@@ -99,7 +138,8 @@ def module_for(
         reason = "this op runs on the host, so it cannot be compiled for a TPU"
         hint = ["hint: list its results among the inputs, or its operands among the outputs"]
         raise UnimplementedError(op.site.diagnostic(op.name, reason, hint) for op in refused)
-    results = [x for x in fetches if isinstance(x, Output) and x.dtype.kind != "opaque"]
+    sent = (x for op in supplied if compiling.is_table_op(op) for x in op.inputs)
+    results = [x for x in (*fetches, *sent) if isinstance(x, Output) and x.dtype.kind != "opaque"]
     module = lower(
         operations,
         at_sizes(given, dims, mesh),
@@ -108,7 +148,7 @@ def module_for(
         Target.for_session("tpu", precision, mesh),
         list(filter(is_host_handle, given)),
     )
-    return module, operations
+    return module, needed
 
 
 def _only_gives_handles(operation: Operation) -> bool:

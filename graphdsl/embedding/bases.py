@@ -1,0 +1,57 @@
+"""What the embedding ops share."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from graphdsl.embedding import wire
+from graphdsl.embedding.config import Config
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import Family
+from graphdsl.ir.fields import Field
+from graphdsl.ir.hosting import HostOp
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.op import Effects
+from graphdsl.ir.rules import expect, require, scalars
+
+
+class ConfigAttr(Field[bytes | Config | str, bytes]):
+    """A serialized TPUEmbeddingConfiguration, or a Config."""
+
+    @staticmethod
+    def convert(value: Any) -> bytes:
+        if not isinstance(value, bytes | Config) and not (isinstance(value, str) and not value):
+            raise TypeError(f"expected a serialized configuration or a Config, not {value!r:.60}")
+        return bytes(value or b"")
+
+
+class EmbeddingOp(HostOp, family=True):
+    EFFECTS: ClassVar[Effects] = "writes"
+    RUNS_PROGRAMS = True
+
+    @property
+    def configuration(self) -> Config:
+        return wire.read(self.op.attrs["config"])
+
+    @property
+    def optional_configuration(self) -> Config | None:
+        return self.configuration if self.op.attrs["config"] else None
+
+
+def expect_list(x: Output, family: Family) -> None:
+    """An empty list has no dtype to speak of."""
+    if 0 not in x.shape:
+        expect(x, family)
+
+
+def check_rates(rates: Sequence[Output], config: Config) -> None:
+    reason = (
+        f"it needs a learning rate for each of {len(config.tags)} dynamic tags, not {len(rates)}"
+    )
+    require(len(rates) == len(config.tags), reason)
+    scalars(*rates)
+    check_floats(rates)
+
+
+def check_floats(tensors: Sequence[Output]) -> None:
+    for x in tensors:
+        require(x.dtype is dtypes.float32, f"{x.op.name} must be float32, not {x.dtype}")

@@ -1,0 +1,152 @@
+"""What TensorFlow's TPUEmbeddingConfiguration says, as Python classes."""
+
+import functools
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, TypeAlias, get_args
+
+from graphdsl.embedding.optimizers import SGD, Dynamic, Optimizer
+from graphdsl.ir.sites import refusal
+
+Mode: TypeAlias = Literal["inference", "training", "backward_pass_only"]
+Strategy: TypeAlias = Literal["div", "mod"]
+
+_MOST_DEVICES = 2**14
+_PLAIN = SGD()
+
+
+def _check(is_valid: object, reason: str) -> None:
+    if not is_valid:
+        raise refusal(reason)
+
+
+def _count(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:
+    is_valid = isinstance(value, numbers.Integral) and least <= int(value) <= most
+    _check(is_valid, f"{name} must be an integer from {least} to {most:,}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Table:
+    """`vocabulary_size` rows of `dimension` float32s. `num_features` is for a Config by table."""
+
+    name: str
+    vocabulary_size: int
+    dimension: int
+    optimizer: Optimizer = _PLAIN
+    num_features: int = 0
+
+    def __post_init__(self) -> None:
+        _check(isinstance(self.name, str), f"a table's name is a string, not {self.name!r}")
+        _count(f"the vocabulary_size of {self.name!r}", self.vocabulary_size, 1, 2**48)
+        _count(f"the dimension of {self.name!r}", self.dimension, 1)
+        _count(f"the num_features of {self.name!r}", self.num_features, 0)
+        reason = f"a table's optimizer is one of gd.embedding's, not {self.optimizer!r}"
+        _check(isinstance(self.optimizer, Optimizer), reason)
+
+    @property
+    def slots(self) -> dict[str, float]:
+        return {"parameters": 0.0, **self.optimizer.SLOTS}
+
+
+@dataclass(frozen=True)
+class Feature:
+    """An input whose activations have the shape `[*input_shape, table.dimension]`."""
+
+    name: str
+    table: Table
+    input_shape: Sequence[int]
+
+    def __post_init__(self) -> None:
+        _check(isinstance(self.name, str), f"a feature's name is a string, not {self.name!r}")
+        _check(isinstance(self.table, Table), f"a feature has a Table, not {self.table!r}")
+        reason = f"the input_shape of {self.name!r} must list 1 size or more"
+        _check(isinstance(self.input_shape, list | tuple) and self.input_shape, reason)
+        for size in self.input_shape:
+            _count(f"a size in the input_shape of {self.name!r}", size, 1)
+        _count(f"the number of samples of {self.name!r}", math.prod(self.input_shape), 1)
+        object.__setattr__(self, "input_shape", tuple(self.input_shape))
+
+
+@dataclass(frozen=True)
+class Config:
+    """Tables with either `features`, or else a batch size and each table's `num_features`.
+
+    `bytes(config)` is TensorFlow's message. Hosts and cores of 0 mean those of the session.
+    """
+
+    tables: Sequence[Table]
+    features: Sequence[Feature] = ()
+    _: KW_ONLY
+    batch_size_per_tensor_core: int = 0
+    mode: Mode = "training"
+    sharding_strategy: Strategy = "div"
+    num_hosts: int = 0
+    num_tensor_cores: int = 0
+
+    def __post_init__(self) -> None:
+        for field, kind in (("tables", Table), ("features", Feature)):
+            items = getattr(self, field)
+            is_list = isinstance(items, list | tuple) and all(isinstance(x, kind) for x in items)
+            _check(is_list, f"{field} is a list of {kind.__name__}s, not {items!r}")
+            object.__setattr__(self, field, tuple(items))
+        _check(self.tables, "a configuration has at least one table")
+        _check(
+            len(set(self.names)) == len(self.names), f"two of the tables {self.names} have one name"
+        )
+        _check(
+            self.mode in get_args(Mode), f"mode must be one of {get_args(Mode)}, not {self.mode!r}"
+        )
+        strategy = self.sharding_strategy
+        _check(strategy in get_args(Strategy), f"the strategy is 'div' or 'mod', not {strategy!r}")
+        _count("num_hosts", self.num_hosts, 0, _MOST_DEVICES)
+        _count("num_tensor_cores", self.num_tensor_cores, 0, _MOST_DEVICES)
+        reason = f"{self.num_hosts} hosts cannot have {self.num_tensor_cores} cores between them"
+        _check(
+            self.num_tensor_cores < 2 or self.num_tensor_cores % (self.num_hosts or 1) == 0, reason
+        )
+        _check(
+            self.tags == list(range(len(self.tags))), f"the tags {self.tags} must count up from 0"
+        )
+        self._check_style()
+
+    def _check_style(self) -> None:
+        counts = [self.batch_size_per_tensor_core, *(table.num_features for table in self.tables)]
+        if not self.features:
+            reason = "without features, the batch size and each num_features must be 1 or more"
+            _check(all(isinstance(n, numbers.Integral) and n > 0 for n in counts), reason)
+            _count("a table's number of samples", counts[0] * max(counts[1:]), 1)
+            return
+        _check(not any(counts), "with features, the batch size and each num_features must be 0")
+        known, used = set(self.tables), {feature.table for feature in self.features}
+        for feature in self.features:
+            _check(feature.table in known, f"the table of {feature.name!r} is not among the tables")
+        for table in self.tables:
+            _check(table in used, f"the table {table.name!r} has no feature")
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [table.name or f"#{index}" for index, table in enumerate(self.tables)]
+
+    @functools.cached_property
+    def tags(self) -> list[int]:
+        rates = (table.optimizer.learning_rate for table in self.tables)
+        return sorted({rate.tag for rate in rates if isinstance(rate, Dynamic)})
+
+    @functools.cached_property
+    def inputs(self) -> list[tuple[str, int, tuple[int, ...]]]:
+        """For each activation: its name, its table's index, and the shape of its samples."""
+        if not self.features:
+            counts = (self.batch_size_per_tensor_core * table.num_features for table in self.tables)
+            return [(self.names[i], i, (count,)) for i, count in enumerate(counts)]
+        index = {table: i for i, table in enumerate(self.tables)}
+        return [
+            (each.name or f"#{i}", index[each.table], tuple(each.input_shape))
+            for i, each in enumerate(self.features)
+        ]
+
+    def __bytes__(self) -> bytes:
+        from graphdsl.embedding import wire  # which builds these classes
+
+        return wire.written(self)

@@ -1,0 +1,158 @@
+"""The ops behind Layer. A batch passes from one to the other, and so needs no queue."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from graphdsl.embedding import protocol
+from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_floats, check_rates, expect_list
+from graphdsl.embedding.batches import Batch, Combiner, Source
+from graphdsl.embedding.engine import ready, reserved
+from graphdsl.embedding.tables import HeldTable
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import FLOAT, INTEGER, Array
+from graphdsl.ir.fields import SideInputs, result
+from graphdsl.ir.hosting import unboxed
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.resources import HostRun
+from graphdsl.ir.rules import ValueFault, expect, handles, require
+from graphdsl.ir.shapes import TensorType
+
+
+class StartEmbedding(EmbeddingOp):
+    """Sets the tables up and gives them random values, unless that has been done."""
+
+    EFFECTS = "reads"
+
+    config: ConfigAttr
+
+    def infer(self) -> list[TensorType]:
+        _ = self.configuration
+        return []
+
+    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+        config = self.configuration
+        with run.holding(StartEmbedding):
+            if (engine := reserved(run)) is None or engine.missing or engine.config != config:
+                protocol.configure(config, run)
+            engine = ready(run)
+            for index, held in enumerate(engine.tables):
+                if not engine.is_loaded(index):
+                    _draw(
+                        held,
+                        np.random.default_rng([run.resources.seed_for("embedding"), index]),
+                        run,
+                    )
+                    engine.loaded[index][1] = {0}
+        return ()
+
+
+def _draw(held: HeldTable, random: np.random.Generator, run: HostRun) -> None:
+    table, ids = held.table, range(held.table.vocabulary_size)
+
+    def values(part: slice) -> list[Array]:
+        shape = (len(ids[part]), table.dimension)
+        first = random.standard_normal(shape, np.float32) / np.float32(table.dimension**0.5)
+        return [first, *(np.broadcast_to(fill, shape) for fill in table.optimizer.SLOTS.values())]
+
+    held.load(ids, len(ids), values, run)
+
+
+class EmbeddingLookup(EmbeddingOp):
+    """The activations of some features, and their batch for `EmbeddingUpdate`.
+
+    A feature's form is "ids" for a row for each id, "last" to combine its last axis, or "splits".
+    """
+
+    EFFECTS = "reads"
+
+    ids: SideInputs
+    row_splits: SideInputs
+    weights: SideInputs
+    config: ConfigAttr
+    features: Sequence[int]
+    forms: Sequence[Literal["ids", "last", "splits"]]
+    combiners: Sequence[Combiner]
+    batch: Output = result()
+    activations: tuple[Output, ...] = result()
+
+    def infer(self) -> list[TensorType]:
+        config, types = self.configuration, [TensorType(dtypes.variant, ())]
+        lists = (self.features, self.forms, self.ids, self.row_splits, self.weights, self.combiners)
+        require(len(set(map(len, lists))) == 1, "its lists must have one length")
+        for feature, form, ids, splits, weights, _ in zip(*lists, strict=True):
+            require(0 <= feature < len(config.inputs), f"config has no feature {feature}")
+            shape = expect(ids, INTEGER, min_rank=form != "ids").shape
+            expect_list(weights, FLOAT)
+            if form == "splits":
+                require(
+                    len(expect(splits, INTEGER).shape) == 1, f"{splits.op.name} must have 1 axis"
+                )
+                require(splits.shape[0] >= 1, "row splits start with 0")
+            own = (
+                shape if form == "ids" else shape[:-1] if form == "last" else [splits.shape[0] - 1]
+            )
+            types.append(
+                TensorType(
+                    dtypes.float32, [*own, config.tables[config.inputs[feature][1]].dimension]
+                )
+            )
+        return types
+
+    def kernel(self, run: HostRun, at: Operation, *lists: Sequence[Array]) -> Sequence[Any]:
+        engine, found = ready(run, self.configuration), []
+        each = zip(self.sources(), self.forms, self.combiners, *lists, strict=True)
+        for source, form, combiner, ids, splits, weights in each:
+            if form == "splits":
+                samples = source.from_splits(splits, ids)
+            else:
+                samples = np.repeat(np.arange(source.count), 1 if form == "ids" else ids.shape[-1])
+            found.append(source.checked(ids, samples, weights if weights.size else None, combiner))
+        batch = Batch(found)
+        return [batch.boxed(), *engine.activations(batch, run)]
+
+    def sources(self) -> list[Source]:
+        config = self.configuration
+        named = (config.inputs[feature] for feature in self.features)
+        return [
+            Source(name, table, config.tables[table], tuple(map(int, y.shape[:-1])))
+            for (name, table, _), y in zip(named, self.activations, strict=True)
+        ]
+
+
+class EmbeddingUpdate(EmbeddingOp):
+    """Updates the rows of some batches, by the gradients of all their activations in turn."""
+
+    TAKES_DEVICE_ARRAYS = True
+
+    batches: SideInputs
+    gradients: SideInputs
+    learning_rates: SideInputs
+    config: ConfigAttr
+    features: Sequence[int]
+
+    def infer(self) -> list[TensorType]:
+        handles(dtypes.variant, *self.batches)
+        check_floats(self.gradients)
+        check_rates(self.learning_rates, self.configuration)
+        known = range(len(self.configuration.inputs))
+        is_valid = len(self.features) == len(self.gradients) and all(
+            f in known for f in self.features
+        )
+        require(is_valid, "it needs one of config's features for each gradient")
+        return []
+
+    def kernel(
+        self,
+        run: HostRun,
+        at: Operation,
+        boxes: Sequence[Array],
+        gradients: Sequence[Any],
+        rates: Sequence[Any],
+    ) -> Sequence[Any]:
+        lookups = [each for box in boxes for each in unboxed(box, Batch, "a batch").lookups]
+        if len(lookups) != len(gradients):
+            raise ValueFault(f"the batches need {len(lookups)} gradients, not {len(gradients)}")
+        ready(run, self.configuration).update(Batch(lookups), gradients, rates, run)
+        return ()

@@ -1,0 +1,93 @@
+"""A session's embedding tables, and how far their set-up has come."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphdsl.embedding.batches import Batch
+from graphdsl.embedding.config import Config
+from graphdsl.embedding.layout import Layout
+from graphdsl.embedding.optimizers import Dynamic
+from graphdsl.embedding.tables import HeldTable
+from graphdsl.errors import FailedPreconditionError
+from graphdsl.feeds.queues import Queue
+from graphdsl.ir.resources import HostRun, Resources
+from graphdsl.ir.rules import ValueFault
+
+RESERVE, HOST, CONNECT, FINALIZE = (
+    "ConfigureTPUEmbeddingMemory",
+    "ConfigureTPUEmbeddingHost",
+    "ConnectTPUEmbeddingHosts",
+    "FinalizeTPUEmbedding",
+)
+
+
+def out_of_order(missing: str) -> ValueFault:
+    return ValueFault(f"{missing} must run first", FailedPreconditionError)
+
+
+class Engine:
+    """The tables of one plan."""
+
+    def __init__(self, layout: Layout, resources: Resources) -> None:
+        self.layout, self.config = layout, layout.config
+        self.tables = [HeldTable(table, layout, resources.machine) for table in self.config.tables]
+        self.done = {RESERVE}
+        self.loaded: list[dict[int, set[int]]] = [{} for _ in self.tables]
+        """For each table, by the number of shards, those that have been loaded."""
+        self.forward, self.backward = (
+            Queue("the queue of embedding batches", resources.queue_capacity) for _ in range(2)
+        )
+        self.received: Batch | None = None
+
+    @property
+    def missing(self) -> str | None:
+        return next((step for step in (HOST, CONNECT, FINALIZE) if step not in self.done), None)
+
+    def is_loaded(self, index: int) -> bool:
+        return any(len(found) == shards for shards, found in self.loaded[index].items())
+
+    def table(self, index: int) -> HeldTable:
+        if not self.is_loaded(index):
+            table = self.config.tables[index]
+            load = f"LoadTPUEmbedding{table.optimizer.OP_NAME}Parameters"
+            raise out_of_order(f"{load}, for every shard of the table {table.name!r},")
+        return self.tables[index]
+
+    def activations(self, batch: Batch, run: HostRun) -> list[Any]:
+        return [self.table(each.table).lookup(each, run) for each in batch.lookups]
+
+    def update(
+        self, batch: Batch, gradients: Sequence[Any], rates: Sequence[Any], run: HostRun
+    ) -> None:
+        """Once one table has changed, no timeout stops the others."""
+        by_table: dict[HeldTable, list[Any]] = {}
+        for each, gradient in zip(batch.lookups, gradients, strict=True):
+            wanted = (*each.shape, self.config.tables[each.table].dimension)
+            if gradient.shape != wanted:
+                raise ValueFault(f"a gradient is {list(gradient.shape)}, not {list(wanted)}")
+            by_table.setdefault(self.table(each.table), []).append((each, gradient))
+        run.check()
+        for held, pairs in () if run.is_trial else by_table.items():
+            rate = held.table.optimizer.learning_rate
+            given = rates[rate.tag] if isinstance(rate, Dynamic) else np.array(rate, np.float32)
+            held.update(pairs, given, run.until_closed())
+
+
+def reserved(run: HostRun) -> Engine | None:
+    found: Engine | None = run.resources.kept.get(Engine)
+    return found
+
+
+def ready(run: HostRun, config: Config | None = None) -> Engine:
+    """The engine, if it has been set up, and for this configuration."""
+    if (engine := reserved(run)) is None:
+        raise out_of_order(f"{RESERVE} and the steps after it, or ConfigureTPUEmbedding,")
+    if engine.missing:
+        raise out_of_order(engine.missing)
+    if config is not None and config is not engine.config and config != engine.config:
+        raise ValueFault("its config is not the one that the session's tables were set up with")
+    return engine

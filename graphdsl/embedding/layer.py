@@ -1,0 +1,121 @@
+"""Layer: tables and features, with no protocol to follow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from graphdsl.array.creation import full
+from graphdsl.embedding.batches import Combiner
+from graphdsl.embedding.config import Config, Feature, Strategy, Table
+from graphdsl.embedding.direct import EmbeddingLookup, EmbeddingUpdate, StartEmbedding
+from graphdsl.embedding.transfers import LOADS, RETRIEVES
+from graphdsl.errors import NotFoundError
+from graphdsl.ir import dtypes, naming
+from graphdsl.ir.lifting import lift
+from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.sites import here, misuse, refusal
+from graphdsl.passes.gradients.differentiate import ancestors, float_tensor, gradients
+
+_NONE = np.empty(0, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """Several ids for each sample, whose rows are combined into one.
+
+    Sample `i` has `ids[row_splits[i]:row_splits[i + 1]]`, or else the last axis of `ids`.
+    """
+
+    ids: Operand
+    row_splits: Operand | None = None
+    weights: Operand | None = None
+    combiner: Combiner = "mean"
+
+
+class Layer:
+    """Each feature's table. A session gives the tables random values when it first needs them."""
+
+    def __init__(self, features: Mapping[str, Table], sharding_strategy: Strategy = "div") -> None:
+        if not isinstance(features, Mapping):
+            raise misuse(f"a layer takes a dict from features' names to Tables, not {features!r}")
+        listed = [Feature(name, table, [1]) for name, table in features.items()]
+        tables = list(dict.fromkeys(feature.table for feature in listed))
+        self.config = Config(tables, listed, sharding_strategy=sharding_strategy)
+        self._bytes, self._features = bytes(self.config), list(features)
+
+    def lookup(self, inputs: Mapping[str, Operand | Bags]) -> dict[str, Output]:
+        """The activations of some of the features: a row for each id, or for each of the Bags."""
+        if not isinstance(inputs, Mapping) or not inputs:
+            raise misuse(f"lookup() takes a dict from features' names to ids, not {inputs!r}")
+        bags = [x if isinstance(x, Bags) else Bags(x, combiner="sum") for x in inputs.values()]
+        made = EmbeddingLookup.create(
+            self._started(scope_for(each.ids for each in bags)),
+            [each.ids for each in bags],
+            [_NONE if each.row_splits is None else each.row_splits for each in bags],
+            [_NONE if each.weights is None else each.weights for each in bags],
+            self._bytes,
+            [_index(name, self._features, "feature") for name in inputs],
+            [
+                "ids" if not isinstance(x, Bags) else "last" if x.row_splits is None else "splits"
+                for x in inputs.values()
+            ],
+            [each.combiner for each in bags],
+        )
+        return dict(zip(inputs, made.activations, strict=True))
+
+    def minimize(self, loss: SupportsOutput, learning_rates: Sequence[Operand] = ()) -> Operation:
+        """One step of each table's optimiser. `learning_rates` has one for each Dynamic tag."""
+        scope = scope_for([loss])
+        made = ancestors(float_tensor(loss, scope, "the loss"))
+        lookups = [
+            EmbeddingLookup.wrap(op)
+            for op in made
+            if op.type == EmbeddingLookup.OP_NAME and op.attrs["config"] == self._bytes
+        ]
+        if not lookups:
+            hint = "one in a branch, a loop or a function must be minimised in there too"
+            raise refusal("the loss is not computed from a lookup of this layer", hint=hint)
+        with scope.unnamed:
+            slopes = gradients(loss, [x for each in lookups for x in each.activations])
+        features = [feature for each in lookups for feature in each.features]
+        batches = [each.batch for each in lookups]
+        return EmbeddingUpdate.create(
+            scope, batches, slopes, learning_rates, self._bytes, features
+        ).op
+
+    def read(self, table: str) -> Output:
+        """The whole of the table with this name."""
+        index = _index(table, self.config.names, "table")
+        op_class: Any = RETRIEVES[type(self.config.tables[index].optimizer)]
+        made = op_class.create(self._started(scope_for([])), 1, 0, index, config=self._bytes)
+        return cast(Output, made.parameters)
+
+    def assign(self, table: str, values: Operand) -> Operation:
+        """Sets the whole of a table, and starts its optimiser afresh."""
+        index, scope = _index(table, self.config.names, "table"), scope_for([values])
+        own = self.config.tables[index]
+        with scope.unnamed:
+            shape, fills = (own.vocabulary_size, own.dimension), own.optimizer.SLOTS.values()
+            slots = [
+                lift(scope, values, dtypes.float32, "assign"),
+                *(full(shape, fill) for fill in fills),
+            ]
+        load: Any = LOADS[type(own.optimizer)]
+        made: Operation = load.create(
+            self._started(scope), *slots, 1, 0, index, config=self._bytes
+        ).op
+        return made
+
+    def _started(self, scope: Scope) -> Scope:
+        start = StartEmbedding.create(scope.unnamed, self._bytes)
+        return scope.with_control_dependencies([*scope.control_dependencies, start])
+
+
+def _index(name: str, names: list[str], kind: str) -> int:
+    if name not in names:
+        hint = naming.suggestion(str(name), names) or f"its {kind}s are {names[:20]}"
+        raise NotFoundError(here(f"the layer has no {kind} {name!r}", hint=hint))
+    return names.index(name)

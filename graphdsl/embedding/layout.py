@@ -1,0 +1,82 @@
+"""Where each id's row lies among hosts and devices, and how many bytes that takes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphdsl.embedding.config import Config, Strategy, Table
+from graphdsl.ir.dtypes import Array
+
+_LANES, _SUBLANES, _FLOAT = 128, 8, 4
+
+
+def _rounded(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def padded_bytes(rows: int, columns: int) -> int:
+    """A float32 matrix on a TPU v5e: in tiles, and transposed if that is smaller."""
+
+    def tiled(major: int, minor: int) -> int:
+        height = min(_SUBLANES, 1 << (major - 1).bit_length())
+        return _rounded(major, height) * _rounded(minor, _LANES) * _FLOAT
+
+    return min(tiled(rows, columns), tiled(columns, rows))
+
+
+def shard_ids(size: int, strategy: Strategy, shards: int, shard: int) -> range:
+    """Under both strategies, the first `size % shards` have one id more than the rest."""
+    if strategy == "mod":
+        return range(shard, size, shards)
+    each, longer = divmod(size, shards)
+    start = shard * each + min(shard, longer)
+    return range(start, start + each + (shard < longer))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table is one array. Each host's shard is a block of it, cut evenly among its devices."""
+
+    config: Config
+    hosts: int
+    devices: int
+
+    @staticmethod
+    def of(config: Config, processes: int, devices: int) -> "Layout":
+        """For the hosts and cores that `config` names, or else for those of the session."""
+        hosts, cores = config.num_hosts or processes, config.num_tensor_cores
+        return Layout(config, hosts, math.lcm(hosts, cores if cores > 1 else devices))
+
+    def rows(self, table: Table) -> int:
+        """Of the whole array, with the spare ones that make every device's part the same."""
+        return _rounded(table.vocabulary_size, self.devices)
+
+    def ids_on(self, table: Table, device: int) -> range:
+        host, place = divmod(device, self.devices // self.hosts)
+        own = shard_ids(table.vocabulary_size, self.config.sharding_strategy, self.hosts, host)
+        each = self.rows(table) // self.devices
+        return own[place * each : (place + 1) * each]
+
+    def part_bytes(self, table: Table, devices: int) -> int:
+        """Of one slot, on each of so many devices."""
+        return padded_bytes(self.rows(table) // devices, table.dimension)
+
+    def device_bytes(self, devices: int) -> int:
+        return sum(
+            self.part_bytes(table, devices) * len(table.slots) for table in self.config.tables
+        )
+
+    def rows_of(self, table: Table, ids: Array) -> Array:
+        if self.hosts == 1:
+            return ids
+        if self.config.sharding_strategy == "mod":
+            row, host = np.divmod(ids, self.hosts)
+        else:
+            size = table.vocabulary_size
+            starts = np.array(
+                [shard_ids(size, "div", self.hosts, h).start for h in range(self.hosts)]
+            )
+            host = np.searchsorted(starts, ids, "right") - 1
+            row = ids - starts[host]
+        return np.asarray(host * (self.rows(table) // self.hosts) + row)

@@ -1,0 +1,133 @@
+"""How a table's rows are updated. Each optimiser runs once for a row, on its summed gradient."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, TypeAlias
+
+from graphdsl.array.arithmetic import clip, sign, sqrt
+from graphdsl.array.logic import where
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.sites import refusal
+
+Limits: TypeAlias = tuple[float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """A learning rate that each step gives, at this position in its list of rates."""
+
+    tag: int = 0
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not math.isnan(value)
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """`gradient_limits` clips the gradient before the update, and `limits` the row after it."""
+
+    OP_NAME: ClassVar[str]
+    """Its part in the names of the Load and Retrieve ops."""
+    SLOTS: ClassVar[dict[str, float]] = {}
+    """The state beside the parameters, each with its usual first value."""
+
+    learning_rate: float | Dynamic = 0.01
+    _: KW_ONLY
+    limits: Limits = (None, None)
+    gradient_limits: Limits = (None, None)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name.endswith("limits"):
+                is_valid = isinstance(value, tuple) and len(value) == 2
+                given = [bound for bound in value if bound is not None] if is_valid else []
+                is_valid = is_valid and all(map(_is_number, given)) and given == sorted(given)
+                wanted = "a lower and an upper bound, each a number or None"
+            else:
+                is_tag = name == "learning_rate" and isinstance(value, Dynamic)
+                is_valid = type(value.tag) is int if is_tag else _is_number(value)
+                wanted = "a number"
+            if not is_valid:
+                raise refusal(f"{name} must be {wanted}, not {value!r}", type(self).__name__)
+
+    def updated(self, rate: Output, gradient: Output, rows: Sequence[Output]) -> list[Output]:
+        """The new rows of the parameters and of each slot."""
+        new, *slots = self.step(rate, _within(gradient, self.gradient_limits), rows)
+        return [_within(new, self.limits), *slots]
+
+    def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
+        raise NotImplementedError
+
+
+def _within(x: Output, limits: Limits) -> Output:
+    return x if limits == (None, None) else clip(x, *limits)
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Gradient descent."""
+
+    OP_NAME = "StochasticGradientDescent"
+
+    def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
+        return [rows[0] - rate * g]
+
+
+@dataclass(frozen=True)
+class Adagrad(Optimizer):
+    """Adagrad, with no epsilon."""
+
+    OP_NAME = "Adagrad"
+    SLOTS: ClassVar[dict[str, float]] = {"accumulators": 0.1}
+
+    def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
+        sums = rows[1] + g * g
+        return [rows[0] - rate * g / sqrt(sums), sums]
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Adam with no correction of bias. The moments of a row move only when it is looked up."""
+
+    OP_NAME = "ADAM"
+    SLOTS: ClassVar[dict[str, float]] = {"momenta": 0.0, "velocities": 0.0}
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-7
+    use_sum_inside_sqrt: bool = True
+
+    def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
+        w, m, v = rows
+        m, v = m + (g - m) * (1 - self.beta1), v + (g * g - v) * (1 - self.beta2)
+        root = sqrt(v + self.epsilon**2) if self.use_sum_inside_sqrt else sqrt(v) + self.epsilon
+        return [w - rate * m / root, m, v]
+
+
+@dataclass(frozen=True)
+class FTRL(Optimizer):
+    """Follow the regularised leader, in which `l1` sets small weights to zero."""
+
+    OP_NAME = "FTRL"
+    SLOTS: ClassVar[dict[str, float]] = {"accumulators": 0.1, "linears": 0.0}
+
+    l1: float = 0.0
+    l2: float = 0.0
+    lr_power: float = -0.5
+    beta: float = 0.0
+    multiply_linear_by_lr: bool = False
+
+    def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
+        w, before, z = rows
+        sums = before + g * g
+        old, new = (sqrt(a) if self.lr_power == -0.5 else a**-self.lr_power for a in (before, sums))
+        if self.multiply_linear_by_lr:  # which divides by no rate, so that one may be zero
+            z, l1 = z + g * rate - (new - old) * w, self.l1 * rate
+            scale = new + self.beta + 2 * self.l2 * rate
+        else:
+            z, l1 = z + g - (new - old) / rate * w, self.l1 + 0 * rate
+            scale = (new + self.beta) / rate + 2 * self.l2
+        return [where(abs(z) <= l1, 0, (sign(z) * l1 - z) / scale), sums, z]

@@ -1,0 +1,121 @@
+"""One table in a session: pads what the host has to a few sizes, and runs the table's programs."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphdsl.embedding.batches import Lookup
+from graphdsl.embedding.config import Table
+from graphdsl.embedding.layout import Layout
+from graphdsl.embedding.programs import Piece, TableGraph
+from graphdsl.ir.cancellation import Cancellation
+from graphdsl.ir.dtypes import Array
+from graphdsl.ir.machine import Machine
+
+_FEWEST = 64  # ids in a program
+_MOST_MOVED = 2**22  # elements of a slot that a load or a retrieve moves at once
+
+
+def bucket(count: int) -> int:
+    return max(_FEWEST, 1 << (count - 1).bit_length())
+
+
+def _padded(array: Array, size: int, fill: float, dtype: Any) -> Array:
+    whole = np.empty((size, *array.shape[1:]), dtype)
+    whole[: len(array)], whole[len(array) :] = array, fill
+    return whole
+
+
+def sliced(slots: Sequence[Array]) -> Callable[[slice], list[Array]]:
+    return lambda part: [array[part] for array in slots]
+
+
+class HeldTable:
+    def __init__(self, table: Table, layout: Layout, machine: Machine) -> None:
+        self.table, self._layout, self._machine = table, layout, machine
+        self._past_end = layout.rows(table)
+        self._graph = TableGraph(table, self._past_end, machine.mesh)
+        self._programs: dict[object, Callable[[Sequence[Any], Cancellation], Sequence[Any]]] = {}
+        self._lock = threading.Lock()
+
+    def _run(
+        self, build: Callable[..., Piece], key: Any, given: list[Any], run: Cancellation
+    ) -> Sequence[Any]:
+        with self._lock:
+            if (build, key) not in self._programs:
+                piece = build(self._graph, *key)
+                self._programs[build, key] = self._machine.program(self._graph.graph, *piece)
+        return self._programs[build, key](given, run)
+
+    def _rows(self, ids: Array, size: int) -> Array:
+        rows = self._layout.rows_of(self.table, ids)
+        return _padded(rows, size, self._past_end, self._graph.index_dtype)
+
+    def reserve(self, run: Cancellation) -> None:
+        """Makes the variables, and waits for that."""
+        self.retrieve(range(1), 1, run)
+
+    def free(self) -> None:
+        self._machine.forget([v.op for v in self._graph.variables])
+
+    def lookup(self, each: Lookup, run: Cancellation) -> Any:
+        size = bucket(len(each.ids))
+        given = [
+            self._rows(each.ids, size),
+            _padded(each.samples, size, math.prod(each.shape), np.int32),
+            _padded(each.scales, size, 0, np.float32),
+            np.empty((*each.shape, 0), bool),
+        ]
+        return self._run(TableGraph.lookup, (len(each.shape),), given, run)[0]
+
+    def update(self, pairs: Sequence[tuple[Lookup, Any]], rate: Any, run: Cancellation) -> None:
+        """`pairs` has each lookup of this table with the gradient of its activations."""
+        lookups, gradients = zip(*pairs, strict=True)
+        starts = np.cumsum([0, *(math.prod(each.shape) for each in lookups)])
+        samples = np.concatenate(
+            [each.samples + n for each, n in zip(lookups, starts, strict=False)]
+        )
+        ids, groups = np.unique(np.concatenate([each.ids for each in lookups]), return_inverse=True)
+        size = bucket(len(groups))
+        given = [
+            self._rows(ids, size),
+            _padded(samples, size, 0, np.int32),
+            _padded(np.concatenate([each.scales for each in lookups]), size, 0, np.float32),
+            _padded(groups, size, size - 1, np.int32),  # if there is padding, that row is too
+            rate,
+            *gradients,
+        ]
+        if len(ids):
+            self._run(TableGraph.update, (tuple(len(each.shape) for each in lookups),), given, run)
+
+    def _steps(self, most: int) -> tuple[range, int]:
+        """Where each transfer starts, and its size, which are the same in every process."""
+        devices = self._machine.devices
+        size = -(-min(most, max(_MOST_MOVED // self.table.dimension, 1)) // devices) * devices
+        return range(0, most, size), size
+
+    def load(
+        self, ids: range, most: int, values: Callable[[slice], Sequence[Array]], run: Cancellation
+    ) -> None:
+        """`values` gives each slot's rows for a slice of `ids`. No process has over `most`."""
+        starts, size = self._steps(most)
+        for start in starts:
+            own = ids[(part := slice(start, start + size))]
+            given = [_padded(array, size, 0, np.float32) for array in values(part)]
+            rows = self._rows(np.arange(own.start, own.stop, own.step), size)
+            self._run(TableGraph.load, (), [rows, *given], run)
+
+    def retrieve(self, ids: range, most: int, run: Cancellation) -> list[Array]:
+        whole = [np.empty((len(ids), self.table.dimension), np.float32) for _ in self.table.slots]
+        starts, size = self._steps(most)
+        for start in starts:
+            own, first = ids[start : start + size], self._machine.process * size
+            rows = self._rows(np.arange(own.start, own.stop, own.step), size)
+            for array, found in zip(
+                whole, self._run(TableGraph.retrieve, (), [rows], run), strict=True
+            ):
+                array[start : start + size] = self._machine.on_host(found)[first : first + len(own)]
+        return whole

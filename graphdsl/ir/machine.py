@@ -1,0 +1,35 @@
+"""What a session's devices are to an op that keeps variables and runs programs of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from graphdsl.ir.cancellation import Cancellation
+    from graphdsl.ir.dtypes import Array
+    from graphdsl.ir.graph import Graph
+    from graphdsl.ir.mesh import Mesh
+    from graphdsl.ir.nodes import Operation, Output
+
+
+class Machine(Protocol):
+    mesh: Mesh | None
+    devices: int
+    process: int
+    processes: int
+
+    def embedding_budget(self) -> int:
+        """In bytes, for all the devices of this process."""
+
+    def exchange(self, own: bytes) -> list[bytes]:
+        """What each process gives, in order."""
+
+    def program(
+        self, graph: Graph, inputs: Sequence[Output], ends: Sequence[Output | Operation]
+    ) -> Callable[[Sequence[Any], Cancellation], Sequence[Any]]:
+        """A part of a private graph, whose variables the session keeps. It gives device arrays."""
+
+    def forget(self, variables: Sequence[Operation]) -> None: ...
+
+    def on_host(self, value: Any) -> Array: ...
