@@ -11,6 +11,7 @@ NAMES = [
     "storing",
     "calling",
     "training",
+    "embedding",
     "streaming",
     "minilm",
     "tapping",

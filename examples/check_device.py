@@ -17,12 +17,13 @@ from graphdsl.testing import check_op
 
 
 def training_on_a_mesh() -> None:
-    model, count = train_sharded.build(layers=1), jax.local_device_count()
+    model, count = train_sharded.build(layers=1), jax.device_count()
     batch, losses = next(train_sharded.batches(2 * count)), []
     for mesh in (None, gd.Mesh(data=max(count // 2, 1), model=min(count, 2))):
         with gd.Session(model.graph, mesh=mesh, precision="highest", seed=0) as session:
             step = [model.loss, model.step]
-            losses.append([session.run(step, {model.tokens: batch})[0] for _ in range(5)])
+            own = np.split(batch, jax.process_count())[jax.process_index()] if mesh else batch
+            losses.append([session.run(step, {model.tokens: own})[0] for _ in range(5)])
     np.testing.assert_allclose(*losses, rtol=1e-4)
 
 

@@ -8,7 +8,7 @@ from helpers import floats, next_line
 import graphdsl as gd
 
 
-@pytest.mark.parametrize("target", ["v9:2x2", "v5e", "v5e:3x3", "v4:2x2", "v5e:512x512", None])
+@pytest.mark.parametrize("target", ["v9:2x2", "v5e", "v5e:3x3", "v4:2x2", "v5e:16x32", None])
 def test_an_unknown_target_lists_the_known_ones(graph, target):
     with pytest.raises(gd.InvalidArgumentError, match="v4:2x2x1, v5e:2x2, v5p:2x2x1, v6e:2x2"):
         gd.compile_for(target, [], [gd.constant(1)])

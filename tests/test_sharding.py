@@ -244,3 +244,17 @@ def test_divisibility_is_a_requirement_of_the_run(graph, backend, split):
 def test_bad_input(graph, make, kind, reason):
     with pytest.raises(kind, match=reason):
         make(graph)
+
+
+@pytest.mark.parametrize("values", [[1, np.nan, 3, 2], [np.nan] * 4, [1, 4, 3, 2]])
+def test_extremes_over_a_split_axis_keep_nan(graph, values):
+    y = gd.shard(x := floats(4), [("data", "model")])
+    found = gd.Session(graph, mesh=MESH).run([gd.max(y), gd.min(y), gd.argmax(y)], {x: values})
+    np.testing.assert_equal(found, [np.max(values), np.min(values), np.argmax(values)])
+
+
+def test_a_frozen_variable_stays_split(graph):
+    y = gd.identity(gd.variable(np.arange(4.0), name="v", sharding=["data"]), name="y")
+    frozen = gd.Session(graph, mesh=MESH).freeze([y])
+    assert frozen.operation("v").attrs["sharding"] == ("data",)
+    assert_same(gd.Session(frozen, mesh=MESH).run("y"), [0, 1, 2, 3])

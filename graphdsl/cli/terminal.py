@@ -8,15 +8,15 @@ import json
 import os
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TextIO, TypeVar
 
 import typer
 
 from graphdsl.errors import GraphError, InternalError, LoadError, ValidationError
 from graphdsl.ir.sites import Site, printable, speaking_for
+from graphdsl.runtime.callbacks import in_background
 
 T = TypeVar("T")
 
@@ -88,24 +88,11 @@ def reporting(subject: object, as_json: bool = False) -> Iterator[None]:
 
 def patiently(activity: str, work: Callable[[], T]) -> T:
     """Does `work`, with a spinner if it is slow. Ctrl-C ends the process even inside a compile."""
-    outcome: Future[T] = Future()
-
-    def attempt() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    worker = threading.Thread(target=contextvars.copy_context().run, args=[attempt], daemon=True)
-    worker.start()
+    outcome: Future[T] = in_background(contextvars.copy_context().run, work)
     try:
-        worker.join(_PATIENCE)
-        with (
-            _spinner(activity)
-            if worker.is_alive() and sys.stderr.isatty()
-            else contextlib.nullcontext()
-        ):
-            worker.join()
+        is_slow = not wait([outcome], _PATIENCE).done
+        with _spinner(activity) if is_slow and sys.stderr.isatty() else contextlib.nullcontext():
+            wait([outcome])
     except KeyboardInterrupt:
         sys.stderr.flush()
         os._exit(Exit.INTERRUPTED)  # a normal exit would wait for XLA

@@ -47,7 +47,7 @@ class HeldTable:
         with self._lock:
             if (build, key) not in self._programs:
                 piece = build(self._graph, *key)
-                self._programs[build, key] = self._machine.program(self._graph.graph, *piece)
+                self._programs[build, key] = self._machine.program(*piece)
         return self._programs[build, key](given, run)
 
     def _rows(self, ids: Array, size: int) -> Array:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from graphdsl.ir.cancellation import Cancellation
     from graphdsl.ir.dtypes import Array
-    from graphdsl.ir.graph import Graph
     from graphdsl.ir.mesh import Mesh
     from graphdsl.ir.nodes import Operation, Output
 
@@ -26,7 +25,7 @@ class Machine(Protocol):
         """What each process gives, in order."""
 
     def program(
-        self, graph: Graph, inputs: Sequence[Output], ends: Sequence[Output | Operation]
+        self, inputs: Sequence[Output], ends: Sequence[Output | Operation]
     ) -> Callable[[Sequence[Any], Cancellation], Sequence[Any]]:
         """A part of a private graph, whose variables the session keeps. It gives device arrays."""
 

@@ -266,11 +266,15 @@ class Builder:
     def reduce(self, op: str, x: Value, initial: Any, axes: Sequence[int]) -> Value:
         start = self.scalar(initial, x.dtype)
         type_ = TensorType(x.dtype, [size for axis, size in enumerate(x.shape) if axis not in axes])
-        return self.emit(
+        result = self.emit(
             f"reduce({x.name} init: {start.name}) applies stablehlo.{op} across dimensions = "
             f"{syntax.integers(sorted(axes))} : {function_type([x, start], [type_])}",
             type_,
         )
+        if self.target.mesh and op in ("maximum", "minimum") and x.dtype in dtypes.FLOAT:
+            has_nan = self.reduce("or", self.compare("NE", x, x), False, axes)
+            return self.select(has_nan, np.nan, result)  # which a collective would drop
+        return result
 
     def reduce_window(
         self, op: str, x: Value, initial: Any, out: Sequence[Size], windows: Sequence[Window]

@@ -23,6 +23,7 @@ _WORK = TensorType(dtypes.float32, ())
 _WROTE = TensorType(dtypes.int32, ())
 _BOOL = TensorType(dtypes.bool_, ())
 _TURNS_BETWEEN_POLLS = 100_000  # of a loop that does next to nothing
+_TURNS_ON_A_MESH = 100  # where any turn may wait for a collective
 
 
 @dataclass(frozen=True)
@@ -150,11 +151,12 @@ class Flow(Builder):
         keys, types = self._keys(operands), [x.type for x in start]
         budget, cost_before = self.target.work_between_polls, self.cost
         cost, counts_work = 0, False
+        most_turns = _TURNS_ON_A_MESH if self.target.mesh else _TURNS_BETWEEN_POLLS
 
         def turn(values: list[Value]) -> Sequence[Value]:
             nonlocal cost, counts_work
             work, results = self.state.get(_WORK), step(values)
-            cost = self.cost - cost_before + budget // _TURNS_BETWEEN_POLLS
+            cost = self.cost - cost_before + budget // most_turns
             counts_work = work is not None and (turns is None or self.state[_WORK] is not work)
             if counts_work:
                 self.state[_WORK] = self.map("add", self.state[_WORK], min(cost, budget))
@@ -230,6 +232,8 @@ class Flow(Builder):
 
         def called(*before: Value) -> list[Value]:
             answers = self.generic("custom_call", [self.whole(x) for x in given], made, properties)
+            if self.target.mesh:  # or the call itself would be asked to run on every device
+                answers = self.generic("optimization_barrier", answers, made, "")
             return list(map(self.whole, answers))
 
         if is_repeated:

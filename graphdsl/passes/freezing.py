@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from graphdsl.array.sharding import Shard
 from graphdsl.array.sources import Identity
 from graphdsl.control.variables import ReadVariable, VariableOp
 from graphdsl.errors import InvalidArgumentError
@@ -43,9 +44,14 @@ def frozen(
     copier = _Freezer(Graph(defer_errors=True).scope)
     for op in operations:
         if op in values:
-            copier.merge(
-                op, copier.add(op, spec_of(Const, {"value": ArrayAttr.convert(values[op])}), ())
+            spec, sharding = (
+                spec_of(Const, {"value": ArrayAttr.convert(values[op])}),
+                op.attrs["sharding"],
             )
+            new = copier.add(op, spec, (), None if sharding is None else f"{op.path}/frozen")
+            if sharding is not None:
+                new = copier.add(op, spec_of(Shard, {"sharding": sharding}), new.outputs)
+            copier.merge(op, new)
         else:
             copier.copy(op)
     return copying.finished(copier, graph)

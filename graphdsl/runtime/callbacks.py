@@ -1,11 +1,10 @@
 """The host's side of the calls that a running program makes."""
 
 import contextvars
-import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -31,6 +30,23 @@ class StoppedError(CancelledError):
     """A host call failed. The process that made the call raises its error instead."""
 
 
+def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """An executor would refuse the work once the main thread has ended."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=work, name="graphdsl", daemon=True).start()
+    except RuntimeError:  # Python is exiting
+        work()
+    return outcome
+
+
 def callers_context() -> contextvars.Context:
     """One in which an error on another thread points to the user's call."""
     with speaking_for(caller()):
@@ -48,10 +64,6 @@ class Run:
     error: BaseException | None = None
     pending: Future[Sequence[Array]] | None = None
     """The answer to a call that is being repeated."""
-
-    @functools.cached_property
-    def helper(self) -> Executor:
-        return ThreadPoolExecutor(1, "graphdsl")  # its thread ends once the run is dropped
 
     def execute(self, work: Callable[[Array], T], worker: Executor) -> T:
         """Calls `work` with the run's number.
@@ -129,7 +141,7 @@ def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
         if int(report) < 0:
             return without_results(FAILED)
         run = _runs[int(report) & ~1]
-        outcome = run.pending or run.helper.submit(answer, *map(np.array, (report, *given)))
+        outcome = run.pending or in_background(answer, *map(np.array, (report, *given)))
         run.pending = None if wait([outcome], _LONGEST_CALL).done else outcome
         return without_results(AGAIN) if run.pending else outcome.result()
 

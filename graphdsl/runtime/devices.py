@@ -12,6 +12,7 @@ from graphdsl.errors import InvalidArgumentError, NotFoundError, UnavailableErro
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.mesh import Mesh, Sharding
 from graphdsl.ir.sites import here
+from graphdsl.runtime import lockstep
 
 
 def in_64_bits(function: Any, *arguments: Any, **options: Any) -> Any:
@@ -88,9 +89,10 @@ class Grid:
 
     def exchange(self, own: bytes) -> list[bytes]:
         """What each process gives, in order."""
-        lengths = multihost_utils.process_allgather(np.int32(len(own)))
+        lockstep.meet("exchange")
+        lengths = from_each_process(np.array(len(own), np.int32))
         padded = np.frombuffer(own.ljust(int(lengths.max())), np.uint8)
-        rows = multihost_utils.process_allgather(padded)
+        rows = from_each_process(padded)
         return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
 
 
@@ -120,4 +122,9 @@ def find(
 
 def gathered(value: Any) -> Any:
     """The whole of an array that other processes hold parts of. They must all ask for it."""
+    lockstep.meet("gather", value.shape)
     return in_64_bits(multihost_utils.process_allgather, value, tiled=True)
+
+
+def from_each_process(own: Array) -> Array:
+    return np.asarray(multihost_utils.process_allgather(own))

@@ -1,20 +1,20 @@
 """Takes what the user feeds to the arrays that a plan needs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from graphdsl.array.sharding import Shard
-from graphdsl.errors import InvalidArgumentError
-from graphdsl.ir import values
-from graphdsl.ir.graph import Graph
+from graphdsl.errors import InvalidArgumentError, ValidationError
+from graphdsl.ir import validation, values
 from graphdsl.ir.inference import infer, on_mesh
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import bad_feed
 from graphdsl.runtime.placement import Placement
+from graphdsl.runtime.plan import Plan
 
 
 def keys_of(feeds: Any) -> tuple[Any, ...]:
@@ -24,16 +24,22 @@ def keys_of(feeds: Any) -> tuple[Any, ...]:
     return tuple(feeds or ())
 
 
-class Feeder:
-    """A feed is split if it is the input or the result of a Shard, whether or not that runs."""
+def _is_shard(operation: Operation) -> bool:
+    return operation.signature.spec.op_class is Shard
 
-    def __init__(self, graph: Graph, feeds: Sequence[Output], placement: Placement) -> None:
-        self._feeds, self._placement = feeds, placement
+
+class Feeder:
+    """A feed is split if it is the result of a Shard, or the input of one that the run needs."""
+
+    def __init__(self, plan: Plan, placement: Placement) -> None:
+        self._feeds, self._placement, self._grid = plan.feeds, placement, placement.shared_grid
         self._shards: dict[int, Operation] = {}
         if placement.mesh:
-            shards = [op for op in graph.operations if op.signature.spec.op_class is Shard]
-            found = {op.inputs[0]: op for op in shards[::-1]} | {op.outputs[0]: op for op in shards}
-            self._shards = {position: found[x] for position, x in enumerate(feeds) if x in found}
+            found = {op.inputs[0]: op for op in plan.operations[::-1] if _is_shard(op)}
+            found |= {x: x.op for x in plan.feeds if _is_shard(x.op)}
+            self._shards = {i: found[x] for i, x in enumerate(plan.feeds) if x in found}
+            if faults := validation.faults(dict.fromkeys(self._shards.values()), placement.mesh):
+                raise ValidationError(faults)
 
     def converted(self, given: Iterable[Any]) -> list[Any]:
         arrays, ready = list(given), self._placement.array_types
@@ -47,11 +53,15 @@ class Feeder:
                     raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
         for position, shard in self._shards.items():
             arrays[position] = self._split(self._feeds[position], arrays[position], shard)
+        if self._grid:  # an array on one of this process's devices is no part of the mesh
+            arrays = [
+                np.asarray(x) if getattr(x, "is_fully_addressable", False) else x for x in arrays
+            ]
         return arrays
 
     def _split(self, x: Output, value: Any, shard: Operation) -> Any:
         """With several processes, each feeds the part that its own devices hold."""
-        splits, grid = shard.attrs["sharding"] or (), self._placement.shared_grid
+        splits, grid = shard.attrs["sharding"] or (), self._grid
         if len(splits) > value.ndim:
             raise bad_feed(x, f"has shape {list(value.shape)}, but it is split as {splits}")
         is_part = grid and (isinstance(value, np.ndarray) or value.is_fully_addressable)

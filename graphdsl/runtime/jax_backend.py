@@ -1,7 +1,9 @@
 """Compiles segments with XLA, and runs them on one JAX device or on a mesh."""
 
 import functools
+import hashlib
 import math
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,19 +12,22 @@ import jax
 
 from graphdsl.control.variables import Cell
 from graphdsl.errors import UnimplementedError
+from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.hosting import is_hosted
 from graphdsl.ir.mesh import Mesh, Sharding
 from graphdsl.ir.shapes import Shape
-from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.builder import Target
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.placing import is_host_handle
-from graphdsl.runtime import devices, link
+from graphdsl.runtime import devices, link, lockstep
 from graphdsl.runtime.backend import Program, Segment, translated
 from graphdsl.runtime.executable import Executable, Weight
 from graphdsl.runtime.stages import Stages
 from graphdsl.runtime.turns import in_turn
+from graphdsl.taps.probes import Probe
+from graphdsl.taps.tapping import running
 
 # Older CPU compilers hand large reductions, with the ops before them, to a library that gets some
 # wrong: its maximum skips NaN, and it takes sum(log(x) - log(2*x)) for zero.
@@ -40,8 +45,7 @@ _FEWER_COPIES: dict[str, Any] = {
 }
 LARGE_VARIABLE = 2**18  # elements; copying fewer costs less than a slow loop might
 
-_MESH = Cell("mesh", Shape(()))
-"""Programs on a mesh take turns. XLA would hold up the next in a wait that nothing can cancel."""
+_TURNS: dict[object, Cell] = {}
 
 
 class JaxBackend:
@@ -53,6 +57,8 @@ class JaxBackend:
         self.devices, self.peers = devices.find(platform, ordinal, mesh)
         self.platform: str = self.devices.local.platform
         self._target = Target.for_session(self.platform, precision, mesh)
+        self.runs_one_program = mesh is not None or self.platform != "cpu"
+        """Then programs take turns, since XLA would hold one up in a wait that nothing cancels."""
         # One thread for good, since a new one for each run has to fault in new memory.
         self.worker = ThreadPoolExecutor(1, "graphdsl")
         self.array_type = type(jax.device_put(False, self.devices.local))
@@ -72,8 +78,8 @@ class JaxBackend:
             handles,
             segment.watches,
         )
-        if module.switches and self.devices.spans_processes:
-            raise UnimplementedError(here("several processes would not agree on a debug gate"))
+        if self.devices.spans_processes:
+            _refuse_private_state(segment)
         if stages:
             stages.write("4-stablehlo.mlir", module.text)
         try:
@@ -85,7 +91,7 @@ class JaxBackend:
             stages.write("5-optimised.hlo", call.as_text() or "")
         positions = {x: i for i, x in enumerate(segment.inputs)}
         wide = any(type_.dtype.bits == 64 for type_ in module.arguments)
-        run = Executable(
+        run: Program = Executable(
             functools.partial(devices.in_64_bits, call) if wide else call,
             self.devices.put,
             self.worker,
@@ -95,9 +101,12 @@ class JaxBackend:
             [positions[x] for x in handles],
             weights,
         ).run
-        if self.devices.mesh is None:
+        if self.devices.spans_processes:
+            run = _after_meeting(run, module)
+        if not self.runs_one_program:
             return run
-        return lambda values, stop: in_turn([_MESH], stop, lambda: run(values, stop))
+        turn = _TURNS.setdefault(self.devices.local, Cell("device", Shape(())))
+        return lambda values, stop: in_turn([turn], stop, lambda: run(values, stop))
 
     def _options(self, module: Module) -> dict[str, Any] | None:
         if self.platform != "cpu":
@@ -115,3 +124,24 @@ class JaxBackend:
         return found or self._weights.setdefault(
             key, Weight(array, self.devices.put(array, splits))
         )
+
+
+def _refuse_private_state(segment: Segment) -> None:
+    """Only the first process makes a program's calls to the host."""
+    for operation in running(segment.operations, segment.watches):
+        op = operation.signature.op
+        if is_hosted(operation.signature.spec) and (not isinstance(op, Probe) or op.is_gated):
+            reason = "a program over several processes can use no queue, iterator or debug gate"
+            raise UnimplementedError([operation.site.diagnostic(operation.name, reason)])
+
+
+def _after_meeting(run: Program, module: Module) -> Program:
+    body = module.text.partition("module @graph")[2]  # the files of the sites may lie elsewhere
+    name = hashlib.sha256(body.encode()).hexdigest(), lockstep.checksum(module.weights)
+
+    def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
+        arrays = (x.value if isinstance(x, Cell) else x for x in values)
+        lockstep.meet(name, lockstep.checksum(x for x in arrays if not x.dtype.hasobject))
+        return run(values, cancellation)
+
+    return execute

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphdsl.ir.dtypes import Array
-from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.runtime.backend import Program, on_host
 from graphdsl.runtime.cache import Cache
@@ -46,12 +45,10 @@ class SessionMachine:
     def exchange(self, own: bytes) -> list[bytes]:
         return self._grid.exchange(own) if self._grid else [own]
 
-    def program(
-        self, graph: Graph, inputs: Sequence[Output], ends: Sequence[Output | Operation]
-    ) -> Program:
+    def program(self, inputs: Sequence[Output], ends: Sequence[Output | Operation]) -> Program:
         plan = Plan(inputs, ends, self._placement, self._programs)
         converted, execute = (
-            Feeder(graph, inputs, self._placement).converted,
+            Feeder(plan, self._placement).converted,
             self._state().supplying(plan),
         )
         return lambda values, cancellation: execute(converted(values), cancellation)

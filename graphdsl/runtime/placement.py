@@ -48,10 +48,6 @@ class Placement:
             raise InvalidArgumentError(here("a session has a mesh or a device, not both"))
         self._platform, self._precision, self.mesh = platform, precision, mesh
         self._ordinal = device
-        self.aside: Placement = self
-        """For work that supplies a program which may be waiting, and so holding the whole mesh."""
-        if mesh and backend == "jax":
-            self.aside = Placement("numpy", None, 0, mesh, None, program_for)
 
         def driven(owner: Operation, region: Region, sizes: Bindings, watches: Watches) -> Program:
             placement = self.aside if outlives_run(owner) else self
@@ -61,6 +57,10 @@ class Placement:
         self._devices: dict[int, JaxBackend] = {}
         self._lock = threading.Lock()
         self._default = self._device(device) if backend == "jax" else None
+        self.aside: Placement = self
+        """For work that supplies a program which may be waiting, and so holding its devices."""
+        if self._default and self._default.runs_one_program:
+            self.aside = Placement("numpy", None, 0, mesh, None, program_for)
         self.array_types = {np.ndarray, self._default.array_type if self._default else np.ndarray}
         """The kinds of array that can be fed as they are."""
 

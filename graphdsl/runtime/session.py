@@ -21,7 +21,7 @@ from graphdsl.ir.resources import HostRun, Resources
 from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.passes.freezing import frozen
-from graphdsl.runtime import checkpoints
+from graphdsl.runtime import checkpoints, lockstep
 from graphdsl.runtime.backend import Program
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.feeding import Feeder, keys_of
@@ -122,6 +122,9 @@ class Session:
             resources,
         )
         self._until_closed: Cancellation = Cancellation(self._closed.is_set)
+        self._is_shared: bool = placement.shared_grid is not None
+        for method in ("run", "save", "restore", "freeze") if self._is_shared else ():
+            setattr(self, method, lockstep.together(getattr(self, method)))
 
     @property
     def platform(self) -> str:
@@ -181,7 +184,7 @@ class Session:
             on_device = plan.backend is not None and plan.backend is not host
             return tuple(results) if on_device else self._placement.to_device(results)
 
-        return compiled
+        return lockstep.together(compiled) if self._is_shared else compiled
 
     def save(self, path: disk.PathLike) -> None:
         """Writes the variables, the embedding tables and the random state as a safetensors file."""
@@ -221,11 +224,16 @@ class Session:
     def _start(self, timeout: float | None) -> Cancellation:
         if self._closed.is_set():
             raise FailedPreconditionError(here("the session is closed"))
-        if timeout is None:
-            return self._until_closed
-        if not isinstance(timeout, numbers.Real) or not timeout >= 0:
-            raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
-        return self._until_closed.with_timeout(timeout)
+        limits = self._until_closed
+        if timeout is not None:
+            if not isinstance(timeout, numbers.Real) or not timeout >= 0:
+                raise InvalidArgumentError(
+                    here(f"a timeout is a number of seconds, not {timeout!r}")
+                )
+            limits = limits.with_timeout(timeout)
+        if self._is_shared:
+            lockstep.limits.set(limits)
+        return limits
 
     def _host_run(self) -> HostRun:
         return HostRun(self._start(None), self._resources)
@@ -246,7 +254,7 @@ class Session:
         def planned() -> _Prepared:
             plan = Plan(feeds, nodes, self._placement, self._programs, watches)
             program = self._state.trying(plan) if is_trial else self._state.supplying(plan)
-            return plan, Feeder(self.graph, feeds, self._placement).converted, program
+            return plan, Feeder(plan, self._placement).converted, program
 
         # However they are spelled, the same tensors share a plan, and so its programs.
         found = self._plans.make((nodes, feeds, watches), planned)
@@ -274,5 +282,9 @@ def trial(
     cancellation = session._start(timeout)
     flat = tuple(nesting.flatten(fetches))
     plan, converted, execute = session._plan(flat, keys_of(feeds), (watch,), is_trial=True)
-    execute(converted(feeds.values() if feeds else ()), cancellation)
+
+    def attempt() -> None:
+        execute(converted(feeds.values() if feeds else ()), cancellation)
+
+    (lockstep.together(attempt) if session._is_shared else attempt)()
     return plan.outputs

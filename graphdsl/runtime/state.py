@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.array.sharding import Shard
+from graphdsl.array.sharding import Shard, sharding_of
 from graphdsl.control.keys import digest
 from graphdsl.control.variables import Cell, VariableOp
 from graphdsl.data.iterating import MakeIterator
@@ -148,6 +148,7 @@ class State:
                         self.cell(op).value = x.op.attrs["value"]
                     elif (
                         x.op.type == Shard.OP_NAME
+                        and sharding_of(x) == op.attrs["sharding"]
                         and not isinstance(made[x], np.ndarray)
                         and x not in taken
                     ):

@@ -58,7 +58,7 @@ def _wait(turns: Collection[_Turn], cancellation: Cancellation) -> None:
         while other.running.locked():
             if other in _own.get():
                 reason = (
-                    "this run needs a variable or a mesh that is held by the run which called it"
+                    "this run needs a variable or a device that is held by the run which called it"
                 )
                 raise FailedPreconditionError(here(reason, hint="pass its value to the py_func"))
             cancellation.check()

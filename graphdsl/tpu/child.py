@@ -17,10 +17,9 @@ from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import here
 from graphdsl.lower.module import Module
 
-GENERATIONS = {"v4": 3, "v5e": 2, "v5p": 3, "v6e": 2}
-"""Each with the number of axes in its topology."""
+GENERATIONS = {"v4": (3, 4096), "v5e": (2, 256), "v5p": (3, 8960), "v6e": (2, 256)}
+"""Each with the number of axes in its topology, and the chips in its largest slice."""
 
-_MOST_CHIPS = 2**14
 _TARGET = re.compile(r"(\w+):([1-9][0-9]{0,4}(?:x[1-9][0-9]{0,4})*)")
 _ENVIRONMENT = {
     # Without these, libtpu asks a cloud metadata address which machine it is on.
@@ -37,10 +36,10 @@ _ENVIRONMENT = {
 def check_target(target: object) -> None:
     match = _TARGET.fullmatch(target) if isinstance(target, str) else None
     sizes = list(map(int, match[2].split("x"))) if match else []
-    is_known = match and GENERATIONS.get(match[1]) == len(sizes)
-    if not is_known or sizes[0] % 2 or sizes[1] % 2 or math.prod(sizes) > _MOST_CHIPS:
-        known = ", ".join(f"{name}:2x2{'x1' * (axes - 2)}" for name, axes in GENERATIONS.items())
-        hint = f"the known ones are {known}, and larger slices of them such as v5e:16x16"
+    axes, most = GENERATIONS.get(match[1] if match else "", (-1, 0))
+    if len(sizes) != axes or sizes[0] % 2 or sizes[1] % 2 or math.prod(sizes) > most:
+        known = ", ".join(f"{name}:2x2{'x1' * (n - 2)}" for name, (n, _) in GENERATIONS.items())
+        hint = f"the known ones are {known}, and larger slices up to a pod, such as v5e:16x16"
         raise InvalidArgumentError(here(f"there is no target {target!r}", hint=hint))
 
 

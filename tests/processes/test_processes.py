@@ -1,6 +1,8 @@
 """Two processes, joined by jax.distributed over 127.0.0.1."""
 
+import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -15,7 +17,7 @@ WORKER = Path(__file__).with_name("worker.py")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def outcomes(*commands):
+def outcomes(*commands, awaited=None):
     """Each command's exit code and output."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -26,11 +28,12 @@ def outcomes(*commands):
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            env=os.environ | {"PYTHONPATH": str(WORKER.parents[1])},
         )
         for command in commands
     ]
     try:
-        return [(each.communicate(timeout=90)[0], each.returncode) for each in started]
+        return [(each.communicate(timeout=90)[0], each.returncode) for each in started[:awaited]]
     finally:
         for each in started:
             each.kill()
@@ -57,9 +60,22 @@ def test_feeds_errors_host_ops_checkpoints_and_one_seed(tmp_path):
     assert re.search("result.*", first)[0] == re.search("result.*", second)[0]
 
 
-@pytest.mark.parametrize("dying", [0, 1])
-def test_the_other_fails_when_one_dies(tmp_path, dying):
-    text, code = in_both(f"death:{dying}", tmp_path)[1 - dying]
+def test_a_failure_in_one_process_is_one_in_all(tmp_path):
+    for text, _ in in_both("skew", tmp_path):
+        assert "finished" in text, text
+
+
+def test_embedding_tables_are_those_of_one_device(tmp_path):
+    for text, code in in_both("embeddings", tmp_path):
+        assert code == 0, text
+
+
+@pytest.mark.parametrize(
+    ("dying", "how"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGSTOP)]
+)
+def test_the_other_fails_when_one_dies_or_freezes(tmp_path, dying, how):
+    commands = [[WORKER, f"death:{dying}:{how:d}", n, "PORT", tmp_path] for n in (1 - dying, dying)]
+    ((text, code),) = outcomes(*commands, awaited=1)
     assert code != 0 and re.search("has died, or cannot be reached|Terminating process", text), text
 
 

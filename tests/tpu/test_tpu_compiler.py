@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import sentence_similarity
 import train_sharded
+from embedding_model import OPTIMIZERS
 from helpers import SAMPLED, floats, next_line
 from hypothesis import given, settings
 from typer.testing import CliRunner
@@ -167,3 +168,39 @@ def test_the_command(graph, tmp_path):
     assert report["argument_bytes"] == 4 * 128 * (128 + 8)
     assert report["collectives"] == {"all-reduce": 1}
     assert "8 devices, but v5e:2x2 has 4" in compiled("--mesh", "data=8").output
+
+
+def test_planned_embedding_bytes_are_the_compilers():
+    random = np.random.default_rng(0)
+    shapes = [(r, c) for r in (1, 2, 3, 5, 9, 129, 1001) for c in (1, 2, 3, 6, 17, 64, 128, 130)]
+    shapes += np.exp(random.uniform(0, [15, 6.5], (40, 2))).astype(int).tolist()
+    modules, planned = [], []
+    for shape in shapes:
+        config = gd.embedding.Config(
+            [gd.embedding.Table("t", *shape, num_features=1)], batch_size_per_tensor_core=1
+        )
+        planned.append(gd.embedding.describe(config).total_bytes)
+        with gd.Graph():
+            modules.append(planning.module_for([], [gd.variable(gd.zeros(shape))[-1, -1]])[0])
+    actual = [each["argument_bytes"] for each in child.ask(V5E, None, modules)["results"]]
+    assert [(s, a, b) for s, a, b in zip(shapes, planned, actual, strict=True) if a != b] == []
+
+
+def test_embedding_steps_with_each_optimiser_on_a_mesh(graph):
+    tables = [
+        gd.embedding.Table(f"t{i}", 4_000_000, 128, each) for i, each in enumerate(OPTIMIZERS[:4])
+    ]
+    layer, ids = gd.embedding.Layer({t.name: t for t in tables}), gd.placeholder(gd.int32, ["n", 8])
+    found = layer.lookup({t.name: gd.embedding.Bags(ids) for t in tables})
+    step = layer.minimize(gd.tanh(sum(found.values())))
+    compiled = gd.compile_for(V5E, [ids], [step], {"n": 64, "ids": 512}, gd.Mesh(a=4))
+    assert compiled.fits and 1 <= compiled.peak_bytes / (9 * 1_000_000 * 128 * 4) < 1.01
+    assert "all-gather" not in compiled.collectives
+
+
+def test_the_raw_embedding_ops(graph):
+    table = gd.embedding.Table("t", 25_000, 100, OPTIMIZERS[1], 2)
+    config = gd.embedding.Config([table], batch_size_per_tensor_core=16)
+    (found,) = ops.RecvTPUEmbeddingActivations.create(graph.scope, 1, config).outputs
+    send = ops.SendTPUEmbeddingGradients.create(graph.scope, [gd.tanh(found)], [], config)
+    assert gd.compile_for(V5E, [], [send]).argument_bytes == 2 * 10_436_608 + 32 * 128 * 4
