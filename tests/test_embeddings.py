@@ -305,3 +305,16 @@ def test_threads_each_update_the_rows_that_they_looked_up(graph, backend):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda i: session.run(step, {ids: i % 5}), range(50)))
     assert_same(session.run(layer.read("t")), ROWS - 10 * ROWS[:, :1])
+
+
+def test_a_large_update_goes_in_parts_that_keep_an_id_together(graph, backend, monkeypatch):
+    monkeypatch.setattr(embedding.tables, "_MOST_UPDATED", 1)
+    counts = np.array([30, 200, 0, 34, 64])
+    layer, session = (
+        Layer({"x": Table("t", 5, 2, embedding.Adagrad(1.0))}),
+        gd.Session(graph, backend),
+    )
+    ids = np.random.default_rng(0).permutation(np.repeat(np.arange(5), counts))
+    session.run([layer.assign("t", ROWS), layer.minimize(layer.lookup({"x": ids})["x"])])
+    expected = ROWS - (counts / np.sqrt(0.1 + counts**2))[:, None]
+    np.testing.assert_allclose(session.run(layer.read("t")), expected, atol=1e-6)

@@ -8,7 +8,7 @@ from graphdsl.embedding.direct import EmbeddingLookup, EmbeddingUpdate, StartEmb
 from graphdsl.embedding.layout import Layout
 from graphdsl.embedding.programs import Piece, TableGraph
 from graphdsl.embedding.stepping import RecvTPUEmbeddingActivations, SendTPUEmbeddingGradients
-from graphdsl.embedding.tables import bucket
+from graphdsl.embedding.tables import bucket, ids_at_once
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output
 
@@ -50,7 +50,10 @@ def pieces(
             axes = {
                 f"axis{i}_{n}": size for n, shape in enumerate(own) for i, size in enumerate(shape)
             }
-            yield graph.update(list(map(len, own))), axes | {"ids": bucket(sum(counts))}
+            yield (
+                graph.update(list(map(len, own))),
+                axes | {"ids": min(bucket(sum(counts)), ids_at_once(graph.table))},
+            )
         for shape, count in zip(own, counts, strict=True) if isinstance(op, _LOOKUPS) else ():
             axes = {f"axis{i}": size for i, size in enumerate(shape)}
             yield graph.lookup(len(shape)), axes | {"ids": bucket(count)}

@@ -63,7 +63,7 @@ class Engine:
     def update(
         self, batch: Batch, gradients: Sequence[Any], rates: Sequence[Any], run: HostRun
     ) -> None:
-        """Once one table has changed, no timeout stops the others."""
+        """Once a row has changed, neither a timeout nor Ctrl-C stops the others."""
         by_table: dict[HeldTable, list[Any]] = {}
         for each, gradient in zip(batch.lookups, gradients, strict=True):
             wanted = (*each.shape, self.config.tables[each.table].dimension)
@@ -71,10 +71,14 @@ class Engine:
                 raise ValueFault(f"a gradient is {list(gradient.shape)}, not {list(wanted)}")
             by_table.setdefault(self.table(each.table), []).append((each, gradient))
         run.check()
-        for held, pairs in () if run.is_trial else by_table.items():
-            rate = held.table.optimizer.learning_rate
-            given = rates[rate.tag] if isinstance(rate, Dynamic) else np.array(rate, np.float32)
-            held.update(pairs, given, run.until_closed())
+        if run.is_trial:
+            return
+        with run.resources.machine.uninterrupted():
+            for held, pairs in by_table.items():
+                rate = held.table.optimizer.learning_rate
+                given = rates[rate.tag] if isinstance(rate, Dynamic) else np.array(rate, np.float32)
+                held.update(pairs, given, run.until_closed())
+            run.wrote()
 
 
 def reserved(run: HostRun) -> Engine | None:

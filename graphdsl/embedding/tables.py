@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,29 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.machine import Machine
 
 _FEWEST = 64  # ids in a program
+_MOST_UPDATED = 2**18  # elements
 _MOST_MOVED = 2**22  # elements of a slot that a load or a retrieve moves at once
 
 
 def bucket(count: int) -> int:
     return max(_FEWEST, 1 << (count - 1).bit_length())
+
+
+def ids_at_once(table: Table) -> int:
+    """An update goes in parts whose rows stay in a CPU's cache, which halves its time."""
+    return bucket(_MOST_UPDATED // table.dimension)
+
+
+def _parts(ids: Array, most: int) -> Iterator[slice]:
+    """Cuts sorted ids so that equal ones stay together."""
+    start = 0
+    while start < len(ids):
+        stop = (
+            len(ids) if start + most >= len(ids) else int(np.searchsorted(ids, ids[start + most]))
+        )
+        stop = max(stop, int(np.searchsorted(ids, ids[start], "right")))
+        yield slice(start, stop)
+        start = stop
 
 
 def _padded(array: Array, size: int, fill: float, dtype: Any) -> Array:
@@ -78,18 +96,21 @@ class HeldTable:
         samples = np.concatenate(
             [each.samples + n for each, n in zip(lookups, starts, strict=False)]
         )
-        ids, groups = np.unique(np.concatenate([each.ids for each in lookups]), return_inverse=True)
-        size = bucket(len(groups))
-        given = [
-            self._rows(ids, size),
-            _padded(samples, size, 0, np.int32),
-            _padded(np.concatenate([each.scales for each in lookups]), size, 0, np.float32),
-            _padded(groups, size, size - 1, np.int32),  # if there is padding, that row is too
-            rate,
-            *gradients,
-        ]
-        if len(ids):
-            self._run(TableGraph.update, (tuple(len(each.shape) for each in lookups),), given, run)
+        ids = np.concatenate([each.ids for each in lookups])
+        scales, order = np.concatenate([each.scales for each in lookups]), np.argsort(ids)
+        ids, samples, scales = ids[order], samples[order], scales[order]
+        ranks = tuple(len(each.shape) for each in lookups)
+        for part in _parts(ids, ids_at_once(self.table)):
+            is_first, size = np.diff(ids[part], prepend=-1) != 0, bucket(part.stop - part.start)
+            given = [
+                self._rows(ids[part][is_first], size),
+                _padded(samples[part], size, 0, np.int32),
+                _padded(scales[part], size, 0, np.float32),
+                _padded(
+                    is_first.cumsum() - 1, size, size - 1, np.int32
+                ),  # a row that is padding too
+            ]
+            self._run(TableGraph.update, (ranks,), [*given, rate, *gradients], run)
 
     def _steps(self, most: int) -> tuple[range, int]:
         """Where each transfer starts, and its size, which are the same in every process."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ class Machine(Protocol):
         self, inputs: Sequence[Output], ends: Sequence[Output | Operation]
     ) -> Callable[[Sequence[Any], Cancellation], Sequence[Any]]:
         """A part of a private graph, whose variables the session keeps. It gives device arrays."""
+
+    def uninterrupted(self) -> AbstractContextManager[object]:
+        """A block after which Ctrl-C takes effect."""
 
     def forget(self, variables: Sequence[Operation]) -> None: ...
 

@@ -9,6 +9,7 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.runtime.backend import Program, on_host
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.feeding import Feeder
+from graphdsl.runtime.interrupts import Held
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.state import State
@@ -52,6 +53,9 @@ class SessionMachine:
             self._state().supplying(plan),
         )
         return lambda values, cancellation: execute(converted(values), cancellation)
+
+    def uninterrupted(self) -> Held:
+        return Held()
 
     def forget(self, variables: Sequence[Operation]) -> None:
         self._state().forget(variables)
