@@ -70,6 +70,7 @@ class Session:
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
+        _check_options(queue_capacity, dump_limit, allow_debug_urls, embedding_budget)
         self.graph, self.mesh = graph, as_mesh(mesh)
         self._plans: Cache[_Prepared] = Cache(_MOST_PLANS)
         self._programs: Cache[Program] = Cache(_MOST_PROGRAMS)
@@ -89,20 +90,6 @@ class Session:
 
         self._placement = placement = Placement(backend, platform, device, mesh, precision, driven)
         self._closed = threading.Event()
-        if type(queue_capacity) is not int or queue_capacity < 1:
-            raise InvalidArgumentError(
-                here(f"a queue holds 1 item or more, not {queue_capacity!r}")
-            )
-        for option, size in (
-            ("dump_limit", dump_limit),
-            ("embedding_budget", embedding_budget or 0),
-        ):
-            if not isinstance(size, numbers.Real) or not size >= 0:
-                raise InvalidArgumentError(here(f"{option} is a number of bytes, not {size!r}"))
-        if not isinstance(allow_debug_urls, bool):
-            raise InvalidArgumentError(
-                here(f"allow_debug_urls is a bool, not {allow_debug_urls!r}")
-            )
         self._watches: Watches = ()
         self._watches_lock: threading.Lock = threading.Lock()
         name = f"/job:localhost/replica:0/task:0/device:{placement.platform.upper()}:{device}"
@@ -259,6 +246,21 @@ class Session:
         # However they are spelled, the same tensors share a plan, and so its programs.
         found = self._plans.make((nodes, feeds, watches), planned)
         return self._plans.make((fetches, fed, watches), lambda: found)
+
+
+def _check_options(
+    queue_capacity: int, dump_limit: int, allow_debug_urls: bool, embedding_budget: int | None
+) -> None:
+    if type(queue_capacity) is not int or queue_capacity < 1:
+        raise InvalidArgumentError(here(f"a queue holds 1 item or more, not {queue_capacity!r}"))
+    for option, size in (
+        ("dump_limit", dump_limit),
+        ("embedding_budget", embedding_budget or 0),
+    ):
+        if not isinstance(size, numbers.Real) or not size >= 0:
+            raise InvalidArgumentError(here(f"{option} is a number of bytes, not {size!r}"))
+    if not isinstance(allow_debug_urls, bool):
+        raise InvalidArgumentError(here(f"allow_debug_urls is a bool, not {allow_debug_urls!r}"))
 
 
 @contextlib.contextmanager

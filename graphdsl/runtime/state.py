@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.array.sharding import Shard, sharding_of
+from graphdsl.array.sharding import sharding_of
 from graphdsl.control.keys import digest
 from graphdsl.control.variables import Cell, VariableOp
 from graphdsl.data.iterating import MakeIterator
@@ -134,28 +134,15 @@ class State:
 
         def work() -> None:
             if waiting := [op for op in variables if self.cell(op).value is None]:
-                made = dict(
-                    zip(
-                        computed,
-                        hosted(plan, plan.execute, self._resources)(supplied, cancellation),
-                        strict=True,
-                    )
-                )
-                taken = set()
+                results = hosted(plan, plan.execute, self._resources)(supplied, cancellation)
+                made, taken = dict(zip(computed, results, strict=True)), set()
                 for op in waiting:
-                    x = sources[op]
-                    if x not in made:
+                    if (x := sources[op]) not in made:
                         self.cell(op).value = x.op.attrs["value"]
-                    elif (
-                        x.op.type == Shard.OP_NAME
-                        and sharding_of(x) == op.attrs["sharding"]
-                        and not isinstance(made[x], np.ndarray)
-                        and x not in taken
-                    ):
-                        self.cell(op).value = made[x]  # it may be too large for one machine
-                        taken.add(x)
                     else:
-                        self.cell(op).value = on_host(made[x])
+                        stays = x not in taken and _is_in_place(op, made[x])
+                        self.cell(op).value = made[x] if stays else on_host(made[x])
+                        taken.add(x)
 
         read = [each for each in supplied if isinstance(each, Cell)]
         in_turn([*read, *map(self.cell, variables)], cancellation, work)
@@ -183,3 +170,10 @@ class State:
     def close(self) -> None:
         self._cells = {}
         self._resources.close()
+
+
+def _is_in_place(variable: Operation, initial: Any) -> bool:
+    """Whether a value is already split as its variable is. It may be too large for the host."""
+    wanted = sharding_of(variable.outputs[0])
+    is_split = wanted is not None and sharding_of(variable.inputs[0]) == wanted
+    return is_split and not isinstance(initial, np.ndarray)
