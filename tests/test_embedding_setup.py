@@ -149,7 +149,7 @@ def test_the_steps_in_either_order(finalize_first):
     assert not steps.IsTPUEmbeddingInitialized(config_of((5, 2)))
 
 
-def test_a_step_out_of_order_names_the_missing_one():
+def test_a_step_out_of_order_names_the_missing_one(tmp_path):
     config, steps = config_of((4, 2)), Steps()
     common, memory, merged, network = Steps().strings(config)
 
@@ -175,6 +175,8 @@ def test_a_step_out_of_order_names_the_missing_one():
         [],
         config,
     )
+    with pytest.raises(gd.FailedPreconditionError, match="every shard"):
+        steps.session.save(tmp_path / "state.safetensors")
     with pytest.raises(gd.FailedPreconditionError, match="already holds the tables"):
         steps.ConfigureTPUEmbedding(config_of((5, 2)))
 
@@ -229,6 +231,14 @@ def test_the_frozen_strings_still_set_a_session_up():
         (lambda s: Table("t", 0, 1), "vocabulary_size"),
         (lambda s: Table("t", 1, 1, gd.optimizers.SGD()), "one of gd.embedding's"),
         (lambda s: embedding.SGD(limits=(1, 0)), "a lower and an upper bound"),
+        (lambda s: embedding.Adam(use_sum_inside_sqrt=0.5), "True or False"),
+        (lambda s: Table("\ud800", 1, 1), "printable text"),
+        (
+            lambda s: ops.EnqueueTPUEmbeddingArbitraryTensorBatch.create(s, [0], [[0]], [[]], ""),
+            "1 or 2 axes",
+        ),
+        (lambda s: embedding.Adam(beta2=2), "from 0 to 1"),
+        (lambda s: embedding.FTRL(0), "divides by the learning rate"),
         (lambda s: embedding.Adam("fast"), "must be a number"),
         (lambda s: Config([Table("t", 1, 1)]), "without features"),
         (lambda s: config_of((1, 1), num_hosts=2, num_tensor_cores=3), "2 hosts cannot have 3"),
@@ -250,5 +260,5 @@ def test_the_frozen_strings_still_set_a_session_up():
     ],
 )
 def test_refused_as_it_is_built(graph, make, reason):
-    with pytest.raises(gd.ValidationError, match=reason):
+    with pytest.raises(gd.ValidationError, match=f"test_embedding_setup.py:.*{reason}"):
         make(graph.scope)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from embedding_model import BATCH, OPTIMIZERS, SIZE, WIDTH, train
 from helpers import assert_same, floats
+from safetensors.numpy import load_file
 
 import graphdsl as gd
 from graphdsl import embedding, ops
@@ -50,7 +51,7 @@ def test_a_worked_example_in_each_form(graph, backend, combiner, first):
     enqueues = [enqueue(graph, [places], ids, weights, combiners=[combiner]) for places in forms]
     enqueues.append(
         ops.EnqueueTPUEmbeddingSparseBatch.create(
-            graph.scope, [[0, 0, 0, 2]], ids, weights, "training", 0, [combiner]
+            graph.scope, [[0, 0, 0, 2]], ids, weights, "train", 0, [combiner]
         )
     )
     session.run(enqueues)
@@ -210,8 +211,8 @@ def test_the_modes(graph):
     session.run(enqueue(graph, [[]], [[2]], [[]], mode="backward_pass_only"))
     session.run(send)
     assert_same(session.run(RETRIEVE.create(graph.scope, 1, 0, 0))[1:3], [[1, 10], [1, 19]])
-    with pytest.raises(gd.InvalidArgumentError, match="not 'train'"):
-        session.run(enqueue(graph, [[]], [[1]], [[]], mode="train"))
+    with pytest.raises(gd.InvalidArgumentError, match="not 'eval'"):
+        session.run(enqueue(graph, [[]], [[1]], [[]], mode="eval"))
 
 
 @pytest.mark.parametrize("mesh", [None, MESH])
@@ -318,3 +319,55 @@ def test_a_large_update_goes_in_parts_that_keep_an_id_together(graph, backend, m
     session.run([layer.assign("t", ROWS), layer.minimize(layer.lookup({"x": ids})["x"])])
     expected = ROWS - (counts / np.sqrt(0.1 + counts**2))[:, None]
     np.testing.assert_allclose(session.run(layer.read("t")), expected, atol=1e-6)
+
+
+def test_minimize_leaves_the_rows_that_no_gradient_reaches(graph):
+    table = Table("t", 5, 2, embedding.FTRL(1.0))
+    layer, session = Layer({"a": table, "b": table}), gd.Session(graph, "numpy")
+    found, loaded = layer.lookup({"b": [3], "a": [1]}), layer.assign("t", ROWS)
+    session.run(loaded)
+    session.run(layer.minimize(found["a"] * gd.stop_gradient(found["b"])))
+    assert (session.run(layer.read("t")) != ROWS).any(axis=1).tolist() == [0, 1, 0, 0, 0]
+    inner = gd.cond(True, lambda: layer.lookup({"a": [2]})["a"], lambda: found["a"])
+    with pytest.raises(gd.ValidationError, match="cannot reach it in its region"):
+        layer.minimize(found["b"] + inner)
+    with pytest.raises(gd.InvalidArgumentError, match="a frozen graph cannot hold"):
+        session.freeze([found["a"]])
+    with pytest.raises(gd.ValidationError, match="reads a whole table"):
+        layer.minimize(found["a"] + layer.read("t"))
+    with pytest.raises(gd.InvalidArgumentError, match=r"their weights \[0\]"):
+        session.run(layer.lookup({"a": Bags([1, 2], weights=np.ones(0))}))
+    with pytest.raises(gd.ValidationError, match="one layer"):
+        Layer({"a": table, "b": table}).read("t")
+    with pytest.raises(gd.InvalidArgumentError, match=r"\[2, 3\], but their weights \[3, 2\]"):
+        session.run(layer.lookup({"a": Bags(np.ones((2, 3), int), weights=np.ones((3, 2)))}))
+
+
+def test_a_batch_is_applied_once(graph):
+    session = started(graph, "numpy", config := one_table(1, embedding.SGD(1.0)))
+    receive = ops.RecvTPUEmbeddingActivations.create(graph.scope, 1, config)
+    stuck = ops.InfeedDequeue.create(graph.scope, gd.int32, ())
+    send = ops.SendTPUEmbeddingGradients.create(graph.scope, [gd.ones((1, 2))], [], config)
+    session.run(enqueue(graph, [[]], [[0]], [[]]))
+    with pytest.raises(gd.DeadlineExceededError):
+        session.run([receive, stuck], timeout=0.2)
+    with pytest.raises(gd.FailedPreconditionError):
+        session.run(send)
+    session.run(receive)
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = [pool.submit(session.run, send) for _ in range(4)]
+    assert sorted(each.exception() is None for each in outcomes) == [0, 0, 0, 1]
+    assert_same(session.run(RETRIEVE.create(graph.scope, 1, 0, 0))[0], [-1, -1])
+
+
+def test_a_checkpoint_has_every_table_from_one_step(graph, tmp_path):
+    layer = Layer({name: Table(name, 1, 1, embedding.SGD(1.0)) for name in "ab"})
+    step, session = layer.minimize(sum(layer.lookup({"a": 0, "b": 0}).values())), gd.Session(graph)
+    session.run([layer.assign(name, [[0]]) for name in "ab"])
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(lambda: [session.run(step) for _ in range(300)])
+        while not training.done():
+            session.save(tmp_path / "state.safetensors")
+            a, b = load_file(tmp_path / "state.safetensors").values()
+            assert a == b
+    assert session.run(layer.read("a")) == -300

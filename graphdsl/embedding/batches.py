@@ -32,6 +32,7 @@ class Batch(Opaque):
 
     lookups: Sequence[Lookup]
     is_for_training: bool = True
+    """Whether it still awaits its gradients."""
 
     @property
     def nbytes(self) -> int:

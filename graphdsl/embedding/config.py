@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, TypeAlias, get_args
 
-from graphdsl.embedding.optimizers import SGD, Dynamic, Optimizer
+from graphdsl.embedding.optimizers import KINDS, SGD, Dynamic, Optimizer
 from graphdsl.ir.sites import refusal
 
 Mode: TypeAlias = Literal["inference", "training", "backward_pass_only"]
@@ -20,6 +20,10 @@ _PLAIN = SGD()
 def _check(is_valid: object, reason: str) -> None:
     if not is_valid:
         raise refusal(reason)
+
+
+def _is_text(name: object) -> bool:
+    return isinstance(name, str) and name.isprintable()
 
 
 def _count(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:
@@ -38,12 +42,12 @@ class Table:
     num_features: int = 0
 
     def __post_init__(self) -> None:
-        _check(isinstance(self.name, str), f"a table's name is a string, not {self.name!r}")
+        _check(_is_text(self.name), f"a table's name is printable text, not {self.name!r}")
         _count(f"the vocabulary_size of {self.name!r}", self.vocabulary_size, 1, 2**48)
         _count(f"the dimension of {self.name!r}", self.dimension, 1)
         _count(f"the num_features of {self.name!r}", self.num_features, 0)
         reason = f"a table's optimizer is one of gd.embedding's, not {self.optimizer!r}"
-        _check(isinstance(self.optimizer, Optimizer), reason)
+        _check(type(self.optimizer) in KINDS, reason)
 
     @property
     def slots(self) -> dict[str, float]:
@@ -59,7 +63,7 @@ class Feature:
     input_shape: Sequence[int]
 
     def __post_init__(self) -> None:
-        _check(isinstance(self.name, str), f"a feature's name is a string, not {self.name!r}")
+        _check(_is_text(self.name), f"a feature's name is printable text, not {self.name!r}")
         _check(isinstance(self.table, Table), f"a feature has a Table, not {self.table!r}")
         reason = f"the input_shape of {self.name!r} must list 1 size or more"
         _check(isinstance(self.input_shape, list | tuple) and self.input_shape, reason)
@@ -107,7 +111,8 @@ class Config:
             self.num_tensor_cores < 2 or self.num_tensor_cores % (self.num_hosts or 1) == 0, reason
         )
         _check(
-            self.tags == list(range(len(self.tags))), f"the tags {self.tags} must count up from 0"
+            self.tags == list(range(len(self.tags))),
+            f"the tags of the dynamic rates, {self.tags}, must count up from 0",
         )
         self._check_style()
 
@@ -118,7 +123,11 @@ class Config:
             _check(all(isinstance(n, numbers.Integral) and n > 0 for n in counts), reason)
             _count("a table's number of samples", counts[0] * max(counts[1:]), 1)
             return
-        _check(not any(counts), "with features, the batch size and each num_features must be 0")
+        _check(not counts[0], "with features, the batch size must be 0")
+        for table in self.tables:
+            _check(
+                not table.num_features, f"with features, {table.name!r} can have no num_features"
+            )
         known, used = set(self.tables), {feature.table for feature in self.features}
         for feature in self.features:
             _check(feature.table in known, f"the table of {feature.name!r} is not among the tables")

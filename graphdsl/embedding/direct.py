@@ -1,15 +1,16 @@
 """The ops behind Layer. A batch passes from one to the other, and so needs no queue."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from graphdsl.embedding import protocol
-from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_floats, check_rates, expect_list
+from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_floats, check_rates
 from graphdsl.embedding.batches import Batch, Combiner, Source
+from graphdsl.embedding.config import Table
 from graphdsl.embedding.engine import ready, reserved
-from graphdsl.embedding.tables import HeldTable
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, INTEGER, Array
 from graphdsl.ir.fields import SideInputs, result
@@ -37,26 +38,18 @@ class StartEmbedding(EmbeddingOp):
             if (engine := reserved(run)) is None or engine.missing or engine.config != config:
                 protocol.configure(config, run)
             engine = ready(run)
-            for index, held in enumerate(engine.tables):
+            for index, table in enumerate(config.tables):
                 if not engine.is_loaded(index):
-                    _draw(
-                        held,
-                        np.random.default_rng([run.resources.seed_for("embedding"), index]),
-                        run,
-                    )
-                    engine.loaded[index][1] = {0}
+                    random = np.random.default_rng([run.resources.seed_for("embedding"), index])
+                    with engine.holding(run):
+                        engine.load(index, functools.partial(_drawn, table, random), run)
         return ()
 
 
-def _draw(held: HeldTable, random: np.random.Generator, run: HostRun) -> None:
-    table, ids = held.table, range(held.table.vocabulary_size)
-
-    def values(part: slice) -> list[Array]:
-        shape = (len(ids[part]), table.dimension)
-        first = random.standard_normal(shape, np.float32) / np.float32(table.dimension**0.5)
-        return [first, *(np.broadcast_to(fill, shape) for fill in table.optimizer.SLOTS.values())]
-
-    held.load(ids, len(ids), values, run)
+def _drawn(table: Table, random: np.random.Generator, part: slice) -> list[Array]:
+    shape = (len(range(table.vocabulary_size)[part]), table.dimension)
+    first = random.standard_normal(shape, np.float32) / np.float32(table.dimension**0.5)
+    return [first, *(np.broadcast_to(fill, shape) for fill in table.optimizer.SLOTS.values())]
 
 
 class EmbeddingLookup(EmbeddingOp):
@@ -84,7 +77,7 @@ class EmbeddingLookup(EmbeddingOp):
         for feature, form, ids, splits, weights, _ in zip(*lists, strict=True):
             require(0 <= feature < len(config.inputs), f"config has no feature {feature}")
             shape = expect(ids, INTEGER, min_rank=form != "ids").shape
-            expect_list(weights, FLOAT)
+            expect(weights, FLOAT)
             if form == "splits":
                 require(
                     len(expect(splits, INTEGER).shape) == 1, f"{splits.op.name} must have 1 axis"
@@ -104,11 +97,17 @@ class EmbeddingLookup(EmbeddingOp):
         engine, found = ready(run, self.configuration), []
         each = zip(self.sources(), self.forms, self.combiners, *lists, strict=True)
         for source, form, combiner, ids, splits, weights in each:
+            if weights.ndim and weights.shape != ids.shape:
+                raise ValueFault(
+                    f"the ids are {list(ids.shape)}, but their weights {list(weights.shape)}"
+                )
             if form == "splits":
                 samples = source.from_splits(splits, ids)
             else:
                 samples = np.repeat(np.arange(source.count), 1 if form == "ids" else ids.shape[-1])
-            found.append(source.checked(ids, samples, weights if weights.size else None, combiner))
+            found.append(
+                source.checked(ids, samples, np.broadcast_to(weights, ids.shape), combiner)
+            )
         batch = Batch(found)
         return [batch.boxed(), *engine.activations(batch, run)]
 
@@ -122,7 +121,7 @@ class EmbeddingLookup(EmbeddingOp):
 
 
 class EmbeddingUpdate(EmbeddingOp):
-    """Updates the rows of some batches, by the gradients of all their activations in turn."""
+    """Updates the rows of some batches, by gradients for their activations at `places`."""
 
     TAKES_DEVICE_ARRAYS = True
 
@@ -131,16 +130,16 @@ class EmbeddingUpdate(EmbeddingOp):
     learning_rates: SideInputs
     config: ConfigAttr
     features: Sequence[int]
+    places: Sequence[int]
 
     def infer(self) -> list[TensorType]:
         handles(dtypes.variant, *self.batches)
         check_floats(self.gradients)
         check_rates(self.learning_rates, self.configuration)
         known = range(len(self.configuration.inputs))
-        is_valid = len(self.features) == len(self.gradients) and all(
-            f in known for f in self.features
-        )
-        require(is_valid, "it needs one of config's features for each gradient")
+        counts = {len(each) for each in (self.gradients, self.features, self.places)}
+        require(len(counts) == 1, "it needs a feature and a place for each gradient")
+        require(all(feature in known for feature in self.features), "config has no such feature")
         return []
 
     def kernel(
@@ -152,7 +151,8 @@ class EmbeddingUpdate(EmbeddingOp):
         rates: Sequence[Any],
     ) -> Sequence[Any]:
         lookups = [each for box in boxes for each in unboxed(box, Batch, "a batch").lookups]
-        if len(lookups) != len(gradients):
-            raise ValueFault(f"the batches need {len(lookups)} gradients, not {len(gradients)}")
-        ready(run, self.configuration).update(Batch(lookups), gradients, rates, run)
+        if not all(0 <= place < len(lookups) for place in self.places):
+            raise ValueFault(f"the batches have only {len(lookups)} activations")
+        batch = Batch([lookups[place] for place in self.places])
+        ready(run, self.configuration).update(batch, gradients, rates, run)
         return ()

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from graphdsl.embedding.batches import Batch
 from graphdsl.embedding.config import Config
-from graphdsl.embedding.layout import Layout
+from graphdsl.embedding.layout import Layout, shard_ids
 from graphdsl.embedding.optimizers import Dynamic
 from graphdsl.embedding.tables import HeldTable
 from graphdsl.errors import FailedPreconditionError
 from graphdsl.feeds.queues import Queue
+from graphdsl.ir.dtypes import Array
 from graphdsl.ir.resources import HostRun, Resources
 from graphdsl.ir.rules import ValueFault
 
@@ -23,6 +25,7 @@ RESERVE, HOST, CONNECT, FINALIZE = (
     "ConnectTPUEmbeddingHosts",
     "FinalizeTPUEmbedding",
 )
+RECEIVE = "RecvTPUEmbeddingActivations, of a batch enqueued for training,"
 
 
 def out_of_order(missing: str) -> ValueFault:
@@ -57,6 +60,31 @@ class Engine:
             raise out_of_order(f"{load}, for every shard of the table {table.name!r},")
         return self.tables[index]
 
+    def holding(self, run: HostRun) -> AbstractContextManager[None]:
+        """Keeps other runs from changing the tables. `load` and `retrieve` are called inside it."""
+        return run.holding("embedding tables")
+
+    def _shard(self, index: int, shards: int, shard: int) -> tuple[range, int]:
+        """Its ids, and how many the largest has."""
+        size = self.config.tables[index].vocabulary_size
+        return shard_ids(size, self.config.sharding_strategy, shards, shard), -(-size // shards)
+
+    def load(
+        self,
+        index: int,
+        values: Callable[[slice], Sequence[Array]],
+        run: HostRun,
+        shards: int = 1,
+        shard: int = 0,
+    ) -> None:
+        with run.resources.machine.uninterrupted():
+            self.tables[index].load(*self._shard(index, shards, shard), values, run.until_closed())
+        everyones = run.resources.machine.exchange(b"%d" % shard)
+        self.loaded[index].setdefault(shards, set()).update(map(int, everyones))
+
+    def retrieve(self, index: int, run: HostRun, shards: int = 1, shard: int = 0) -> list[Array]:
+        return self.table(index).retrieve(*self._shard(index, shards, shard), run)
+
     def activations(self, batch: Batch, run: HostRun) -> list[Any]:
         return [self.table(each.table).lookup(each, run) for each in batch.lookups]
 
@@ -73,12 +101,15 @@ class Engine:
         run.check()
         if run.is_trial:
             return
-        with run.resources.machine.uninterrupted():
+        with self.holding(run), run.resources.machine.uninterrupted():
+            if not batch.is_for_training:  # another thread has sent its gradients
+                raise out_of_order(RECEIVE)
+            batch.is_for_training = False
+            run.wrote()
             for held, pairs in by_table.items():
                 rate = held.table.optimizer.learning_rate
                 given = rates[rate.tag] if isinstance(rate, Dynamic) else np.array(rate, np.float32)
                 held.update(pairs, given, run.until_closed())
-            run.wrote()
 
 
 def reserved(run: HostRun) -> Engine | None:

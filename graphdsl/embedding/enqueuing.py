@@ -41,7 +41,7 @@ class _Enqueue(EmbeddingOp, family=True):
 
     def kernel(self, run: HostRun, at: Operation, *given: Any) -> Sequence[Array]:
         engine, mode = ready(run), given[-1][()].decode(errors="replace")
-        mode = engine.config.mode if mode == "unspecified" else mode
+        mode = {"unspecified": engine.config.mode, "train": "training"}.get(mode, mode)
         if mode not in get_args(Mode):
             raise ValueFault(f"the mode is 'unspecified' or one of {get_args(Mode)}, not {mode!r}")
         if (ordinal := named_device(self.device_ordinal, at)) != run.resources.device:
@@ -142,6 +142,12 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(_Enqueue, _Weighted, _SamplesOrSpl
     """Enqueues, for each feature, ids with sparse coordinates, with row splits, or one a sample."""
 
     combiners: Sequence[Combiner] = ()
+
+    def check(self) -> None:
+        for x in self.sample_indices_or_row_splits:
+            require(
+                len(x.shape) in (1, 2), f"{x.op.name} must have 1 or 2 axes, but it is {x.type}"
+            )
 
     def lookups(self, config: Config, *lists: Sequence[Array]) -> list[Lookup]:
         _one_for_each(lists[0], len(config.inputs), "a tensor in each list", "feature")

@@ -15,9 +15,10 @@ from graphdsl.errors import NotFoundError
 from graphdsl.ir import dtypes, naming
 from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
+from graphdsl.ir.regions import nested
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.sites import here, misuse, refusal
-from graphdsl.passes.gradients.differentiate import ancestors, float_tensor, gradients
+from graphdsl.passes.gradients.differentiate import ancestors, differentiate, float_tensor
 
 _NONE = np.empty(0, np.float32)
 
@@ -55,7 +56,7 @@ class Layer:
             self._started(scope_for(each.ids for each in bags)),
             [each.ids for each in bags],
             [_NONE if each.row_splits is None else each.row_splits for each in bags],
-            [_NONE if each.weights is None else each.weights for each in bags],
+            [1.0 if each.weights is None else each.weights for each in bags],
             self._bytes,
             [_index(name, self._features, "feature") for name in inputs],
             [
@@ -70,21 +71,39 @@ class Layer:
         """One step of each table's optimiser. `learning_rates` has one for each Dynamic tag."""
         scope = scope_for([loss])
         made = ancestors(float_tensor(loss, scope, "the loss"))
-        lookups = [
-            EmbeddingLookup.wrap(op)
-            for op in made
-            if op.type == EmbeddingLookup.OP_NAME and op.attrs["config"] == self._bytes
-        ]
-        if not lookups:
-            hint = "one in a branch, a loop or a function must be minimised in there too"
-            raise refusal("the loss is not computed from a lookup of this layer", hint=hint)
+        inner = (
+            op for op in nested(made) if op.env.depth > scope.env.depth and self._is_lookup(op)
+        )
+        if hidden := next(inner, None):
+            reason = "the loss uses this lookup, but a gradient cannot reach it in its region"
+            raise refusal(reason, hidden.name, "look it up outside, or minimise in there too")
+        lookups = [EmbeddingLookup.wrap(op) for op in made if self._is_lookup(op)]
         with scope.unnamed:
-            slopes = gradients(loss, [x for each in lookups for x in each.activations])
+            activations = [x for each in lookups for x in each.activations]
+            reads = [op.outputs[0] for op in made if type(op.signature.op) in RETRIEVES.values()]
+            found = differentiate(loss, activations + reads, keeps_rows=lambda parts: not parts)
+        if any(found[len(activations) :]):
+            hint = "use a lookup, or wrap it in gd.stop_gradient"
+            raise refusal("the loss reads a whole table, which cannot be trained so", hint=hint)
+        # A gradient of zeros would still move the rows of Adam and FTRL.
+        slopes = {place: cast(Output, parts[0]) for place, parts in enumerate(found) if parts}
+        if not slopes:
+            raise refusal("the loss is not computed from a lookup of this layer")
         features = [feature for each in lookups for feature in each.features]
-        batches = [each.batch for each in lookups]
         return EmbeddingUpdate.create(
-            scope, batches, slopes, learning_rates, self._bytes, features
+            scope,
+            [each.batch for each in lookups],
+            list(slopes.values()),
+            learning_rates,
+            self._bytes,
+            [features[place] for place in slopes],
+            list(slopes),
         ).op
+
+    def _is_lookup(self, operation: Operation) -> bool:
+        return (
+            operation.type == EmbeddingLookup.OP_NAME and operation.attrs["config"] == self._bytes
+        )
 
     def read(self, table: str) -> Output:
         """The whole of the table with this name."""
@@ -110,6 +129,8 @@ class Layer:
         return made
 
     def _started(self, scope: Scope) -> Scope:
+        if scope.env.root.traces.setdefault(Layer, self) is not self:
+            raise refusal("a graph has one layer", hint="give the first all of the features")
         start = StartEmbedding.create(scope.unnamed, self._bytes)
         return scope.with_control_dependencies([*scope.control_dependencies, start])
 

@@ -13,6 +13,9 @@ from graphdsl.ir.sites import refusal
 
 Limits: TypeAlias = tuple[float | None, float | None]
 
+_LARGEST = 3e38  # in float32
+_RANGES = {"beta1": (0, 1), "beta2": (0, 1), "lr_power": (-_LARGEST, 0)}
+
 
 @dataclass(frozen=True)
 class Dynamic:
@@ -46,10 +49,18 @@ class Optimizer:
                 given = [bound for bound in value if bound is not None] if is_valid else []
                 is_valid = is_valid and all(map(_is_number, given)) and given == sorted(given)
                 wanted = "a lower and an upper bound, each a number or None"
+            elif isinstance(getattr(type(self), name), bool):
+                is_valid, wanted = isinstance(value, bool), "True or False"
             else:
                 is_tag = name == "learning_rate" and isinstance(value, Dynamic)
-                is_valid = type(value.tag) is int if is_tag else _is_number(value)
-                wanted = "a number"
+                is_valid = (
+                    value.tag in range(2**31) and type(value.tag) is int
+                    if is_tag
+                    else _is_number(value)
+                )
+                low, high = _RANGES.get(name, (0, _LARGEST))
+                is_valid = is_valid and (is_tag or low <= value <= high)
+                wanted = f"a number from {low:g} to {high:g}"
             if not is_valid:
                 raise refusal(f"{name} must be {wanted}, not {value!r}", type(self).__name__)
 
@@ -120,6 +131,11 @@ class FTRL(Optimizer):
     beta: float = 0.0
     multiply_linear_by_lr: bool = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.learning_rate == 0 and not self.multiply_linear_by_lr:
+            raise refusal("it divides by the learning rate, which is 0", "FTRL")
+
     def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
         w, before, z = rows
         sums = before + g * g
@@ -131,3 +147,6 @@ class FTRL(Optimizer):
             z, l1 = z + g - (new - old) / rate * w, self.l1 + 0 * rate
             scale = (new + self.beta) / rate + 2 * self.l2
         return [where(abs(z) <= l1, 0, (sign(z) * l1 - z) / scale), sums, z]
+
+
+KINDS = (SGD, Adagrad, Adam, FTRL)

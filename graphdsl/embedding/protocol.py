@@ -146,7 +146,9 @@ def connect(networks: Sequence[bytes], run: HostRun) -> None:
     engine = _engine_of(_from_every_host(networks, NETWORK, run)[0], run)
     if HOST not in engine.done:
         raise out_of_order(HOST)
-    engine.done |= {CONNECT, FINALIZE} if run.resources.machine.process else {CONNECT}
+    engine.done.add(CONNECT)
+    if run.resources.machine.process:  # TensorFlow finalizes on the first host alone
+        engine.done.add(FINALIZE)
 
 
 def finalize(common: bytes, merged: bytes, run: HostRun) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_rates
 from graphdsl.embedding.config import Config
-from graphdsl.embedding.engine import out_of_order, ready
+from graphdsl.embedding.engine import RECEIVE, out_of_order, ready
 from graphdsl.ir import dtypes
 from graphdsl.ir.fields import SideInputs, result
 from graphdsl.ir.nodes import Operation, Output
@@ -47,7 +47,8 @@ class RecvTPUEmbeddingActivations(EmbeddingOp):
         run.notes[engine] = batch
         activations = engine.activations(batch, run)
         if not run.is_trial:
-            engine.received = batch
+            before, engine.received = engine.received, batch
+            run.on_undo(lambda: setattr(engine, "received", before))
         return activations
 
 
@@ -77,14 +78,11 @@ class SendTPUEmbeddingGradients(EmbeddingOp):
         self, run: HostRun, at: Operation, gradients: Sequence[Any], rates: Sequence[Any]
     ) -> Sequence[Any]:
         engine = ready(run, self.configuration)
-        batch: Any = run.notes.pop(
-            engine, engine.received
-        )  # another thread may have received since
+        # The run's own comes first, since another thread may have received one since.
+        batch: Any = run.notes.pop(engine, engine.received)
         if batch is None or not batch.is_for_training:
             if not engine.backward and engine.config.mode != "backward_pass_only":
-                raise out_of_order("RecvTPUEmbeddingActivations, of a batch enqueued for training,")
+                raise out_of_order(RECEIVE)
             batch = engine.backward.take((), run)[0]
         engine.update(batch, gradients, rates, run)
-        if engine.received is batch and not run.is_trial:
-            engine.received = None
         return ()

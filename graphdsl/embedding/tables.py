@@ -102,13 +102,12 @@ class HeldTable:
         ranks = tuple(len(each.shape) for each in lookups)
         for part in _parts(ids, ids_at_once(self.table)):
             is_first, size = np.diff(ids[part], prepend=-1) != 0, bucket(part.stop - part.start)
+            # If there is any padding, the last row is padding too, so it can be summed there.
             given = [
                 self._rows(ids[part][is_first], size),
                 _padded(samples[part], size, 0, np.int32),
                 _padded(scales[part], size, 0, np.float32),
-                _padded(
-                    is_first.cumsum() - 1, size, size - 1, np.int32
-                ),  # a row that is padding too
+                _padded(is_first.cumsum() - 1, size, size - 1, np.int32),
             ]
             self._run(TableGraph.update, (ranks,), [*given, rate, *gradients], run)
 

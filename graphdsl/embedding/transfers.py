@@ -64,19 +64,13 @@ class _Transfer(EmbeddingOp, family=True):
         index, ids = self.shard(config)
         return TensorType(dtypes.float32, [len(ids), config.tables[index].dimension])
 
-    def found(self, run: HostRun) -> tuple[Engine, int, range, int]:
-        """Also the size of the largest shard."""
+    def found(self, run: HostRun) -> tuple[Engine, int, range]:
         engine = ready(run, self.optional_configuration)
         try:
             index, ids = self.shard(engine.config)
         except Fault as fault:
             raise ValueFault(fault.reason) from None
-        return (
-            engine,
-            index,
-            ids,
-            -(-engine.config.tables[index].vocabulary_size // self.num_shards),
-        )
+        return engine, index, ids
 
 
 class _Load(_Transfer, family=True):
@@ -90,15 +84,14 @@ class _Load(_Transfer, family=True):
         return []
 
     def kernel(self, run: HostRun, at: Operation, *slots: Array) -> Sequence[Array]:
-        engine, index, ids, most = self.found(run)
+        engine, index, ids = self.found(run)
         held = engine.tables[index]
         if slots[0].shape != (wanted := (len(ids), held.table.dimension)):
             shard = f"shard {self.shard_id} of the table {held.table.name!r}"
             raise ValueFault(f"{shard} is {list(wanted)}, not {list(slots[0].shape)}")
         if not run.is_trial:
-            held.load(ids, most, sliced(slots), run.until_closed())
-            everyones = run.resources.machine.exchange(b"%d" % self.shard_id)
-            engine.loaded[index].setdefault(self.num_shards, set()).update(map(int, everyones))
+            with engine.holding(run):
+                engine.load(index, sliced(slots), run, self.num_shards, self.shard_id)
         return ()
 
 
@@ -111,8 +104,9 @@ class _Retrieve(_Transfer, family=True):
         return [self.declared()] * len(self.schema.outputs)
 
     def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
-        engine, index, ids, most = self.found(run)
-        return engine.table(index).retrieve(ids, most, run)
+        engine, index, _ = self.found(run)
+        with engine.holding(run):
+            return engine.retrieve(index, run, self.num_shards, self.shard_id)
 
 
 # An op's inputs come before its attributes, so they are in a base that is listed last.

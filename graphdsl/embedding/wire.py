@@ -5,7 +5,7 @@ import functools
 from typing import Any, get_args
 
 from graphdsl.embedding.config import Config, Feature, Mode, Strategy, Table
-from graphdsl.embedding.optimizers import FTRL, SGD, Adagrad, Adam, Dynamic, Optimizer
+from graphdsl.embedding.optimizers import KINDS, SGD, Dynamic, Optimizer
 from graphdsl.errors import ValidationError
 from graphdsl.ir.rules import Fault
 from graphdsl.messages import Messages, unknown_fields
@@ -124,7 +124,7 @@ def read(content: bytes) -> Config:
 
 def _optimizer(table: Any, mode: int) -> Optimizer:
     given, owner = table.optimization_parameters, f"the table {table.name!r}"
-    kinds = [kind for kind in (SGD, Adagrad, Adam, FTRL) if given.HasField(kind.__name__)]
+    kinds = [kind for kind in KINDS if given.HasField(kind.__name__)]
     if not kinds and _MODES[mode] == "inference" and not unknown_fields(given):
         kinds = [SGD]  # which has no slots
     if len(kinds) != 1:
@@ -134,15 +134,16 @@ def _optimizer(table: Any, mode: int) -> Optimizer:
         for name, pair in ((name, getattr(given, name)) for name in _LIMITS)
     }
     is_linear = kinds == [SGD] and set(limits.values()) == {(None, None)}
+    accumulations = (0, _ON, _OFF) if is_linear else (0, _ON)
     _refuse(
         owner,
         weight_decay_factor=given.weight_decay_factor,
         use_non_lazy_adam=given.Adam.use_non_lazy_adam,
         simulated_quantization=given.simulated_quantization.enabled,
-        low_dimensional_packing_status=given.low_dimensional_packing_status == _ON,
+        low_dimensional_packing_status=given.low_dimensional_packing_status not in (0, _OFF),
         hot_id_replication_configuration=given.hot_id_replication_configuration.status
         not in (0, _OFF),
-        gradient_accumulation_status=given.gradient_accumulation_status == _OFF and not is_linear,
+        gradient_accumulation_status=given.gradient_accumulation_status not in accumulations,
     )
     rate, own = given.learning_rate, getattr(given, kinds[0].__name__)
     return kinds[0](

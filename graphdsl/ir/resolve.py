@@ -36,8 +36,9 @@ def outputs_of(graph: Graph, items: Sequence[Any]) -> list[Output]:
     for node in fetches_of(graph, items):
         if isinstance(node, Operation):
             reason = "a tensor is needed here, not an operation"
+            hint = "use a tensor made under scope.with_control_dependencies([it])"
             raise InvalidArgumentError(
-                here(reason, node.name, "use one of its .outputs" * bool(node.outputs))
+                here(reason, node.name, "use one of its .outputs" if node.outputs else hint)
             )
         found.append(node)
     return found

@@ -144,6 +144,9 @@ class HostRun(Cancellation):
         self._undo.append(put_back)
         return line.popleft()[1]
 
+    def on_undo(self, action: Callable[[], None]) -> None:
+        self._undo.append(action)
+
     def wrote(self) -> None:
         if self._undo and (not self.is_trial or self._undo_bytes > _MOST_UNDONE):
             self._undo, self._undo_bytes, self._has_used_items = [], 0, True

@@ -106,7 +106,11 @@ def caller(skip: int = 1) -> Site:
     if pinned := _pinned.get():
         return pinned
     frame: FrameType = sys._getframe(skip)
-    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
+    while frame.f_back and (
+        (file := frame.f_code.co_filename).startswith(_LIBRARIES)
+        # The __init__ that dataclasses writes for one of our classes has no file.
+        or (file == "<string>" and frame.f_globals.get("__name__", "").startswith("graphdsl."))
+    ):
         frame = frame.f_back
     key = (id(frame.f_code), frame.f_lasti)
     site = _sites.get(key)

@@ -8,6 +8,7 @@ from graphdsl.control.variables import ReadVariable, VariableOp
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.hosting import runs_programs
 from graphdsl.ir.leaves import ArrayAttr, Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import nested
@@ -40,6 +41,10 @@ def frozen(
     if writes:
         reason = "it writes a variable, which a frozen graph cannot do"
         raise InvalidArgumentError(op.site.diagnostic(op.name, reason) for op in writes)
+    if tables := next(filter(runs_programs, nested(operations)), None):
+        reason = "it uses embedding tables, which a frozen graph cannot hold"
+        hint = "hint: fetch a table with Layer.read, and take its rows from a constant"
+        raise InvalidArgumentError([tables.site.diagnostic(tables.name, reason, [hint])])
     values = values_of([op for op in operations if op.type == VariableOp.OP_NAME])
     copier = _Freezer(Graph(defer_errors=True).scope)
     for op in operations:

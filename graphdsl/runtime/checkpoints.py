@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
-from graphdsl.embedding.saving import Tables
-from graphdsl.errors import FailedPreconditionError, LoadError
+from graphdsl.embedding import saving
+from graphdsl.errors import LoadError
 from graphdsl.formats import disk, tensors
 from graphdsl.ir import naming
 from graphdsl.ir.dtypes import Array, as_dtype
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.resources import HostRun
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sites import Site, here
+from graphdsl.ir.sites import Site
 from graphdsl.runtime.interrupts import Held
 from graphdsl.runtime.state import State, is_variable
 from graphdsl.runtime.turns import in_turn
@@ -23,9 +23,11 @@ _MOST_REPORTED = 20
 
 
 def save(state: State, graph: Graph, path: Path, run: HostRun) -> None:
-    tables, arrays = Tables(graph, run), dict[str, Array]()
+    tables, arrays = saving.started(graph, run), dict[str, Array]()
     variables = list(filter(is_variable, graph.operations))
-    values, draws = state.values(variables, run, also=lambda: arrays.update(tables.values()))
+    values, draws = state.values(
+        variables, run, also=lambda: arrays.update(saving.values(tables, run) if tables else {})
+    )
     arrays |= {op.name: value for op, value in values.items()}
     metadata = {"format": FORMAT, "version": VERSION, "seed": state.seed, "draws": draws}
     tensors.write(path, arrays, {key: str(value) for key, value in metadata.items()})
@@ -35,19 +37,14 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
     """Reads and checks all of the file before it changes anything."""
     variables = {op.name: op for op in graph.operations if is_variable(op)}
     with tensors.opened(path) as stored:
-        sequence, names, tables = _random_state(stored, path), set(stored.names), Tables(graph, run)
-        if not partial and tables.would_lose(names):
-            reason = (
-                f"{str(path)!r} holds embedding tables, so ConfigureTPUEmbedding must run first"
-            )
-            raise FailedPreconditionError(here(reason))
-        groups = [*({name: op.inputs[0].type} for name, op in variables.items()), *tables.types()]
+        sequence, names = _random_state(stored, path), set(stored.names)
+        tables = saving.started(graph, run, () if partial else names)
         wanted = {
-            n: t
-            for group in groups
-            if not partial or names & group.keys()
-            for n, t in group.items()
+            name: op.inputs[0].type
+            for name, op in variables.items()
+            if name in names or not partial
         }
+        wanted |= saving.wanted(tables, names, partial) if tables else {}
         found: dict[str, Array] = {}
         problems: dict[str, str] = {}
         for name, declared in wanted.items():
@@ -72,7 +69,8 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
 
     def work() -> None:
         with Held():
-            tables.load(found)
+            if tables:
+                saving.load(tables, found, run)
             for name, cell in cells.items():
                 cell.value = found[name]
             if sequence:

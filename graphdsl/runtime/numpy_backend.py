@@ -28,7 +28,7 @@ class NumpyBackend:
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         Stages.if_wanted(segment, specialiser)
         types, steps = dict(specialiser.inputs), []
-        is_mixed = any(map(runs_programs, segment.operations))  # and so has device arrays too
+        has_device_arrays = any(map(runs_programs, segment.operations))
         for operation in segment.operations:
             signature = specialiser.signature(operation, tuple(types[x] for x in operation.inputs))
             types.update(
@@ -37,7 +37,7 @@ class NumpyBackend:
                 if each[0] not in types
             )
             compute = runner(operation, signature)
-            moves = is_mixed and not getattr(signature.op, "TAKES_DEVICE_ARRAYS", False)
+            moves = has_device_arrays and not getattr(signature.op, "TAKES_DEVICE_ARRAYS", False)
             steps.append((operation, _with_host_operands(compute) if moves else compute))
         last_use = {x: op for op in segment.operations for x in op.outputs + op.inputs}
         for x in segment.outputs:
@@ -64,7 +64,7 @@ class NumpyBackend:
         def program(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:
             pairs = zip(segment.inputs, inputs, strict=True)
             values = {
-                x: value if x.dtype.referent or is_mixed else on_host(value, None)
+                x: value if x.dtype.referent or has_device_arrays else on_host(value, None)
                 for x, value in pairs
             }
             for operation, compute in steps:
