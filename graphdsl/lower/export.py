@@ -56,7 +56,7 @@ def _obstacle(operation: Operation) -> str:
         return "is a variable, which a module cannot keep: use Session.freeze first"
     if spec.op_class is RandomKey:
         return "is the random key, and a module has no seed: list it among the inputs"
-    if issubclass(spec.op_class, DebugOp) and spec.attrs["debug_urls"]:
+    if spec.effects == "writes" and issubclass(spec.op_class, DebugOp):
         return "publishes to a debug URL, which a module cannot do"
     return "" if spec.regions or runs_on_device(operation) else _ON_HOST
 

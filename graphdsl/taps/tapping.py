@@ -70,15 +70,15 @@ def inside(operation: Operation, watches: Watches) -> Watches:
 
 def running(operations: Sequence[Operation], watches: Watches = ()) -> Iterator[Operation]:
     """The operations, and all that their regions may run."""
-    pending = [(operation, watches) for operation in operations]
-    seen: set[tuple[Region, bool]] = set()
-    for operation, outer in pending:
-        yield operation
-        for region in operation.signature.spec.regions:
+    pending, seen = [(operations, watches)], set[tuple[Region, bool]]()
+    for some, outer in pending:
+        yield from some
+        for operation in [op for op in some if op.signature.spec.regions]:
             own = inside(operation, outer)
-            if (region, bool(own)) not in seen:
-                seen.add((region, bool(own)))
-                pending += ((op, own) for op in tapped(region.live, region.parameters, own))
+            for region in operation.signature.spec.regions:
+                if (region, bool(own)) not in seen:
+                    seen.add((region, bool(own)))
+                    pending.append((tapped(region.live, region.parameters, own), own))
 
 
 def watchable(operations: Sequence[Operation]) -> list[Output]:
