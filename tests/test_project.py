@@ -25,6 +25,7 @@ def python(*arguments):
     )
 
 
+@pytest.mark.oracle
 def test_mypy_rejects_the_wrong_calls_and_no_others(tmp_path):
     path = ROOT / "tests" / "typing" / "calls.py"
     report = python("-m", "mypy", "--cache-dir", tmp_path, "--follow-imports=silent", path).stdout
@@ -78,11 +79,13 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.oracle
 def test_stream_training():
     output = python("examples/stream_training.py", "--epochs", 8).stdout
     assert float(re.search(r"after 512 steps: ([\d.]+)%", output)[1]) > 95
 
 
+@pytest.mark.oracle
 def test_recommend_beats_popularity():
     output = python("examples/recommend.py", "--steps", 400).stdout
     popularity, learned = map(float, re.findall(r"([\d.]+)%", output))

@@ -37,6 +37,7 @@ def test_a_session_says_where_it_runs(graph):
     assert repr(gd.Session(graph, mesh=MESH)) == "<Session on Mesh(data=2, model=2), cpu (cpu)>"
 
 
+@pytest.mark.oracle
 def test_training_gives_the_losses_of_one_device():
     model = train_sharded.build(width=8, heads=2, layers=1)
 

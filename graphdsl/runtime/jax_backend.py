@@ -46,6 +46,7 @@ _FEWER_COPIES: dict[str, Any] = {
 LARGE_VARIABLE = 2**18  # elements; copying fewer costs less than a slow loop might
 
 _TURNS: dict[object, Cell] = {}
+"""What the programs of all sessions take turns at, by the first of their devices."""
 
 
 class JaxBackend:

@@ -3,10 +3,8 @@
 import json
 import resource
 
-import classify_image
 import numpy as np
 import pytest
-import sentence_similarity
 import train_sharded
 from embedding_model import OPTIMIZERS
 from helpers import SAMPLED, floats, next_line
@@ -89,6 +87,8 @@ def test_a_loop_with_feeds_and_every_other_device_op(graph, mesh):
 
 
 def test_minilm():
+    import sentence_similarity
+
     config, weights = sentence_similarity.download()
     encoder = sentence_similarity.build(config, weights)
     dims = {"batch": 8, "length": 128}
@@ -99,6 +99,8 @@ def test_minilm():
 
 
 def test_resnet():
+    import classify_image
+
     model = classify_image.build(classify_image.download())
     compiled = gd.compile_for(
         V5E, [model.images], [model.logits], {"batch": 1, "height": 224, "width": 224}
