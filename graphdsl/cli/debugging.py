@@ -14,6 +14,7 @@ from graphdsl.cli.terminal import Exit, Styles, reporting, say
 from graphdsl.debug.dumps import read_dump
 from graphdsl.errors import LoadError, NotFoundError
 from graphdsl.ir import naming
+from graphdsl.ir.dump import columns
 from graphdsl.ir.sites import here
 
 _MARKED: Styles = {rf"^.* {health.MARK} .*$": {"fg": "red"}}
@@ -40,7 +41,7 @@ def dump(
             except LoadError as error:
                 damaged += error.diagnostics
         marked = [row for row in rows if row[-1]]
-        say(health.table([["run", *health.HEADINGS], *(marked if unhealthy else rows)]), _MARKED)
+        say(columns([["run", *health.HEADINGS], *(marked if unhealthy else rows)]), _MARKED)
         say(f"{len(marked):,} of {len(rows):,} unhealthy")
         if damaged:
             raise LoadError(damaged)

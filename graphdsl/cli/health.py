@@ -44,8 +44,3 @@ def row(name: str, debug_op: str, value: Array) -> list[str]:
     faults = ", ".join(f"{count:.0f} {kind}" for kind, count in counts.items() if count)
     cells = [f"{figure:.4g}" for figure in figures] or [""] * 3
     return [name, debug_op, type_, *cells, faults and f"{MARK} {faults}"]
-
-
-def table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)

@@ -10,6 +10,7 @@ from graphdsl.embedding import strings, wire
 from graphdsl.embedding.config import Config
 from graphdsl.embedding.layout import Layout
 from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.dump import columns
 from graphdsl.ir.rules import Fault, ValueFault
 from graphdsl.ir.sites import here, printable
 
@@ -48,9 +49,7 @@ class Description:
     def __repr__(self) -> str:
         entries: list[Any] = [*self.shards, *self.allocations]
         rows = [entries[0]._fields, *([_cell(value) for value in each] for each in entries)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        return "\n".join([f"{self.kind}: {self.total_bytes:,} bytes", *lines])
+        return f"{self.kind}: {self.total_bytes:,} bytes\n{columns(rows)}"
 
 
 def _cell(value: object) -> str:

@@ -11,7 +11,7 @@ from graphdsl.ir.dtypes import Array
 _LANES, _SUBLANES, _FLOAT = 128, 8, 4
 
 
-def _rounded(size: int, step: int) -> int:
+def rounded_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
@@ -20,7 +20,7 @@ def padded_bytes(rows: int, columns: int) -> int:
 
     def tiled(major: int, minor: int) -> int:
         height = min(_SUBLANES, 1 << (major - 1).bit_length())
-        return _rounded(major, height) * _rounded(minor, _LANES) * _FLOAT
+        return rounded_up(major, height) * rounded_up(minor, _LANES) * _FLOAT
 
     return min(tiled(rows, columns), tiled(columns, rows))
 
@@ -50,7 +50,7 @@ class Layout:
 
     def rows(self, table: Table) -> int:
         """Of the whole array, with the spare ones that make every device's part the same."""
-        return _rounded(table.vocabulary_size, self.devices)
+        return rounded_up(table.vocabulary_size, self.devices)
 
     def ids_on(self, table: Table, device: int) -> range:
         host, place = divmod(device, self.devices // self.hosts)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphdsl.embedding.batches import Lookup
 from graphdsl.embedding.config import Table
-from graphdsl.embedding.layout import Layout
+from graphdsl.embedding.layout import Layout, rounded_up
 from graphdsl.embedding.programs import Piece, TableGraph
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
@@ -113,8 +113,8 @@ class HeldTable:
 
     def _steps(self, most: int) -> tuple[range, int]:
         """Where each transfer starts, and its size, which are the same in every process."""
-        devices = self._machine.devices
-        size = -(-min(most, max(_MOST_MOVED // self.table.dimension, 1)) // devices) * devices
+        rows = min(most, max(_MOST_MOVED // self.table.dimension, 1))
+        size = rounded_up(rows, self._machine.devices)
         return range(0, most, size), size
 
     def load(

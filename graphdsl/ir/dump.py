@@ -149,3 +149,9 @@ def _said_by_type(operation: Operation) -> Sequence[str]:
     return (
         ("dtype", "shape") if all(given is None or given == size for given, size in pairs) else ()
     )
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Cells as a table that is aligned on the left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)
