@@ -8,15 +8,22 @@ import sys
 NAMES = [
     "building",
     "scaling",
+    "growing",
     "storing",
+    "loading",
+    "discarding",
     "calling",
     "training",
     "embedding",
     "streaming",
+    "starting",
     "minilm",
     "tapping",
     "resnet",
+    "frozen",
+    "optimising",
     "importing",
+    "enduring",
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -1,8 +1,10 @@
 """The time to import, in a new process."""
 
+import compileall
 import subprocess
 import sys
 
+import graphdsl
 from benchmarks.timing import report
 
 
@@ -11,5 +13,6 @@ def import_time(module: str) -> float:
     return float(subprocess.check_output([sys.executable, "-c", code]))
 
 
+compileall.compile_dir(graphdsl.__path__[0], quiet=1)  # as pip has done for JAX
 ours, peer = zip(*((import_time("graphdsl"), import_time("jax")) for _ in range(11)), strict=True)
 report("import graphdsl / import jax", ours, peer)

@@ -23,14 +23,21 @@ def compare(
     units: int = 1,
 ) -> None:
     """Prints the ratio of our time to the peer's. Times are divided by `units`, such as ops."""
+    times = paired(ours, peer, rounds, calls)
+    report(title, *([each / units for each in side] for side in times))
+
+
+def paired(
+    ours: Callable[[], object], peer: Callable[[], object], rounds: int, calls: int = 1
+) -> list[list[float]]:
     times: dict[Callable[[], object], list[float]] = {ours: [], peer: []}
     for work in times:
         work()
     for round_ in range(rounds):
         for work in (ours, peer) if round_ % 2 else (peer, ours):
             gc.collect()
-            times[work].append(seconds(work, calls) / units)
-    report(title, times[ours], times[peer])
+            times[work].append(seconds(work, calls))
+    return list(times.values())
 
 
 def report(title: str, ours: Sequence[float], peer: Sequence[float]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import graphdsl as gd
+from graphdsl.formats.graphdef import control, converters, nesting, table  # noqa: F401
 from graphdsl.ir.fields import Declared
 from graphdsl.ir.leaves import Provided, Source
 from graphdsl.ir.op import Op, registry
@@ -68,6 +69,19 @@ def lines() -> Iterator[str]:
         for heading, rows in tables.items():
             if own := [row for source, row in rows if source == module]:
                 yield "\n".join([heading, *own, ""])
+    yield "## TensorFlow's ops\n\nThese have [converters](tensorflow.md).\n"
+    for subject, names in converted().items():
+        yield f"- **{subject}**: {', '.join(names)}"
+    yield ""
+
+
+def converted() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {"Control flow": sorted(nesting.PLUMBING)}
+    for name, entry in sorted(table.entries.items()):
+        if entry.is_builtin and name not in (nesting.FORWARD, nesting.BRANCHES):
+            is_control = entry.convert.__module__ == control.__name__
+            found.setdefault("Control flow" if is_control else "Others", []).append(name)
+    return found
 
 
 def text() -> str:

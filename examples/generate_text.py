@@ -110,7 +110,8 @@ def main() -> None:
 
     generator = build(config, weights, options.tokens)
     with gd.Session(generator.graph) as session:
-        print(tokenizer.decode(ids + generate(session, generator, ids)))
+        text = tokenizer.decode(ids + generate(session, generator, ids))
+    print(text.rstrip())  # the model often fills the rest with line breaks
 
 
 if __name__ == "__main__":

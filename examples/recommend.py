@@ -35,9 +35,8 @@ def main() -> None:
     history = clicks(random)
     seen, held_out = history[:, 1:], history[:, 0]
 
-    users, items = (
-        Table(*each, WIDTH, Adagrad(0.3)) for each in [("users", USERS), ("items", ITEMS)]
-    )
+    users = Table("users", USERS, WIDTH, Adagrad(0.3))
+    items = Table("items", ITEMS, WIDTH, Adagrad(0.3))
     layer = Layer({"user": users, "candidates": items})
     with gd.Graph() as graph:
         user = gd.placeholder(gd.int32, ["batch"])
@@ -51,21 +50,17 @@ def main() -> None:
 
     with gd.Session(graph, seed=0) as session:
         for _ in range(steps):
-            chosen, others = (
-                random.integers(USERS, size=BATCH),
-                random.integers(ITEMS, size=(BATCH, 8)),
-            )
-            others[:, 0] = seen[
-                chosen, random.integers(CLICKS - 1, size=BATCH)
-            ]  # the click is first
-            session.run(step, {user: chosen, candidates: others})
+            chosen = random.integers(USERS, size=BATCH)
+            offered = random.integers(ITEMS, size=(BATCH, 8))
+            # The first candidate is one that the user clicked.
+            offered[:, 0] = seen[chosen, random.integers(CLICKS - 1, size=BATCH)]
+            session.run(step, {user: chosen, candidates: offered})
         everything = np.broadcast_to(np.arange(ITEMS), (USERS, ITEMS))
         learned = session.run(scores, {user: np.arange(USERS), candidates: everything})
     popularity = np.bincount(seen.ravel(), minlength=ITEMS)
     for name, each in (("popularity", popularity), ("embeddings", learned)):
-        print(
-            f"{name}: {hit_rate(each, seen, held_out):.1%} of held-out clicks are in the top {TOP}"
-        )
+        rate = hit_rate(each, seen, held_out)
+        print(f"{name}: {rate:.1%} of held-out clicks are in the top {TOP}")
 
 
 if __name__ == "__main__":

@@ -101,11 +101,18 @@ def tokenize(sentences: list[str]) -> tuple[np.ndarray, np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sentences", nargs="+", help="two or more sentences")
-    sentences = parser.parse_args().sentences
+    parser.add_argument("--save", type=Path, metavar="FILE", help="also write the graph here")
+    options = parser.parse_args()
+    sentences = options.sentences
     if len(sentences) < 2:
         parser.error("give at least two sentences to compare")
 
     encoder = build(*download())
+    if options.save:
+        try:
+            gd.save(encoder.graph, options.save)
+        except gd.GraphError as error:
+            parser.exit(1, f"{error}\n")
     ids, mask = tokenize(sentences)
     with gd.Session(encoder.graph) as session:
         vectors = session.run(encoder.embeddings, {encoder.ids: ids, encoder.mask: mask})

@@ -187,12 +187,13 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.scope import Scope, current_scope, name_scope
 from graphdsl.ir.shapes import Shape
 from graphdsl.ir.sizes.dims import Dim, dim, max_size, min_size
-from graphdsl.lower.export import to_stablehlo
 from graphdsl.passes.extracting import extract
 from graphdsl.passes.gradients.differentiate import gradients
 from graphdsl.passes.inlining import inline
 from graphdsl.passes.replacing import replace
 from graphdsl.passes.simplifying import simplify
+from graphdsl.runtime.exporting import to_jax, to_stablehlo
+from graphdsl.runtime.optimising import use_compile_cache
 from graphdsl.runtime.session import Session
 from graphdsl.tpu.planning import compile_for
 
@@ -409,6 +410,7 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "to_jax",
     "to_stablehlo",
     "top_k",
     "transpose",
@@ -424,6 +426,7 @@ __all__ = [
     "unique_inverse",
     "unique_values",
     "unstack",
+    "use_compile_cache",
     "validate",
     "var",
     "variable",

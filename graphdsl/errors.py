@@ -64,7 +64,7 @@ class DeadlineExceededError(GraphError):
 
 
 class CancelledError(GraphError):
-    """A run was ended because its session closed."""
+    """A run was interrupted, or its session closed."""
 
 
 class ResourceExhaustedError(GraphError):

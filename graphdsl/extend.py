@@ -1,5 +1,7 @@
-"""What an op is declared with. Ours use the same names."""
+"""What an op, or a converter for one of TensorFlow's, is declared with. Ours use the same names."""
 
+from graphdsl.formats.graphdef.node import Node
+from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.dtypes import BITS, BOOL, DATA, FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL
 from graphdsl.ir.fields import (
     AxesAttr,
@@ -45,6 +47,7 @@ __all__ = [
     "Input",
     "Inputs",
     "IntsAttr",
+    "Node",
     "Op",
     "OptionalInput",
     "SideInput",
@@ -55,6 +58,7 @@ __all__ = [
     "axes_of",
     "axis_of",
     "broadcast",
+    "converter",
     "default",
     "equal",
     "expect",

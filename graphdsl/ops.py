@@ -21,6 +21,7 @@ from graphdsl.array.arithmetic import (
     TruncateDivide,
     TruncateRemainder,
 )
+from graphdsl.array.asserting import Assert
 from graphdsl.array.callback import PyFunc
 from graphdsl.array.casting import Bitcast, Cast
 from graphdsl.array.contraction import Einsum, Tensordot, Vecdot
@@ -40,7 +41,7 @@ from graphdsl.array.floats import (
 )
 from graphdsl.array.grids import Eye, Meshgrid, Tril, Triu
 from graphdsl.array.indexing import Gather, Take, TakeAlongAxis
-from graphdsl.array.joining import Concat, Split, SplitAt, Stack, Unstack
+from graphdsl.array.joining import Concat, Split, SplitAt, Stack, Unconcat, Unstack
 from graphdsl.array.linear import MatMul
 from graphdsl.array.logic import (
     BitwiseAnd,
@@ -84,7 +85,7 @@ from graphdsl.array.shaping import (
 from graphdsl.array.sharding import Shard
 from graphdsl.array.slicing import Slice
 from graphdsl.array.sorting import Sort, TopK
-from graphdsl.array.sources import Identity, StopGradient
+from graphdsl.array.sources import Identity, IdentityN, StopGradient
 from graphdsl.array.statistics import CountNonzero, Logsumexp, Std, Var
 from graphdsl.array.subscript import BooleanMask, Index
 from graphdsl.array.trigonometry import (
@@ -194,6 +195,7 @@ __all__ = [
     "Argmin",
     "Asin",
     "Asinh",
+    "Assert",
     "Assign",
     "AssignAdd",
     "AssignScatterAdd",
@@ -278,6 +280,7 @@ __all__ = [
     "GreaterEqual",
     "Hypot",
     "Identity",
+    "IdentityN",
     "Index",
     "InfeedDequeue",
     "InfeedDequeueTuple",
@@ -412,6 +415,7 @@ __all__ = [
     "Trunc",
     "TruncateDivide",
     "TruncateRemainder",
+    "Unconcat",
     "Unique",
     "Unslice",
     "Unstack",

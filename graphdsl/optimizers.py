@@ -27,6 +27,7 @@ from graphdsl.passes.gradients.parts import Parts, is_float
 
 __all__ = ["SGD", "Adagrad", "Adam"]
 
+_LARGEST = 3e38  # in float32
 _Read: TypeAlias = Callable[[Variable], Output]
 _Changes: TypeAlias = Iterable[tuple[Variable, Output]]
 
@@ -37,9 +38,12 @@ class _Optimizer:
     _is_linear = False  # so that a row which comes twice can be applied twice
 
     def __init__(self, learning_rate: Operand) -> None:
-        if not isinstance(learning_rate, numbers.Real | np.floating | Output):
+        if not isinstance(learning_rate, numbers.Real | Output):
             raise misuse(f"the learning rate is a number or a tensor, not {learning_rate!r}")
-        self.learning_rate = learning_rate
+        is_tensor = isinstance(learning_rate, Output)
+        self.learning_rate = (
+            learning_rate if is_tensor else self._setting("learning_rate", learning_rate)
+        )
         self._homes: dict[object, Scope] = {}
         self._slots: dict[tuple[object, str], Variable] = {}
 
@@ -78,6 +82,12 @@ class _Optimizer:
             raise misuse("it takes (gradient, variable) pairs", type(self).__name__)
         variables = self._checked([v for _, v in given])
         return self._apply([([ensure_shape(g, v.shape)], v) for g, v in given], variables[0])
+
+    def _setting(self, name: str, value: object, below: float = _LARGEST) -> float:
+        if not isinstance(value, numbers.Real) or value < 0 or not value < below:
+            reason = f"{name} must be from 0 up to but without {below:g}, not {value!r:.40}"
+            raise refusal(reason, type(self).__name__)
+        return float(value)
 
     def _checked(self, variables: Sequence[Variable]) -> Sequence[Variable]:
         name = type(self).__name__
@@ -162,18 +172,12 @@ def _wide(dtype: DType) -> DType:
     return dtypes.float32 if dtype in dtypes.HALF else dtype
 
 
-def _fraction(name: str, value: float) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= value < 1:
-        raise refusal(f"{name} must be from 0 up to but without 1, not {value!r}")
-    return float(value)
-
-
 class SGD(_Optimizer):
     """Gradient descent. With `momentum`, it follows `velocity = momentum * velocity + gradient`."""
 
     def __init__(self, learning_rate: Operand = 0.01, momentum: float = 0.0) -> None:
         super().__init__(learning_rate)
-        self.momentum = _fraction("momentum", momentum)
+        self.momentum = self._setting("momentum", momentum, below=1)
         self._is_linear = not momentum
 
     def _changes(self, v: Variable, gradient: Output, rate: Operand, read: _Read) -> _Changes:
@@ -192,7 +196,8 @@ class Adagrad(_Optimizer):
         self, learning_rate: Operand = 0.01, initial_accumulator: float = 0.1, epsilon: float = 1e-7
     ) -> None:
         super().__init__(learning_rate)
-        self.initial_accumulator, self.epsilon = initial_accumulator, epsilon
+        self.initial_accumulator = self._setting("initial_accumulator", initial_accumulator)
+        self.epsilon = self._setting("epsilon", epsilon)
 
     def _changes(self, v: Variable, gradient: Output, rate: Operand, read: _Read) -> _Changes:
         sums = self._slot(v, "accumulator", self.initial_accumulator)
@@ -211,11 +216,9 @@ class Adam(_Optimizer):
         epsilon: float = 1e-8,
     ) -> None:
         super().__init__(learning_rate)
-        self.beta1, self.beta2, self.epsilon = (
-            _fraction("beta1", beta1),
-            _fraction("beta2", beta2),
-            epsilon,
-        )
+        self.beta1 = self._setting("beta1", beta1, below=1)
+        self.beta2 = self._setting("beta2", beta2, below=1)
+        self.epsilon = self._setting("epsilon", epsilon)
 
     def _changes(self, v: Variable, gradient: Output, rate: Operand, read: _Read) -> _Changes:
         step = astype(self._slot(None, "steps", 0) + 1, gradient.dtype)

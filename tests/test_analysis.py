@@ -105,7 +105,8 @@ def test_the_order_of_building_is_no_difference():
 @given(graphs(max_ops=4), graphs(max_ops=4))
 def test_a_diff_accounts_for_every_op(a, b):
     found = gd.diff_graphs(a.graph, b.graph)
-    assert len(a.graph) - len(found.removed) == len(b.graph) - len(found.added)
+    kept = set(a.graph.operations) - set(found.removed)  # ops in regions are listed too
+    assert len(kept) == len(set(b.graph.operations) - set(found.added))
     assert found or sorted(op.type for op in a.graph.operations) == sorted(
         op.type for op in b.graph.operations
     )

@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,8 @@ def test_run():
         ("--feed x=none.npy", 3, "none.npy: it cannot be read"),
         ("--feed x=pickled.npy", 3, "could run code"),
         ("--feed x=cut.npy", 3, "cut.npy: it cannot be read"),
+        ("--feed x=unclosed.npy", 3, "unclosed.npy: it cannot be read"),
+        ("--feed locked.npz", 3, "locked.npz: it cannot be read"),
         ("--feed x", 2, "not NAME=VALUE"),
         ("--feed x=one", 2, "neither a .npy file nor JSON"),
         ("--feed x=x.npy --out y.txt", 2, "must end in .npz"),
@@ -99,8 +102,23 @@ def test_run():
 def test_a_run_that_cannot_be_done(options, code, message):
     np.save("pickled.npy", np.array([{}]))
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-3])
+    Path("unclosed.npy").write_bytes(Path("x.npy").read_bytes().replace(b"(2,)", b"(2, "))
+    with zipfile.ZipFile("locked.npz", "w") as archive:
+        archive.write("x.npy")
+        archive.getinfo("x.npy").flag_bits |= 1  # it has a password
     errors = cli(f"run m.gdsl --backend numpy {options}", code).stderr
     assert message in errors and ".py" not in errors
+
+
+def test_only_tensors_are_written():
+    lines = "x = Const(value=[1, 2])", "put = OutfeedEnqueue(x)", "data = RangeDataset(0, 3, 1)"
+    Path("g.gdsl").write_text(text(*lines))
+    run = "run g.gdsl --backend numpy --out y.npy --fetch"
+    assert "for one result" in cli(f"{run} put", 2).stderr
+    assert "cannot hold <dataset" in cli(f"{run} data", 4).stderr
+    assert not Path("y.npy").exists()
+    cli(f"{run} put --fetch x")
+    assert_same(np.load("y.npy"), [1, 2], np.int32)
 
 
 def test_lower():

@@ -68,6 +68,28 @@ def test_eager_mode_runs_them_as_python():
                 make()
 
 
+@pytest.mark.parametrize("env", [gd.Eager, gd.Graph])
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        (lambda x: gd.concat([x, x]), r"starts as float32\[1\] and becomes float32\[2\]"),
+        (lambda x: gd.astype(x, gd.int32), r"starts as float32\[1\] and becomes int32\[1\]"),
+        (lambda x: {"x": x}, "keeps its structure"),
+    ],
+)
+def test_a_state_that_changes_is_refused_in_eager_mode_as_in_a_graph(env, changed, cause):
+    with env():
+        with pytest.raises(gd.ValidationError, match=cause):
+            gd.while_loop(lambda i, x: i < 1, lambda i, x: (i + 1, changed(x)), (0, gd.ones(1)))
+        with pytest.raises(gd.ValidationError, match=cause):
+            gd.scan(lambda x, _: (changed(x), None), gd.ones(1), length=1)
+
+
+def test_eager_steps_must_give_one_structure():
+    with gd.Eager(), pytest.raises(gd.ValidationError, match="None and tensor"):
+        gd.scan(lambda _, x: (None, x if x else None), None, gd.arange(2))
+
+
 def test_a_function_is_traced_once_for_each_type(graph, backend):
     traces, offset = [], floats(name="offset")
 
@@ -373,6 +395,15 @@ def test_a_diff_sees_a_regions_results():
     assert [change.differences for change in found.changed] == [
         {"step": ("(carry, x) gives (Add, carry)", "(carry, x) gives (Add, Add)")}
     ]
+
+
+@pytest.mark.parametrize(
+    "kind", [float, np.float64, np.float32, np.float16, gd.bfloat16.dtype.type]
+)
+def test_the_two_zeros_do_not_share_a_trace(graph, kind):
+    inverse = gd.function(lambda zero: 1 / gd.constant(zero, gd.float32))
+    found = gd.Session(graph, "numpy").run([inverse(kind(0.0)), inverse(kind(-0.0))])
+    assert found == [np.inf, -np.inf]
 
 
 def test_a_trace_is_not_shared_by_arguments_that_look_different(graph):

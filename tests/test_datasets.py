@@ -53,6 +53,13 @@ def counted(graph):
     return make
 
 
+def test_slices_find_their_graph_at_any_depth():
+    with gd.Graph():
+        x = gd.constant([1, 2])
+    assert elements(gd.data.from_tensor_slices(({"a": x},))) == [({"a": 1},), ({"a": 2},)]
+    assert_same(elements(gd.data.from_tensor_slices([x, x * 2]))[1], [2, 4], np.int32)
+
+
 def test_a_whole_pipeline(graph, backend):
     images, labels = np.arange(12.0, dtype=np.float32).reshape(6, 2), np.arange(6)
     scale = gd.constant(2.0)

@@ -156,7 +156,10 @@ def test_a_string_too_long_for_a_message(graph, server):
         session.run(y)
 
 
-def test_listen(graph):
+def test_listen(graph, request):
+    # A job in the background ignores Ctrl-C, and so would its child.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     x = floats("n", name="x")
     with gd.name_scope("s"):
         fetches = [gd.identity(1 / x, name="a"), gd.constant([b"a" * 3_000_000] * 2, name="b")]

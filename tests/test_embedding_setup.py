@@ -53,6 +53,24 @@ def test_bytes_have_tile_padding_and_slots(shape, size):
     assert totals == [size, 2 * size, 3 * size, 3 * size]
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: config_of((3, True)),
+        lambda: config_of((3, 2), num_hosts=True),
+        lambda: Config([Table("t", 3, 2, num_features=1)], batch_size_per_tensor_core=True),
+        lambda: Config(
+            [t := Table("t", 3, 2)],
+            [embedding.Feature("f", t, [1])],
+            batch_size_per_tensor_core=0.0,
+        ),
+    ],
+)
+def test_a_count_that_protobuf_would_refuse_is_refused_where_it_is_given(make):
+    with pytest.raises(gd.ValidationError, match="must be an integer from"):
+        make()
+
+
 configs = st.builds(
     lambda shapes, optimizer, hosts, each, strategy: config_of(
         *shapes,

@@ -70,7 +70,7 @@ def test_files_that_are_not_graphs(tmp_path):
         "folder.gdsl": "directory",
         "none.gdsl": "No such file",
         "none.safetensors": "No such file",
-        "m.onnx": "ends in .gdsl",
+        "m.onnx": "ends in one of .gdsl",
         "latin.gdsl": ":2:6: this is not UTF-8",
     }
     for name, reason in reasons.items():
@@ -139,9 +139,19 @@ def test_the_frozen_samples_open(name, backend):
     assert found[3].tolist() == [b'"\n', b"\xff"]
 
 
-def test_no_op_changes_what_its_stored_text_means():
+def test_the_frozen_sample_of_an_imported_graph_keeps_what_is_built_in():
+    text = (SAMPLES / "v1-imported.gdsl").read_text()
+    graph, x = gd.loads(text), np.ones((1, 2, 3), np.float32)
+    assert gd.Session(graph, "numpy").run("y", {"x": x}).shape == (1, 6)
+    with pytest.raises(gd.InvalidArgumentError, match="sizes: it cannot be fed"):
+        gd.Session(graph, "numpy").run("y", {"x": x, "sizes": [3, 2]})
+    assert "built in" in str(gd.diff_graphs(graph, gd.loads(text.replace(" built in", ""))))
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("v*-ops.txt")), ids=lambda path: path.name)
+def test_no_op_changes_what_its_stored_text_means(sample):
     """Files name fields, and leave defaults out. So an op may only gain fields with defaults."""
-    for line in (SAMPLES / "v1-ops.txt").read_text().splitlines():
+    for line in sample.read_text().splitlines():
         name, *fields = line.split("; ")
         schema = registry[name].schema
         now = [str(each) for each in schema.call.parameters.values()]

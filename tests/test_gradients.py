@@ -356,3 +356,24 @@ def test_a_scan_adds_up_half_precision_gradients_in_full(graph):
     x = gd.placeholder(gd.bfloat16, ())
     y = gd.scan(lambda total, _: (total + gd.astype(x, gd.float32), None), 0.0, length=1000)[0]
     assert gd.Session(graph).run(gd.gradients(y, [x]), {x: 1}) == [1000]
+
+
+@pytest.mark.parametrize(
+    "value", [-1, float("nan"), float("inf"), pytest.param(10**400, id="huge")]
+)
+@pytest.mark.parametrize(
+    ("optimizer", "setting"),
+    [
+        (gd.optimizers.SGD, "learning_rate"),
+        (gd.optimizers.SGD, "momentum"),
+        (gd.optimizers.Adagrad, "initial_accumulator"),
+        (gd.optimizers.Adagrad, "epsilon"),
+        (gd.optimizers.Adam, "epsilon"),
+        (gd.embedding.SGD, "learning_rate"),
+        (gd.embedding.Adam, "epsilon"),
+    ],
+    ids=lambda each: getattr(each, "__name__", each),
+)
+def test_an_optimiser_refuses_a_setting_that_would_spoil_the_weights(optimizer, setting, value):
+    with pytest.raises(gd.ValidationError, match=f"{optimizer.__name__}: {setting} must be"):
+        optimizer(**{setting: value})

@@ -79,3 +79,17 @@ def test_what_cannot_be_exported_is_named(graph):
         gd.to_stablehlo([x], [gd.top_k(x, 3).values], {"n": 2})
     with pytest.raises(gd.UnimplementedError, match="Equal: this op runs on the host"):
         gd.to_stablehlo([words], [words == "a"])
+
+
+def test_a_portable_artifact_reads_back(graph):
+    x = floats(3)
+    y, _ = gd.while_loop(lambda a, n: n < 3, lambda a, n: (gd.tanh(a), n + 1), (x, 0))
+    artifact = gd.to_stablehlo([x], [y], version="1.0.0")
+    assert b"StableHLO_v1.0.0" in artifact[:40]
+    with mlir.make_ir_context() as context:
+        text = str(stablehlo.deserialize_portable_artifact(context, artifact))
+    value = np.float32([1, 2, 3])
+    np.testing.assert_allclose(interpret(text, value)[0], np.tanh(np.tanh(np.tanh(value))), 1e-5)
+    for version in ("latest", "0.1.0", "99.0.0", 1):
+        with pytest.raises(gd.InvalidArgumentError, match="a version of StableHLO is from"):
+            gd.to_stablehlo([x], [y], version=version)

@@ -117,7 +117,7 @@ def test_effects_happen_in_the_order_written(program, large):
     ]:
         session = gd.Session(each, backend)
         try:
-            with mock.patch("graphdsl.runtime.jax_backend.LARGE_VARIABLE", large):
+            with mock.patch("graphdsl.runtime.xla_options.LARGE_VARIABLE", large):
                 session.run(each.operations)
             assert not fails
         except gd.InvalidArgumentError as error:

@@ -22,7 +22,7 @@ _SIZE_OF_AN_OP = re.compile(rf"(?<=\?){naming.PATH}(?=(?::[0-9]+)?\.[0-9])")
 class Change:
     """An op that is in both graphs, and the old and new text of each thing that differs in it.
 
-    Its keys are "name", "op", "inputs", "after", "device", "type", or an attribute's name.
+    Its keys are "name", "op", "inputs", "after", "device", "built in", "type", or an attribute.
     """
 
     old: Operation
@@ -136,6 +136,8 @@ class _Comparison:
             yield "after", (before or "nothing", after or "nothing")
         if old.device != new.device:
             yield "device", (str(old.device), str(new.device))
+        if (was := old in old.env.built_in) != (new in new.env.built_in):
+            yield "built in", (str(was), str(not was))
         if not self._same(result_types(old), result_types(new)):
             yield "type", (result_types(old), result_types(new))
 

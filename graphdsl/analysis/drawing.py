@@ -1,28 +1,21 @@
-"""Pictures of a graph: DOT text, which Graphviz's `dot` renders."""
+"""Writes a picture of a graph as DOT text."""
 
 import html
-import subprocess
+import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from graphdsl.analysis.rendering import Drawing
 from graphdsl.analysis.summary import check_depth, scopes_of
-from graphdsl.errors import (
-    DeadlineExceededError,
-    GraphError,
-    InternalError,
-    InvalidArgumentError,
-    UnavailableError,
-)
-from graphdsl.formats import disk
+from graphdsl.errors import GraphError
 from graphdsl.ir import validation
 from graphdsl.ir.dump import Writer
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import RegionOp, nested
-from graphdsl.ir.sites import here, printable
+from graphdsl.ir.sites import printable
 
-_RENDERED = (".svg", ".png", ".pdf")
 _MOST_IN_NOTEBOOK = 150  # nodes
 _NOTEBOOK_SECONDS = 10
 _MOST_ON_AN_EDGE = 3
@@ -37,51 +30,6 @@ _PREAMBLE = """digraph {
 graph [fontname="Helvetica" fontsize=11 ranksep=0.25 nodesep=0.25 labeljust=l color="#9aa7b8"]
 node [fontname="Helvetica" fontsize=11 shape=box style="rounded,filled" height=0.3 color="#555555"]
 edge [fontname="Helvetica" fontsize=9 color="#777777" fontcolor="#444444" arrowsize=0.6]"""
-
-
-@dataclass(frozen=True)
-class Drawing:
-    """A picture, as Graphviz's DOT text. A notebook shows it as SVG."""
-
-    dot: str
-
-    def svg(self, timeout: float | None = None) -> str:
-        return self._render("svg", timeout).decode()
-
-    def save(self, path: disk.PathLike, timeout: float | None = None) -> None:
-        """Writes `.dot`, which needs no Graphviz, or `.svg`, `.png` or `.pdf`."""
-        file = disk.as_path(path)
-        if (suffix := file.suffix.lower()) not in (".dot", ".gv", *_RENDERED):
-            reason = f"{str(file)!r} must end in .dot, {', '.join(_RENDERED)}"
-            raise InvalidArgumentError(here(reason))
-        content = self._render(suffix[1:], timeout) if suffix in _RENDERED else self.dot.encode()
-        with disk.replacing(file) as draft:
-            draft.write_bytes(content)
-
-    def _render(self, kind: str, timeout: float | None) -> bytes:
-        if not isinstance(timeout, int | float | None):
-            raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
-        try:
-            command = ["dot", f"-T{kind}"]
-            done = subprocess.run(
-                command, input=self.dot.encode(), capture_output=True, timeout=timeout, check=False
-            )
-        except OSError:
-            hint = "install it, as with `apt install graphviz`, or save the picture as .dot"
-            raise UnavailableError(here("Graphviz's `dot` was not found", hint=hint)) from None
-        except subprocess.TimeoutExpired:
-            reason = f"Graphviz took more than {timeout} seconds"
-            raise DeadlineExceededError(here(reason, hint="draw to a smaller depth")) from None
-        if done.returncode:
-            problem = printable(done.stderr.decode(errors="replace").strip()[:300])
-            raise InternalError(here(f"Graphviz could not draw the graph: {problem}"))
-        return done.stdout
-
-    def _repr_svg_(self) -> str:
-        return self.svg()
-
-    def __str__(self) -> str:
-        return self.dot
 
 
 @dataclass(eq=False)
@@ -111,7 +59,8 @@ def draw(graph: Graph, depth: int | None = None) -> Drawing:
             box = box.boxes.setdefault(scope, _Box())
         box.nodes.append(f"n{number} [{_node(path[-1], members, faults, writer)}]")
         ids.update(dict.fromkeys(members, f"n{number}"))
-    return Drawing("\n".join([_PREAMBLE, *_lines(root), *_edges(operations, ids), "}\n"]))
+    lines = [_PREAMBLE, *_lines(root, itertools.count(1)), *_edges(operations, ids), "}\n"]
+    return Drawing("\n".join(lines))
 
 
 def for_notebook(graph: Graph) -> str | None:
@@ -164,12 +113,10 @@ def _text(text: str) -> str:
     return html.escape(shown).replace("\\", "\\\\") or " "
 
 
-def _lines(box: _Box, serial: list[_Box] | None = None) -> Iterator[str]:
-    serial = [] if serial is None else serial
+def _lines(box: _Box, serial: Iterator[int]) -> Iterator[str]:
     yield from box.nodes
     for name, inner in box.boxes.items():
-        serial.append(inner)
-        yield f'subgraph cluster{len(serial)} {{ label=<{_text(name)}> style="rounded"'
+        yield f'subgraph cluster{next(serial)} {{ label=<{_text(name)}> style="rounded"'
         yield from _lines(inner, serial)
         yield "}"
 
@@ -204,9 +151,8 @@ def _edges(operations: Sequence[Operation], ids: dict[Operation, str]) -> Iterat
     for operation in operations:
         ordered.update(((ids[each], ids[operation]), None) for each in operation.control_inputs)
         for x in operation.outputs:
-            if (
-                x not in read and operation.type != "Parameter"
-            ):  # an arrow to nothing carries the type of a result
+            # An arrow to nothing carries the type of a result.
+            if x not in read and operation.type != "Parameter":
                 carried.setdefault((ids[operation], f"{ids[operation]}_end"), {})[x] = None
     for (source, target), tensors in carried.items():
         if target.endswith("_end"):
@@ -215,7 +161,7 @@ def _edges(operations: Sequence[Operation], ids: dict[Operation, str]) -> Iterat
             # A type is written once, and the edges that repeat a tensor give way in the layout.
             new = [x for x in tensors if x not in labelled]
             labelled.update(new)
-            types = [f":{x.index} {x.type}" if x.op.outputs[1:] else str(x.type) for x in new]
+            types = [f":{x.index} {x.type}" if len(x.op.outputs) > 1 else str(x.type) for x in new]
             shown = [*types[:_MOST_ON_AN_EDGE], *["..."] * (len(types) > _MOST_ON_AN_EDGE)]
             label = f"label=<{'<br/>'.join(f' {_text(each)}' for each in shown)}> weight=20"
             yield f"{source} -> {target} [{label if new else ''}]"

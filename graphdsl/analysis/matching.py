@@ -12,6 +12,7 @@ from graphdsl.ir.fields import Declared
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.leaves import Parameter, Placeholder
 from graphdsl.ir.nodes import Operation
+from graphdsl.passes.reaching import needs_of
 
 _NUMBERING = re.compile(r"(?:_[0-9]+)+(?=/|$|[.:][0-9])")
 
@@ -45,10 +46,6 @@ def _stem(operation: Operation) -> str:
     return _NUMBERING.sub("", operation.path)
 
 
-def _needs(operation: Operation) -> list[Operation]:
-    return [*(x.op for x in operation.inputs), *operation.control_inputs]
-
-
 class _Matcher:
     """Starts from the pairs that are certain, and spreads from each to its neighbours."""
 
@@ -72,7 +69,7 @@ class _Matcher:
 
         for op in self._readers:
             attrs = writer.attributes(op.signature.spec).items()
-            needs = _needs(op)
+            needs = needs_of(op)
             self._kind[op] = number(_stem(op), op.type)
             self._label[op] = label = number(
                 self._kind[op], *((k, _NUMBERING.sub("", v)) for k, v in attrs)
@@ -146,7 +143,7 @@ class _Matcher:
             old, start = self._matched[start], start + 1
             new = self._partner[old]
             for key in keys:
-                for x, y in zip(_needs(old), _needs(new), strict=False):
+                for x, y in zip(needs_of(old), needs_of(new), strict=False):
                     if x not in self._partner and y not in self._partner and key(x) == key(y):
                         self._join(x, y)
                 theirs: dict[Hashable, deque[Operation]] = {}

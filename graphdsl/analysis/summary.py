@@ -8,12 +8,12 @@ from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import nested
-from graphdsl.ir.signature import Signature
 from graphdsl.ir.sites import misuse
 from graphdsl.ir.sizes.dims import Size, total
-from graphdsl.passes.expanding import flops_of
+from graphdsl.passes.flops import Counted, flops_of
 
 _WIDEST = 80  # a longer figure pushes its row out instead of padding all the others
+_MOST_SCOPES = 32
 _HEADINGS = ("Scope", "Ops", "Parameters", "Parameter bytes", "Result bytes", "FLOPs")
 
 
@@ -57,7 +57,7 @@ def check_depth(depth: int | None) -> None:
 def summarize(graph: Graph, depth: int | None = 1) -> Summary:
     """Totals for the scopes down to `depth`, symbolic where the sizes are."""
     check_depth(depth)
-    flops: dict[Signature, Size | None] = {}
+    flops: Counted = {}
     everything: list[Totals] = []
     scopes: dict[str, list[Totals]] = {}
     operations = as_graph(graph, "summarize").operations
@@ -73,15 +73,12 @@ def summarize(graph: Graph, depth: int | None = 1) -> Summary:
     return Summary({name: _added(parts) for name, parts in scopes.items()}, _added(everything))
 
 
-MOST_SCOPES = 32
-
-
 def scopes_of(operation: Operation) -> list[str]:
     """The scopes that an op is in, outermost first. Those past a limit count as its name."""
-    return operation.name.split("/", MOST_SCOPES)[:-1]
+    return operation.name.split("/", _MOST_SCOPES)[:-1]
 
 
-def _of(operation: Operation, flops: dict[Signature, Size | None]) -> Totals:
+def _of(operation: Operation, flops: Counted) -> Totals:
     signature, outputs = operation.signature, operation.outputs
     if signature.fault:
         return Totals(1, 0, 0, None, None)

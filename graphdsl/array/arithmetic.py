@@ -135,9 +135,8 @@ class Pow(Binary):
         from graphdsl.array.exponential import log  # which is built on this module
 
         x, power = self.x1, self.x2
-        return power * x ** where((power == 0) & (x == 0), 1, power - 1), self.y * log(
-            where(x == 0, 1, x)
-        )
+        by_base = power * x ** where((power == 0) & (x == 0), 1, power - 1)
+        return by_base, self.y * log(where(x == 0, 1, x))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

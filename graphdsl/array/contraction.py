@@ -237,9 +237,8 @@ class Vecdot(_Contraction):
             others.insert(axis_of(x, self.axis), "v")
             return others
 
-        return [of(self.x1), of(self.x2)], list(
-            range(1 - max(len(x.shape) for x in self.op.inputs), 0)
-        )
+        rank = max(len(self.x1.shape), len(self.x2.shape))
+        return [of(self.x1), of(self.x2)], list(range(1 - rank, 0))
 
     def reference(self, x1: Array, x2: Array) -> Array:
         return wide_call(np.vecdot, x1, x2, axis=self.axis)

@@ -19,6 +19,7 @@ from graphdsl.ir.rules import axis_of, broadcasts_to, expect, require, same_dtyp
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import Shape, TensorType
+from graphdsl.ir.signature import map_dims
 from graphdsl.ir.sizes.dims import Size, equal, product
 
 
@@ -97,16 +98,7 @@ class Unslice(Op):
     def sample(cls, g: Gen) -> Self:
         given = vars(Slice.sample(g))
         sizes = tuple(map(g.value_of, given["x"].shape))
-        key = tuple(
-            slice(
-                *(None if n is None else g.value_of(n) for n in (item.start, item.stop, item.step))
-            )
-            if isinstance(item, slice)
-            else item
-            if item is None or item is ...
-            else g.value_of(item)
-            for item in given["key"]
-        )
+        key = map_dims(given["key"], g.value_of)
         shape = [g.size_of(size) for size in np.empty(sizes)[key].shape]
         return cls(g.tensor(FLOAT, shape), given["x"], given["key"])
 

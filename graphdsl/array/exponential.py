@@ -100,7 +100,7 @@ class Erf(FloatUnary):
     """The error function of each element."""
 
     def reference(self, x: Array) -> Array:
-        import scipy.special  # slow to import, and only this needs it
+        import scipy.special  # slow to import
 
         return wide_call(scipy.special.erf, x)
 

@@ -68,9 +68,8 @@ class _Triangle(Op, family=True):
         return where(offsets <= 0 if self.LOWER else offsets >= 0, self.x, False)
 
     def reference(self, x: Array) -> Array:
-        return (np.tril if self.LOWER else np.triu)(
-            x.mT.mT, max(-x.size, min(int(self.k), x.size))
-        )  # .mT refuses a vector
+        k = max(-x.size, min(int(self.k), x.size))
+        return (np.tril if self.LOWER else np.triu)(x.mT.mT, k)  # .mT refuses a vector
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -130,10 +129,8 @@ def eye(
     device: Device | None = None,
 ) -> Output:
     """A matrix with ones on its `k`th diagonal above the main one."""
-    columns, chosen = (
-        n_rows if n_cols is None else n_cols,
-        dtypes.float32 if dtype is None else dtype,
-    )
+    columns = n_rows if n_cols is None else n_cols
+    chosen = dtypes.float32 if dtype is None else dtype
     return Eye.create(scope_on(device), n_rows, columns, k, chosen).y
 
 

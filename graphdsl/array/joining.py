@@ -10,7 +10,7 @@ from graphdsl.array.calling import build, build_all, common
 from graphdsl.array.shaping import expand_dims, reshape
 from graphdsl.array.slicing import along
 from graphdsl.ir.dtypes import DATA, Array
-from graphdsl.ir.fields import Input, Inputs, SizesAttr, result
+from graphdsl.ir.fields import Input, Inputs, SideInputs, SizesAttr, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, axis_of, require, same_dtype, same_size
@@ -66,8 +66,7 @@ class Concat(Op):
         return np.concatenate(arrays, self.axis)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        ends = itertools.accumulate(x.shape[self.axis] for x in self.arrays)
-        return [[along(dy, self.axis, *pair) for pair in itertools.pairwise([None, *ends])]]
+        return [build_all(Unconcat, dy, self.arrays, self.axis)]
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -78,6 +77,45 @@ class Concat(Op):
             shape[axis] = g.size()
             arrays.append(g.tensor(first.dtype, shape))
         return cls(arrays, axis)
+
+
+class Unconcat(Op):
+    """Cuts `x` along an axis into parts that have the shapes of `like`."""
+
+    x: Input
+    like: SideInputs
+    axis: int = 0
+    parts: tuple[Output, ...] = result()
+
+    def infer(self) -> list[TensorType]:
+        some(self.like)
+        axis = axis_of(self.x, self.axis)
+        matching_shape([self.x, *self.like], but_for=axis)
+        size, joined = self.x.shape[axis], total(x.shape[axis] for x in self.like)
+        require(equal(size, joined), f"the parts must add up to {size}", (self.x, axis))
+        return [TensorType(same_dtype(DATA, self.x), x.shape) for x in self.like]
+
+    def expand(self, scope: Scope) -> list[Output]:
+        # At static sizes only: as sums of n symbols, the ends would have n * n / 2 terms.
+        ends = itertools.accumulate((int(x.shape[self.axis]) for x in self.like), initial=0)
+        return [along(self.x, self.axis, *pair) for pair in itertools.pairwise(ends)]
+
+    def reference(self, x: Array, like: Sequence[Array]) -> list[Array]:
+        parts = np.split(x, np.cumsum([each.shape[self.axis] for each in like])[:-1], self.axis)
+        if not like or [part.shape for part in parts] != [each.shape for each in like]:
+            raise ValueError("the shapes differ")
+        return parts
+
+    def vjp(self, scope: Scope, gradients: Sequence[Output]) -> Any:
+        return concat(gradients, axis=self.axis), None
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        given = vars(Concat.sample(g))
+        like, axis = given["arrays"], given["axis"]
+        shape = list(like[0].shape)
+        shape[axis] = g.size_of(sum(g.value_of(x.shape[axis]) for x in like))
+        return cls(g.tensor(DATA, shape), like, axis)
 
 
 class Stack(Op):

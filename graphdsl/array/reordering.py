@@ -71,10 +71,8 @@ class Roll(Op):
 
     def reference(self, x: Array) -> Array:
         shifts = np.array([int(shift) % max(x.size, 1) for shift in self.shift], np.int64)
-        if x.ndim == 0 and self.axis == ():
-            return np.roll(x[None], shifts, ()).reshape(
-                ()
-            )  # NumPy cannot roll a scalar over no axes
+        if x.ndim == 0 and self.axis == ():  # NumPy cannot roll a scalar over no axes
+            return np.roll(x[None], shifts, ()).reshape(())
         return np.roll(x, shifts, self.axis)
 
     @classmethod

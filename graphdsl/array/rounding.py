@@ -12,44 +12,37 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.scope import Scope
 
 
-class Floor(Unary):
+class _Rounding(Unary, family=True):
+    def slopes(self) -> Any:
+        return None
+
+
+class Floor(_Rounding):
     """Rounds each element down."""
 
     NUMPY = np.floor
 
-    def slopes(self) -> Any:
-        return None
 
-
-class Ceil(Unary):
+class Ceil(_Rounding):
     """Rounds each element up."""
 
     NUMPY = np.ceil
 
-    def slopes(self) -> Any:
-        return None
 
-
-class Round(Unary):
+class Round(_Rounding):
     """Rounds each element to the nearest integer, and a half to the even one."""
 
     def reference(self, x: Array) -> Array:
         return x if self.x.dtype in INTEGER else np.asarray(np.rint(x))
 
-    def slopes(self) -> Any:
-        return None
 
-
-class Trunc(Unary):
+class Trunc(_Rounding):
     """Rounds each element towards zero."""
 
     NUMPY = np.trunc
 
     def expand(self, scope: Scope) -> Output:
         return where(self.x < 0, ceil(self.x), floor(self.x))
-
-    def slopes(self) -> Any:
-        return None
 
 
 floor = unary(Floor, "floor")

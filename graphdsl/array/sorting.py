@@ -70,9 +70,8 @@ class TopK(Op):
         *batch, size = expect(self.x, NUMBER_OR_BOOL, min_rank=1).shape
         require(self.k >= 0, f"k cannot be negative, but it is {self.k}")
         require(size >= self.k, f"k is {self.k}, but the last axis is only {size}", (self.x, -1))
-        return TensorType(self.x.dtype, [*batch, self.k]), TensorType(
-            dtypes.int32, [*batch, self.k]
-        )
+        shape = [*batch, self.k]
+        return TensorType(self.x.dtype, shape), TensorType(dtypes.int32, shape)
 
     def expand(self, scope: Scope) -> tuple[Output, Output]:
         indices = argsort(self.x, descending=True)[..., : self.k]

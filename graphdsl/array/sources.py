@@ -1,13 +1,13 @@
 """Placeholders, constants, and the ops that hand a tensor on unchanged."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Self, TypeVar
 
 from graphdsl.array.calling import unary
 from graphdsl.ir import dtypes, values
 from graphdsl.ir.dtypes import DATA, Array, DTypeLike
-from graphdsl.ir.fields import Input, result
+from graphdsl.ir.fields import Input, SideInputs, result
 from graphdsl.ir.leaves import Const, Placeholder, SizeValue
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
@@ -36,6 +36,26 @@ class Identity(Op):
     @classmethod
     def sample(cls, g: Gen) -> Self:
         return cls(g.tensor(DATA))
+
+
+class IdentityN(Op):
+    """Gives its inputs, as the outputs of one op."""
+
+    xs: SideInputs
+    ys: tuple[Output, ...] = result()
+
+    def expand(self, scope: Scope) -> Sequence[Output]:
+        return self.xs
+
+    def infer(self) -> list[TensorType]:
+        return [x.type for x in self.xs]
+
+    def reference(self, xs: Sequence[Array]) -> Sequence[Array]:
+        return xs
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls([g.tensor(DATA), g.tensor(DATA)])
 
 
 class StopGradient(Identity):

@@ -30,10 +30,13 @@ class Var(Reduction):
 
     correction: float = 0.0
 
-    def variance(self) -> Output:
-        x = widened(self.x)
+    def deviations(self, x: Output) -> tuple[Output, Output]:
+        """`x` less its mean, and the degrees of freedom."""
         centred = x - reductions.mean(x, axis=self.axis, keepdims=True)
-        freedom = maximum(constant(self.count, x.dtype) - self.correction, 0)
+        return centred, maximum(constant(self.count, x.dtype) - self.correction, 0)
+
+    def variance(self) -> Output:
+        centred, freedom = self.deviations(widened(self.x))
         return reductions.sum(centred * centred, **self.options) / freedom
 
     def expand(self, scope: Scope) -> Output:
@@ -66,8 +69,7 @@ class Std(Var):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         # Where all are equal the root has no slope. As for abs, the gradient there is zero.
         x, y = widened(self.x), self.spread(widened(self.y))
-        centred = x - reductions.mean(x, axis=self.axis, keepdims=True)
-        freedom = maximum(constant(self.count, x.dtype) - self.correction, 0)
+        centred, freedom = self.deviations(x)
         return astype(
             centred * self.spread(widened(dy)) / (where(y == 0, 1, y) * freedom), dy.dtype
         )

@@ -123,14 +123,14 @@ class BooleanMask(Nonzero):
 
 def subscript(x: Output, key: Any) -> Output:
     """`x[key]`."""
-    items = key if isinstance(key, tuple) else (key,)
-    if not any(map(_is_array, items)):
-        return build(Slice, x, items)
+    written = key if isinstance(key, tuple) else (key,)
+    if not any(map(_is_array, written)):
+        return build(Slice, x, written)
     scope = scope_for([x])
     with scope.unnamed:
-        items = tuple(_as_index(item) if _is_array(item) else item for item in items)
-        if any(isinstance(item, Output) and item.dtype is dtypes.bool_ for item in items):
-            x, items = _without_masks(x, items, key if isinstance(key, tuple) else (key,))
+        items = tuple(_as_index(item) if _is_array(item) else item for item in written)
+        if any(map(_is_mask, items)):
+            x, items = _without_masks(x, items, written)
     tensors = [item for item in items if isinstance(item, Output)]
     return Index.create(
         scope, x, tensors, tuple(TENSOR if isinstance(i, Output) else i for i in items)
@@ -144,6 +144,10 @@ def _is_array(item: Any) -> bool:
     )
 
 
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Output) and item.dtype is dtypes.bool_
+
+
 def _as_index(item: Any) -> Output:
     empty = isinstance(item, list | tuple | range) and not item
     return asarray(item, dtype=dtypes.int32 if empty else None)
@@ -155,8 +159,7 @@ def _without_masks(
     """Replaces each mask by the positions where it is true, one tensor for each of its axes."""
 
     def width(item: Any) -> int:
-        is_mask = isinstance(item, Output) and item.dtype is dtypes.bool_
-        return len(item.shape) if is_mask else int(item is not None and item is not ...)
+        return len(item.shape) if _is_mask(item) else int(item is not None and item is not ...)
 
     skipped = len(x.shape) - sum(map(width, items))
     if skipped < 0:
@@ -164,7 +167,7 @@ def _without_masks(
     axis, result_items = 0, []
     for item, original in zip(items, written, strict=True):
         span = skipped if item is ... else width(item)
-        if not isinstance(item, Output) or item.dtype is not dtypes.bool_:
+        if not _is_mask(item):
             result_items.append(item)
         else:
             mask = item

@@ -1,6 +1,8 @@
-"""Feeds from the command line, and results to files."""
+"""Inputs and feeds from the command line, and results to files."""
 
 import json
+import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -13,6 +15,10 @@ import typer
 from graphdsl.errors import UnimplementedError
 from graphdsl.formats import disk
 from graphdsl.ir.dtypes import Array
+
+_TYPE = re.compile(r"(\w+)\[([\w, ]{0,999})\]")
+_BAD_HEADER = (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError)
+_BAD_ARCHIVE = (EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)  # or one with a password
 
 
 def pairs(option: str, items: Sequence[str]) -> dict[str, str]:
@@ -31,6 +37,20 @@ def sizes(option: str, items: Sequence[str]) -> dict[str, int]:
     if wrong := [size for size in given.values() if not size.isdecimal() or len(size) > 19]:
         raise typer.BadParameter(f"{wrong[0]!r} is not a size", param_hint=option)
     return {name: int(size) for name, size in given.items()}
+
+
+def inputs(items: Sequence[str]) -> list[str] | dict[str, Any]:
+    """Reads names, or names with types such as `x=float32[batch, 8]`."""
+    if not any("=" in item for item in items):
+        return list(items)
+    found = {}
+    for name, text in pairs("--input", items).items():
+        if not (match := _TYPE.fullmatch(text)):
+            problem = f"{text!r} is not a type such as 'float32[batch, 8]'"
+            raise typer.BadParameter(problem, param_hint="--input")
+        shape = match[2].replace(",", " ").split()
+        found[name] = match[1], [int(size) if size.isdecimal() else size for size in shape]
+    return found
 
 
 def feeds(items: Sequence[str]) -> dict[str, Any]:
@@ -60,7 +80,7 @@ def _loaded(path: Path, name: str | None = None) -> dict[str, Array]:
                 return {name: np.lib.format.read_array(file)}
             with np.lib.npyio.NpzFile(file) as archive:
                 return dict(archive)
-        except (ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
+        except _BAD_HEADER + _BAD_ARCHIVE as error:
             pickled = "allow_pickle" in str(error)
             cause = "it holds Python objects, which could run code" if pickled else error
             raise disk.unreadable(path, f"it cannot be read as NumPy's arrays: {cause}") from None
@@ -88,6 +108,8 @@ def _portable(value: Any) -> Array:
     """An array that NumPy loads with no pickle and no other package."""
     array = np.asarray(value)
     if array.dtype.hasobject:
+        if not all(isinstance(item, bytes) for item in array.flat):
+            raise UnimplementedError(f"NumPy's files cannot hold {array.flat[0]!r}")
         if any(item.endswith(b"\0") for item in array.flat):
             raise UnimplementedError("a string ends in a NUL byte, which NumPy's files would drop")
         return array.astype(bytes)

@@ -18,16 +18,16 @@ from graphdsl.analysis.summary import summarize
 from graphdsl.cli import arrays, describing, terminal
 from graphdsl.cli.terminal import Exit, patiently, reporting, say, say_json
 from graphdsl.formats import disk
-from graphdsl.formats.files import load, save
+from graphdsl.formats.files import GRAPHDEF_SUFFIXES, load, save
 from graphdsl.ir.graph import Graph, validate
 from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.pruning import declared_symbols, needed
 from graphdsl.ir.resolve import fetches_of
-from graphdsl.ir.specialise import declared_symbols, needed
-from graphdsl.lower.export import to_stablehlo
 from graphdsl.passes import copying, simplifying
 from graphdsl.runtime import stages
+from graphdsl.runtime.exporting import to_stablehlo
 from graphdsl.runtime.session import Session
 from graphdsl.tpu.planning import compile_for
 
@@ -38,11 +38,19 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-File = Annotated[Path, typer.Argument(help="A .gdsl or .safetensors file.", readable=False)]
+File = Annotated[
+    Path,
+    typer.Argument(
+        help="A .gdsl or .safetensors file, or TensorFlow's .pb or .pbtxt.", readable=False
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, errors included.")]
 Depth = Annotated[int | None, typer.Option(min=0, help="How many levels of scopes to show.")]
 Inputs = Annotated[
-    list[str] | None, typer.Option("--input", metavar="NAME", help="Cut the graph at this tensor.")
+    list[str] | None,
+    typer.Option(
+        "--input", metavar="NAME[=TYPE]", help="Cut the graph here, as in x or 'x=float32[n, 8]'."
+    ),
 ]
 Outputs = Annotated[
     list[str] | None,
@@ -75,6 +83,18 @@ def options(
             raise typer.BadParameter(str(error), param_hint="--import") from None
 
 
+def _part(
+    file: Path, inputs: list[str] | None, outputs: list[str] | None, check_types: bool = True
+) -> Graph:
+    return load(file, arrays.inputs(inputs) if inputs else None, outputs, check_types=check_types)
+
+
+def _for_running(file: Path, inputs: list[str] | None, outputs: list[str] | None) -> Graph:
+    """Our own files are cut only for new types, since a cut may rename a tensor."""
+    is_cut = file.suffix.lower() in GRAPHDEF_SUFFIXES or any("=" in each for each in inputs or ())
+    return _part(file, inputs, outputs) if is_cut else load(file)
+
+
 def _ends(graph: Graph) -> list[str]:
     return list(map(label, copying.results(graph)))
 
@@ -89,10 +109,16 @@ def _steps(graph: Graph) -> list[str]:
 
 
 @app.command()
-def check(file: File, mesh: Axes = None, as_json: Json = False) -> None:
+def check(
+    file: File,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    mesh: Axes = None,
+    as_json: Json = False,
+) -> None:
     """Report every fault in a graph."""
     with reporting(file, as_json):
-        validate(graph := load(file), _mesh(mesh))
+        validate(graph := _part(file, inputs, outputs), _mesh(mesh))
         if as_json:
             say_json({"ok": True, "diagnostics": []})
         else:
@@ -110,7 +136,7 @@ def show(
 ) -> None:
     """Print a graph with its types, without large constants."""
     with reporting(file, as_json):
-        graph = load(file, inputs, outputs)
+        graph = _part(file, inputs, outputs)
         if summary:
             totals = summarize(graph, depth)
             say_json(describing.summary(totals)) if as_json else say(str(totals))
@@ -130,6 +156,7 @@ def run(
             help="A .npy file or JSON. FILE.npz alone feeds all that it holds.",
         ),
     ] = None,
+    inputs: Inputs = None,
     outputs: Outputs = None,
     out: Out = None,
     backend: Literal["jax", "numpy"] = "jax",
@@ -143,10 +170,12 @@ def run(
 ) -> None:
     """Run a graph, and print its results or write them as .npz or .npy."""
     with reporting(file):
-        feeds, graph = arrays.feeds(feed or []), load(file)
+        feeds = arrays.feeds(feed or [])
+        graph = _for_running(file, inputs or list(feeds), outputs)
         fetches = {name: name for name in outputs or _ends(graph)}
         if out:
-            arrays.check_destination(out, len(fetches))
+            ends = fetches_of(graph, list(fetches))
+            arrays.check_destination(out, sum(isinstance(x, Output) for x in ends))
         if dump:
             os.environ[stages.VARIABLE] = str(dump)
         session = functools.partial(Session, graph, backend, allow_debug_urls=allow_debug_urls)
@@ -166,24 +195,36 @@ def lower(
     inputs: Inputs = None,
     outputs: Outputs = None,
     out: Out = None,
+    version: Annotated[
+        str | None, typer.Option(help="The version of StableHLO for an artifact, if not 1.0.0.")
+    ] = None,
 ) -> None:
-    """Print a graph as a self-contained StableHLO module."""
+    """Print a graph as a self-contained StableHLO module. An --out of .mlirbc is an artifact."""
     dims = arrays.sizes("--dim", dim or [])
-    if out and out.suffix.lower() in (".gdsl", ".safetensors"):
+    is_artifact = out and out.suffix.lower() == ".mlirbc"
+    if version and not is_artifact:
+        raise typer.BadParameter("text has none; give an --out of .mlirbc", param_hint="--version")
+    if out and out.suffix.lower() in (".gdsl", ".safetensors", *GRAPHDEF_SUFFIXES):
         raise typer.BadParameter("that is the name of a graph; try .mlir", param_hint="--out")
     with reporting(file):
-        graph = load(file)
+        graph = _for_running(file, inputs, outputs)
         results = [graph.output(name) for name in outputs or _ends(graph)]
-        arguments = _arguments(graph, inputs, results, dims)
-        text = patiently("Lowering", lambda: to_stablehlo(arguments, results, dims))
-        disk.write_text(out, text) if out else say(text)
+        part = _arguments(graph, inputs, results, dims), results, dims
+        if out and is_artifact:
+            artifact = patiently(
+                "Lowering", lambda: to_stablehlo(*part, version=version or "1.0.0")
+            )
+            disk.write_bytes(out, artifact)
+        else:
+            text = patiently("Lowering", lambda: to_stablehlo(*part))
+            disk.write_text(out, text) if out else say(text)
 
 
 def _arguments(
     graph: Graph, inputs: list[str] | None, ends: Sequence[Output | Operation], dims: dict[str, int]
 ) -> list[Output]:
     """The inputs, then the placeholders."""
-    arguments = [graph.output(name) for name in inputs or ()]
+    arguments = [graph.output(each.partition("=")[0]) for each in inputs or ()]
     arguments += [op.outputs[0] for op in needed(ends, arguments) if op.type == Placeholder.OP_NAME]
     if missing := sorted(declared_symbols(arguments) - dims.keys()):
         raise typer.BadParameter(f"give a value for {', '.join(missing)}", param_hint="--dim")
@@ -204,7 +245,7 @@ def compile_(
     """Compile for a TPU without one, and report what each device needs."""
     dims = arrays.sizes("--dim", dim or [])
     with reporting(file, as_json):
-        graph, grid = load(file), _mesh(mesh)
+        graph, grid = _for_running(file, inputs, outputs), _mesh(mesh)
         ends = fetches_of(graph, outputs or _ends(graph) + _steps(graph))
         arguments = _arguments(graph, inputs, ends, dims)
         report = patiently(
@@ -216,10 +257,12 @@ def compile_(
 
 
 @app.command()
-def diff(old: File, new: File, as_json: Json = False) -> None:
+def diff(
+    old: File, new: File, inputs: Inputs = None, outputs: Outputs = None, as_json: Json = False
+) -> None:
     """List the ops that were added, removed and changed."""
     with reporting(old, as_json):
-        found = diff_graphs(load(old), load(new))
+        found = diff_graphs(_part(old, inputs, outputs), _part(new, inputs, outputs))
         say_json(describing.difference(found)) if as_json else say(str(found), terminal.DIFF)
     raise typer.Exit(Exit.DIFFERENCES if found else 0)
 
@@ -230,7 +273,7 @@ def draw(
 ) -> None:
     """Print a graph as DOT, or write it as .dot, .svg, .png or .pdf."""
     with reporting(file):
-        picture = drawing.draw(load(file, inputs, outputs), depth)
+        picture = drawing.draw(_part(file, inputs, outputs), depth)
         patiently("Drawing", lambda: picture.save(out)) if out else say(picture.dot)
 
 
@@ -249,7 +292,7 @@ def convert(
 ) -> None:
     """Save a graph, or a part of it, in the format of the new name."""
     with reporting(source):
-        graph = load(source, inputs, outputs, check_types=not retype)
+        graph = _part(source, inputs, outputs, check_types=not retype)
         if simplify:
             graph = simplifying.simplify(graph, outputs or copying.sinks(graph))
         save(graph, destination)

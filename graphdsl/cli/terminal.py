@@ -38,7 +38,6 @@ _PATIENCE = 0.4  # seconds before a spinner shows
 
 class Exit(enum.IntEnum):
     FAULTS = DIFFERENCES = 1
-    USAGE = 2
     UNREADABLE = 3
     FAILED = 4
     INTERNAL = 70

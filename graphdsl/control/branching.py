@@ -10,8 +10,8 @@ from graphdsl.ir.eager import Eager
 from graphdsl.ir.fields import SideInput, SideInputs, result
 from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.regions import RegionAttr, RegionOp, same_type
-from graphdsl.ir.rules import require
+from graphdsl.ir.regions import RegionAttr, RegionOp
+from graphdsl.ir.rules import require, same_type
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import scope_for
 from graphdsl.ir.shapes import TensorType
@@ -104,9 +104,19 @@ def cond(pred: Operand, if_true: Callable[[], Any], if_false: Callable[[], Any])
         next((leaf.dtype for leaf in pair if isinstance(leaf, Output)), None)
         for pair in zip(nesting.leaves(a.returned), nesting.leaves(b.returned), strict=True)
     ]
-    for trace in (a, b):
-        results = trace.tensors(trace.returned, kinds)
+    results = [trace.tensors(trace.returned, kinds) for trace in (a, b)]
+    return tracing.like(a.returned, finish(op, test, (a, b), results))
+
+
+def finish(
+    op: tracing.Named,
+    pred: Output,
+    traces: Sequence[tracing.Trace],
+    results: Sequence[Sequence[Output]],
+) -> tuple[Output, ...]:
+    """Closes the two branches, and adds the op."""
+    for trace, each in zip(traces, results, strict=True):
         tracing.hoist_reads(trace)
-        trace.close(results)
-    made = Cond(test, a.inputs(op.scope), b.inputs(op.scope), a.region, b.region)
-    return tracing.like(a.returned, op.add(made))
+        trace.close(each)
+    a, b = traces
+    return op.add(Cond(pred, a.inputs(op.scope), b.inputs(op.scope), a.region, b.region))

@@ -64,7 +64,8 @@ def _static_key(leaf: Any, function_name: str) -> Hashable:
             f"an argument is a tensor or is hashable, and a {type(leaf).__name__} is neither",
             function_name,
         )
-    return (type(leaf), repr(leaf) if isinstance(leaf, float) else leaf)
+    # A number goes by its text, since 0.0 == -0.0 and NaN equals nothing.
+    return (type(leaf), repr(leaf) if isinstance(leaf, float | complex | np.generic) else leaf)
 
 
 def function(body: Callable[P, T]) -> Callable[P, T]:
@@ -108,11 +109,7 @@ def function(body: Callable[P, T]) -> Callable[P, T]:
             trace.close(results)
             root.traces[key] = trace
         op = tracing.Named(scope, Call)
-        return cast(
-            T,
-            tracing.like(
-                trace.returned, op.add(Call(given + trace.inputs(op.scope), trace.region))
-            ),
-        )
+        outputs = op.add(Call(given + trace.inputs(op.scope), trace.region))
+        return cast(T, tracing.like(trace.returned, outputs))
 
     return call

@@ -9,8 +9,8 @@ from graphdsl.ir.dtypes import NUMBER, Array
 from graphdsl.ir.eager import Eager
 from graphdsl.ir.fields import SideInputs, result
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.regions import RegionAttr, RegionOp, same_type
-from graphdsl.ir.rules import ValueFault, require
+from graphdsl.ir.regions import RegionAttr, RegionOp
+from graphdsl.ir.rules import Fault, ValueFault, require, same_type
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import TensorType
@@ -94,14 +94,28 @@ class While(RegionOp):
         return cls(state, [], list(body.captured), test, body)
 
 
+def _check_structure(state: Any, returned: Any, op_name: str) -> None:
+    if (old := nesting.outline(state)) != (new := nesting.outline(returned)):
+        raise refusal(f"a loop's state keeps its structure, but {old} becomes {new}", op_name)
+
+
 def next_state(
     trace: tracing.Trace, state: Any, returned: Any, start: Sequence[Output]
 ) -> list[Output]:
-    if (old := nesting.outline(state)) != (new := nesting.outline(returned)):
-        raise refusal(
-            f"a loop's state keeps its structure, but {old} becomes {new}", trace.region.name
-        )
+    _check_structure(state, returned, trace.region.name)
     return trace.tensors(returned, [x.dtype for x in start])
+
+
+def next_eager_state(scope: Scope, state: Any, returned: Any, op_name: str) -> Any:
+    """Holds a turn to the rules of a graph's loop, so that code which works here works there."""
+    _check_structure(state, returned, op_name)
+    start = nesting.leaves(state)
+    results = tracing.tensors(scope, returned, op_name, [x.dtype for x in start])
+    try:
+        check_state(start, results)
+    except Fault as fault:
+        raise refusal(fault.reason, op_name, fault.hint) from None
+    return tracing.like(state, results)
 
 
 def carried_key(
@@ -140,16 +154,28 @@ def while_loop(
         with scope.unnamed:
             state = tracing.like(state, start)
             while tracing.truth(tracing.lifted(scope, keep_going(*state)), "what keep_going gives"):
-                state = tracing.lifted(scope, step(*state), [x.dtype for x in start])
+                state = next_eager_state(scope, state, step(*state), While.OP_NAME)
         return tuple(state)
     op, types = tracing.Named(scope, While), [("state", x.type) for x in start]
     test, turn = op.trace("keep_going", types), op.trace("body", types)
     verdict = test.tensors(test.call(keep_going, *tracing.like(state, test.parameters)))
     returned = turn.call(step, *tracing.like(state, turn.parameters))
     results = next_state(turn, state, returned, start)
-    start += carried_key(op.scope, [test, turn], results)
+    return tuple(tracing.like(state, finish(op, start, test, verdict, turn, results)))
+
+
+def finish(
+    op: tracing.Named,
+    start: list[Output],
+    test: tracing.Trace,
+    verdict: list[Output],
+    turn: tracing.Trace,
+    results: list[Output],
+) -> tuple[Output, ...]:
+    """Closes the test and the body, and adds the op."""
+    state = start + carried_key(op.scope, [test, turn], results)
     tracing.hoist_reads(test, turn)
     test.close(verdict)
     turn.close(results)
-    made = While(start, test.captures(op.scope), turn.captures(op.scope), test.region, turn.region)
-    return tuple(tracing.like(state, op.add(made)))
+    captures = test.captures(op.scope), turn.captures(op.scope)
+    return op.add(While(state, *captures, test.region, turn.region))

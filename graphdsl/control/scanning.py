@@ -8,7 +8,7 @@ import numpy as np
 from graphdsl.array.creation import full
 from graphdsl.array.joining import stack
 from graphdsl.control import tracing
-from graphdsl.control.loops import carried_key, check_state, kept, next_state
+from graphdsl.control.loops import carried_key, check_state, kept, next_eager_state, next_state
 from graphdsl.ir import nesting
 from graphdsl.ir.dtypes import NUMBER, Array
 from graphdsl.ir.eager import Eager
@@ -167,10 +167,12 @@ def _eager_scan(
             "in eager mode, the first axes of xs must be equal and not empty", Scan.OP_NAME
         )
     order, ys = -1 if reverse else 1, []
-    kinds = [x.dtype for x in nesting.leaves(carry)]
     for position in range(len(xs[0]))[::order]:
-        carry, y = step(nesting.leaves(carry), [x[position] for x in xs])
-        carry = tracing.lifted(scope, carry, kinds)
+        new, y = step(nesting.leaves(carry), [x[position] for x in xs])
+        carry = next_eager_state(scope, carry, new, Scan.OP_NAME)
         ys.append(y)
+    if len(outlines := set(map(nesting.outline, ys))) > 1:
+        reason = f"the steps give y in different structures: {' and '.join(sorted(outlines))}"
+        raise refusal(reason, Scan.OP_NAME)
     columns = zip(*map(nesting.leaves, ys[::order]), strict=True)
     return carry, tracing.like(ys[0], [stack(column) for column in columns])

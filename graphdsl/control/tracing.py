@@ -134,8 +134,8 @@ def like(nest: Any, outputs: Sequence[Any]) -> Any:
     return nesting.refilled(nest, iter(outputs))
 
 
-def lifted(scope: Scope, nest: Any, beside: Sequence[DType | None] = ()) -> Any:
-    return like(nest, tensors(scope, nest, "", beside))
+def lifted(scope: Scope, nest: Any) -> Any:
+    return like(nest, tensors(scope, nest, ""))
 
 
 def predicate_fault(type_: TensorType, what: str) -> Fault | None:

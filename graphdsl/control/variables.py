@@ -21,13 +21,12 @@ from graphdsl.ir.lifting import lift, prepare
 from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Effects, Op
-from graphdsl.ir.regions import same_type
-from graphdsl.ir.rules import Fault, broadcasts_to, expect
+from graphdsl.ir.pruning import needed
+from graphdsl.ir.rules import Fault, broadcasts_to, expect, same_type
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.shapes import Shape, TensorType
 from graphdsl.ir.sites import misuse, refusal
 from graphdsl.ir.sizes.dims import Size, product
-from graphdsl.ir.specialise import needed
 
 
 class Cell:

@@ -2,16 +2,8 @@
 
 from collections.abc import Sequence
 
-from graphdsl.data.handles import Dummy, Handle
-from graphdsl.data.recipes import (
-    Cursor,
-    DatasetOp,
-    Element,
-    Over,
-    Reads,
-    Recipe,
-    dataset_in,
-)
+from graphdsl.data.handles import Dummy, DummyHandle, Handle
+from graphdsl.data.recipes import Cursor, DatasetOp, Element, Over, Reads, Recipe
 from graphdsl.data.sources import Counting
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
@@ -42,11 +34,8 @@ class _Deleter(Opaque):
     DTYPE = dtypes.variant
 
 
-class DummyMemoryCache(Handle):
+class DummyMemoryCache(DummyHandle):
     """A handle to nothing. Each dataset that is given it makes a cache of its own."""
-
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
-        return [Dummy().boxed()]
 
 
 class AnonymousMemoryCache(Handle):
@@ -116,8 +105,8 @@ class _Caches(Reads, family=True):
 class CacheDataset(DatasetOp, _Caches):
     """Keeps the first complete pass over a dataset in memory, and gives that from then on."""
 
-    def recipe(self, run: HostRun, at: Operation, box: Array, filename: Array) -> Recipe:
-        return self.cached(dataset_in(box), filename, _Store())
+    def recipe(self, run: HostRun, at: Operation, source: Recipe, filename: Array) -> Recipe:
+        return self.cached(source, filename, _Store())
 
 
 class _WithHandle(_Caches, family=True):
@@ -132,8 +121,8 @@ class CacheDatasetV2(DatasetOp, _WithHandle):
         handles(dtypes.resource, self.cache)
 
     def recipe(
-        self, run: HostRun, at: Operation, box: Array, filename: Array, cache: Array
+        self, run: HostRun, at: Operation, source: Recipe, filename: Array, cache: Array
     ) -> Recipe:
         handle = unboxed(cache, Dummy, "a cache")
         shared = handle.store if isinstance(handle, _CacheHandle) else None
-        return self.cached(dataset_in(box), filename, shared or _Store())
+        return self.cached(source, filename, shared or _Store())

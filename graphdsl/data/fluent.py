@@ -24,7 +24,7 @@ from graphdsl.ir.leaves import Parameter
 from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Operation, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.scope import Scope, entered_scope, scope_for
 from graphdsl.ir.sites import here, refusal
 
 _TENSORFLOWS_SEED = 87654321  # what tf.data pairs with an op's seed when there is no global one
@@ -88,14 +88,9 @@ class Dataset:
         tracing.hoist_reads(trace)
         trace.close(results)
         keyed = trace.region.random_key is not None
+        others = trace.inputs(op.scope)
         (handle,) = op.add(
-            MapDataset(
-                self.handle,
-                trace.inputs(op.scope),
-                trace.region,
-                preserve_cardinality=True,
-                keyed=keyed,
-            )
+            MapDataset(self.handle, others, trace.region, preserve_cardinality=True, keyed=keyed)
         )
         structure = tuple(trace.returned) if isinstance(trace.returned, list) else trace.returned
         return Dataset(
@@ -119,23 +114,16 @@ class Dataset:
         """Picks at random from the next `buffer_size`. The default seed is from the session's."""
         scope = self._scope.unnamed
         size = _number(scope, buffer_size, "the size of shuffle's buffer", 1)
-        seeds = [
+        first, second = (
             _number(scope, each, "a seed")
             for each in ((0, 0) if seed is None else (_TENSORFLOWS_SEED, seed))
-        ]
+        )
         if seed is not None:
             with scope:
-                seeds[1] = seeds[1] % _SEEDS
-        generator = DummySeedGenerator.create(scope)
+                second %= _SEEDS
+        inputs = self.handle, size, first, second, DummySeedGenerator.create(scope)
         return self._then(
-            ShuffleDatasetV3(
-                self.handle,
-                size,
-                seeds[0],
-                seeds[1],
-                generator,
-                reshuffle_each_iteration=reshuffle_each_iteration,
-            )
+            ShuffleDatasetV3(*inputs, reshuffle_each_iteration=reshuffle_each_iteration)
         )
 
     def batch(self, batch_size: Operand, drop_remainder: bool = False) -> "Dataset":
@@ -149,42 +137,31 @@ class Dataset:
             or count == math.inf
             or (size and count is not None and count % size == 0)
         )
-        rows = size if is_full else None
-        return self._then(
-            op,
-            _components=[
-                (d, None if shape is None else (rows, *shape)) for d, shape in self._components
-            ],
-            _count=reshaping.batch_count(count, size, drop_remainder)
-            if size and isinstance(drop_remainder, bool)
-            else None,
-        )
+        batches = None
+        if size and isinstance(drop_remainder, bool):
+            batches = reshaping.batch_count(count, size, drop_remainder)
+        components = reshaping.stacked(self._components, size if is_full else None)
+        return self._then(op, _components=components, _count=batches)
 
     def repeat(self, count: Operand | None = None) -> "Dataset":
         """`count` passes, or by default passes without end."""
         count = -1 if count is None else count
-        op, passes = (
-            RepeatDataset(self.handle, _number(self._scope, count, "the count")),
-            _plain(count),
-        )
-        return self._then(
-            op, _count=None if passes is None else reshaping.repeat_count(self._count, passes)
-        )
+        op = RepeatDataset(self.handle, _number(self._scope, count, "the count"))
+        passes = _plain(count)
+        known = None if passes is None else reshaping.repeat_count(self._count, passes)
+        return self._then(op, _count=known)
 
     def take(self, count: Operand) -> "Dataset":
         """The first `count` elements."""
-        op, most = TakeDataset(self.handle, _number(self._scope, count, "the count")), _plain(count)
-        return self._then(
-            op, _count=None if most is None else reshaping.take_count(self._count, most)
-        )
+        op = TakeDataset(self.handle, _number(self._scope, count, "the count"))
+        most = _plain(count)
+        known = None if most is None else reshaping.take_count(self._count, most)
+        return self._then(op, _count=known)
 
     def prefetch(self, buffer_size: Operand = -1) -> "Dataset":
         """Has a thread keep `buffer_size` elements ready."""
-        return self._then(
-            PrefetchDataset(
-                self.handle, _number(self._scope, buffer_size, "the size of prefetch's buffer", -1)
-            )
-        )
+        size = _number(self._scope, buffer_size, "the size of prefetch's buffer", -1)
+        return self._then(PrefetchDataset(self.handle, size))
 
     def make_iterator(self) -> Iterator:
         scope, (kinds, shapes) = self._scope, zip(*self._components, strict=True)
@@ -213,13 +190,7 @@ def _without_lists(nest: Any, scope: Scope) -> Any:
 
 def from_tensor_slices(tensors: Any) -> Dataset:
     """The rows of a tensor, or of several in tuples and dicts."""
-    scope = scope_for(
-        tensors.values()
-        if isinstance(tensors, dict)
-        else tensors
-        if isinstance(tensors, tuple)
-        else [tensors]
-    )
+    scope = entered_scope() or scope_for(nesting.flatten(tensors))
     structure = _without_lists(tensors, scope)
     leaves = nesting.leaves(structure)
     handle = TensorSliceDataset.create(scope, leaves).handle
@@ -235,14 +206,11 @@ def numbers(start: Operand, stop: Operand | None = None, step: Operand = 1) -> D
     if stride == 0:
         raise refusal("the step cannot be 0", RangeDataset.OP_NAME)
     ends = [_number(scope, each, "an end of a range") for each in given]
-    count = (
-        None
-        if first is None or last is None or stride is None
-        else range_count(first, last, stride)
-    )
-    return Dataset(
-        RangeDataset.create(scope, ends[0], ends[1], ends[2]).handle, 0, [(dtypes.int64, ())], count
-    )
+    op = RangeDataset.create(scope, ends[0], ends[1], ends[2])
+    count = None
+    if first is not None and last is not None and stride is not None:
+        count = range_count(first, last, stride)
+    return Dataset(op.handle, 0, [(dtypes.int64, ())], count)
 
 
 numbers.__name__ = numbers.__qualname__ = "range"

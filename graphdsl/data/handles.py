@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import result
 from graphdsl.ir.hosting import HostOp, Opaque
-from graphdsl.ir.nodes import Output
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.resources import HostRun
 from graphdsl.ir.shapes import TensorType
 
 
@@ -21,3 +23,8 @@ class Handle(HostOp, family=True):
 
     def infer(self) -> TensorType | Sequence[TensorType]:
         return TensorType(dtypes.resource, ())
+
+
+class DummyHandle(Handle, family=True):
+    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+        return [Dummy().boxed()]

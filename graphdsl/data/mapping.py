@@ -15,7 +15,6 @@ from graphdsl.data.recipes import (
     Recipe,
     check_components,
     component,
-    dataset_in,
 )
 from graphdsl.ir.dtypes import DATA, Array
 from graphdsl.ir.fields import SideInputs
@@ -85,8 +84,8 @@ class MapDataset(DatasetOp, _MapInputs, RegionOp):
     def total_flops(self, flops: Sequence[Size]) -> Size:
         return 0
 
-    def recipe(self, run: HostRun, at: Operation, box: Array, given: Sequence[Array]) -> Recipe:
-        source, program, calls = dataset_in(box), region_programs.get()[self.f], itertools.count()
+    def recipe(self, run: HostRun, at: Operation, source: Recipe, given: Sequence[Array]) -> Recipe:
+        program, calls = region_programs.get()[self.f], itertools.count()
         taken = [component(x.dtype, x.shape) for x in self.f.parameters[: self.width]]
         check_components(
             source.components, [d for d, _ in taken], [s for _, s in taken], "f is given"

@@ -5,15 +5,7 @@ import threading
 import weakref
 from collections import deque
 
-from graphdsl.data.recipes import (
-    Cursor,
-    DatasetOp,
-    Element,
-    Reads,
-    Recipe,
-    check_integers,
-    dataset_in,
-)
+from graphdsl.data.recipes import Cursor, DatasetOp, Element, Reads, Recipe, check_integers
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import SideInput
@@ -110,8 +102,8 @@ class PrefetchDataset(DatasetOp, _PrefetchInputs):
         super().check()
         check_integers(self.buffer_size)
 
-    def recipe(self, run: HostRun, at: Operation, box: Array, buffer_size: Array) -> Recipe:
-        source, size = dataset_in(box), _AUTOMATIC if buffer_size == -1 else int(buffer_size)
+    def recipe(self, run: HostRun, at: Operation, source: Recipe, buffer_size: Array) -> Recipe:
+        size = _AUTOMATIC if buffer_size == -1 else int(buffer_size)
         if size < 0:
             raise ValueFault(f"the buffer's size is from 0 up, or -1, not {size}")
         return Recipe(

@@ -15,6 +15,7 @@ from graphdsl.ir.rules import ValueFault, expect, handles, scalars
 from graphdsl.ir.shapes import Shape, TensorType
 
 _LONGEST_CHAIN = 64  # a cursor calls the one before it, so Python's stack limits this
+_BETWEEN_CHECKS = 4096  # elements
 
 Element: TypeAlias = Sequence[Array]
 Component: TypeAlias = tuple[DType, tuple[int | None, ...] | None]
@@ -53,6 +54,15 @@ class Cursor:
         """Adds elements to the list until it has `count`, or the pass ends."""
         while len(elements) < count and (element := self.next(run)) is not None:
             elements.append(element)
+
+    def fill(self, elements: list[Element], count: float, run: HostRun) -> None:
+        """`extend` in steps, between which a run can stop."""
+        while len(elements) < count:
+            run.check_now()
+            goal = int(min(count, len(elements) + _BETWEEN_CHECKS))
+            self.extend(elements, goal, run)
+            if len(elements) < goal:
+                return
 
     def close(self) -> None:
         """Stops any thread that is reading ahead."""
@@ -94,14 +104,18 @@ class DatasetOp(HostOp, family=True):
         return TensorType(dtypes.variant, ())
 
     def recipe(self, run: HostRun, at: Operation, /, *args: Any, **kwargs: Any) -> Recipe:
+        """Takes the inputs' values, with a Recipe for the dataset that it reads."""
         raise NotImplementedError
 
     def kernel(self, run: HostRun, at: Operation, *given: Any) -> Sequence[Array]:
+        depth = 0
+        if isinstance(self, Reads):
+            source = dataset_in(given[0])
+            given, depth = (source, *given[1:]), source.depth + 1
         made = self.recipe(run, at, *given)
         check_components(
             made.components, self.op.attrs["output_types"], self.output_shapes, "its elements are"
         )
-        depth = dataset_in(given[0]).depth + 1 if isinstance(self, Reads) else 0
         if depth > _LONGEST_CHAIN:
             raise ValueFault(f"a pipeline has at most {_LONGEST_CHAIN} steps after its source")
         return [replace(made, depth=depth).boxed()]

@@ -1,10 +1,12 @@
 """Datasets that group, repeat or cut short the elements of another."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphdsl.data.recipes import (
+    Component,
     Cursor,
     DatasetOp,
     Element,
@@ -12,25 +14,12 @@ from graphdsl.data.recipes import (
     Reads,
     Recipe,
     check_integers,
-    dataset_in,
 )
 from graphdsl.ir.dtypes import BOOL, Array
 from graphdsl.ir.fields import SideInput
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.resources import HostRun
 from graphdsl.ir.rules import ValueFault, expect, scalars
-
-_BETWEEN_CHECKS = 4096  # elements
-
-
-def fill(elements: list[Element], count: float, source: Cursor, run: HostRun) -> None:
-    """`Cursor.extend` in steps, between which a run can stop."""
-    while len(elements) < count:
-        run.check_now()
-        goal = int(min(count, len(elements) + _BETWEEN_CHECKS))
-        source.extend(elements, goal, run)
-        if len(elements) < goal:
-            return
 
 
 class _Batching(Over):
@@ -39,7 +28,7 @@ class _Batching(Over):
         self._size, self._drops, self._rows = size, drops, list[Element]()
 
     def next(self, run: HostRun) -> Element | None:
-        fill(self._rows, self._size, self.source, run)
+        self.source.fill(self._rows, self._size, run)
         rows, self._rows = self._rows, []
         if not rows or (self._drops and len(rows) < self._size):
             return None
@@ -57,13 +46,13 @@ class _Batching(Over):
 
 
 def batch_count(count: float | None, size: int, drops: bool) -> float | None:
-    return (
-        count
-        if count is None or count == math.inf
-        else count // size
-        if drops
-        else -(-count // size)
-    )
+    if count is None or count == math.inf:
+        return count
+    return count // size if drops else -(-count // size)
+
+
+def stacked(components: Sequence[Component], rows: int | None) -> list[Component]:
+    return [(dtype, None if shape is None else (rows, *shape)) for dtype, shape in components]
 
 
 class _BatchInputs(Reads, family=True):
@@ -83,15 +72,13 @@ class BatchDatasetV2(DatasetOp, _BatchInputs):
         expect(self.drop_remainder, BOOL)
 
     def recipe(
-        self, run: HostRun, at: Operation, box: Array, batch_size: Array, drop: Array
+        self, run: HostRun, at: Operation, source: Recipe, batch_size: Array, drop: Array
     ) -> Recipe:
-        source, size, drops = dataset_in(box), int(batch_size), bool(drop)
+        size, drops = int(batch_size), bool(drop)
         if size < 1:
             raise ValueFault(f"a batch has at least 1 element, not {size}")
-        rows = size if drops else None
-        stacked = [(d, None if shape is None else (rows, *shape)) for d, shape in source.components]
         return Recipe(
-            stacked,
+            stacked(source.components, size if drops else None),
             batch_count(source.count, size, drops),
             lambda: _Batching(source.start(), size, drops),
         )
@@ -136,8 +123,8 @@ def repeat_count(count: float | None, passes: int) -> float | None:
 class RepeatDataset(DatasetOp, _Counted):
     """`count` passes over a dataset, or, if that is negative, passes without end."""
 
-    def recipe(self, run: HostRun, at: Operation, box: Array, count: Array) -> Recipe:
-        source, passes = dataset_in(box), int(count)
+    def recipe(self, run: HostRun, at: Operation, source: Recipe, count: Array) -> Recipe:
+        passes = int(count)
         return Recipe(
             source.components,
             repeat_count(source.count, passes),
@@ -170,8 +157,8 @@ def take_count(count: float | None, most: int) -> float | None:
 class TakeDataset(DatasetOp, _Counted):
     """The first `count` elements, or all if that is negative. It never reads the one after."""
 
-    def recipe(self, run: HostRun, at: Operation, box: Array, count: Array) -> Recipe:
-        source, most = dataset_in(box), int(count)
+    def recipe(self, run: HostRun, at: Operation, source: Recipe, count: Array) -> Recipe:
+        most = int(count)
         return Recipe(
             source.components,
             take_count(source.count, most),

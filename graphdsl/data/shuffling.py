@@ -3,22 +3,12 @@
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from graphdsl.data.handles import Dummy, Handle
-from graphdsl.data.recipes import (
-    Cursor,
-    DatasetOp,
-    Element,
-    Over,
-    Reads,
-    Recipe,
-    check_integers,
-    dataset_in,
-)
-from graphdsl.data.reshaping import fill
+from graphdsl.data.handles import DummyHandle
+from graphdsl.data.recipes import Cursor, DatasetOp, Element, Over, Reads, Recipe, check_integers
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import SideInput
@@ -56,7 +46,7 @@ class _Shuffling(Over):
 
     def next(self, run: HostRun) -> Element | None:
         buffer = self._buffer
-        fill(buffer, self._start + self._size, self.source, run)
+        self.source.fill(buffer, self._start + self._size, run)
         if self._start == len(buffer):
             return None
         chosen = self._start + next(self._words) % (len(buffer) - self._start)
@@ -68,11 +58,8 @@ class _Shuffling(Over):
         return element
 
 
-class DummySeedGenerator(Handle):
+class DummySeedGenerator(DummyHandle):
     """A handle to nothing, so that `ShuffleDatasetV3` draws its own seeds."""
-
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
-        return [Dummy().boxed()]
 
 
 class _ShuffleInputs(Reads, family=True):
@@ -95,8 +82,8 @@ class ShuffleDatasetV3(DatasetOp, _ShuffleInputs):
         check_integers(self.buffer_size, self.seed, self.seed2)
         handles(dtypes.resource, self.seed_generator)
 
-    def recipe(self, run: HostRun, at: Operation, box: Array, *given: Array) -> Recipe:
-        source, (size, seed, seed2) = dataset_in(box), map(int, given[:3])
+    def recipe(self, run: HostRun, at: Operation, source: Recipe, *given: Array) -> Recipe:
+        size, seed, seed2 = map(int, given[:3])
         if size < 1 and size != _WHOLE_INPUT:
             raise ValueFault(f"the buffer holds at least 1 element, or is -2 for all, not {size}")
         if size == _WHOLE_INPUT and source.count == math.inf:

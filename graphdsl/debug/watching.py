@@ -10,17 +10,18 @@ from typing import Any
 
 from graphdsl.errors import InvalidArgumentError, NotFoundError
 from graphdsl.ir import dtypes, naming
+from graphdsl.ir.hosting import outlives_run
 from graphdsl.ir.inference import infer
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.op import Op
-from graphdsl.ir.regions import nested
+from graphdsl.ir.regions import Region, nested
 from graphdsl.ir.scope import foreign
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.sites import here
 from graphdsl.runtime.session import Session, watching
 from graphdsl.taps.probes import DebugIdentity, DebugNanCount, DebugNumericSummary, DebugOp
-from graphdsl.taps.tapping import probes, watchable
+from graphdsl.taps.tapping import probes
 
 _DEBUG_OPS: dict[str, type[DebugOp]] = {
     each.OP_NAME: each for each in (DebugIdentity, DebugNanCount, DebugNumericSummary)
@@ -68,12 +69,22 @@ def watch(
     names = tuple(
         _pattern(each, session) for each in _listed(patterns, "pattern", str, Output, Operation, Op)
     )
-    tensors = watchable(session.graph.operations)
+    tensors = _watchable(session.graph.operations)
     by_name = {name: x for x in tensors for name in (x.op.name, x.name)}
     for name in names:
         own = _ByName((name,), chosen)
         _check_matches(own, [by_name[name]] if name in by_name else tensors, session)
     return watching(session, _ByName(names, chosen))
+
+
+def _watchable(operations: Sequence[Operation]) -> list[Output]:
+    """Every tensor, whether or not a run needs it, but those in a dataset's function."""
+    found, seen = list(operations), set[Region]()
+    for operation in found:
+        for region in () if outlives_run(operation) else operation.signature.spec.regions:
+            found += () if region in seen else region.operations
+            seen.add(region)
+    return [x for operation in found for x in operation.outputs]
 
 
 def _listed(given: Any, what: str, *kinds: type) -> Sequence[Any]:

@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 from graphdsl.embedding import wire
 from graphdsl.embedding.config import Config
 from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import Family
 from graphdsl.ir.fields import Field
 from graphdsl.ir.hosting import HostOp
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Effects
-from graphdsl.ir.rules import expect, require, scalars
+from graphdsl.ir.rules import require, scalars
 
 
 class ConfigAttr(Field[bytes | Config | str, bytes]):
@@ -35,12 +34,6 @@ class EmbeddingOp(HostOp, family=True):
     @property
     def optional_configuration(self) -> Config | None:
         return self.configuration if self.op.attrs["config"] else None
-
-
-def expect_list(x: Output, family: Family) -> None:
-    """An empty list has no dtype to speak of."""
-    if 0 not in x.shape:
-        expect(x, family)
 
 
 def check_rates(rates: Sequence[Output], config: Config) -> None:

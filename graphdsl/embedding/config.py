@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from graphdsl.embedding.optimizers import KINDS, SGD, Dynamic, Optimizer
 from graphdsl.ir.sites import refusal
@@ -28,6 +28,7 @@ def _is_text(name: object) -> bool:
 
 def _count(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:
     is_valid = isinstance(value, numbers.Integral) and least <= int(value) <= most
+    is_valid &= not isinstance(value, bool)  # which protobuf refuses
     _check(is_valid, f"{name} must be an integer from {least} to {most:,}, not {value!r}")
 
 
@@ -73,6 +74,14 @@ class Feature:
         object.__setattr__(self, "input_shape", tuple(self.input_shape))
 
 
+class Activation(NamedTuple):
+    """That of a feature, or of a table in a Config by table. `shape` is that of its samples."""
+
+    name: str
+    table_id: int
+    shape: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Config:
     """Tables with either `features`, or else a batch size and each table's `num_features`.
@@ -104,6 +113,7 @@ class Config:
         )
         strategy = self.sharding_strategy
         _check(strategy in get_args(Strategy), f"the strategy is 'div' or 'mod', not {strategy!r}")
+        _count("batch_size_per_tensor_core", self.batch_size_per_tensor_core, 0)
         _count("num_hosts", self.num_hosts, 0, _MOST_DEVICES)
         _count("num_tensor_cores", self.num_tensor_cores, 0, _MOST_DEVICES)
         reason = f"{self.num_hosts} hosts cannot have {self.num_tensor_cores} cores between them"
@@ -120,7 +130,7 @@ class Config:
         counts = [self.batch_size_per_tensor_core, *(table.num_features for table in self.tables)]
         if not self.features:
             reason = "without features, the batch size and each num_features must be 1 or more"
-            _check(all(isinstance(n, numbers.Integral) and n > 0 for n in counts), reason)
+            _check(all(counts), reason)
             _count("a table's number of samples", counts[0] * max(counts[1:]), 1)
             return
         _check(not counts[0], "with features, the batch size must be 0")
@@ -144,14 +154,13 @@ class Config:
         return sorted({rate.tag for rate in rates if isinstance(rate, Dynamic)})
 
     @functools.cached_property
-    def inputs(self) -> list[tuple[str, int, tuple[int, ...]]]:
-        """For each activation: its name, its table's index, and the shape of its samples."""
+    def inputs(self) -> list[Activation]:
         if not self.features:
             counts = (self.batch_size_per_tensor_core * table.num_features for table in self.tables)
-            return [(self.names[i], i, (count,)) for i, count in enumerate(counts)]
+            return [Activation(self.names[i], i, (count,)) for i, count in enumerate(counts)]
         index = {table: i for i, table in enumerate(self.tables)}
         return [
-            (each.name or f"#{i}", index[each.table], tuple(each.input_shape))
+            Activation(each.name or f"#{i}", index[each.table], tuple(each.input_shape))
             for i, each in enumerate(self.features)
         ]
 

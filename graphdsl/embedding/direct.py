@@ -86,11 +86,8 @@ class EmbeddingLookup(EmbeddingOp):
             own = (
                 shape if form == "ids" else shape[:-1] if form == "last" else [splits.shape[0] - 1]
             )
-            types.append(
-                TensorType(
-                    dtypes.float32, [*own, config.tables[config.inputs[feature][1]].dimension]
-                )
-            )
+            table = config.tables[config.inputs[feature].table_id]
+            types.append(TensorType(dtypes.float32, [*own, table.dimension]))
         return types
 
     def kernel(self, run: HostRun, at: Operation, *lists: Sequence[Array]) -> Sequence[Any]:

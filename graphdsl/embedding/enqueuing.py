@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from graphdsl.embedding.bases import EmbeddingOp, expect_list
+from graphdsl.embedding.bases import EmbeddingOp
 from graphdsl.embedding.batches import Batch, Combiner, Lookup, Source
 from graphdsl.embedding.config import Config, Mode
 from graphdsl.embedding.engine import ready
@@ -16,7 +16,7 @@ from graphdsl.ir.fields import SideInput, SideInputs
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.resources import HostRun
-from graphdsl.ir.rules import ValueFault, handles, require
+from graphdsl.ir.rules import ValueFault, expect, handles, require
 from graphdsl.ir.shapes import TensorType
 
 
@@ -33,7 +33,8 @@ class _Enqueue(EmbeddingOp, family=True):
         )
         for tensors, family in zip(lists, (INTEGER, INTEGER, FLOAT), strict=False):
             for x in tensors:
-                expect_list(x, family)
+                if 0 not in x.shape:  # an empty list has no dtype to speak of
+                    expect(x, family)
         return []
 
     def lookups(self, config: Config, /, *lists: Any, **others: Any) -> list[Lookup]:
@@ -84,10 +85,8 @@ def _by_table(
         samples = (
             whole.from_coordinates(indices.reshape(-1, 1)) if indices.size else whole.unlisted(ids)
         )
-        each, start = (
-            whole.checked(ids, samples, weights if weights.size else None, combiners[index]),
-            0,
-        )
+        each = whole.checked(ids, samples, weights if weights.size else None, combiners[index])
+        start = 0
         for i, source in own.items():
             kept = (samples >= start) & (samples < start + source.count)
             found[i] = Lookup(
@@ -159,9 +158,6 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(_Enqueue, _Weighted, _SamplesOrSpl
                 samples = source.from_splits(places, ids)
             else:
                 samples = source.from_coordinates(places)
-            found.append(
-                source.checked(
-                    ids, samples, weights if weights.size else None, combiners[source.index]
-                )
-            )
+            given = weights if weights.size else None
+            found.append(source.checked(ids, samples, given, combiners[source.index]))
         return found

@@ -62,10 +62,12 @@ class Layout:
         """Of one slot, on each of so many devices."""
         return padded_bytes(self.rows(table) // devices, table.dimension)
 
+    def table_bytes(self, table: Table, devices: int) -> int:
+        """The same, of all its slots."""
+        return self.part_bytes(table, devices) * len(table.slots)
+
     def device_bytes(self, devices: int) -> int:
-        return sum(
-            self.part_bytes(table, devices) * len(table.slots) for table in self.config.tables
-        )
+        return sum(self.table_bytes(table, devices) for table in self.config.tables)
 
     def rows_of(self, table: Table, ids: Array) -> Array:
         if self.hosts == 1:

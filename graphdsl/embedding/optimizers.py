@@ -25,7 +25,7 @@ class Dynamic:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not math.isnan(value)
+    return isinstance(value, numbers.Real) and value <= math.inf  # which NaN is not
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,12 @@ class Optimizer:
             elif isinstance(getattr(type(self), name), bool):
                 is_valid, wanted = isinstance(value, bool), "True or False"
             else:
-                is_tag = name == "learning_rate" and isinstance(value, Dynamic)
-                is_valid = (
-                    value.tag in range(2**31) and type(value.tag) is int
-                    if is_tag
-                    else _is_number(value)
-                )
                 low, high = _RANGES.get(name, (0, _LARGEST))
-                is_valid = is_valid and (is_tag or low <= value <= high)
                 wanted = f"a number from {low:g} to {high:g}"
+                if name == "learning_rate" and isinstance(value, Dynamic):
+                    is_valid = type(value.tag) is int and value.tag in range(2**31)
+                else:
+                    is_valid = _is_number(value) and low <= value <= high
             if not is_valid:
                 raise refusal(f"{name} must be {wanted}, not {value!r}", type(self).__name__)
 

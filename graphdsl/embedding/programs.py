@@ -24,6 +24,11 @@ class Piece(NamedTuple):
     ends: Sequence[Output | Operation]
 
 
+def axis_names(rank: int, position: int = 0) -> list[str]:
+    """The sizes of the samples of a piece's feature. Its other size is "ids"."""
+    return [f"axis{i}_{position}" for i in range(rank)]
+
+
 class TableGraph:
     """Each method adds a piece. Indices have been checked, so that no program needs to."""
 
@@ -47,7 +52,7 @@ class TableGraph:
         """An empty tensor gives the shape. Padding goes to one sample more."""
         with self.graph:
             rows, samples, scales = self._ids()
-            like = placeholder(dtypes.bool_, [*(f"axis{i}" for i in range(rank)), 0])
+            like = placeholder(dtypes.bool_, [*axis_names(rank), 0])
             shape, width = like.shape[:-1], self.table.dimension
             found = take(self.variables[0], rows, axis=0, mode="clip") * scales[:, None]
             sums = scatter_add(zeros((product(*shape) + 1, width)), samples, found, mode="clip")
@@ -59,7 +64,7 @@ class TableGraph:
             (rows, samples, scales), width = self._ids(), self.table.dimension
             groups, rate = placeholder(dtypes.int32, ["ids"]), placeholder(dtypes.float32, ())
             given = [
-                placeholder(dtypes.float32, [*(f"axis{i}_{n}" for i in range(rank)), width])
+                placeholder(dtypes.float32, [*axis_names(rank, n), width])
                 for n, rank in enumerate(ranks)
             ]
             flat = concat([reshape(x, [product(*x.shape[:-1]), width]) for x in given])

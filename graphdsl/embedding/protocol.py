@@ -52,7 +52,7 @@ def _check_budget(layout: Layout, machine: Machine) -> None:
     own, budget = _own_devices(machine), machine.embedding_budget()
     if (needed := layout.device_bytes(machine.devices) * len(own)) > budget:
         sizes = [
-            (layout.part_bytes(t, machine.devices) * len(t.slots) * len(own), t.name)
+            (layout.table_bytes(t, machine.devices) * len(own), t.name)
             for t in layout.config.tables
         ]
         largest = ", ".join(f"{name!r} ({size} bytes)" for size, name in sorted(sizes)[:-4:-1])
@@ -133,12 +133,9 @@ def configure_host(common: bytes, merged: bytes, config: Config, run: HostRun) -
         raise ValueFault("its config is not the one that the common_config was planned for")
     engine, memory = _with_memory(common, merged, run)
     engine.done.add(HOST)
-    own = [
-        each for each in memory.allocations if each.device in _own_devices(run.resources.machine)
-    ]
-    return strings.sealed(
-        NETWORK, engine.layout, processes=[run.resources.machine.process], allocations=own
-    )
+    machine = run.resources.machine
+    own = [each for each in memory.allocations if each.device in _own_devices(machine)]
+    return strings.sealed(NETWORK, engine.layout, processes=[machine.process], allocations=own)
 
 
 def connect(networks: Sequence[bytes], run: HostRun) -> None:

@@ -9,9 +9,8 @@ from graphdsl.embedding.engine import RECEIVE, out_of_order, ready
 from graphdsl.ir import dtypes
 from graphdsl.ir.fields import SideInputs, result
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.regions import same_type
 from graphdsl.ir.resources import HostRun
-from graphdsl.ir.rules import require
+from graphdsl.ir.rules import require, same_type
 from graphdsl.ir.shapes import TensorType
 
 

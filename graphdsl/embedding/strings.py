@@ -83,7 +83,7 @@ def common(layout: Layout) -> bytes:
             "first_id": (ids := layout.ids_on(table, device)).start,
             "step": ids.step,
             "count": len(ids),
-            "size": layout.part_bytes(table, layout.devices) * len(table.slots),
+            "size": layout.table_bytes(table, layout.devices),
         }
         for table in config.tables
         for device in range(layout.devices)

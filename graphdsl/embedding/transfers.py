@@ -14,9 +14,8 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.fields import Input, default, result
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.regions import same_type
 from graphdsl.ir.resources import HostRun
-from graphdsl.ir.rules import Fault, ValueFault, require
+from graphdsl.ir.rules import Fault, ValueFault, require, same_type
 from graphdsl.ir.shapes import TensorType
 
 

@@ -38,6 +38,16 @@ def unreadable(path: Path, reason: str, hint: str = "") -> LoadError:
     return LoadError([Site(str(path)).diagnostic("", reason, [f"hint: {hint}"] if hint else [])])
 
 
+def decoded(data: bytes, file: Path) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start]
+        site = Site(str(file), before.count(b"\n") + 1, len(before) - before.rfind(b"\n"))
+        reason = f"this is not UTF-8 text: it has the byte {error.object[error.start]:#04x}"
+        raise LoadError([site.diagnostic("", reason, ["hint: save it as UTF-8"])]) from None
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     try:
@@ -77,6 +87,10 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as draft:
-        draft.write_bytes(text.encode())
+        draft.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())

@@ -18,6 +18,7 @@ from graphdsl.ir.sizes.polynomial import Poly
 MOST_TERMS = 1000  # in a product of sizes, once it is multiplied out
 MOST_DIGITS = 400
 _MOST_FACTORS = 64
+_MOST_ARGUMENTS = {"": 1, "min": MOST_TERMS, "max": MOST_TERMS, "broadcast": math.inf}
 
 INTEGER = rf"[0-9]{{1,{MOST_DIGITS}}}+(?![0-9])"
 _LETTER = r"[^\x00-/:-@\[-^`{-\x7f\s]"  # as wide as Python's identifiers, which then decide
@@ -178,24 +179,15 @@ class Expressions:
             if (size := self._axis_of(match[1], int(match[2]), start)) is None:
                 raise scan.error("an op cannot use a size of its own result", start)
             return to_poly(size)
-        function = scan.take(_FUNCTION)
+        function = match[0] if (match := scan.take(_FUNCTION)) else ""
         if scan.is_at("("):
             args = scan.listed("()", self._sum)
-            most = (
-                math.inf
-                if function and function[0] == "broadcast"
-                else MOST_TERMS
-                if function
-                else 1
-            )
-            if not 0 < len(args) <= most:
-                reason = f"these brackets cannot hold {len(args)} sizes"
-                raise scan.error(
-                    reason, start, [] if function else ["hint: a list is written [a, b]"]
-                )
-            if function and function[0] == "broadcast":
+            if not 0 < len(args) <= _MOST_ARGUMENTS[function]:
+                notes = [] if function else ["hint: a list is written [a, b]"]
+                raise scan.error(f"these brackets cannot hold {len(args)} sizes", start, notes)
+            if function == "broadcast":
                 return algebra.broadcast(args)
-            return algebra.extremum("min" if function and function[0] == "min" else "max", args)
+            return algebra.extremum("min" if function == "min" else "max", args)
         word = scan.need(_WORD, "a value" + " (a string has double quotes)" * scan.is_at("'"))[0]
         if word.isdigit():
             raise scan.error(f"an integer has at most {MOST_DIGITS} digits, from 0 to 9", start)

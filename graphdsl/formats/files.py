@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdsl.errors import InvalidArgumentError, LoadError
+from graphdsl.errors import InvalidArgumentError
 from graphdsl.formats import disk, tensors
+from graphdsl.formats.graphdef import lookalikes
 from graphdsl.formats.reader import Reader
 from graphdsl.formats.text import ExactWriter, dumps
 from graphdsl.ir import dump, values
@@ -16,10 +17,11 @@ from graphdsl.ir.dtypes import Array, DTypeLike
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.shapes import ShapeLike
-from graphdsl.ir.sites import Site, here
+from graphdsl.ir.sites import here
 from graphdsl.passes.extracting import part_of
 
 _TEXT_KEY = "graphdsl:text"  # a tensor, since the metadata has a limit; no op can have this name
+GRAPHDEF_SUFFIXES = (".pb", ".pbtxt")
 _MOST_INLINE = 8  # elements
 
 
@@ -41,28 +43,25 @@ def load(
 ) -> Graph:
     """Reads a graph, as `loads` does. With `inputs` or `outputs`, it takes only that part.
 
-    `inputs` may give each a new dtype and shape.
+    `inputs` may give each a new dtype and shape. A `.pb` or `.pbtxt` file is TensorFlow's.
     """
     file = disk.as_path(path)
+    if file.suffix.lower() in GRAPHDEF_SUFFIXES:
+        from graphdsl.formats.graphdef import reading  # it needs an extra
+
+        return reading.read(file, inputs or [], outputs)
     if (read := _READERS.get(file.suffix.lower())) is None:
-        raise disk.unreadable(file, f"a graph's file ends in {' or '.join(_READERS)}")
+        endings = ", ".join([*_READERS, *GRAPHDEF_SUFFIXES])
+        raise lookalikes.explained(file) or disk.unreadable(
+            file, f"a graph's file ends in one of {endings}"
+        )
     graph = read(file, check_types)
     return graph if inputs is None and outputs is None else part_of(graph, inputs or [], outputs)
 
 
-def _decoded(data: bytes, file: Path) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start]
-        site = Site(str(file), before.count(b"\n") + 1, len(before) - before.rfind(b"\n"))
-        reason = f"this is not UTF-8 text: it has the byte {error.object[error.start]:#04x}"
-        raise LoadError([site.diagnostic("", reason, ["hint: save it as UTF-8"])]) from None
-
-
 def _read_text(file: Path, check_types: bool) -> Graph:
     with disk.reading(file):
-        text = _decoded(file.read_bytes(), file)
+        text = disk.decoded(file.read_bytes(), file)
     return Reader(text, str(file), check_types).read()
 
 
@@ -101,7 +100,7 @@ def _write_tensors(graph: Graph, file: Path) -> None:
 def _read_tensors(file: Path, check_types: bool) -> Graph:
     with tensors.opened(file) as stored:
         try:
-            text = _decoded(stored.read(_TEXT_KEY).tobytes(), file)
+            text = disk.decoded(stored.read(_TEXT_KEY).tobytes(), file)
         except LookupError:
             reason = "it holds tensors, but no graph that gd.save wrote"
             raise disk.unreadable(file, reason) from None

@@ -32,6 +32,7 @@ _KEYWORD = re.compile(r"(\w++)[ \t]*=")
 _NUMBER = re.compile(rf"(?:{literals.FRACTION}|-?{expressions.INTEGER})(?![\w./:-])")
 _AFTER = re.compile(r"after[ \t]")
 _DEVICE = re.compile(r"on[ \t]+device[ \t]")
+_BUILT_IN = re.compile(r"built[ \t]+in\b")
 _ORDINAL = re.compile(expressions.INTEGER)
 _NONE = re.compile(r"None(?![\w./:-])")
 _REGION = re.compile(rf"region[ \t]+({naming.PATH})")
@@ -141,6 +142,8 @@ class Reader:
             fault = error.diagnostics[0]
             hints = [line.strip() for line in fault.message.splitlines() if "  hint: " in line]
             raise scan.error(fault.headline, start, hints) from None
+        if scan.take(_BUILT_IN):
+            self._graph.built_in.add(operation)
         self._names[operation.name], doubtful = operation, self._doubtful
         if operation.signature.fault or (
             doubtful and any(x.op in doubtful for x in operation.inputs)

@@ -13,9 +13,9 @@ from graphdsl.ir.fields import Declared
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.op import registry
+from graphdsl.ir.pruning import declared_symbols
 from graphdsl.ir.sites import misuse
 from graphdsl.ir.sizes.dims import Dim
-from graphdsl.ir.specialise import declared_symbols
 
 _DEEPEST_SIZE = MOST_NESTING - 8  # which leaves room for the call and the lists around it
 

@@ -49,10 +49,10 @@ class DType:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _by_name_only, (self.name,)
+        return _unpickled, (self.name,)
 
 
-def _by_name_only(name: str) -> DType:
+def _unpickled(name: str) -> DType:
     return _by_name[name]
 
 

@@ -52,6 +52,8 @@ class Writer:
             line += f" after {', '.join(each.path for each in operation.control_inputs)}"
         if operation.device is not None:
             line += f" on device {operation.device}"
+        if operation in operation.env.built_in:
+            line += " built in"
         if signature.fault:
             line += f"  # error: {printable(signature.fault.reason)}"
         elif signature.requirements:
@@ -141,14 +143,10 @@ def _said_by_type(operation: Operation) -> Sequence[str]:
     """The attributes of a placeholder or parameter, unless its type fails to give them back."""
     if not issubclass(operation.signature.spec.op_class, Source) or operation.signature.fault:
         return ()
-    pairs = zip(
-        operation.attrs["shape"] or (),
-        operation.outputs[0].shape if operation.outputs[0].rank else (),
-        strict=True,
-    )
-    return (
-        ("dtype", "shape") if all(given is None or given == size for given, size in pairs) else ()
-    )
+    (x,) = operation.outputs
+    pairs = zip(operation.attrs["shape"] or (), x.shape if x.rank else (), strict=True)
+    is_said = all(given is None or given == size for given, size in pairs)
+    return ("dtype", "shape") if is_said else ()
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:

@@ -41,13 +41,9 @@ class EagerOutput(Output):
         """The value, as an array that cannot be written to."""
         return self.op.values[self.index]
 
-    __bool__, __int__, __float__ = (
-        _of_value("__bool__"),
-        _of_value("__int__"),
-        _of_value("__float__"),
-    )
-    __complex__, __index__ = _of_value("__complex__"), _of_value("__index__")
-    __array__ = _of_value("__array__")
+    __bool__, __int__ = _of_value("__bool__"), _of_value("__int__")
+    __float__, __complex__ = _of_value("__float__"), _of_value("__complex__")
+    __index__, __array__ = _of_value("__index__"), _of_value("__array__")
     __dlpack__, __dlpack_device__ = _of_value("__dlpack__"), _of_value("__dlpack_device__")
 
     def __format__(self, spec: str) -> str:

@@ -18,6 +18,8 @@ from graphdsl.ir.signature import Signature
 
 Runner: TypeAlias = Callable[[Sequence[Array], Cancellation], Sequence[Array]]
 
+_NO_MEMORY = "there is not enough memory for it"
+
 
 def evaluate(
     operation: Operation, signature: Signature, operands: Sequence[Array]
@@ -33,7 +35,7 @@ def evaluate(
     except ValueFault as fault:
         raise error(fault.kind, str(fault)) from fault.__cause__
     except MemoryError:
-        raise error(ResourceExhaustedError, "there is not enough memory for it") from None
+        raise error(ResourceExhaustedError, _NO_MEMORY) from None
     except Exception as problem:
         if signature.spec.regions and isinstance(problem, GraphError):
             raise
@@ -76,10 +78,8 @@ def _by_kernel(operation: Operation, signature: Signature, op: HostOp) -> Runner
                 run.undo()
             raise fault.kind([diagnostics.of_values(operation, signature, str(fault))]) from None
         except MemoryError:
-            reason = "there is not enough memory for it"
-            raise ResourceExhaustedError(
-                [diagnostics.of_values(operation, signature, reason)]
-            ) from None
+            found = diagnostics.of_values(operation, signature, _NO_MEMORY)
+            raise ResourceExhaustedError([found]) from None
 
     return by_kernel
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -47,6 +48,15 @@ class Graph(Environment, Views):
             operation.outputs = tuple(Output(operation, *each) for each in enumerate(types))
         operation.position = len(self._by_name)
         self._by_name[operation.name] = operation
+
+    def added_after(self, count: int) -> list[Operation]:
+        """The operations after the first `count`."""
+        newest = reversed(self._by_name.values())
+        return list(itertools.islice(newest, len(self) - count))[::-1]
+
+    def withdraw_last(self) -> Operation:
+        """Takes back the newest operation, for an importer that will add it under another name."""
+        return self._by_name.popitem()[1]
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__()

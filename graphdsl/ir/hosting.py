@@ -26,6 +26,7 @@ class HostOp(Op, family=True):
     RUNS_PROGRAMS: ClassVar[bool] = False
     """Whether its kernel uses the devices, and may give their arrays. No program can call it."""
     TAKES_DEVICE_ARRAYS: ClassVar[bool] = False
+    """Whether operands that are on a device reach its kernel without a copy to the host."""
 
     def reference(self, *args: Any) -> Any:
         raise ValueFault("it runs only in a session")

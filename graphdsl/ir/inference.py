@@ -19,6 +19,7 @@ from graphdsl.ir.sizes.dims import Dim, Size, follows_from_sizes, symbol, symbol
 
 _MOST_SIGNATURES = 10_000
 _HEAVIEST_SIZE = 1000  # atoms; a longer expression gets a name, and a run finds its value
+_MOST_PREMISES = 4 * MAX_RANK  # sizes weighed against each requirement, however wide the op
 _MOST_BYTES = 2**63 - 1
 
 _signatures: dict[Hashable, Signature] = {}
@@ -175,7 +176,7 @@ def _consistent(needs: list[Requirement], signature: Signature) -> tuple[Require
     """The distinct requirements on known sizes. The others wait for the rules to see integers."""
     distinct: dict[solver.Clause, Requirement] = {}
     known = _given_symbols(signature)
-    sizes = list(_operand_sizes(signature))
+    sizes = list(_operand_sizes(signature))[:_MOST_PREMISES]
     for need in needs:
         statable = solver.symbols_of((need.condition.clause,)) <= known
         if statable and not follows_from_sizes(need.condition, sizes):

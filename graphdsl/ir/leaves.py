@@ -1,6 +1,6 @@
 """The ops with no inputs, through which values enter a graph."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from graphdsl.ir.op import Op
 from graphdsl.ir.rules import Fault, ValueFault, not_negative
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.values import OutOfBoundsError, compact, to_array
+from graphdsl.ir.values import OutOfBoundsError, aligned_copy, compact, to_array
 
 
 class Source(Op, family=True):
@@ -59,7 +59,10 @@ class ArrayAttr(Field[Any, Array]):
     @staticmethod
     def convert(value: Any) -> Array:
         given = to_array(value)
-        array = np.array(compact(given), order="C")
+        is_bytes = isinstance(cast(object, given.base), bytes) and not given.flags.writeable
+        if is_bytes and given.flags.c_contiguous and given.flags.aligned:
+            return given  # which nothing can change
+        array = aligned_copy(compact(given))
         array.flags.writeable = False
         return array if array.shape == given.shape else np.broadcast_to(array, given.shape)
 

@@ -15,13 +15,13 @@ from graphdsl.ir.leaves import Parameter, Placeholder, Provided
 from graphdsl.ir.naming import Names
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Effects, Op
-from graphdsl.ir.rules import Fault, require
+from graphdsl.ir.pruning import declared_symbols, needed
+from graphdsl.ir.rules import Fault, same_type
 from graphdsl.ir.scope import Environment
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.sites import refusal
-from graphdsl.ir.sizes.dims import Size, equal, symbols_in
-from graphdsl.ir.specialise import declared_symbols, needed
+from graphdsl.ir.sizes.dims import Size, symbols_in
 
 MOST_DEPTH = 32
 
@@ -41,11 +41,9 @@ class Region(Graph):
     def __init__(self, outer: Environment, name: str, is_draft: bool = False) -> None:
         """A draft is for ops that will be copied out of it, so it takes no name from the graph."""
         super().__init__(outer.defer_errors and not is_draft)
-        self.outer, self.root, self.depth = (
-            outer,
-            self if is_draft else outer.root,
-            outer.depth + (not is_draft),
-        )
+        self.outer = outer
+        self.root = self if is_draft else outer.root
+        self.depth = outer.depth + (not is_draft)
         if self.depth > MOST_DEPTH:
             raise refusal(f"branches, loops and functions nest at most {MOST_DEPTH} deep")
         self.name = self.root.region_names.claim(name)
@@ -53,6 +51,8 @@ class Region(Graph):
         self.parameters: list[Output] = []
         self.captured: dict[Output, Output] = {}
         """The parameter that stands for each outer tensor."""
+        self.stands_for: dict[Output, Output] = {}
+        """The same, the other way round."""
         self.after: dict[Operation, None] = {}
         """Outer control inputs, which go to the op that holds the region."""
         self.results: tuple[Output, ...] = ()
@@ -81,6 +81,7 @@ class Region(Graph):
             is_draft = self.root is self  # whose parameters must leave its ops their names
             name = ("" if is_draft else x.op.name.rpartition("/")[2].lstrip("_-")) or "outer"
             self.captured[x] = self.parameter(x.type, name.partition("[")[0])  # as in arrays[0]
+            self.stands_for[self.captured[x]] = x
         return self.captured.get(x) if self.is_open else None
 
     def wait_for(self, operation: Operation) -> bool:
@@ -213,11 +214,3 @@ class RegionOp(Op, family=True):
     @staticmethod
     def call(region: Region, *arguments: Array) -> Sequence[Array]:
         return region_caller.get()(region, arguments)
-
-
-def same_type(a: TensorType, b: TensorType, reason: str, hint: str = "") -> None:
-    require(a.dtype is b.dtype, reason, hint=hint and "cast one with gd.astype")
-    if a.shape.rank is not None and b.shape.rank is not None:
-        require(a.shape.rank == b.shape.rank, reason, hint=hint)
-        for left, right in zip(a.shape, b.shape, strict=True):
-            require(equal(left, right), reason, hint=hint)

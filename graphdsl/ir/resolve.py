@@ -49,6 +49,10 @@ def distinct_inputs(graph: Graph, items: Sequence[Any]) -> list[Output]:
     for x in outputs_of(graph, items):
         if x in inputs:
             raise InvalidArgumentError(here(f"{x.name!r} is fed twice", x.op.name))
+        if x.op in graph.built_in:
+            reason = "it cannot be fed: its value was built into other ops"
+            hint = "name it in load(inputs=...) when you load TensorFlow's file"
+            raise InvalidArgumentError(here(reason, x.op.name, hint))
         inputs[x] = None
     return list(inputs)
 

@@ -96,6 +96,14 @@ def same_size(a: Axis, b: Axis, rule: str) -> Size:
     return right if isinstance(right, int) else left
 
 
+def same_type(a: TensorType, b: TensorType, reason: str, hint: str = "") -> None:
+    require(a.dtype is b.dtype, reason, hint=hint and "cast one with gd.astype")
+    if a.shape.rank is not None and b.shape.rank is not None:
+        require(a.shape.rank == b.shape.rank, reason, hint=hint)
+        for left, right in zip(a.shape, b.shape, strict=True):
+            require(equal(left, right), reason, hint=hint)
+
+
 def broadcast(*operands: Output, skip_last: int = 0) -> tuple[Size, ...]:
     """The shape that the operands broadcast to, less their last `skip_last` axes."""
     axes = range(-max(len(x.shape) for x in operands), -skip_last)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -34,6 +33,8 @@ class Environment:
         self.streams: Counter[str] = Counter()
         self.region_names = naming.Names("")
         self.traces: dict[Hashable, Any] = {}
+        self.built_in: set[Operation] = set()
+        """Ops whose results an importer wrote into other ops, which a feed would not reach."""
 
     def accept(self, operation: Operation) -> None:
         """Gives a new operation its outputs and keeps it, or refuses it."""
@@ -91,7 +92,7 @@ class Scope:
         naming.checked(name)
         with self.env.lock:
             prefix = self.names.claim(self._name or name)
-        return self._with(names=naming.Names(f"{prefix}/"), _name=None)
+        return self.under(naming.Names(f"{prefix}/"))
 
     def with_control_dependencies(self, ops: Iterable[Operation | Op | Output]) -> Scope:
         """A scope whose ops run only after `ops` have. It replaces any earlier list."""
@@ -112,10 +113,14 @@ class Scope:
             raise refusal(f"a device is an integer from 0 up, not {ordinal!r}")
         return self._with(device=ordinal)
 
+    def under(self, names: naming.Names) -> Scope:
+        """A scope whose ops get their names from `names`."""
+        return self._with(names=names, _name=None)
+
     def _with(self, **changes: Any) -> Scope:
-        scope = copy.copy(self)
-        for field, value in changes.items():
-            setattr(scope, field, value)
+        scope = Scope.__new__(Scope)  # several times as fast as copy.copy
+        for field in self.__slots__:
+            setattr(scope, field, changes[field] if field in changes else getattr(self, field))
         return scope
 
     def __enter__(self) -> Self:

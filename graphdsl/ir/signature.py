@@ -38,19 +38,16 @@ class Spec:
         self.op_class, self.arity, self.shared = op_class, arity, shared
         self.attrs = MappingProxyType(attrs)
         self.symbols: set[str] = set()
-        _map_dims(tuple(attrs.values()), lambda size: self.symbols.update(size.poly.symbols))
+        map_dims(tuple(attrs.values()), lambda size: self.symbols.update(size.poly.symbols))
         self.regions: Sequence[Region] = tuple(attrs[name] for name in op_class.schema.regions)
         self.effects: Effects = op_class.effects_of(attrs)
         for region in self.regions:
             self.symbols |= region.symbols
-            self.effects = (
-                region.effects
-                if self.effects != "writes" and region.effects != "none"
-                else self.effects
-            )
+            if self.effects != "writes" and region.effects != "none":
+                self.effects = region.effects
 
     def with_sizes(self, value_of: Callable[[Dim], Size]) -> Spec:
-        attrs = {name: _map_dims(value, value_of) for name, value in self.attrs.items()}
+        attrs = {name: map_dims(value, value_of) for name, value in self.attrs.items()}
         return spec_of(self.op_class, attrs, self.arity)
 
 
@@ -90,11 +87,11 @@ def _key(value: Any) -> object:
     raise _UnsharedError
 
 
-def _map_dims(value: Any, change: Callable[[Dim], Any]) -> Any:
+def map_dims(value: Any, change: Callable[[Dim], Any]) -> Any:
     if isinstance(value, tuple):
-        return tuple(_map_dims(item, change) for item in value)
+        return tuple(map_dims(item, change) for item in value)
     if isinstance(value, slice):
-        return slice(*_map_dims((value.start, value.stop, value.step), change))
+        return slice(*map_dims((value.start, value.stop, value.step), change))
     return change(value) if isinstance(value, Dim) else value
 
 

@@ -17,7 +17,7 @@ from graphdsl.errors import Diagnostic, MisuseError, ValidationError
 
 # NumPy is passed over too, since it calls back into us from np.ones(x.shape) and the like.
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (errors.__file__, np.__file__))
-_LIBRARIES += (contextlib.__file__,)
+_LIBRARIES += (contextlib.__file__, "<frozen importlib")
 _MOST_SITES = 10_000
 
 
@@ -101,6 +101,10 @@ def speaking_for(site: Site) -> Iterator[None]:
         _pinned.reset(token)
 
 
+def is_users(file: str) -> bool:
+    return not file.startswith(_LIBRARIES)
+
+
 def caller(skip: int = 1) -> Site:
     """The nearest call from outside graphdsl, at least `skip` frames up."""
     if pinned := _pinned.get():
@@ -132,3 +136,8 @@ def refusal(reason: str, op_name: str = "", hint: str = "") -> ValidationError:
 
 def misuse(reason: str, op_name: str = "", hint: str = "") -> MisuseError:
     return MisuseError(here(reason, op_name, hint))
+
+
+def run_site() -> list[str]:
+    """A note for an error that points at an op's line, and so not at the call that ran it."""
+    return [f"the run is at {site}"] if (site := caller()).line else []

@@ -1,99 +1,29 @@
-"""Takes a graph to the sizes of one run: what to run, and each op's signature on integers."""
+"""Takes a graph to the sizes of one run, which gives each op a signature on integers."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from graphdsl.errors import InvalidArgumentError, ValidationError
-from graphdsl.ir import diagnostics, naming, validation
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir import diagnostics, naming
 from graphdsl.ir.inference import infer, on_mesh, set_results
-from graphdsl.ir.leaves import Placeholder, Provided
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.pruning import declared_symbols
 from graphdsl.ir.rules import Requirement
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
-from graphdsl.ir.sites import caller
+from graphdsl.ir.sites import run_site
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.sizes.dims import Dim, symbols_in
 
 
-def declared_symbols(outputs: Iterable[Output]) -> set[str]:
-    return {name for x in outputs if x.rank for size in x.shape for name in symbols_in(size)}
-
-
-def size_sources(operation: Operation, given: Collection[str] = ()) -> list[Output]:
-    """The outputs that give their values to the unnamed sizes in the op's attributes."""
-    names = (name for name in operation.signature.spec.symbols if name not in given)
-    found = (operation.env.source_of(name) for name in sorted(names))
-    return [output for output in found if output is not None]
-
-
-def needed(
-    fetches: Iterable[Output | Operation], feeds: Collection[Output], initial_values: bool = True
-) -> list[Operation]:
-    """The operations that the fetches need, in order. A run does without `initial_values`."""
-    fed, given = set(feeds), declared_symbols(feeds)
-
-    def is_fed(operation: Operation) -> bool:
-        return bool(operation.outputs) and fed.issuperset(operation.outputs)
-
-    pending = [x.op for x in fetches if isinstance(x, Output) and x not in fed]
-    pending += [op for op in fetches if isinstance(op, Operation) and not is_fed(op)]
-    found = set()
-    while pending:
-        operation = pending.pop()
-        if operation in found:
-            continue
-        found.add(operation)
-        if (
-            not initial_values
-            and operation.signature.spec.effects == "reads"
-            and is_provided(operation)
-        ):
-            continue
-        for x in operation.inputs:
-            if x not in fed:
-                pending.append(x.op)
-        if operation.scope.control_dependencies:
-            pending += [each for each in operation.control_inputs if not is_fed(each)]
-        if operation.signature.spec.symbols:
-            pending += [x.op for x in size_sources(operation, given) if x not in fed]
-    return sorted(found, key=_position)
-
-
-def prune(
-    fetches: Iterable[Output | Operation], feeds: Collection[Output], mesh: Mesh | None = None
-) -> list[Operation]:
-    """The operations that a run executes, validated and in order."""
-    operations = needed(fetches, feeds, initial_values=False)
-    if found := validation.faults(operations, mesh):
-        raise ValidationError(found)
-    missing = [op for op in operations if op.signature.spec.op_class is Placeholder]
-    if missing:
-        raise InvalidArgumentError(
-            op.site.diagnostic(
-                op.name, f"this placeholder, {op.outputs[0].type}, must be fed", _run_site()
-            )
-            for op in missing
-        )
-    return operations
-
-
-def is_provided(operation: Operation) -> bool:
-    return issubclass(operation.signature.spec.op_class, Provided)
-
-
-def _position(operation: Operation) -> int:
-    return operation.position
-
-
-def _run_site() -> list[str]:
-    return [f"the run is at {site}"] if (site := caller()).line else []
-
-
 def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
     text = f"the feed for {output.type} {reason}"
-    diagnostic = output.op.site.diagnostic(output.op.name, text, [*notes, *_run_site()])
+    diagnostic = output.op.site.diagnostic(output.op.name, text, [*notes, *run_site()])
     return InvalidArgumentError([diagnostic])
+
+
+def _bad_size(operation: Operation, signature: Signature, reason: str) -> InvalidArgumentError:
+    return InvalidArgumentError([diagnostics.of_values(operation, signature, reason)])
 
 
 def _is_plain(size: Dim | int) -> bool:
@@ -174,7 +104,7 @@ class Specialiser:
             if self.sizes.rules_out(need.condition):
                 reason = f"it requires {need.condition}, which is false in this run"
                 reason = f"{need.reason}; {reason}" if signature.spec.regions else reason
-                raise InvalidArgumentError([diagnostics.of_values(operation, signature, reason)])
+                raise _bad_size(operation, signature, reason)
 
     def _given_by_region(self, type_: TensorType, operation: Operation) -> TensorType:
         if type_.is_static or type_.shape.rank is None:
@@ -186,9 +116,7 @@ class Specialiser:
         ]
         if any(isinstance(size, int) and size < 0 for size in shape):
             reason = f"its result {type_} has a negative size in this run"
-            raise InvalidArgumentError(
-                [diagnostics.of_values(operation, operation.signature, reason)]
-            )
+            raise _bad_size(operation, operation.signature, reason)
         return TensorType(type_.dtype, shape)
 
     def _learn(self, operation: Operation, signature: Signature) -> None:
@@ -200,17 +128,14 @@ class Specialiser:
                     reason = (
                         f"it gives {type_}, but the feeds make its shape {x.shape} something else"
                     )
-                    raise InvalidArgumentError(
-                        [diagnostics.of_values(operation, signature, reason)]
-                    )
+                    raise _bad_size(operation, signature, reason)
 
     def _value(self, size: Dim, operation: Operation) -> int:
         try:
             value = self.sizes.resolve(size)
         except ZeroDivisionError:
             reason = f"the size {size} divides by zero in this run"
-            found = diagnostics.of_values(operation, operation.signature, reason)
-            raise InvalidArgumentError([found]) from None
+            raise _bad_size(operation, operation.signature, reason) from None
         if value is not None:
             return value
         names = size.poly.symbols - self.sizes.values.keys()
@@ -220,9 +145,7 @@ class Specialiser:
             for x, type_ in self.inputs.items()
             if names & declared_symbols([x])
         ]
-        meant = naming.suggestion(min(names), self.sizes.values)
-        notes.append(
-            f"hint: {meant or f'feed a tensor that has {min(names)} as the size of an axis'}"
-        )
+        feed_it = f"feed a tensor that has {min(names)} as the size of an axis"
+        notes.append(f"hint: {naming.suggestion(min(names), self.sizes.values) or feed_it}")
         reason = f"it needs the size {size}, which the feeds do not determine"
         raise InvalidArgumentError([operation.site.diagnostic(operation.name, reason, notes)])

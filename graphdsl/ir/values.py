@@ -9,6 +9,8 @@ from graphdsl.errors import MisuseError
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT, INTEGER, Array, DType
 
+_ALIGNMENT, _LEAST_ALIGNED = 64, 2**14  # bytes
+
 
 class ConversionError(ValueError):
     """Says why a value cannot become a tensor of some dtype."""
@@ -140,6 +142,16 @@ def compact(array: Array) -> Array:
     """The one element of an array that only repeats it without taking memory, or else the array."""
     repeats = array.size > 1 and not any(array.strides)
     return array[(slice(1),) * array.ndim].reshape(()) if repeats else array
+
+
+def aligned_copy(array: Array) -> Array:
+    """A copy in row-major order. A large one starts where XLA's CPU device can use it in place."""
+    if array.nbytes < _LEAST_ALIGNED or array.dtype.hasobject:
+        return np.array(array, order="C")
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    copy[...] = array
+    return copy
 
 
 def uniform(array: Array) -> Array:

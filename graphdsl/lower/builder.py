@@ -9,13 +9,14 @@ import numpy as np
 from graphdsl.errors import Diagnostic
 from graphdsl.ir import diagnostics, dtypes
 from graphdsl.ir.dtypes import Array, DType
-from graphdsl.ir.mesh import Mesh, Sharding
+from graphdsl.ir.mesh import Sharding
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Signature
 from graphdsl.ir.sizes.dims import Size
 from graphdsl.lower import syntax
+from graphdsl.lower.target import Target
 
 STATUS = TensorType(dtypes.int64, (2,))
 """The status word: the number of the first check that failed, or 0, and the value at fault."""
@@ -59,28 +60,6 @@ def lowers(*op_classes: type[Op], even_if_empty: bool = False) -> Callable[[R], 
         return rule
 
     return register
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a module is for."""
-
-    standalone: bool = False
-    """It holds its own weights, and has no status word."""
-    precision: str | None = None
-    work_between_polls: int = 0
-    """The arithmetic after which a loop asks the host whether its run was cancelled."""
-    has_feeds: bool = False
-    """It is standalone, and needs a token for its infeeds and outfeeds."""
-    mesh: Mesh | None = None
-    is_tpu: bool = False
-
-    @staticmethod
-    def for_session(platform: str, precision: str | None, mesh: Mesh | None) -> "Target":
-        work = 2 * 10**8 if platform == "cpu" else 2 * 10**11  # some tens of milliseconds at most
-        return Target(
-            False, precision and precision.upper(), work, mesh=mesh, is_tpu=platform == "tpu"
-        )
 
 
 @dataclass(frozen=True)
@@ -296,6 +275,25 @@ class Builder:
             )
             x = self.emit(f"slice {x.name} {ranges} : {function_type([x], [type_])}", type_)
         return self.reverse(x, [axis for axis, pick in enumerate(picks) if pick.step < 0])
+
+    def pad(
+        self,
+        x: Value,
+        widths: Sequence[tuple[Size, Size]],
+        fill: Value | None = None,
+        gaps: Sequence[int] = (),
+    ) -> Value:
+        """Puts `fill`, or zeros, around each axis, and with `gaps` between its elements."""
+        gaps = gaps or [0] * len(x.shape)
+        sizes = zip(x.shape, widths, gaps, strict=True)
+        type_ = TensorType(
+            x.dtype, [low + n + (n - 1) * gap + high for n, (low, high), gap in sizes]
+        )
+        if type_ is x.type:
+            return x
+        low, high = map(syntax.integers, zip(*widths, strict=True))
+        options = f"low = {low}, high = {high}, interior = {syntax.integers(gaps)}"
+        return self.call("pad", [x, fill or self.scalar(0, x.dtype)], type_, options)
 
     def reverse(self, x: Value, axes: Sequence[int]) -> Value:
         statement = f"reverse {x.name}, dims = {syntax.integers(axes)} : {syntax.tensor(x.type)}"

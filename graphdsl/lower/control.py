@@ -61,14 +61,20 @@ def _while(
     test_inputs: Sequence[Value],
     body_inputs: Sequence[Value],
 ) -> Sequence[Value]:
-    # StableHLO's own test can have no effects, so ours ends each turn, and its answer is state.
+    def test(values: Sequence[Value]) -> Value:
+        return b.region(op.keep_going, [*values, *test_inputs], [_BOOL])[0]
+
+    def turn(values: Sequence[Value]) -> list[Value]:
+        return b.region(op.body, [*values, *body_inputs], _types(op))
+
     def tested(values: Sequence[Value]) -> list[Value]:
-        return [*b.region(op.keep_going, [*values, *test_inputs], [_BOOL]), *values]
+        return [test(values), *values]
 
-    def step(values: list[Value]) -> list[Value]:
-        return tested(b.region(op.body, [*values[1:], *body_inputs], _types(op)))
-
-    return b.loop(tested(state), step, [*test_inputs, *body_inputs])[1:]
+    inputs = [*test_inputs, *body_inputs]
+    if b.target.standalone and op.keep_going.effects == "none":  # the form that compilers expect
+        return b.loop(state, turn, inputs, test=test)
+    # StableHLO's own test can have no effects, so ours ends each turn, and its answer is state.
+    return b.loop(tested(state), lambda values: tested(turn(values[1:])), inputs)[1:]
 
 
 @lowers(Scan, even_if_empty=True)

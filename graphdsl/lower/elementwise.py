@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from graphdsl.array import arithmetic, exponential, logic, rounding, trigonometry
+from graphdsl.array.asserting import Assert
 from graphdsl.array.casting import Bitcast, Cast
 from graphdsl.array.floats import CheckNumerics
 from graphdsl.ir import dtypes
@@ -178,3 +179,9 @@ def _check_numerics(b: Builder, op: CheckNumerics, out: TensorType, x: Value) ->
     bad = b.map("not", b.call("is_finite", [x], TensorType(dtypes.bool_, x.shape)))
     b.fail_where(bad, None, op.reason)
     return x
+
+
+@lowers(Assert)
+def _assert(b: Builder, op: Assert, out: TensorType, condition: Value) -> Value:
+    b.fail_where(b.map("not", condition), None, op.message)
+    return condition

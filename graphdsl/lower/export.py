@@ -1,4 +1,4 @@
-"""StableHLO text for users and for other compilers."""
+"""A part of a graph as a module that needs no session."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,46 +8,49 @@ from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.dtypes import NUMBER_OR_BOOL
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.pruning import declared_symbols, prune
 from graphdsl.ir.regions import nested
 from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.shapes import TensorType, read_sizes
 from graphdsl.ir.sizes.bindings import Bindings
-from graphdsl.ir.specialise import Specialiser, prune
-from graphdsl.lower.builder import Target
+from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.feeds import FEED_OPS
-from graphdsl.lower.module import lower
+from graphdsl.lower.module import Module, lower
 from graphdsl.lower.placing import runs_on_device
+from graphdsl.lower.target import Target
 from graphdsl.taps.probes import DebugOp
 from graphdsl.taps.tapping import running
 
 _ON_HOST = "runs on the host, so it has no StableHLO"
 
 
-def to_stablehlo(
-    inputs: Sequence[SupportsOutput],
-    outputs: Sequence[SupportsOutput | Operation],
-    dims: Mapping[str, int] | None = None,
-) -> str:
-    """The text of a self-contained StableHLO module, whose `main` maps inputs to outputs.
+class Standalone:
+    """It refuses, by name, each op that needs a session. Infeeds and outfeeds may be allowed."""
 
-    `dims` gives every size that is not static. The module cannot raise, so it clips an index that
-    is out of range. An operation among the outputs, such as an outfeed, runs but gives no result.
-    """
-    graph = graph_of(inputs, outputs)
-    arguments, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
-    operations, results = prune(fetches, arguments), [x for x in fetches if isinstance(x, Output)]
-    refused = {op: reason for op in running(operations) if (reason := _obstacle(op))}
-    refused |= {x.op: _ON_HOST for x in arguments if x.dtype not in NUMBER_OR_BOOL}
-    if not refused:
-        refused = {op: _ON_HOST for op in operations if not runs_on_device(op)}
-    if refused:
-        raise UnimplementedError(
-            op.site.diagnostic(op.name, f"this op {reason}") for op, reason in refused.items()
-        )
-    specialiser = at_sizes(arguments, dims)
-    has_feeds = any(op.signature.spec.op_class in FEED_OPS for op in nested(operations))
-    target = Target(standalone=True, has_feeds=has_feeds)
-    return lower(operations, specialiser, arguments, results, target).text
+    def __init__(
+        self,
+        inputs: Sequence[SupportsOutput],
+        outputs: Sequence[SupportsOutput | Operation],
+        allows_feeds: bool,
+    ) -> None:
+        self.graph = graph = graph_of(inputs, outputs)
+        self.inputs, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
+        self.outputs = [x for x in fetches if isinstance(x, Output)]
+        self._operations = operations = prune(fetches, self.inputs)
+        self._feeds = [op for op in nested(operations) if op.signature.spec.op_class in FEED_OPS]
+        refused = {op: reason for op in running(operations) if (reason := _obstacle(op))}
+        refused |= {x.op: _ON_HOST for x in self.inputs if x.dtype not in NUMBER_OR_BOOL}
+        refused |= {op: "needs a session's queues" for op in self._feeds if not allows_feeds}
+        if not refused:
+            refused = {op: _ON_HOST for op in operations if not runs_on_device(op)}
+        if refused:
+            raise UnimplementedError(
+                op.site.diagnostic(op.name, f"this op {reason}") for op, reason in refused.items()
+            )
+
+    def lowered(self, specialiser: Specialiser) -> Module:
+        target = Target(standalone=True, has_feeds=bool(self._feeds))
+        return lower(self._operations, specialiser, self.inputs, self.outputs, target)
 
 
 def _obstacle(operation: Operation) -> str:
@@ -69,9 +72,10 @@ def at_sizes(
 
 
 def _static_type(x: Output, sizes: Mapping[str, int]) -> TensorType:
+    own = {name: sizes[name] for name in sorted(declared_symbols([x])) if name in sizes}
     if x.rank is None:
         reason = "its rank is unknown, and StableHLO needs a static shape"
-    elif None in (shape := x.shape.evaluate(sizes)):
+    elif None in (shape := x.shape.evaluate(own)):
         open_sizes = ", ".join(
             str(size) for size, n in zip(x.shape, shape, strict=True) if n is None
         )

@@ -14,7 +14,8 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.evaluation import Runner
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import STATUS, Block, Builder, Check, Target, Value, function_type
+from graphdsl.lower.builder import STATUS, Block, Builder, Check, Value, function_type
+from graphdsl.lower.target import Target
 
 HOST_CALL = "graphdsl.host"
 """The custom call that the runtime replaces by a callback."""
@@ -142,8 +143,9 @@ class Flow(Builder):
         step: Callable[[list[Value]], Sequence[Value]],
         operands: Sequence[Value],
         turns: int | None = None,
+        test: Callable[[list[Value]], Value] = lambda values: values[0],
     ) -> list[Value]:
-        """Repeats `step` on some values, until the first is false or has counted up to `turns`.
+        """Repeats `step` on some values, until `test` fails or the first has counted to `turns`.
 
         A failure ends it. One that may be long is two loops: the outer asks the host now and then
         whether the run was cancelled, and the inner has no callback, which keeps it fast.
@@ -175,7 +177,7 @@ class Flow(Builder):
             may_fail = STATUS in changes or (STATUS in self.state and not is_inner)
 
             def goes_on(now: list[Value]) -> list[Value]:
-                go = now[0] if end is None else self.compare("LT", now[0], end)
+                go = test(now) if end is None else self.compare("LT", now[0], end)
                 go = self.map("and", go, self.all_is_well()) if may_fail else go
                 if is_inner and counts_work:
                     go = self.map("and", go, self.compare("LT", self.state[_WORK], budget))

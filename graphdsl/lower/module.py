@@ -1,5 +1,7 @@
 """Operations at given sizes as a StableHLO module."""
 
+import hashlib
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,10 +12,13 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import STATUS, Block, Check, Target, Value
+from graphdsl.lower.builder import STATUS, Block, Check, Value
 from graphdsl.lower.flow import HostCall
+from graphdsl.lower.target import Target
 from graphdsl.lower.walk import Walk
 from graphdsl.taps.tapping import Watches
+
+_LOCATIONS = re.compile(r'^#site.*\n| loc\("[^"\n]*"\(#site\d+\)\)', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,12 @@ class Module:
     checks: Sequence[Check]
     host_calls: Sequence[HostCall]
     switches: Sequence[Callable[[], bool]]
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for modules that differ only in the names and the lines of their ops."""
+        body = _LOCATIONS.sub("", self.text)
+        return hashlib.sha256(body.encode()).hexdigest()
 
 
 def lower(

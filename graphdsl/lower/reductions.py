@@ -10,6 +10,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower.builder import Builder, Value, Window, lowers
+from graphdsl.lower.extrema import narrowed
 
 
 @lowers(Sum, Prod)
@@ -31,7 +32,7 @@ def _sum_like(b: Builder, op: SumLike, out: TensorType, x: Value, like: Value) -
 def _extreme(b: Builder, op: Reduction, out: TensorType, x: Value) -> Value:
     lowest, highest = dtypes.limits(x.dtype)
     name, initial = ("maximum", lowest) if isinstance(op, Max) else ("minimum", highest)
-    return b.reshape(b.reduce(name, x, initial, op.axes), out.shape)
+    return b.reshape(b.reduce(name, narrowed(b, name, x, op.axes), initial, op.axes), out.shape)
 
 
 @lowers(CumulativeSum, CumulativeProd)

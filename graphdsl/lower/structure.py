@@ -45,9 +45,7 @@ def _concat(b: Builder, op: Concat, out: TensorType, arrays: Sequence[Value]) ->
 
 @lowers(Pad)
 def _pad(b: Builder, op: Pad, out: TensorType, x: Value, value: Value | None) -> Value:
-    low, high = (syntax.integers(pair[end] for pair in op.pairs) for end in (0, 1))
-    options = f"low = {low}, high = {high}, interior = {[0] * len(x.shape)}"
-    return b.call("pad", [x, value or b.scalar(0, x.dtype)], out, options) if x.shape else x
+    return b.pad(x, op.pairs, value)
 
 
 def _picks(x: Output, key: tuple[Any, ...]) -> list[range]:
@@ -74,9 +72,7 @@ def _unslice(b: Builder, op: Unslice, out: TensorType, x: Value, like: Value) ->
     low = [min(pick[0], pick[-1]) for pick in picks]
     high = [size - 1 - max(pick[0], pick[-1]) for pick, size in zip(picks, like.shape, strict=True)]
     gaps = [abs(pick.step) - 1 if pick[1:] else 0 for pick in picks]
-    return b.call(
-        "pad", [x, b.scalar(0, x.dtype)], out, f"low = {low}, high = {high}, interior = {gaps}"
-    )
+    return b.pad(x, list(zip(low, high, strict=True)), gaps=gaps)
 
 
 @lowers(Arange)

@@ -17,12 +17,11 @@ from graphdsl.ir.signature import Signature
 from graphdsl.ir.sites import Site
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.ir.values import compact
-from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, RULES, Check, Target, Value
+from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, RULES, Check, Value
 from graphdsl.lower.flow import Flow
 from graphdsl.lower.placing import runs_on_device
+from graphdsl.lower.target import Target
 from graphdsl.taps.tapping import Watches, tapped
-
-_LARGEST_INLINE_CONSTANT = 4096  # bytes; XLA compiles larger ones far faster as arguments
 
 
 class Walk(Flow):
@@ -103,7 +102,7 @@ class Walk(Flow):
             return [self.zeros(type_) for type_ in results]
         if op_class is Const and not self.target.standalone:
             array = signature.spec.attrs["value"]
-            if compact(array).nbytes > _LARGEST_INLINE_CONSTANT:
+            if compact(array).nbytes > self.target.largest_inline:
                 return (self._weight(array, results[0]),)
         if self._depth and out:
             moved = math.prod(map(int, out.shape)) if signature.spec.effects == "none" else 0

@@ -9,6 +9,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
 from graphdsl.lower.builder import Builder, Value, Window, function_type, lowers, window_properties
+from graphdsl.lower.depthwise import unrolled
 from graphdsl.nn.convolution import Conv, ConvKernel, Convolution, ConvTranspose
 from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax, Pool
 
@@ -16,7 +17,7 @@ from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax, Pool
 @lowers(Conv)
 def _conv(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value:
     axes = op.axes
-    return _convolution(
+    return unrolled(b, op, out, x, kernel) or _convolution(
         b, op, out, x, kernel,
         stride=[each.stride for each in axes],
         pad=[list(each.widths) for each in axes],

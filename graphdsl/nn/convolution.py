@@ -147,9 +147,8 @@ class ConvTranspose(Convolution):
     def one_group(self, x: Array, kernel: Array) -> Array:
         sizes = [int(slide.size) for slide in self.axes]
         places = np.arange(len(np.empty(sizes, bool).ravel())).reshape(1, *sizes, 1)
-        total = np.zeros(
-            (len(x), places.size + 1, kernel.shape[-1]), x.dtype
-        )  # the last is padding
+        # One more place, the last, takes what falls on the padding.
+        total = np.zeros((len(x), places.size + 1, kernel.shape[-1]), x.dtype)
         for at, seen in taps(places, self.axes, fill=-1):
             if seen.shape[1:-1] != x.shape[1:-1]:
                 raise ValueError("the output size does not fit")
@@ -161,9 +160,8 @@ class ConvTranspose(Convolution):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         back = build(ConvKernel, dy, self.x, self.kernel.shape[:-2], *self.settings)
-        return conv(dy, _swapped(self.kernel, self.groups), *self.settings), _swapped(
-            back, self.groups
-        )
+        dx = conv(dy, _swapped(self.kernel, self.groups), *self.settings)
+        return dx, _swapped(back, self.groups)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -64,10 +64,8 @@ class CrossEntropy(Op):
     y: Output = result()
 
     def infer(self) -> TensorType:
-        logits, labels = (
-            expect(self.logits, FLOAT, min_rank=1).shape,
-            expect(self.labels, NUMBER).shape,
-        )
+        logits = expect(self.logits, FLOAT, min_rank=1).shape
+        labels = expect(self.labels, NUMBER).shape
         sparse = self.labels.dtype in INTEGER
         if len(labels) != len(logits) - sparse:
             wanted = "one axis fewer than" if sparse else "as many axes as"

@@ -60,7 +60,7 @@ class Copier:
     def add(
         self, like: Operation, spec: Spec, inputs: Iterable[Output], path: str | None = None
     ) -> Operation:
-        """Adds any op, with the name, source line, device and control inputs of `like`."""
+        """Adds any op, with the name, source line and clauses of `like`."""
         scope = self.scope
         if like.control_inputs:
             earlier = (new for old in like.control_inputs for new in self.operations[old])
@@ -70,7 +70,10 @@ class Copier:
         path, inputs = self._free(path or like.path), tuple(inputs)
         if spec.regions:
             spec = self._with_regions(like, spec, inputs, scope.names.prefix + path)
-        return scope.apply(spec, inputs, path, like.site)
+        new = scope.apply(spec, inputs, path, like.site)
+        if like in like.env.built_in:
+            scope.env.built_in.add(new)
+        return new
 
     def _free(self, path: str) -> str:
         if self._heads is None:

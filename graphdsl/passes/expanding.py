@@ -1,16 +1,15 @@
 """Writes composites out as primitives, for people to read. Lowering does so without a copy."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from graphdsl.errors import GraphError
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.inference import expansion, infer
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.probing import is_vague
-from graphdsl.ir.regions import Region, RegionOp
+from graphdsl.ir.regions import Region
 from graphdsl.ir.rules import Fault
 from graphdsl.ir.signature import Body, Signature
-from graphdsl.ir.sizes.dims import Size, is_unnamed, total
 from graphdsl.passes import copying
 
 
@@ -26,34 +25,6 @@ def body_of(signature: Signature) -> Body | None:
         return expansion(signature)
     except (Fault, GraphError):  # some expand at static sizes only
         return None
-
-
-def flops_of(signature: Signature, known: dict[Signature, Size | None]) -> Size | None:
-    """The arithmetic in an op and its expansion, or None if its types hide that."""
-    if signature not in known:
-        parts: list[Size | None] = [None]
-        if isinstance(signature.op, RegionOp):
-            each = [
-                _total(flops_of(op.signature, known) for op in r.live)
-                for r in signature.spec.regions
-            ]
-            counted = [count for count in each if count is not None]
-            parts = [signature.op.total_flops(counted) if counted == each else None]
-        elif not any(map(is_vague, signature.operands)):
-            body = None if signature.op.defines("flops") else body_of(signature)
-            parts = (
-                [flops_of(op.signature, known) for op in body.operations]
-                if body
-                else [signature.op.flops()]
-            )
-        known[signature] = _total(parts)
-    return known[signature]
-
-
-def _total(parts: Iterable[Size | None]) -> Size | None:
-    found = list(parts)
-    counted = [part for part in found if part is not None and not is_unnamed(part)]
-    return total(counted) if len(counted) == len(found) else None
 
 
 class Expander(copying.Copier):

@@ -10,13 +10,13 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.lifting import prepare
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.pruning import declared_symbols, needed
 from graphdsl.ir.regions import parameter_spec
 from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.shapes import ShapeLike
 from graphdsl.ir.signature import Spec
 from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.dims import Dim, name_of, symbol
-from graphdsl.ir.specialise import declared_symbols, needed
 from graphdsl.passes import copying
 
 
@@ -52,8 +52,8 @@ def part_of(
 
     def carried(size: Dim) -> Any:
         """An input's size. One that is named after an op left behind gets a name of its own."""
-        for name in sorted(size.poly.symbols - copier.sizes.keys()):
-            if name.startswith("?"):
+        for name in sorted(size.poly.symbols):
+            if name.startswith("?") and name not in copier.sizes:
                 fresh = re.sub(r"\W|^(?=\d)", "_", name[1:])
                 while fresh in taken:
                     fresh += "_"

@@ -11,9 +11,9 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.hosting import runs_programs
 from graphdsl.ir.leaves import ArrayAttr, Const
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.pruning import needed
 from graphdsl.ir.regions import nested
 from graphdsl.ir.signature import Spec, spec_of
-from graphdsl.ir.specialise import needed
 from graphdsl.passes import copying
 from graphdsl.passes.extracting import size_givers
 

@@ -1,6 +1,6 @@
 """Copies one graph into another."""
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +11,7 @@ from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import Placeholder
 from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.pruning import declared_symbols, needed
 from graphdsl.ir.resolve import distinct_inputs, outputs_of
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.sites import here, refusal
@@ -22,11 +23,11 @@ from graphdsl.ir.sizes.dims import (
     is_unnamed,
     name_of,
     substituted,
+    symbols_in,
     to_poly,
     unknown_size,
 )
 from graphdsl.ir.sizes.polynomial import Poly
-from graphdsl.ir.specialise import declared_symbols, needed
 from graphdsl.passes import copying
 
 
@@ -72,6 +73,7 @@ class _Inliner(copying.Copier):
         super().__init__(scope, fresh_names=True)
         self._whole: dict[Poly, Size] = {}  # for a size such as m + n, whose parts stay unknown
         self._open: dict[str, Size] = {}
+        self._holders: dict[str, set[str]] = defaultdict(set)  # the open sizes with each unknown
 
     def take(self, inputs: dict[Output, Output]) -> None:
         """Binds the graph's sizes from the given tensors, and requires that those fit."""
@@ -90,9 +92,8 @@ class _Inliner(copying.Copier):
         ]
         self._whole = {to_poly(declared): given for declared, given in reversed(axes)}
         self.sizes = {name: given for size, given in reversed(axes) if (name := name_of(size))}
-        self._open = {
-            name: unknown_size() for name in sorted(declared_symbols(inputs) - self.sizes.keys())
-        }
+        for name in sorted(declared_symbols(inputs) - self.sizes.keys()):
+            self._hold(name, unknown_size())
         for declared, given in sorted(axes, key=lambda pair: to_poly(pair[0]).weight):
             self._solve(substituted(declared, ChainMap(self._open, self.sizes)), given)
         self.sizes.update(self._open)
@@ -112,11 +113,19 @@ class _Inliner(copying.Copier):
         """Finds one unknown from `declared == given`, if it is a term by itself."""
         poly = to_poly(declared)
         for atom, coefficient in poly.lone_atoms():
+            if not atom.name or not is_unnamed(Dim(poly.of(atom))):
+                continue
             rest = poly - poly.of(atom) * coefficient
-            if is_unnamed(Dim(poly.of(atom))) and atom.name and atom.name not in rest.symbols:
+            if atom.name not in rest.symbols:
                 found = {atom.name: (given - from_poly(rest)) // coefficient}
-                self._open = {name: substituted(size, found) for name, size in self._open.items()}
+                for name in self._holders.pop(atom.name, ()):
+                    self._hold(name, substituted(self._open[name], found))
                 return
+
+    def _hold(self, name: str, size: Size) -> None:
+        self._open[name] = size
+        for unknown in symbols_in(size):
+            self._holders[unknown].add(name)
 
     def _known(self, old: Size) -> Size | None:
         if isinstance(old, int):

@@ -11,12 +11,13 @@ from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import ArrayAttr, Const, Placeholder
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
+from graphdsl.ir.pruning import declared_symbols, is_provided, size_sources
 from graphdsl.ir.resolve import distinct_inputs, outputs_of
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.dims import name_of
-from graphdsl.ir.specialise import declared_symbols, is_provided, size_sources
 from graphdsl.passes import copying
+from graphdsl.passes.reaching import needs_of, reachable
 
 _IDENTITY = spec_of(Identity, {})
 
@@ -57,12 +58,8 @@ class _Replacer:
         self._graph, self._news, self._copier = graph, news, copying.editing()
         self._constants: dict[Output, Output] = {}
         tensors = {old: new for old, new in news.items() if isinstance(new, Output)}
-        # The ops from which a replacement is computed go on reading the tensor that it replaces.
-        affected = {old.op for old in news}
-        for op in graph.operations:
-            if any(each in affected for each in _earlier(op)):
-                affected.add(op)
-        self._makers = {old: _ancestors(new.op, old.op, affected) for old, new in tensors.items()}
+        self._makers = _makers(graph, tensors)
+        """The ops from which a replacement is computed, which go on reading the old tensor."""
         wanted = {new.op for new in tensors.values()}
         wanted.update(old.op for old, makers in self._makers.items() if old.op in makers)
         self._gone = {
@@ -74,8 +71,8 @@ class _Replacer:
             if op.signature.spec.op_class is Placeholder and op.outputs[0] not in news
         )
         self._resized = {
-            name: (old, axis)
-            for old, new in news.items()
+            name: (old.op, axis)
+            for old in news
             if old.op.signature.spec.op_class is Placeholder and old.op in self._gone
             for axis, size in enumerate(old.shape if old.rank else ())
             if (name := name_of(size)) and name not in declared
@@ -95,18 +92,14 @@ class _Replacer:
         if operation not in self._gone:
             yield from (x.op for x in size_sources(operation))
             sized = operation.signature.spec.symbols & self._resized.keys()
-            yield from (self._resized[name][0].op for name in sorted(sized))
+            yield from (self._resized[name][0] for name in sorted(sized))
 
     def result(self) -> Graph:
         """Copies each op after what it now needs, which may have been made later."""
         operations = self._graph.operations
         roots = {*copying.sinks(self._graph), *self._gone}
         roots.update(op for op in operations if copying.is_interface(op))
-        pending, live = list(roots), set(roots)
-        while pending:
-            found = set(self._needs(pending.pop())) - live
-            live |= found
-            pending += found
+        live = reachable(roots, self._needs)
         done, before = self._copier.operations, _effect_order(op for op in operations if op in live)
 
         def earlier(operation: Operation) -> Iterator[Operation]:
@@ -148,8 +141,8 @@ class _Replacer:
         new = self._tensor(old, self._news[old])
         is_named = old in self._constants
         copier.merge(operation, new.op if is_named else copier.add(operation, _IDENTITY, [new]))
-        for name, (source, axis) in self._resized.items():
-            if source is old and old.rank == new.rank:
+        for axis, size in enumerate(old.shape if old.rank and old.rank == new.rank else ()):
+            if (name := name_of(size)) in self._resized and self._resized[name] == (old.op, axis):
                 copier.sizes[name] = new.shape[axis]
 
 
@@ -166,15 +159,20 @@ def _effect_order(operations: Iterable[Operation]) -> dict[Operation, list[Opera
     return before
 
 
-def _earlier(operation: Operation) -> list[Operation]:
-    return [*(x.op for x in operation.inputs), *operation.control_inputs]
+def _makers(graph: Graph, news: dict[Output, Output]) -> dict[Output, set[Operation]]:
+    """For each old tensor, a set that has every op on a way from it to its replacement."""
+    affected = {old.op for old in news}
+    for operation in graph.operations:
+        if not affected.isdisjoint(needs_of(operation)):
+            affected.add(operation)
 
+    def ancestors(last: Operation, first: int) -> set[Operation]:
+        return reachable(
+            [last], lambda op: (x for x in needs_of(op) if x.position >= first and x in affected)
+        )
 
-def _ancestors(last: Operation, first: Operation, among: set[Operation]) -> set[Operation]:
-    found, pending = {last}, [last]
-    while pending:
-        for earlier in _earlier(pending.pop()):
-            if earlier.position >= first.position and earlier in among and earlier not in found:
-                found.add(earlier)
-                pending.append(earlier)
-    return found
+    # The outputs of one op share a walk, which goes back to the first tensor that they replace.
+    latest_first = sorted(news, key=lambda old: -old.op.position)
+    firsts = {news[old].op: old.op.position for old in latest_first}
+    found = {last: ancestors(last, first) for last, first in firsts.items()}
+    return {old: found[new.op] for old, new in news.items()}

@@ -12,12 +12,12 @@ from graphdsl.ir.evaluation import evaluate
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.leaves import ArrayAttr, Const, Placeholder
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.pruning import needed
 from graphdsl.ir.regions import Region
 from graphdsl.ir.resolve import fetches_of
 from graphdsl.ir.signature import Spec, spec_of
-from graphdsl.ir.specialise import needed
 from graphdsl.passes import copying
-from graphdsl.passes.expanding import flops_of
+from graphdsl.passes.flops import flops_of
 
 _SMALL = 2**16  # elements; folding may make a constant this large from smaller ones
 _MOST_FOLDED = 2**27  # elements

@@ -37,6 +37,8 @@ class Segment:
     operations: list[Operation] = field(default_factory=list)
     inputs: list[Output] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
+    is_repeated: bool = False
+    """Whether other segments are likely to differ from it only in their weights."""
 
 
 class Backend(Protocol):
@@ -48,17 +50,15 @@ class Backend(Protocol):
 def on_host(value: Any, copy: bool | None = True) -> Array:
     """A device array as NumPy's. A view would stop its buffer from being updated in place."""
     try:
-        if type(value) is not np.ndarray and not _is_here(value):
-            from graphdsl.runtime.devices import gathered
+        if hasattr(value, "block_until_ready"):
+            value.block_until_ready()  # reading a result that failed would end the process
+            if not (value.is_fully_addressable or value.is_fully_replicated):
+                from graphdsl.runtime.devices import gathered
 
-            value = gathered(value)
+                value = gathered(value)
         return np.array(value, order="C" if copy else "K", copy=copy)
     except (RuntimeError, ValueError, MemoryError) as error:
         raise translated(error, "run") from error
-
-
-def _is_here(value: Any) -> bool:
-    return bool(getattr(value, "is_fully_addressable", True) or value.is_fully_replicated)
 
 
 def translated(error: Exception, activity: str) -> GraphError:

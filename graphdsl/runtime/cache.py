@@ -17,6 +17,8 @@ class Cache(dict[Hashable, V]):
 
     def make(self, key: Hashable, factory: Callable[[], V]) -> V:
         """The entry for `key`, made once however many threads ask for it."""
+        if (value := self.get(key)) is not None:
+            return value
         try:
             with self._making.setdefault(key, threading.Lock()):
                 value = self.get(key)

@@ -23,6 +23,7 @@ def in_64_bits(function: Any, *arguments: Any, **options: Any) -> Any:
 class OneDevice:
     mesh: Mesh | None = None
     spans_processes = False
+    own_count = 1
 
     def __init__(self, device: Any) -> None:
         self.local = device
@@ -51,6 +52,7 @@ class Grid:
             grid = np.array(ordered[: mesh.size]).reshape(shape)
         self._grid = jax.sharding.Mesh(grid, tuple(mesh.axes))
         self.local = (self._grid.local_devices or devices)[0]
+        self.own_count = len(self._grid.local_devices)
         self.spans_processes = self._grid.is_multi_process
         self.process: tuple[int, int] = jax.process_index(), jax.process_count()
 

@@ -110,7 +110,7 @@ class Executable:
         if not self._checks:
             return results
         try:
-            status = np.asarray(results[-1])
+            status = np.asarray(results[-1].block_until_ready())
         except (RuntimeError, ValueError) as error:
             raise translated(error, "run") from error
         if status[0]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphdsl.array.sharding import Shard
-from graphdsl.errors import InvalidArgumentError, ValidationError
+from graphdsl.errors import InvalidArgumentError, ResourceExhaustedError, ValidationError
 from graphdsl.ir import validation, values
 from graphdsl.ir.inference import infer, on_mesh
 from graphdsl.ir.nodes import Operation, Output, label
@@ -51,6 +51,9 @@ class Feeder:
                     arrays[position] = values.to_array(value, dtype)
                 except values.ConversionError as error:
                     raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
+                except MemoryError:
+                    reason = f"there is not enough memory to convert its feed to {dtype}"
+                    raise ResourceExhaustedError(here(reason, x.op.name)) from None
         for position, shard in self._shards.items():
             arrays[position] = self._split(self._feeds[position], arrays[position], shard)
         if self._grid:  # an array on one of this process's devices is no part of the mesh

@@ -1,8 +1,7 @@
 """Compiles segments with XLA, and runs them on one JAX device or on a mesh."""
 
+import dataclasses
 import functools
-import hashlib
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,32 +17,17 @@ from graphdsl.ir.hosting import is_hosted
 from graphdsl.ir.mesh import Mesh, Sharding
 from graphdsl.ir.shapes import Shape
 from graphdsl.ir.specialise import Specialiser
-from graphdsl.lower.builder import Target
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.placing import is_host_handle
-from graphdsl.runtime import devices, link, lockstep
+from graphdsl.lower.target import Target
+from graphdsl.runtime import devices, link, lockstep, memory, xla_options
 from graphdsl.runtime.backend import Program, Segment, translated
 from graphdsl.runtime.executable import Executable, Weight
+from graphdsl.runtime.optimising import NONE, Optimisations
 from graphdsl.runtime.stages import Stages
 from graphdsl.runtime.turns import in_turn
 from graphdsl.taps.probes import Probe
 from graphdsl.taps.tapping import running
-
-# Older CPU compilers hand large reductions, with the ops before them, to a library that gets some
-# wrong: its maximum skips NaN, and it takes sum(log(x) - log(2*x)) for zero.
-_NO_LIBRARY_REDUCTIONS: dict[str, Any] = {
-    "xla_cpu_experimental_ynn_fusion_type": (
-        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
-    )
-}
-
-# A read that a write does not depend on makes the write copy its variable, unless XLA is told to
-# order the two. Its pass that merges small loops forgets that order, so a loop would see the write.
-_FEWER_COPIES: dict[str, Any] = {
-    "xla_cpu_copy_insertion_use_region_analysis": True,
-    "xla_disable_hlo_passes": "small-while-loop-hoisting",
-}
-LARGE_VARIABLE = 2**18  # elements; copying fewer costs less than a slow loop might
 
 _TURNS: dict[object, Cell] = {}
 """What the programs of all sessions take turns at, by the first of their devices."""
@@ -53,17 +37,30 @@ class JaxBackend:
     """One device or one mesh, with the weights that have been sent to it."""
 
     def __init__(
-        self, platform: str | None, ordinal: int, mesh: Mesh | None, precision: str | None
+        self,
+        platform: str | None,
+        ordinal: int,
+        mesh: Mesh | None,
+        precision: str | None,
+        optimisations: Optimisations,
     ) -> None:
         self.devices, self.peers = devices.find(platform, ordinal, mesh)
         self.platform: str = self.devices.local.platform
-        self._target = Target.for_session(self.platform, precision, mesh)
+        self.optimisations = optimisations if self.platform == "cpu" and not mesh else NONE
+        # Slices beat XLA's own reductions, and not the library's.
+        has_slow_extrema = xla_options.shuns_library_reductions(jax.__version_info__)
+        self._target = dataclasses.replace(
+            Target.for_session(self.platform, precision, mesh),
+            unroll_depthwise=self.optimisations.unroll_depthwise,
+            unroll_extrema=self.optimisations.unroll_extrema and has_slow_extrema,
+        )
         self.runs_one_program = mesh is not None or self.platform != "cpu"
         """Then programs take turns, since XLA would hold one up in a wait that nothing cancels."""
         # One thread for good, since a new one for each run has to fault in new memory.
         self.worker = ThreadPoolExecutor(1, "graphdsl")
         self.array_type = type(jax.device_put(False, self.devices.local))
         self._weights: WeakValueDictionary[object, Weight] = WeakValueDictionary()
+        self._programs: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
     def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
         read = {x for operation in segment.operations for x in operation.inputs}
@@ -75,7 +72,7 @@ class JaxBackend:
             specialiser,
             arguments,
             segment.outputs,
-            self._target,
+            _with_few_constants(self._target) if segment.is_repeated else self._target,
             handles,
             segment.watches,
         )
@@ -85,11 +82,13 @@ class JaxBackend:
             stages.write("4-stablehlo.mlir", module.text)
         try:
             weights = list(map(self._weight, module.weights, module.shardings[len(arguments) :]))
-            call = link.lowered(module, self.devices).compile(self._options(module))
+            call = self._shared(module) if segment.is_repeated else self._compiled(module)
         except Exception as error:
             raise translated(error, "compile") from error
         if stages:
             stages.write("5-optimised.hlo", call.as_text() or "")
+        if self.platform == "cpu":
+            call = memory.checked(call, call.memory_analysis(), self.devices.own_count)
         positions = {x: i for i, x in enumerate(segment.inputs)}
         wide = any(type_.dtype.bits == 64 for type_ in module.arguments)
         run: Program = Executable(
@@ -109,22 +108,28 @@ class JaxBackend:
         turn = _TURNS.setdefault(self.devices.local, Cell("device", Shape(())))
         return lambda values, stop: in_turn([turn], stop, lambda: run(values, stop))
 
-    def _options(self, module: Module) -> dict[str, Any] | None:
-        if self.platform != "cpu":
-            return None
-        options: dict[str, Any] = {}
-        if jax.__version_info__ < (0, 12, 1):
-            options |= _NO_LIBRARY_REDUCTIONS
-        written = (module.arguments[position] for position in module.written)
-        if any(math.prod(map(int, t.shape)) >= LARGE_VARIABLE for t in written):
-            options |= _FEWER_COPIES
-        return options or None
+    def _compiled(self, module: Module) -> Any:
+        options = xla_options.for_cpu(module, self.optimisations, jax.__version_info__)
+        is_told = options and self.platform == "cpu"
+        return link.lowered(module, self.devices).compile(options if is_told else None)
+
+    def _shared(self, module: Module) -> Any:
+        """One program for all the modules that differ only in the names and lines of their ops."""
+        if module.host_calls:
+            return self._compiled(module)
+        found = self._programs.get(key := module.fingerprint)
+        return found or self._programs.setdefault(key, self._compiled(module))
 
     def _weight(self, array: Array, splits: Sharding | None) -> Weight:
         found = self._weights.get(key := (id(array), splits))
         return found or self._weights.setdefault(
             key, Weight(array, self.devices.put(array, splits))
         )
+
+
+def _with_few_constants(target: Target) -> Target:
+    """Even a small weight must be an argument, if other blocks are to share the program."""
+    return dataclasses.replace(target, largest_inline=8)
 
 
 def _refuse_private_state(segment: Segment) -> None:
@@ -137,8 +142,7 @@ def _refuse_private_state(segment: Segment) -> None:
 
 
 def _after_meeting(run: Program, module: Module) -> Program:
-    body = module.text.partition("module @graph")[2]  # the files of the sites may lie elsewhere
-    name = hashlib.sha256(body.encode()).hexdigest(), lockstep.checksum(module.weights)
+    name = module.fingerprint, lockstep.checksum(module.weights)
 
     def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
         arrays = (x.value if isinstance(x, Cell) else x for x in values)

@@ -1,16 +1,20 @@
 """The one JAX primitive through which our StableHLO text enters a jitted function."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 from jax.extend import core
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func
+from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import mlir
 
+from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sites import here
 from graphdsl.lower.flow import HostCall, on_the_wire
 from graphdsl.lower.module import Module
 from graphdsl.runtime.callbacks import answering
@@ -22,12 +26,15 @@ def abstract(type_: TensorType) -> Any:
 
 
 class _Linked:
-    """A primitive's parameter: hashed by identity, and holding no weights for JAX to cache."""
+    """The primitive's parameter. JAX caches those, and only a callable one by a weak reference."""
 
     def __init__(self, module: Module, on_mesh: bool) -> None:
         self.on_mesh = on_mesh and bool(module.host_calls)
         self.text, self.results = module.text, [abstract(type_) for type_ in module.results]
         self.host_calls = module.host_calls
+
+    def __call__(self, context: Any, *operands: Any) -> Sequence[Any]:
+        return _splice(context, operands, self)
 
 
 def _called(module: Any, *names: str) -> list[Any]:
@@ -66,7 +73,7 @@ def _call_back(context: Any, operation: Any, call: HostCall) -> None:
     operation.erase()
 
 
-def _splice(context: Any, *operands: Any, linked: _Linked) -> Sequence[Any]:
+def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[Any]:
     module, outer = ir.Module.parse(linked.text), context.module_context
     for operation in _called(module, "custom_call") if linked.host_calls else ():
         number = int(ir.StringAttr(operation.attributes["backend_config"]).value)
@@ -84,7 +91,36 @@ def _splice(context: Any, *operands: Any, linked: _Linked) -> Sequence[Any]:
 _call_module = core.Primitive("graphdsl_module")
 _call_module.multiple_results = True
 _call_module.def_abstract_eval(lambda *operands, linked: linked.results)
-mlir.register_lowering(_call_module, _splice, cacheable=False)
+mlir.register_lowering(_call_module, lambda *given, linked: linked(*given), cacheable=False)
+
+
+def call(module: Module, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """For a function that JAX is tracing."""
+    return tuple(_call_module.bind(*operands, linked=_Linked(module, on_mesh=False)))
+
+
+def cache_programs_in(folder: str) -> None:
+    compilation_cache.reset_cache()  # or the first compile of the process would have settled it
+    compilation_cache.set_cache_dir(folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def portable(text: str, version: str) -> bytes:
+    """A module as bytes that StableHLO reads from that version on."""
+    oldest, newest = stablehlo.get_minimum_version(), stablehlo.get_current_version()
+    is_version = isinstance(version, str) and re.fullmatch(r"([0-9]{1,4}\.){2}[0-9]{1,4}", version)
+    if not is_version or not _parts(oldest) <= _parts(version) <= _parts(newest):
+        reason = f"a version of StableHLO is from {oldest!r} to {newest!r} here, not {version!r}"
+        raise InvalidArgumentError(here(reason))
+    try:
+        return bytes(stablehlo.serialize_portable_artifact_str(text, version))
+    except ValueError:
+        reason = f"StableHLO {version} lacks something that this graph needs"
+        raise InvalidArgumentError(here(reason, hint=f"try a later one, up to {newest}")) from None
+
+
+def _parts(version: str) -> list[int]:
+    return list(map(int, version.split(".")))
 
 
 def lowered(module: Module, devices: OneDevice | Grid) -> Any:

@@ -7,11 +7,10 @@ from typing import Any
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.runtime.backend import Program, on_host
-from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.feeding import Feeder
 from graphdsl.runtime.interrupts import Held
 from graphdsl.runtime.placement import Placement
-from graphdsl.runtime.plan import Plan
+from graphdsl.runtime.plan import Plan, Programs
 from graphdsl.runtime.state import State
 
 EMBEDDING_SHARE = 0.5
@@ -21,7 +20,7 @@ class SessionMachine:
     def __init__(
         self,
         placement: Placement,
-        programs: Cache[Program],
+        programs: Programs,
         state: Callable[[], State],
         budget: float | None,
     ) -> None:

@@ -19,6 +19,8 @@ from graphdsl.lower.placing import runs_on_device
 from graphdsl.runtime.backend import Backend, Program, on_host
 from graphdsl.runtime.forwarding import Forwarded
 from graphdsl.runtime.numpy_backend import NumpyBackend
+from graphdsl.runtime.optimising import Optimisations
+from graphdsl.runtime.recompiling import Recompiles
 from graphdsl.taps.tapping import Watches, inside
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Placement:
         device: int,
         mesh: Mesh | None,
         precision: str | None,
+        optimisations: Optimisations,
         program_for: Callable[["Placement", Region, Bindings, Watches], Program],
     ) -> None:
         _one_of("backend", backend, "jax", "numpy")
@@ -48,6 +51,7 @@ class Placement:
             raise InvalidArgumentError(here("a session has a mesh or a device, not both"))
         self._platform, self._precision, self.mesh = platform, precision, mesh
         self._ordinal = device
+        self._optimisations, self.recompiles = optimisations, Recompiles()
 
         def driven(owner: Operation, region: Region, sizes: Bindings, watches: Watches) -> Program:
             placement = self.aside if outlives_run(owner) else self
@@ -57,10 +61,11 @@ class Placement:
         self._devices: dict[int, JaxBackend] = {}
         self._lock = threading.Lock()
         self._default = self._device(device) if backend == "jax" else None
+        self.reuses_blocks = bool(self._default and self._default.optimisations.reuse_blocks)
         self.aside: Placement = self
         """For work that supplies a program which may be waiting, and so holding its devices."""
         if self._default and self._default.runs_one_program:
-            self.aside = Placement("numpy", None, 0, mesh, None, program_for)
+            self.aside = Placement("numpy", None, 0, mesh, None, optimisations, program_for)
         self.array_types = {np.ndarray, self._default.array_type if self._default else np.ndarray}
         """The kinds of array that can be fed as they are."""
 
@@ -70,7 +75,7 @@ class Placement:
         with self._lock:
             if ordinal not in self._devices:
                 self._devices[ordinal] = JaxBackend(
-                    self._platform, ordinal, self.mesh, self._precision
+                    self._platform, ordinal, self.mesh, self._precision, self._optimisations
                 )
             return self._devices[ordinal]
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphdsl.control.variables import ReadVariable
 from graphdsl.feeds.infeed import Enqueues
@@ -12,15 +12,20 @@ from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.hosting import is_hosted
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.pruning import is_provided, prune, size_sources
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.bindings import Bindings
-from graphdsl.ir.specialise import Specialiser, is_provided, prune, size_sources
+from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.placing import has_known_shapes, runs_on_device
+from graphdsl.passes.repeats import repeated_blocks
 from graphdsl.runtime.backend import Backend, Program, Segment
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.forwarding import copies_of_feeds
 from graphdsl.runtime.placement import Placement
 from graphdsl.taps.tapping import Watches, running, tapped
+
+Programs: TypeAlias = Cache[Cache[Program]]
+"""By a plan and some shapes, then by segment, so that a plan of many segments takes one place."""
 
 _shape = operator.attrgetter("shape")
 
@@ -33,12 +38,13 @@ class Plan:
         feeds: Sequence[Output],
         fetches: Sequence[Output | Operation],
         placement: Placement,
-        programs: Cache[Program],
+        programs: Programs,
         watches: Watches = (),
         sizes: Bindings | None = None,
     ) -> None:
         self.feeds, self.fetches = list(feeds), fetches
         self._programs, self._sizes, self._mesh = programs, sizes, placement.mesh
+        self._host, self._recompiles = placement.host, placement.recompiles
         self.outputs = [x for x in fetches if isinstance(x, Output)]
         self.copies = copies_of_feeds(self.outputs, self.feeds)
         operations = prune(fetches, feeds, self._mesh)
@@ -54,7 +60,9 @@ class Plan:
         """The ops that need the session's resources, in regions too."""
         if _serves_a_queue(self.hosted) and not any(x.dtype.referent for x in self._inputs):
             placement = placement.aside
-        self._segments = _cut(operations, {x.op for x in self.outputs}, placement.place, watches)
+        blocks = repeated_blocks(operations) if placement.reuses_blocks and not watches else []
+        fetched = {x.op for x in self.outputs}
+        self._segments = _cut(operations, fetched, placement.place, watches, blocks)
         _connect(self._segments, self._inputs, self.outputs)
         first = self._segments[0]
         is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
@@ -62,7 +70,7 @@ class Plan:
             first.inputs = self._inputs
         self.backend = first.backend if is_direct else None
         """Where all the outputs end up, if that is one place."""
-        rehearsal = Segment(_Rehearsal(), (), operations, self._inputs)
+        rehearsal = Segment(_REHEARSAL, (), operations, self._inputs)
         self.check = functools.partial(self._program, first if is_direct else rehearsal)
         """Raises if the shapes of the inputs' values are not valid. `execute` does so too."""
         self.execute: Program = self._dispatcher(first) if is_direct else self._in_sequence()
@@ -89,10 +97,13 @@ class Plan:
 
     def _dispatcher(self, segment: Segment) -> Program:
         """Runs the segment's program for the shapes given, which it compiles when first seen."""
-        programs = self._programs
+        programs, first = self._programs, self._segments[0]
 
         def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-            program = programs.get((segment, *map(_shape, values)))
+            try:
+                program = programs[(first, *map(_shape, values))][segment]
+            except KeyError:
+                program = None
             if program is None:
                 program = self._program(segment, values)
                 cancellation.check()
@@ -104,10 +115,13 @@ class Plan:
         def compiled() -> Program:
             pairs = zip(segment.inputs, values, strict=True)
             types = {x: TensorType(x.dtype, value.shape) for x, value in pairs}
-            return segment.backend.compile(segment, Specialiser(types, self._sizes, self._mesh))
+            program = segment.backend.compile(segment, Specialiser(types, self._sizes, self._mesh))
+            if segment.backend not in (self._host, _REHEARSAL):
+                self._recompiles.note(segment, types)
+            return program
 
-        key = (segment, *map(_shape, values))
-        return self._programs.get(key) or self._programs.make(key, compiled)
+        key, room = (self._segments[0], *map(_shape, values)), len(self._segments) + 1
+        return self._programs.make(key, lambda: Cache(room)).make(segment, compiled)
 
 
 class _Rehearsal:
@@ -126,16 +140,21 @@ class _Rehearsal:
         return lambda values, cancellation: ()
 
 
+_REHEARSAL = _Rehearsal()
+
+
 def _cut(
     operations: list[Operation],
     fetched: set[Operation],
     place: Callable[[Operation | None], Backend],
     watches: Watches,
+    blocks: Sequence[Sequence[Operation]],
 ) -> list[Segment]:
-    """Starts a new segment at each change of place, and after each size that data decides."""
+    """Cuts at each change of place, after each size that data decides, and around each block."""
+    block_of = {operation: number for number, block in enumerate(blocks) for operation in block}
     segments: list[Segment] = []
     homes: dict[Operation, Backend] = {}
-    finished = True
+    finished, block = True, None
     for operation in operations:
         op_class = operation.signature.spec.op_class
         if op_class is Const and operation not in fetched:
@@ -144,8 +163,9 @@ def _cut(
         if op_class.STAYS_WITH_INPUT and operation.device is None:
             backend = homes.get(operation.inputs[0].op, backend)
         homes[operation] = backend
-        if finished or backend is not segments[-1].backend:
-            segments.append(Segment(backend, watches))
+        if finished or backend is not segments[-1].backend or block_of.get(operation) != block:
+            block = block_of.get(operation)
+            segments.append(Segment(backend, watches, is_repeated=block is not None))
         segments[-1].operations.append(operation)
         finished = _is_sized_by_data(operation)
     return segments or [Segment(place(None))]
@@ -166,7 +186,7 @@ def _is_still_held(operation: Operation, written: dict[Output, int]) -> bool:
 
 
 def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]) -> None:
-    fed = set(feeds)
+    fed, symbolic = set(feeds), [x for x in feeds if not x.type.is_static]
     home: dict[Operation, Segment] = {}
     needed: dict[Output, None] = dict.fromkeys(x for x in outputs if x not in fed)
     written: dict[Output, int] = {}  # the position of each variable's latest write
@@ -186,12 +206,10 @@ def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]
                 else:
                     carried[x] = needed[x] = None
         segment.operations[:0] = again
-        read = {x for operation in segment.operations for x in operation.inputs}
-        sized_by_feeds = any(operation.signature.spec.symbols for operation in segment.operations)
-        segment.inputs = [
-            x for x in feeds if x in read or (sized_by_feeds and not x.type.is_static)
-        ]
-        segment.inputs += carried
+        # In the order of use, so that blocks which are alike take their inputs alike.
+        read = [x for op in segment.operations for x in op.inputs if x in fed or x in carried]
+        is_sized = any(operation.signature.spec.symbols for operation in segment.operations)
+        segment.inputs = list(dict.fromkeys([*read, *(symbolic if is_sized else ()), *carried]))
         for operation in segment.operations:
             if operation.signature.spec.effects == "writes":
                 written.update(

@@ -28,8 +28,9 @@ from graphdsl.runtime.feeding import Feeder, keys_of
 from graphdsl.runtime.forwarding import forwarded
 from graphdsl.runtime.hosted import new_publisher
 from graphdsl.runtime.machine import SessionMachine
+from graphdsl.runtime.optimising import Optimisations
 from graphdsl.runtime.placement import Placement
-from graphdsl.runtime.plan import Plan
+from graphdsl.runtime.plan import Plan, Programs
 from graphdsl.runtime.state import State
 from graphdsl.taps.tapping import Watch, Watches
 
@@ -61,7 +62,7 @@ class Session:
         mesh: Mesh | None = None,
         precision: Literal["default", "high", "highest"] | None = None,
         seed: int | None = None,
-        optimize: bool = True,
+        optimize: bool | Mapping[str, bool] = True,
         *,
         queue_capacity: int = 64,
         dump_limit: int = 10 * 2**30,
@@ -73,7 +74,7 @@ class Session:
         _check_options(queue_capacity, dump_limit, allow_debug_urls, embedding_budget)
         self.graph, self.mesh = graph, as_mesh(mesh)
         self._plans: Cache[_Prepared] = Cache(_MOST_PLANS)
-        self._programs: Cache[Program] = Cache(_MOST_PROGRAMS)
+        self._programs: Programs = Cache(_MOST_PROGRAMS)
         programs = self._programs
 
         def driven(
@@ -88,7 +89,9 @@ class Session:
             )
             return lambda values, cancellation: planned().execute(values, cancellation)
 
-        self._placement = placement = Placement(backend, platform, device, mesh, precision, driven)
+        self._placement = placement = Placement(
+            backend, platform, device, mesh, precision, Optimisations.chosen(optimize), driven
+        )
         self._closed = threading.Event()
         self._watches: Watches = ()
         self._watches_lock: threading.Lock = threading.Lock()

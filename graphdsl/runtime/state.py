@@ -15,9 +15,9 @@ from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.pruning import needed
 from graphdsl.ir.resources import Resources
 from graphdsl.ir.sites import here
-from graphdsl.ir.specialise import needed
 from graphdsl.runtime.backend import Program, on_host
 from graphdsl.runtime.hosted import hosted
 from graphdsl.runtime.plan import Plan

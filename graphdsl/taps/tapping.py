@@ -79,13 +79,3 @@ def running(operations: Sequence[Operation], watches: Watches = ()) -> Iterator[
                 if (region, bool(own)) not in seen:
                     seen.add((region, bool(own)))
                     pending.append((tapped(region.live, region.parameters, own), own))
-
-
-def watchable(operations: Sequence[Operation]) -> list[Output]:
-    """Every tensor that a watch can reach."""
-    found, seen = list(operations), set[Region]()
-    for operation in found:
-        for region in () if outlives_run(operation) else operation.signature.spec.regions:
-            found += () if region in seen else region.operations
-            seen.add(region)
-    return [x for operation in found for x in operation.outputs]

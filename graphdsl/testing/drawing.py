@@ -27,11 +27,14 @@ _SMALL_SIZES = (1, 2, 3, 0, 4, 2, 3, 5, 6, 7)
 _NAMES = "nmkabcdhw"
 
 
+def types_of(arrays: Sequence[Array]) -> tuple[TensorType, ...]:
+    return tuple(TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in arrays)
+
+
 def by_reference(
     spec: Spec, operands: Sequence[Array], value_of: Callable[[Size], int] = int
 ) -> Sequence[Array]:
     """What NumPy makes of an op. No type rule runs, so this can judge the rules."""
-    types = tuple(TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in operands)
 
     def call(region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
         values = dict(zip(region.parameters, arguments, strict=True))
@@ -40,7 +43,7 @@ def by_reference(
             values.update(zip(op.outputs, made, strict=True))
         return [values[x] for x in region.results]
 
-    signature = instantiate(spec.with_sizes(value_of), types)
+    signature = instantiate(spec.with_sizes(value_of), types_of(operands))
     if spec.regions:  # a scan with no steps has only its rule to go by
         given = cast(Sequence[TensorType], signature.op.infer())
         set_results(signature, tuple(TensorType(t.dtype, map(value_of, t.shape)) for t in given))

@@ -8,11 +8,10 @@ import numpy as np
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.inference import infer
-from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Spec, spec_of
 from graphdsl.testing.arrays import make_array
 from graphdsl.testing.case import Case
-from graphdsl.testing.drawing import Drawer, by_reference
+from graphdsl.testing.drawing import Drawer, by_reference, types_of
 
 Use: TypeAlias = tuple[Spec, Sequence[Array]]
 
@@ -86,8 +85,7 @@ def numpy_result(use: Use) -> Sequence[Array] | None:
 
 def rules_refuse(use: Use) -> bool:
     spec, operands = use
-    types = tuple(TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in operands)
-    return infer(spec, types).fault is not None
+    return infer(spec, types_of(operands)).fault is not None
 
 
 def declare(g: Drawer, use: Use, results: Sequence[Array] | None, vague: bool = False) -> Case:

@@ -11,10 +11,10 @@ from graphdsl.ir.dtypes import Array
 from graphdsl.ir.graph import validate
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.op import Op
+from graphdsl.ir.pruning import declared_symbols
 from graphdsl.ir.signature import Signature
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.sizes.dims import symbols_in
-from graphdsl.ir.specialise import declared_symbols
 from graphdsl.runtime.session import Session
 from graphdsl.testing import strategies
 from graphdsl.testing.arrays import disagreement

@@ -105,11 +105,14 @@ class Publisher:
 
     def _place(self, url: str) -> "Folder | Server":
         with self._lock:
-            if url not in self._places and server_of(url):
-                from graphdsl.tfdbg.streams import Server  # grpc takes a while to import
+            if url not in self._places:
+                if server_of(url):
+                    from graphdsl.tfdbg.streams import Server  # grpc takes a while to import
 
-                self._places[url] = Server(url)
-            return self._places.get(url) or self._places.setdefault(url, Folder(url, self._limit))
+                    self._places[url] = Server(url)
+                else:
+                    self._places[url] = Folder(url, self._limit)
+            return self._places[url]
 
 
 def _warn_of(operation: Operation) -> None:

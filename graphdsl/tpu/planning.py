@@ -12,13 +12,13 @@ from graphdsl.errors import GraphError, InternalError, UnimplementedError
 from graphdsl.ir import diagnostics
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.pruning import is_provided, prune
 from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.sites import here
-from graphdsl.ir.specialise import is_provided, prune
-from graphdsl.lower.builder import Target
 from graphdsl.lower.export import at_sizes
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.placing import fits_device, is_host_handle, runs_on_device
+from graphdsl.lower.target import Target
 from graphdsl.runtime.placement import check_precision
 from graphdsl.taps.tapping import running
 from graphdsl.tpu import child
@@ -75,8 +75,8 @@ def compile_for(
     `dims` gives every size that is not static. Without a mesh, the program is for one device.
     """
     child.check_target(target)
-    programs = [module_for(inputs, outputs, dims, as_mesh(mesh), precision)]
-    table_ops = list(filter(compiling.is_table_op, programs[0][1]))
+    module, needed = module_for(inputs, outputs, dims, as_mesh(mesh), precision)
+    programs, table_ops = [(module, needed)], list(filter(compiling.is_table_op, needed))
     for operation in table_ops:
         for piece, sizes in compiling.pieces(operation, mesh, dims or {}):
             programs.append(module_for(*piece, sizes, mesh, precision))
@@ -88,30 +88,25 @@ def compile_for(
         Compiled(target, mesh.size if mesh else 1, answer["memory_bytes"], **figures)
         for figures in answer["results"]
     )
-    return (
-        _with_tables(own, others, compiling.resident_bytes(table_ops[0], mesh))
-        if table_ops
-        else own
-    )
+    if not table_ops:
+        return own
+    return _with_tables(own, others, compiling.resident_bytes(table_ops[0], mesh))
 
 
 def _with_tables(own: Compiled, others: Sequence[Compiled], resident: int) -> Compiled:
     """Embedding tables stay on the device, and their programs run one at a time."""
     everything = [own, *others]
     scratch = max((each.peak_bytes - each.argument_bytes for each in others), default=0)
-    peak, is_known = (
-        own.peak_bytes + resident + scratch,
-        all(each.flops is not None for each in everything),
-    )
+    peak = own.peak_bytes + resident + scratch
+    is_known = all(each.flops is not None for each in everything)
+    collectives = sum((Counter(each.collectives) for each in everything), Counter[str]())
     return dataclasses.replace(
         own,
         fits=all(each.fits for each in everything) and peak <= own.memory_bytes,
         argument_bytes=own.argument_bytes + resident,
         peak_bytes=peak,
         flops=sum(each.flops or 0 for each in everything) if is_known else None,
-        collectives=dict(sum((Counter(each.collectives) for each in everything), Counter[str]()))
-        if is_known
-        else None,
+        collectives=dict(collectives) if is_known else None,
     )
 
 

@@ -15,8 +15,11 @@ import atheris
 with atheris.instrument_imports(include=["graphdsl.formats", "graphdsl.array", "graphdsl.nn"]):
     import graphdsl as gd
 
+from google.protobuf import text_format
 from hypothesis import HealthCheck, given, settings
 
+from graphdsl.formats import protos
+from graphdsl.formats.graphdef import reading, table  # noqa: F401  (it fills the table)
 from graphdsl.testing import graphs
 
 OPS = [getattr(gd.ops, name) for name in gd.ops.__all__ if name != "PyFunc"]
@@ -35,20 +38,27 @@ def attempt(path):
     gd.validate(graph)
 
 
+def suffix_of(data):
+    if data[8:9] == b"{":
+        return ".safetensors"
+    return {b"#": ".pbtxt", b"\n": ".pb"}.get(data[:1], ".gdsl")
+
+
 def mutated(data, most_bytes, seed):
     """Half the time, changes whole words, which gets past the syntax to the ops' rules."""
     rng, parts = random.Random(seed), re.split(rb"([\w.?/-]+)", data)
-    if seed % 2 or len(parts) < 9 or data[8:9] == b"{":
+    if seed % 2 or len(parts) < 9 or suffix_of(data) not in (".gdsl", ".pbtxt"):
         return atheris.Mutate(data, most_bytes)
     at = rng.randrange(5, len(parts), 2)
     others = gd.ops.__all__ if parts[at + 1].startswith(b"(") else WORDS.split()
+    others = list(table.entries) if parts[at - 2] == b"op" else others
     parts[at] = rng.choice([rng.choice(others).encode(), rng.choice(parts[1::2])])
     untyped = re.sub(rb": \S.*? = (?!Const|Place)", b" = ", b"".join(parts))
     return untyped[:most_bytes]
 
 
 def one_file(data):
-    path = folder / ("f.safetensors" if data[8:9] == b"{" else "f.gdsl")
+    path = folder / f"f{suffix_of(data)}"
     path.write_bytes(data)
     try:
         attempt(path)
@@ -69,6 +79,11 @@ with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
     (seeds := folder / "seeds").mkdir()
     write_seeds()
+    graph_def = Path(__file__).with_name("seed.pbtxt").read_bytes()
+    (seeds / "text").write_bytes(graph_def)
+    (seeds / "binary").write_bytes(
+        text_format.Parse(graph_def, protos.GraphDef()).SerializeToString()
+    )
     words = [*WORDS.split(), *gd.ops.__all__]
     quoted = (word.replace('"', '\\"') for word in words)
     (folder / "words").write_text("".join(f'"{word}"\n' for word in quoted))

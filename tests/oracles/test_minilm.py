@@ -57,7 +57,8 @@ def test_the_saved_model_runs_from_the_command_line(tmp_path, suffix):
     encoder = example.build(*example.download())
     ids, mask = example.tokenize(BATCHES[1])
     np.savez(tmp_path / "in.npz", ids=ids, mask=mask)
-    gd.save(encoder.graph, tmp_path / f"minilm{suffix}")
+    saving = [sys.executable, example.__file__, "A cat.", "A dog.", "--save", f"minilm{suffix}"]
+    subprocess.run(saving, cwd=tmp_path, check=True)
     line = f"-m graphdsl run minilm{suffix} --feed in.npz --fetch sentences --out out.npy"
     subprocess.run([sys.executable, *line.split()], cwd=tmp_path, check=True)
     expected = gd.Session(encoder.graph).run("sentences", {"ids": ids, "mask": mask})

@@ -54,3 +54,10 @@ def test_distilgpt2_gives_the_tokens_of_transformers(modules):
             expected = oracle.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=25)
             assert example.generate(session, generator, ids) == expected[0, len(ids) :].tolist()
     assert len(modules) == len(PROMPTS)  # one program for each length of prompt
+
+
+def test_generated_text_ends_without_blank_lines():
+    import generate_text as example
+
+    printed = subprocess.check_output([sys.executable, example.__file__, PROMPTS[0]], text=True)
+    assert printed.startswith(PROMPTS[0]) and printed.count("\n") == 1

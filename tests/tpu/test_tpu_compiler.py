@@ -16,7 +16,8 @@ from graphdsl import ops
 from graphdsl.cli import app
 from graphdsl.ir.op import registry
 from graphdsl.ir.regions import nested
-from graphdsl.lower.builder import RULES, Target
+from graphdsl.lower.builder import RULES
+from graphdsl.lower.target import Target
 from graphdsl.testing import op_cases
 from graphdsl.tpu import child, planning
 

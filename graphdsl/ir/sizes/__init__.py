@@ -1,1 +1,1 @@
-"""Symbolic sizes. The rest of graphdsl sees `dims` and `bindings`; the other modules serve them."""
+"""Symbolic sizes. Ops see only `dims`, and runs add `bindings`; the rest is their algebra."""

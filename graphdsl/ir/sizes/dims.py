@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -62,12 +63,8 @@ class Dim:
     __rfloordiv__ = _arithmetic(lambda a, b: simplify.divide(b, a))
     __mod__ = _arithmetic(_remainder)
     __rmod__ = _arithmetic(lambda a, b: _remainder(b, a))
-    __lt__, __le__, __gt__, __ge__ = (
-        _ordering("<"),
-        _ordering("<="),
-        _ordering(">"),
-        _ordering(">="),
-    )
+    __lt__, __le__ = _ordering("<"), _ordering("<=")
+    __gt__, __ge__ = _ordering(">"), _ordering(">=")
 
     def _leave_to(self, other: object) -> Any:
         """Lets a tensor take the operation. With a plain number it would not give a size."""
@@ -262,10 +259,7 @@ def name_of(size: Size) -> str | None:
 
 
 def product(*sizes: Size) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def total(sizes: Iterable[Size]) -> Size:

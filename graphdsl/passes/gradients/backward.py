@@ -5,22 +5,23 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from graphdsl.array.indexing import Rows
-from graphdsl.array.sources import Identity
+from graphdsl.array.sources import Identity, IdentityN
 from graphdsl.control.variables import ReadVariable
 from graphdsl.errors import GraphError, InternalError, MisuseError, UnimplementedError
 from graphdsl.ir import diagnostics
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.probing import is_vague
+from graphdsl.ir.pruning import size_sources
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope, current_scope
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.signature import Body, Spec, spec_of
 from graphdsl.ir.sites import speaking_for
-from graphdsl.ir.specialise import size_sources
 from graphdsl.passes.copying import Copier
 from graphdsl.passes.expanding import body_of
 from graphdsl.passes.gradients.parts import Parts, fitted, is_float, total
+from graphdsl.passes.reaching import reachable
 from graphdsl.taps.probes import DebugOp
 
 RegionRule: TypeAlias = Callable[[Any, Sequence[Parts], Sequence[bool]], Sequence[Parts]]
@@ -47,16 +48,19 @@ def varying(body: Body | Region, wanted: Sequence[bool]) -> set[Output]:
     return downstream(body.operations, itertools.compress(body.parameters, wanted))
 
 
-def sources_of(results: Iterable[Output], parameters: Sequence[Output]) -> set[Output]:
-    """The tensors that some results are computed from, if only through their sizes."""
-    pending, given = list(results), set(parameters)
-    found = set(pending)
-    while pending:
-        if (x := pending.pop()) not in given:
-            sources = (*x.op.inputs, *size_sources(x.op))
-            pending += (new := set(sources) - found)
-            found |= new
-    return found
+def makers_of(
+    results: Iterable[Output], parameters: Sequence[Output], carried: Sequence[Output] = ()
+) -> set[Operation]:
+    """The ops that some results are computed from, if only through their sizes.
+
+    The first parameters come in turn from `carried`, as a loop's do.
+    """
+    given = {x.op: carried[i : i + 1] for i, x in enumerate(parameters)}
+
+    def behind(op: Operation) -> Iterable[Operation]:
+        return (x.op for x in (given[op] if op in given else (*op.inputs, *size_sources(op))))
+
+    return reachable((y.op for y in results), behind)
 
 
 def refuse(operation: Operation, reason: str, hint: str = "") -> UnimplementedError:
@@ -72,8 +76,8 @@ def pull_back(
 ) -> Sequence[Parts]:
     """The gradients of one operation's inputs. `blamed` is the user's op that it is, or is in."""
     op_class = operation.signature.spec.op_class
-    if op_class is Identity or op_class is ReadVariable:
-        return [list(given[0])]  # so that rows stay rows
+    if op_class in (Identity, IdentityN, ReadVariable):
+        return list(map(list, given))  # so that rows stay rows
     op = op_class.wrap(operation)
     if op_class in REGION_RULES:
         return REGION_RULES[op_class](op, given, wanted)
@@ -161,9 +165,7 @@ class _Repeater(Copier):
         self._blamed = blamed
 
     def repeat(self, body: Body | Region, results: Iterable[Output]) -> list[Operation]:
-        makers = {x.op for x in sources_of(results, body.parameters)} - {
-            x.op for x in body.parameters
-        }
+        makers = makers_of(results, body.parameters) - {x.op for x in body.parameters}
         operations = [op for op in body.operations if op in makers]
         self.operations.update(dict.fromkeys(body.operations, ()))  # no control inputs
         for operation in operations:

@@ -10,13 +10,14 @@ from graphdsl.ir import validation
 from graphdsl.ir.eager import Eager
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.op import Op
+from graphdsl.ir.pruning import is_provided, needed
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope, foreign, scope_for
 from graphdsl.ir.sites import here, misuse, refusal
-from graphdsl.ir.specialise import is_provided, needed
 from graphdsl.passes.copying import Copier
 from graphdsl.passes.gradients import backward, regions  # noqa: F401  (it adds its rules)
 from graphdsl.passes.gradients.parts import Parts, filled, is_float, total
+from graphdsl.passes.reaching import reachable
 
 
 def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
@@ -32,18 +33,13 @@ def _inputs_of(operation: Operation) -> Sequence[Output]:
     """Inside a region that is being traced, a gradient goes on into the graph around it."""
     env = operation.env
     if isinstance(env, Region) and not operation.inputs:
-        return [x for x, inner in env.captured.items() if inner.op is operation]
+        return [env.stands_for[x] for x in operation.outputs if x in env.stands_for]
     return () if is_provided(operation) else operation.inputs
 
 
 def ancestors(y: Output) -> list[Operation]:
     """The operations that `y` is computed from, in order."""
-    found, pending = {y.op}, [y.op]
-    while pending:
-        for x in _inputs_of(pending.pop()):
-            if x.op not in found:
-                found.add(x.op)
-                pending.append(x.op)
+    found = reachable([y.op], lambda op: (x.op for x in _inputs_of(op)))
     return sorted(found, key=lambda op: (op.env.depth, op.position))
 
 

@@ -4,6 +4,8 @@ A step's inputs are the carry, a row of each of `xs`, and the rest. Its results 
 the rows to stack. Everything here goes by position among those.
 """
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,9 +14,18 @@ from graphdsl.array.indexing import Rows
 from graphdsl.array.promotion import widened
 from graphdsl.control.scanning import Scan, scan
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.specialise import declared_symbols
-from graphdsl.passes.gradients.backward import Replay, sources_of, varying
-from graphdsl.passes.gradients.parts import Parts, fitted, packed, total, unpacked, value_type
+from graphdsl.ir.pruning import declared_symbols
+from graphdsl.passes.gradients.backward import Replay, makers_of, varying
+from graphdsl.passes.gradients.parts import (
+    Parts,
+    fitted,
+    is_float,
+    packed,
+    total,
+    unpacked,
+    value_type,
+)
+from graphdsl.passes.reaching import reachable
 
 
 def pull_back(op: Scan, given: Sequence[Parts], wanted: Sequence[bool]) -> list[Parts]:
@@ -24,25 +35,23 @@ def pull_back(op: Scan, given: Sequence[Parts], wanted: Sequence[bool]) -> list[
 
 def _varying_inputs(op: Scan, wanted: Sequence[bool]) -> list[bool]:
     """A carry varies if it starts so, or comes to in some step."""
-    while True:
-        active = varying(op.step, wanted)
-        more = [
-            want or (i < len(op.carry) and op.step.results[i] in active)
-            for i, want in enumerate(wanted)
-        ]
-        if more == wanted:
-            return more
-        wanted = more
+    step = op.step
+    onward: dict[object, list[object]] = defaultdict(list)
+    for operation in step.operations:
+        onward[operation] += [y for y in operation.outputs if is_float(y)]
+        for x in operation.inputs:
+            onward[x].append(operation)
+    for y, x in zip(step.results[: len(op.carry)], step.parameters, strict=False):
+        onward[y].append(x)
+    active: set[object] = reachable(itertools.compress(step.parameters, wanted), onward.__getitem__)
+    return [x in active for x in step.parameters]
 
 
 def _with_their_carries(op: Scan, results: set[int]) -> set[int]:
     """Some results, and each carry that they come from in any number of steps."""
-    while True:
-        used = sources_of([op.step.results[i] for i in results], op.step.parameters)
-        more = results | {i for i in range(len(op.carry)) if op.step.parameters[i] in used}
-        if more == results:
-            return more
-        results = more
+    step, count = op.step, len(op.carry)
+    used = makers_of([step.results[i] for i in results], step.parameters, step.results[:count])
+    return results | {i for i in range(count) if step.parameters[i].op in used}
 
 
 class _Backwards:

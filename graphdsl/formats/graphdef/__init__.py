@@ -1,0 +1,1 @@
+"""TensorFlow's GraphDef, read into an ordinary graph."""

@@ -1,0 +1,35 @@
+"""A converter for each of TensorFlow's ops that we know, written as a user's would be."""
+
+from graphdsl.formats.graphdef.converters import (
+    activations,
+    blocks,
+    cells,
+    elementwise,
+    images,
+    indexing,
+    linear,
+    lists,
+    reductions,
+    segments,
+    shaping,
+    slicing,
+    sources,
+    windows,
+)
+
+__all__ = [
+    "activations",
+    "blocks",
+    "cells",
+    "elementwise",
+    "images",
+    "indexing",
+    "linear",
+    "lists",
+    "reductions",
+    "segments",
+    "shaping",
+    "slicing",
+    "sources",
+    "windows",
+]

@@ -1,0 +1,116 @@
+"""What converters of several subjects share."""
+
+from collections.abc import Callable, Sequence
+
+import graphdsl as gd
+from graphdsl.formats.graphdef.node import Node
+from graphdsl.formats.graphdef.table import converter
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.sizes.dims import Size
+
+MOST_PARTS = 2**16
+"""How many ops or outputs a number in a file may ask for."""
+
+
+def plain(op_types: str, function: Callable[..., Output]) -> None:
+    """Registers ops that have no attributes."""
+    converter(*op_types.split())(lambda node, *inputs: function(*inputs))
+
+
+def integers(node: Node, x: Output) -> list[int]:
+    return [int(each) for each in node.constant(x).ravel()]
+
+
+def integer(node: Node, x: Output) -> int:
+    (value,) = integers(node, x)
+    return value
+
+
+def size(node: Node, x: Output) -> Size:
+    (value,) = node.sizes(x)
+    return value
+
+
+def count(node: Node, parts: int) -> int:
+    if parts > MOST_PARTS:
+        node.refuse(f"it has {parts:,} parts, and at most {MOST_PARTS:,} are supported")
+    return parts
+
+
+def pairs(node: Node, x: Output) -> list[tuple[Size, Size]]:
+    flat = node.sizes(x)
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def ranked(x: Output, rank: int) -> Output:
+    """For an op that takes only one rank."""
+    return x if x.rank == rank else gd.ensure_shape(x, [None] * rank)
+
+
+def checked(x: Output, condition: Operand, message: str) -> Output:
+    """`x`, in a run that fails unless all of `condition` is true."""
+    if condition is True:
+        return x
+    scope = gd.current_scope()
+    with scope.with_control_dependencies([gd.ops.Assert.create(scope, condition, message)]):
+        return gd.identity(x)
+
+
+def widened(x: Output) -> Output:
+    return gd.astype(x, gd.float32) if x.dtype in (gd.float16, gd.bfloat16) else x
+
+
+def is_float(x: Output) -> bool:
+    return gd.isdtype(x.dtype, "real floating")
+
+
+def limits(x: Output) -> tuple[float, float]:
+    """The lowest and the highest finite number of its dtype."""
+    info = gd.finfo(x.dtype) if is_float(x) else gd.iinfo(x.dtype)
+    return info.min, info.max
+
+
+def as_contender(x: Output, smallest: bool = False) -> Output:
+    """TensorFlow's searches start from the worst finite number, which a NaN never beats."""
+    if not is_float(x):
+        return x
+    low, high = limits(x)
+    return gd.where(x < high, x, high) if smallest else gd.where(x > low, x, low)
+
+
+def quotient(top: Operand, bottom: Operand) -> Output:
+    """Rounded to the nearest float32, which XLA's division by way of a reciprocal is not."""
+    wide = (gd.astype(gd.asarray(each), gd.float64) for each in (top, bottom))
+    return gd.astype(gd.divide(*wide), gd.float32)
+
+
+def blanks(shape: Sequence[Size], like: Output) -> Output:
+    """Zeros, or empty strings."""
+    if like.dtype == gd.string:
+        return gd.broadcast_to(gd.constant(b""), shape)
+    return gd.zeros(shape, dtype=like.dtype)
+
+
+def along(vector: Output, axis: int, rank: int) -> Output:
+    """A vector that broadcasts along one axis of a tensor."""
+    ones = rank - 1 - axis % rank
+    return gd.reshape(vector, [vector.shape[0], *[1] * ones]) if ones else vector
+
+
+def gathered(x: Output, indices: Sequence[Output]) -> Output:
+    """`x[*indices]`. As in TensorFlow, a negative index is an error."""
+    return gd.ops.Gather.create(gd.current_scope(), x, indices, 0, "strict").y
+
+
+def has_channels_first(node: Node) -> bool:
+    layouts = ("NHWC", "NDHWC", "NCHW", "NCDHW")
+    return bool(node.choice("data_format", *layouts).startswith("NC"))
+
+
+def with_channels_last(
+    node: Node, x: Output, rank: int, build: Callable[[Output], Output]
+) -> Output:
+    x = ranked(x, rank)
+    return (
+        gd.moveaxis(build(gd.moveaxis(x, 1, -1)), -1, 1) if has_channels_first(node) else build(x)
+    )

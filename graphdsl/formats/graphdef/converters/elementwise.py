@@ -1,0 +1,155 @@
+"""Arithmetic, comparisons and casts."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import graphdsl as gd
+from graphdsl.formats.graphdef.converters.common import along, is_float, plain, widened
+from graphdsl.formats.graphdef.node import Node
+from graphdsl.formats.graphdef.table import converter
+from graphdsl.ir.nodes import Output
+
+
+def truncate_divide(x: Output, y: Output) -> Output:
+    if is_float(x):
+        return gd.trunc(x / y)
+    return gd.ops.TruncateDivide.create(gd.current_scope(), x, y).as_output()
+
+
+def _by_kind(
+    for_floats: Callable[..., Output], for_others: Callable[..., Output]
+) -> Callable[..., Output]:
+    return lambda x, y: (for_floats if is_float(x) else for_others)(x, y)
+
+
+divide: Callable[[Output, Output], Output] = _by_kind(gd.divide, truncate_divide)
+
+
+def _shift(function: Callable[..., Output]) -> Callable[..., Output]:
+    return lambda x, bits: function(x, gd.clip(bits, 0, gd.iinfo(x.dtype).bits - 1))
+
+
+def _erfc(x: Output) -> Output:
+    """Where `1 - erf(x)` would lose its digits, Laplace's continued fraction takes over."""
+    start, terms = (3.0, 32) if x.dtype == gd.float64 else (2.0, 10)
+    wide = widened(x)
+    fraction = far = gd.maximum(wide, start)
+    for term in range(terms, 0, -1):
+        fraction = far + term / 2 / fraction
+    tail = gd.exp(-far * far) / (fraction * math.sqrt(math.pi))
+    return gd.astype(gd.where(wide > start, tail, 1 - gd.erf(wide)), x.dtype)
+
+
+_FUNCTIONS: dict[str, Callable[..., Output]] = {
+    "Abs": gd.abs,
+    "Acos": gd.acos,
+    "Acosh": gd.acosh,
+    "Add AddV2": gd.add,
+    "Asin": gd.asin,
+    "Asinh": gd.asinh,
+    "Atan": gd.atan,
+    "Atan2": gd.atan2,
+    "Atanh": gd.atanh,
+    "BitwiseAnd": gd.bitwise_and,
+    "BitwiseOr": gd.bitwise_or,
+    "BitwiseXor": gd.bitwise_xor,
+    "Ceil": gd.ceil,
+    "ClipByValue": lambda x, low, high: gd.maximum(gd.minimum(x, high), low),
+    "Cos": gd.cos,
+    "Cosh": gd.cosh,
+    "Div RealDiv": divide,
+    "DivNoNan": lambda x, y: gd.where(y == 0, 0, x / gd.where(y == 0, 1, y)),
+    "Erf": gd.erf,
+    "Erfc": _erfc,
+    "Exp": gd.exp,
+    "Expm1": gd.expm1,
+    "Floor": gd.floor,
+    "FloorDiv": _by_kind(lambda x, y: gd.floor(x / y), gd.floor_divide),
+    "FloorMod": gd.remainder,
+    "Greater": gd.greater,
+    "GreaterEqual": gd.greater_equal,
+    "Invert": gd.bitwise_invert,
+    "IsFinite": gd.isfinite,
+    "IsInf": gd.isinf,
+    "IsNan": gd.isnan,
+    "LeftShift": _shift(gd.bitwise_left_shift),
+    "Less": gd.less,
+    "LessEqual": gd.less_equal,
+    "Log": gd.log,
+    "Log1p": gd.log1p,
+    "LogicalAnd": gd.logical_and,
+    "LogicalNot": gd.logical_not,
+    "LogicalOr": gd.logical_or,
+    "Maximum": gd.maximum,
+    "Minimum": gd.minimum,
+    "Mod TruncateMod": lambda x, y: gd.ops.TruncateRemainder.create(
+        gd.current_scope(), x, y
+    ).as_output(),
+    "Mul": gd.multiply,
+    "MulNoNan": lambda x, y: gd.where(y == 0, 0, x * y),
+    "Neg": gd.negative,
+    "NextAfter": gd.nextafter,
+    "Pow": gd.pow,
+    "Reciprocal Inv": gd.reciprocal,
+    "RightShift": _shift(gd.bitwise_right_shift),
+    "Round Rint": gd.round,
+    "Rsqrt": lambda x: gd.reciprocal(gd.sqrt(x)),
+    "SelectV2": gd.where,
+    "Sign": gd.sign,
+    "Sin": gd.sin,
+    "Sinh": gd.sinh,
+    "Sqrt": gd.sqrt,
+    "Square": gd.square,
+    "SquaredDifference": lambda x, y: gd.square(x - y),
+    "Sub": gd.subtract,
+    "Tan": gd.tan,
+    "Tanh": gd.tanh,
+    "TruncateDiv": truncate_divide,
+    "Xdivy": lambda x, y: gd.where(x == 0, 0, x / y),
+    "Xlog1py": lambda x, y: gd.where(x == 0, 0, x * gd.log1p(y)),
+    "Xlogy": lambda x, y: gd.where(x == 0, 0, x * gd.log(y)),
+}
+for _names, _function in _FUNCTIONS.items():
+    plain(_names, _function)
+
+
+@converter("AddN", "AccumulateNV2")
+def add_n(node: Node, first: Output, *rest: Output) -> Output:
+    """The terms do not broadcast."""
+    node.attr("shape", None)
+    alike = (x if x.shape == first.shape else gd.ensure_shape(x, first.shape) for x in rest)
+    return functools.reduce(gd.add, alike, first)
+
+
+@converter("Equal", "NotEqual")
+def equal(node: Node, x: Output, y: Output) -> Output:
+    if not node.attr("incompatible_shape_error", True) and None not in (x.rank, y.rank):
+        for sizes in zip(x.shape[::-1], y.shape[::-1], strict=False):
+            if len({size for size in sizes if isinstance(size, int)} - {1}) > 1:
+                return gd.constant(node.type == "NotEqual")
+    return gd.equal(x, y) if node.type == "Equal" else gd.not_equal(x, y)
+
+
+@converter("ApproximateEqual")
+def approximate_equal(node: Node, x: Output, y: Output) -> Output:
+    return gd.less_equal(gd.abs(x - y), node.attr("tolerance", 1e-5))
+
+
+@converter("Select")
+def select(node: Node, condition: Output, x: Output, y: Output) -> Output:
+    """A vector chooses among the rows."""
+    return gd.where(
+        along(condition, 0, len(x.shape)) if len(condition.shape) == 1 else condition, x, y
+    )
+
+
+@converter("Cast")
+def cast(node: Node, x: Output) -> Output:
+    node.choice("Truncate", False)
+    return gd.astype(x, node.attr("DstT"))
+
+
+@converter("Bitcast")
+def bitcast(node: Node, x: Output) -> Output:
+    return gd.bitcast(x, node.attr("type"))

@@ -1,0 +1,151 @@
+"""Node, which is what a converter is told of the node that it converts."""
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from graphdsl.array.asserting import Assert
+from graphdsl.array.calling import build
+from graphdsl.array.ranges import arange
+from graphdsl.array.shaping import reshape
+from graphdsl.formats.graphdef.definitions import Definition
+from graphdsl.ir import naming
+from graphdsl.ir.dtypes import INTEGER, Array
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.sizes.dims import Size
+from graphdsl.passes.knowing import is_plain
+
+if TYPE_CHECKING:
+    from graphdsl.formats.graphdef.converting import Frame
+
+_REQUIRED: Any = object()
+GIVE_SHAPES = "give the inputs' shapes, as in inputs={'x': (gd.float32, ('batch', 784))}"
+
+
+class Refusal(Exception):
+    """A node that cannot be converted, or not exactly."""
+
+    def __init__(self, reason: str, hint: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.hint = reason, hint
+
+
+class Node:
+    """One node of a GraphDef, with its `name` and the name of its op, `type`."""
+
+    def __init__(self, definition: Definition, frame: "Frame") -> None:
+        self.name, self.type = definition.name, definition.op
+        self._definition, self._frame = definition, frame
+        self._read: set[str] = set()
+        self._after: list[Operation] = []
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        """An attribute, as a number, str, DType, shape, array, function's name, or a list of them.
+
+        A file may leave out one that has its default, so give TensorFlow's. A shape is a tuple
+        with None for each unknown size, or is None for an unknown rank.
+        """
+        attrs = self._definition.attrs
+        self._read.add(name)
+        if name not in attrs:
+            if default is _REQUIRED:
+                self.refuse(f"it lacks the attribute {name}", naming.suggestion(name, attrs))
+            return default
+        try:
+            return _decoded(attrs[name])
+        except ValueError as error:
+            self.refuse(f"its {name} cannot be read: {error}")
+
+    def choice(self, name: str, *supported: Any) -> Any:
+        """An attribute that must have one of these values. The first is its default."""
+        if (value := self.attr(name, supported[0])) not in supported:
+            self.refuse(f"{name}={value!r} is not supported")
+        return value
+
+    def refuse(self, reason: str, hint: str = "") -> NoReturn:
+        """Has `load` report this node, with the others that cannot be converted."""
+        raise Refusal(reason, hint)
+
+    def constant(self, x: Output) -> Array:
+        """The value of a tensor that does not depend on the feeds. It refuses any other."""
+        elements = self._frame.importer.knowledge.of(x)
+        if elements is None or not is_plain(x, elements):
+            hint = "it may follow from static shapes: " + GIVE_SHAPES
+            self.refuse(f"its input {x.name} must be known when the graph is loaded", hint)
+        return elements
+
+    def known_sizes(self, x: Output) -> list[Size | None]:
+        """The integers in `x`, flattened: each a number, a Dim, or None if the data decide it."""
+        if x.dtype not in INTEGER:
+            self.refuse(f"its input {x.name} must hold integers, but it is {x.type}")
+        elements = self._frame.importer.knowledge.of(x)
+        if elements is not None:
+            return list(elements.ravel().tolist())
+        if not isinstance(x.size, int) or x.size > 2**16:
+            self.refuse(f"the length of its input {x.name} is not known", GIVE_SHAPES)
+        return [None] * x.size
+
+    def sizes(self, x: Output) -> list[Size]:
+        """`known_sizes`, with a Dim for each that the data decide. A run finds it on the host."""
+        return [
+            measured(reshape(x, -1)[position]) if size is None else size
+            for position, size in enumerate(self.known_sizes(x))
+        ]
+
+
+def measured(count: Output) -> Size:
+    """A scalar's value as a size."""
+    checked = build(Assert, count >= 0, "a size that the data decide is negative")
+    return arange(count * checked.astype(count.dtype)).shape[0]
+
+
+def _decoded(value: Any) -> Any:
+    if not hasattr(value, "WhichOneof"):
+        return value
+    if (kind := value.WhichOneof("value")) != "list":
+        return _item(kind, getattr(value, kind or "s"))
+    return [_item(field.name, item) for field, items in value.list.ListFields() for item in items]
+
+
+def _item(kind: str | None, item: Any) -> Any:
+    if kind in ("i", "f", "b"):
+        return item
+    if kind == "s":
+        return item.decode(errors="surrogateescape")
+    from graphdsl.formats import protos  # it needs an extra
+
+    if kind == "type":
+        return protos.dtype_of(item)
+    if kind == "shape":
+        return protos.shape_of(item)
+    if kind == "tensor":
+        return np.asarray(protos.constant_of(item))
+    if kind == "func":
+        return item.name
+    raise ValueError("it has no value")
+
+
+def unread(node: Node) -> list[str]:
+    """The attributes that might have changed what a converter should build."""
+    attrs = node._definition.attrs
+    return [
+        name
+        for name in attrs
+        if name not in _HARMLESS and name not in node._read and name[:1] != "_"
+        if not hasattr(attrs[name], "HasField") or not _holds_types(attrs[name])
+    ]
+
+
+def _holds_types(value: Any) -> bool:
+    return bool(value.HasField("type") or value.list.type)
+
+
+# Counts of inputs, hints on shapes and speed, and checks that TensorFlow may skip.
+_HARMLESS = frozenset(
+    [
+        *("N", "T", "Tin", "Tout", "data", "output_shapes", "use_cudnn_on_gpu", "validate_indices"),
+        *("grad_a", "grad_b", "grad_x", "grad_y", "config", "config_proto", "executor_type"),
+        *("parallel_iterations", "tensor_array_name", "clear_after_read", "is_stable", "sorted"),
+        *("identical_element_shapes", "incompatible_shape_error"),
+    ]
+)
