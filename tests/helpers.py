@@ -1,8 +1,11 @@
 import inspect
 
 import numpy as np
+from hypothesis import given
 
 import graphdsl as gd
+from graphdsl.lower.builder import RULES
+from graphdsl.testing import op_cases
 
 
 def run(backend, function, *arrays):
@@ -37,6 +40,26 @@ def next_line():
 
 SAMPLED = [op for name in gd.ops.__all__ if (op := getattr(gd.ops, name)).defines("sample")]
 STORABLE = [op for op in SAMPLED if op is not gd.ops.PyFunc]
+ON_DEVICE = {
+    op for name in gd.ops.__all__ if (op := getattr(gd.ops, name)) in RULES or op.defines("expand")
+}
+EXPORTABLE = [op for op in SAMPLED if op in ON_DEVICE]
+
+
+def exported_cases(op_class):
+    """Drawn uses of an op, each with the inputs and the text of its module."""
+    found = []
+
+    @given(op_cases(op_class))
+    def collect(case):
+        op = case.graph.operations[-1]
+        if all(x.dtype != gd.string for x in (*case.feeds, *op.inputs, *op.outputs)):
+            inputs = list(case.feeds)
+            found.append((case, inputs, gd.to_stablehlo(inputs, case.fetches, case.dims)))
+
+    collect()
+    assert found
+    return found
 
 
 def text(*lines):

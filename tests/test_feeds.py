@@ -31,7 +31,7 @@ def doubler(scope, turns=None):
     return loop, x, ops.InfeedEnqueue.create(scope, x), ops.OutfeedDequeue.create(scope, **INT)
 
 
-@pytest.mark.parametrize("count", [500, pytest.param(100_000, marks=pytest.mark.oracle)])
+@pytest.mark.parametrize("count", [500, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_numbered_items_pass_through_two_devices_at_once(graph, count):
     ordinal = gd.placeholder(gd.int32, ())
     read = ops.OutfeedDequeueV2.create(graph.scope, ordinal, **INT).output

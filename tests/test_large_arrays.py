@@ -35,6 +35,7 @@ def assert_backends_agree(function, *arrays):
         np.testing.assert_allclose(compiled, reference, rtol=1e-4, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op_class", takes_floats(Elementwise), ids=lambda op: op.OP_NAME)
 def test_special_values_survive_fusion_into_a_sum(op_class):
     def function(x, y):

@@ -12,6 +12,7 @@ import graphdsl as gd
 GRAPHS = "load .gdsl", "load .safetensors", "extract", "simplify", "expand", "freeze"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "size", "ops", "expected"),
     [(chain, 2000, 2002, [501, 501]), (fan, 300, 303, [1] * 600)],

@@ -45,6 +45,7 @@ def assert_agrees(graph, optimize, fetches, feeds):
     return texts
 
 
+@pytest.mark.slow
 @settings(max_examples=4 * settings().max_examples)
 @given(graphs())
 def test_all_of_them_on_random_graphs(case):
@@ -171,6 +172,7 @@ def test_a_wrong_choice_lists_the_names(graph, optimize):
         gd.Session(graph, optimize=optimize)
 
 
+@pytest.mark.slow
 def test_a_second_process_takes_its_program_from_the_cache(tmp_path):
     code = """
 import sys, jax, graphdsl as gd

@@ -25,7 +25,7 @@ def python(*arguments):
     )
 
 
-@pytest.mark.oracle
+@pytest.mark.slow
 def test_mypy_rejects_the_wrong_calls_and_no_others(tmp_path):
     path = ROOT / "tests" / "typing" / "calls.py"
     report = python("-m", "mypy", "--cache-dir", tmp_path, "--follow-imports=silent", path).stdout
@@ -59,7 +59,7 @@ def test_quickstart():
     assert "[[0.333 0.333 0.333]]" in output and "axis 2 is 5, not 4" in output
 
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if ">>>" in p.read_text()], ids=lambda p: p.name)
@@ -79,13 +79,13 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.oracle
+@pytest.mark.slow
 def test_stream_training():
     output = python("examples/stream_training.py", "--epochs", 8).stdout
     assert float(re.search(r"after 512 steps: ([\d.]+)%", output)[1]) > 95
 
 
-@pytest.mark.oracle
+@pytest.mark.slow
 def test_recommend_beats_popularity():
     output = python("examples/recommend.py", "--steps", 400).stdout
     popularity, learned = map(float, re.findall(r"([\d.]+)%", output))

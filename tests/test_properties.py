@@ -22,11 +22,13 @@ def test_only_ops_on_a_sessions_state_have_no_sample():
     }  # fmt: skip
 
 
+@pytest.mark.parametrize("share", [0.4, pytest.param(1.5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("op_class", SAMPLED, ids=lambda each: each.OP_NAME)
-def test_op(op_class):
-    check_op(op_class)
+def test_op(op_class, share):
+    check_op(op_class, round(share * settings().max_examples))
 
 
+@pytest.mark.slow
 @settings(max_examples=20 * settings().max_examples)
 @given(graphs())
 def test_random_graphs(case):

@@ -37,7 +37,7 @@ def test_a_session_says_where_it_runs(graph):
     assert repr(gd.Session(graph, mesh=MESH)) == "<Session on Mesh(data=2, model=2), cpu (cpu)>"
 
 
-@pytest.mark.oracle
+@pytest.mark.slow
 def test_training_gives_the_losses_of_one_device():
     model = train_sharded.build(width=8, heads=2, layers=1)
 
@@ -80,6 +80,7 @@ def test_results_feeds_and_constants_are_split(graph, modules):
     assert_same(np.asarray(function(columns)[0]), fed @ weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [gd.optimizers.SGD, gd.optimizers.Adam])
 @pytest.mark.parametrize("looped", [False, True])
 def test_a_variable_and_its_slots_are_never_gathered(graph, optimised, optimizer, looped):
@@ -177,7 +178,7 @@ def test_a_loop_on_a_mesh_reads_a_dataset_with_a_function(graph):
     assert session.run(total, timeout=60) == 14
 
 
-@pytest.mark.oracle
+@pytest.mark.slow
 def test_a_mesh_outwaits_xlas_limit_for_a_collective(graph):
     item = ops.InfeedDequeue.create(graph.scope, gd.float32, [4]).output
     total = gd.sum(gd.shard(item, ["data"]))

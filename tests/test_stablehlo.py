@@ -2,19 +2,23 @@
 
 import numpy as np
 import pytest
-from helpers import floats, next_line
+from helpers import EXPORTABLE, exported_cases, floats, next_line
+from interpreter import interpret
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 import graphdsl as gd
+from graphdsl.testing.arrays import disagreement
 
 
-def interpret(text, *arrays):
-    with mlir.make_ir_context(), ir.Location.unknown():
-        arguments = [ir.DenseElementsAttr.get(array) for array in arrays]
-        results = stablehlo.eval_module(ir.Module.parse(text), arguments)
-        return [np.array(ir.DenseElementsAttr(each)) for each in results]
+@pytest.mark.slow
+@pytest.mark.parametrize("op_class", EXPORTABLE, ids=lambda op: op.OP_NAME)
+def test_every_op_on_the_reference_interpreter(op_class):
+    for case, inputs, text in exported_cases(op_class):
+        results = interpret(text, *(case.feeds[x] for x in inputs))
+        for x, result in zip(case.fetches, results, strict=True):
+            assert not disagreement(result, case.expected[x]), case
 
 
 def test_a_module_is_self_contained_and_pure_stablehlo(graph):

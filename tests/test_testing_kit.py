@@ -13,6 +13,7 @@ SEARCH = settings(max_examples=3000, derandomize=True)
 UNSHRUNK = settings(SEARCH, phases=["generate"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", [op_cases(ops.Where), graphs()], ids=["op_cases", "graphs"])
 def test_cases_reach_the_corners(strategy):
     missing = {dtype.name for dtype in DATA.members}
@@ -44,6 +45,7 @@ def test_shapes_can_be_symbolic_or_not():
     assert sorted(empty) == [0, 1]
 
 
+@pytest.mark.slow
 def test_graphs_are_deep_and_shrink_to_a_few_ops():
     def depth(case):
         depths = {}

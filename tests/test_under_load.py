@@ -133,6 +133,7 @@ for attempt in [
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
 def test_a_run_that_needs_too_much_memory_loses_nothing(backend):
     command = [sys.executable, "-c", UNDER_A_CAP, backend]

@@ -11,6 +11,8 @@ from graphdsl.lower.builder import Builder, Value, lowers
 
 @lowers(MatMul)
 def _matmul(b: Builder, op: MatMul, out: TensorType, x: Value, y: Value) -> Value:
+    if x.type.is_empty:  # StableHLO's interpreter aborts on an empty contraction
+        return b.zeros(out)
     if len(x.shape) == 1 or len(y.shape) <= 2:
         return _dot(b, x, y, out.shape)
     # A batch axis that one side lacks is a free axis of the other, so that nothing is copied.

@@ -45,7 +45,7 @@ class JaxBackend:
         optimisations: Optimisations,
     ) -> None:
         self.devices, self.peers = devices.find(platform, ordinal, mesh)
-        self.platform: str = self.devices.local.platform
+        self.platform = self.peers[ordinal]
         self.optimisations = optimisations if self.platform == "cpu" and not mesh else NONE
         # Slices beat XLA's own reductions, and not the library's.
         has_slow_extrema = xla_options.shuns_library_reductions(jax.__version_info__)

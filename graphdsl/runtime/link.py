@@ -124,7 +124,14 @@ def _parts(version: str) -> list[int]:
 
 
 def lowered(module: Module, devices: OneDevice | Grid) -> Any:
-    """The module's `main` as a jitted function that is ready to compile."""
+    """The module's `main`, lowered by JAX and ready to compile."""
+    function, arguments = jitted(module, devices)
+    with jax.enable_x64(True), devices.entered():
+        return function.lower(*arguments)
+
+
+def jitted(module: Module, devices: OneDevice | Grid) -> tuple[Any, list[Any]]:
+    """The module's `main` as a jitted function, and the types of its arguments."""
     linked = _Linked(module, devices.mesh is not None and devices.mesh.size > 1)
 
     def graphdsl_program(*operands: Any) -> Sequence[Any]:
@@ -147,5 +154,4 @@ def lowered(module: Module, devices: OneDevice | Grid) -> Any:
         out_shardings=tuple(made),
         donate_argnums=module.written,
     )
-    with jax.enable_x64(True), devices.entered():
-        return function.lower(*(jax.ShapeDtypeStruct(*each) for each in given))
+    return function, [jax.ShapeDtypeStruct(*each) for each in given]

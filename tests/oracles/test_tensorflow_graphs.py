@@ -1,5 +1,7 @@
 """Whole graphs that TensorFlow wrote: Keras models, control flow, and the published cases."""
 
+import subprocess
+import sys
 from collections import Counter
 
 import keras_models
@@ -39,6 +41,15 @@ def test_keras_image_models(name, tmp_path):
     # ResNet50's logits grow with its input, and at 50 TensorFlow is 6e-4 from the float64 result.
     scale = 1 if name == "ResNet50" else 50
     check_model(keras_models.image_model(name, 64), tmp_path / "m.pb", shapes, scale)
+
+
+def test_the_command_line_runs_resnet50(tmp_path):
+    model, path = keras_models.image_model("ResNet50", 224), tmp_path / "m.pb"
+    theirs = keras_models.tensorflow_session(keras_models.frozen(model, path))
+    np.save(tmp_path / "x.npy", x := RNG.normal(size=(1, 224, 224, 3)).astype(np.float32))
+    command = ["run", path, "--feed", "x=x.npy", "--fetch", "Identity", "--out", "y.npy"]
+    subprocess.run([sys.executable, "-m", "graphdsl", *command], cwd=tmp_path, check=True)
+    compare(np.load(tmp_path / "y.npy"), theirs.run("Identity:0", {"x:0": x}))
 
 
 @pytest.mark.parametrize(("masked", "lowered"), [(False, True), (True, True), (True, False)])
@@ -233,8 +244,8 @@ def test_what_tensorflow_saves_besides_frozen_graphs(tf, tmp_path):
 
 
 @pytest.mark.skipif(not PUBLISHED.exists(), reason="the published GraphDefs are not here")
-@pytest.mark.parametrize(("cases", "least"), [("models", 1.0), ("ops.zip", 0.94)])
+@pytest.mark.parametrize(("cases", "least"), [("models", 13), ("ops.zip", 1124)])
 def test_published_graphs(cases, least):
     found = verdicts(PUBLISHED / cases)
     assert {name: why for name, (kind, why) in found.items() if kind == "wrong"} == {}
-    assert Counter(kind for kind, _ in found.values())["match"] >= least * len(found) > 0
+    assert Counter(kind for kind, _ in found.values())["match"] >= least

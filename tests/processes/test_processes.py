@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.oracle
+pytestmark = pytest.mark.slow
 
 WORKER = Path(__file__).with_name("worker.py")
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 import train_sharded
 from embedding_model import OPTIMIZERS
-from helpers import SAMPLED, floats, next_line
+from helpers import EXPORTABLE, ON_DEVICE, SAMPLED, floats, next_line
 from hypothesis import given, settings
+from programs import loop_of_unsampled_ops
 from typer.testing import CliRunner
 
 import graphdsl as gd
 from graphdsl import ops
 from graphdsl.cli import app
-from graphdsl.ir.op import registry
 from graphdsl.ir.regions import nested
-from graphdsl.lower.builder import RULES
 from graphdsl.lower.target import Target
 from graphdsl.testing import op_cases
 from graphdsl.tpu import child, planning
@@ -24,9 +23,6 @@ from graphdsl.tpu import child, planning
 pytestmark = pytest.mark.tpu
 
 V5E = "v5e:2x2"
-ON_DEVICE = {
-    op for op in registry.values() if op.is_builtin() and (op in RULES or op.defines("expand"))
-}
 
 
 def modules_of(op_class):
@@ -55,7 +51,7 @@ def modules_of(op_class):
 
 @pytest.mark.parametrize("part", range(4))
 def test_every_op_that_has_samples(part):
-    op_classes = [each for each in SAMPLED if each in ON_DEVICE][part::4]
+    op_classes = EXPORTABLE[part::4]
     modules = [(op.OP_NAME, module) for op in op_classes for module in modules_of(op)]
     assert {name for name, _ in modules} == {op.OP_NAME for op in op_classes}
     results = child.ask(V5E, None, [module for _, module in modules])["results"]
@@ -66,22 +62,7 @@ def test_every_op_that_has_samples(part):
 
 @pytest.mark.parametrize("mesh", [None, gd.Mesh(data=2, model=2)])
 def test_a_loop_with_feeds_and_every_other_device_op(graph, mesh):
-    v = gd.variable(np.zeros((8, 4), np.float32), sharding=["data"])
-    iterator = gd.data.range(8).make_iterator()
-
-    def turn(i):
-        scope = gd.current_scope()
-        item = ops.InfeedDequeue.create(scope, gd.float32, [4]).output
-        pair = ops.InfeedDequeueTuple.create(scope, [gd.int64, gd.bool], [[2], []]).outputs
-        v.assign(v * 2), v.assign_add(item), v.scatter_add(iterator.get_next(), item)
-        ops.OutfeedEnqueue.create(scope, gd.sum(v))
-        ops.OutfeedEnqueueTuple.create(scope, pair)
-        ops.DebugNumericSummary.create(scope, v, "", "v", ["grpc://127.0.0.1:1"], True)
-        return i + 1
-
-    done = ops.NoOp.create(
-        graph.scope.with_control_dependencies(gd.while_loop(lambda i: i < 9, turn, (0,)))
-    )
+    done, _ = loop_of_unsampled_ops(gd.data.range(9).make_iterator(), ["grpc://127.0.0.1:1"])
     used = {op.signature.spec.op_class for op in nested(graph.operations)}
     assert ON_DEVICE - set(SAMPLED) <= used
     assert gd.compile_for(V5E, [], [done], mesh=mesh).fits
