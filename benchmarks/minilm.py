@@ -1,4 +1,4 @@
-"""MiniLM and a deep transformer per run, against `jax.jit` and onnxruntime."""
+"""MiniLM and a deep transformer per run, against `jax.jit`, onnxruntime and `fast_math`."""
 
 import functools
 
@@ -18,8 +18,10 @@ def in_onnxruntime(ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return onnx.run(None, {name: value.astype(np.int64) for name, value in feeds.items()})[0]
 
 
+minilm = download()
+fast = encoders.in_graphdsl(minilm, fast_math=True)
 for title, model, others in [
-    ("MiniLM", download(), {"onnxruntime": in_onnxruntime}),
+    ("MiniLM", minilm, {"onnxruntime": in_onnxruntime, "our own with fast_math": fast}),
     ("48 layers", encoders.deep_transformer(), {}),
 ]:
     ours, peers = encoders.in_graphdsl(model), {"jax.jit": encoders.in_jax(model), **others}

@@ -31,7 +31,10 @@ def mlp() -> None:
         w1, b1, w2, b2 = map(gd.variable, start)
         loss = gd.mean(gd.nn.cross_entropy(gd.nn.relu(x @ w1 + b1) @ w2 + b2, labels))
         with graph.scope.with_control_dependencies([gd.optimizers.SGD(RATE).minimize(loss)]):
-            ours = gd.Session(graph).compile([x, labels], [gd.identity(loss)])
+            stepped = gd.identity(loss)
+    ours, fast = (
+        gd.Session(graph, fast_math=on).compile([x, labels], [stepped]) for on in (False, True)
+    )
 
     def loss_of(weights: list[jax.Array], x: jax.Array, labels: jax.Array) -> jax.Array:
         logs = jax.nn.log_softmax(
@@ -55,6 +58,8 @@ def mlp() -> None:
     )
     steps = in_a_row(lambda: ours(*batch), STEPS), in_a_row(theirs, STEPS)
     compare("A 784-256-10 MLP step at batch 128 / donated jax.jit", *steps, rounds=31, units=STEPS)
+    steps = steps[0], in_a_row(lambda: fast(*batch), STEPS)
+    compare("The same / our own with fast_math", *steps, rounds=31, units=STEPS)
 
 
 def table_step(rows: int) -> Callable[[], object]:

@@ -43,7 +43,7 @@ from graphdsl.array.creation import (
 )
 from graphdsl.array.cumulative import cumulative_prod, cumulative_sum, diff
 from graphdsl.array.dynamic import dynamic_slice, dynamic_update_slice
-from graphdsl.array.exponential import erf, exp, expm1, log, log1p, log2, log10, logaddexp
+from graphdsl.array.exponential import erf, erfc, exp, expm1, log, log1p, log2, log10, logaddexp
 from graphdsl.array.floats import (
     check_numerics,
     copysign,
@@ -288,6 +288,7 @@ __all__ = [
     "ensure_shape",
     "equal",
     "erf",
+    "erfc",
     "exp",
     "expand_dims",
     "expm1",

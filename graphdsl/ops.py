@@ -21,15 +21,15 @@ from graphdsl.array.arithmetic import (
     TruncateDivide,
     TruncateRemainder,
 )
-from graphdsl.array.asserting import Assert
+from graphdsl.array.asserting import Assert, CheckSetting
 from graphdsl.array.callback import PyFunc
 from graphdsl.array.casting import Bitcast, Cast
 from graphdsl.array.contraction import Einsum, Tensordot, Vecdot
 from graphdsl.array.creation import Full, FullLike
 from graphdsl.array.cumulative import CumulativeProd, CumulativeSum, Diff
-from graphdsl.array.differentials import MultiplyNoNan, Recurrence, SumLike, Unslice
+from graphdsl.array.differentials import ChainProduct, MultiplyNoNan, Recurrence, SumLike, Unslice
 from graphdsl.array.dynamic import DynamicSlice, DynamicUpdateSlice
-from graphdsl.array.exponential import Erf, Exp, Expm1, Log, Log1p, Log2, Log10, Logaddexp
+from graphdsl.array.exponential import Erf, Erfc, Exp, Expm1, Log, Log1p, Log2, Log10, Logaddexp
 from graphdsl.array.floats import (
     CheckNumerics,
     Copysign,
@@ -110,7 +110,14 @@ from graphdsl.control.keys import RandomBits, RandomKey
 from graphdsl.control.loops import While
 from graphdsl.control.randomness import RandomIntegers, RandomNormal, RandomUniform
 from graphdsl.control.scanning import Scan
-from graphdsl.control.variables import Assign, AssignAdd, AssignScatterAdd, NoOp, ReadVariable
+from graphdsl.control.variables import (
+    Assign,
+    AssignAdd,
+    AssignScatter,
+    AssignScatterAdd,
+    NoOp,
+    ReadVariable,
+)
 from graphdsl.control.variables import VariableOp as Variable
 from graphdsl.data.caching import (
     AnonymousMemoryCache,
@@ -175,6 +182,7 @@ from graphdsl.nn.activations import Gelu, LogSoftmax, Relu, Sigmoid, Softmax
 from graphdsl.nn.attention import Attention
 from graphdsl.nn.convolution import Conv, ConvKernel, ConvTranspose
 from graphdsl.nn.labels import CrossEntropy, OneHot
+from graphdsl.nn.masking import MaskedMatMul
 from graphdsl.nn.normalisation import BatchNorm, LayerNorm
 from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax
 from graphdsl.taps.copies import Copy, CopyHost
@@ -198,6 +206,7 @@ __all__ = [
     "Assert",
     "Assign",
     "AssignAdd",
+    "AssignScatter",
     "AssignScatterAdd",
     "Atan",
     "Atan2",
@@ -221,7 +230,9 @@ __all__ = [
     "Call",
     "Cast",
     "Ceil",
+    "ChainProduct",
     "CheckNumerics",
+    "CheckSetting",
     "Clip",
     "CollateTPUEmbeddingMemory",
     "Concat",
@@ -262,6 +273,7 @@ __all__ = [
     "EnsureShape",
     "Equal",
     "Erf",
+    "Erfc",
     "ExecuteTPUEmbeddingPartitioner",
     "Exp",
     "ExpandDims",
@@ -314,6 +326,7 @@ __all__ = [
     "Logsumexp",
     "MakeIterator",
     "MapDataset",
+    "MaskedMatMul",
     "MatMul",
     "MatrixTranspose",
     "Max",

@@ -4,32 +4,30 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from graphdsl.array.arithmetic import sqrt
+from graphdsl.array.asserting import setting
+from graphdsl.array.calling import build
 from graphdsl.array.casting import astype
 from graphdsl.array.exponential import expm1
 from graphdsl.array.indexing import Rows, take
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
-from graphdsl.array.rows import distinct, joined
+from graphdsl.array.rows import joined, summed
 from graphdsl.array.shaping import ensure_shape
-from graphdsl.control.variables import NoOp, Variable, VariableOp, declare
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import DType
+from graphdsl.control.variables import AssignScatter, NoOp, Variable, VariableOp, declare
+from graphdsl.ir.dtypes import HALF, Array, at_least_32_bits
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
 from graphdsl.ir.scope import Scope, current_scope, scope_for
 from graphdsl.ir.sites import misuse, refusal
 from graphdsl.passes.gradients.differentiate import ancestors, differentiate, float_tensor
-from graphdsl.passes.gradients.parts import Parts, is_float
+from graphdsl.passes.gradients.parts import Parts, is_float, total
 
 __all__ = ["SGD", "Adagrad", "Adam"]
 
 _LARGEST = 3e38  # in float32
-_Read: TypeAlias = Callable[[Variable], Output]
-_Changes: TypeAlias = Iterable[tuple[Variable, Output]]
 
 
 class _Optimizer:
@@ -37,7 +35,10 @@ class _Optimizer:
 
     _is_linear = False  # so that a row which comes twice can be applied twice
 
-    def __init__(self, learning_rate: Operand) -> None:
+    def __init__(self, learning_rate: Operand, lazy: bool) -> None:
+        if not isinstance(lazy, bool):
+            raise misuse(f"lazy is a bool, not {lazy!r}", type(self).__name__)
+        self._keeps_rows = lazy
         if not isinstance(learning_rate, numbers.Real | Output):
             raise misuse(f"the learning rate is a number or a tensor, not {learning_rate!r}")
         is_tensor = isinstance(learning_rate, Output)
@@ -66,7 +67,9 @@ class _Optimizer:
             found = differentiate(
                 loss,
                 self._checked(variables),
-                lambda parts: all(isinstance(p, Rows) for p in parts),
+                lambda parts: (
+                    not parts or (self._keeps_rows and all(isinstance(p, Rows) for p in parts))
+                ),
             )
         return self._apply(
             [(parts, v) for parts, v in zip(found, variables, strict=True) if parts], loss
@@ -95,6 +98,10 @@ class _Optimizer:
             isinstance(v, Variable) for v in variables
         ):
             raise misuse("variables are given as a list of what gd.variable makes", name)
+        if (whole := next((v for v in variables if not is_float(v)), None)) is not None:
+            raise refusal(
+                f"{whole.op.name!r} is {whole.type}, and only floats can be trained", name
+            )
         if not variables:
             raise refusal("there is no trainable variable to change", name)
         if len({v.op for v in variables}) < len(variables):
@@ -108,85 +115,109 @@ class _Optimizer:
         with outer.unnamed.with_sub_scope(type(self).__name__):
             # Every change is worked out before the first write, so a failure leaves all as it was.
             planned = [each for parts, v in pairs for each in self._planned(parts, v)]
-            writes = [*(write() for write in planned), *self._counts()]
+            writes = [write() for write in planned]
         step = NoOp.create(outer.with_control_dependencies([*outer.control_dependencies, *writes]))
         return step.op
 
     def _planned(self, parts: Parts, v: Variable) -> list[Callable[[], Output]]:
+        wide = at_least_32_bits(v.dtype)
+        rate = setting(self.learning_rate, wide, "the learning rate", 0)
         rows = [part for part in parts if isinstance(part, Rows)]
-        rate = self.learning_rate
-        rate = astype(rate, _wide(v.dtype)) if isinstance(rate, Output) else rate
-        if not rows:
-            (gradient,) = (part for part in parts if isinstance(part, Output))
-            changes = self._changes(
-                v, widened(gradient.as_output()), rate, lambda slot: slot.read()
-            )
-            return [
-                functools.partial(x.assign_add, astype(change, x.dtype)) for x, change in changes
-            ]
-        indices, values = joined(rows, v.shape[0])
-        counts = None
-        if not self._is_linear:
-            indices, values, counts = distinct(indices, widened(values))
-        changes = self._changes(
-            v, widened(values), rate, lambda slot: take(slot, indices, axis=0, mode="strict")
-        )
-        return [
-            functools.partial(
-                x.scatter_add,
-                indices,
-                astype(change if counts is None else where(counts, change, 0), x.dtype),
-                mode="strict",
-            )
-            for x, change in changes
-        ]
+        if rows:
+            indices, gradient = joined(rows, v.shape[0])
+            if self._is_linear and v.dtype is wide:
+                return [functools.partial(v.scatter_add, indices, -gradient * rate, mode="strict")]
+            indices, gradient = summed(indices, gradient)
+            update = _Update(self, v, indices)
+        else:
+            gradient, update = astype(total(parts, v), wide), _Update(self, v, None)
+        update.subtract(self._step(gradient, rate, update))
+        return update.writes
 
-    def _slot(self, owner: Variable | None, name: str, fill: float) -> Variable:
+    def _slot(self, owner: Variable, name: str, initial: Array) -> Variable:
         """State that lives in the outermost graph, so that a step can be inside a loop."""
         root = current_scope().env.root
         if root not in self._homes:
             self._homes[root] = root.scope.with_sub_scope(f"{type(self).__name__}.state")
-        if (key := (owner.op if owner is not None else root, name)) not in self._slots:
-            if owner is None:
-                path, initial = name, np.array(fill, np.int64)
-            else:
-                path = f"{owner.op.name}/{name}"
-                initial = np.broadcast_to(
-                    np.array(fill, _wide(owner.dtype).dtype), tuple(map(int, owner.shape))
-                )
-            self._slots[key] = declare(
-                self._homes[root], path, initial, False, None if owner is None else owner.sharding
-            )
+        if (key := (owner.op, name)) not in self._slots:
+            sharding = owner.sharding if initial.ndim else None
+            path = f"{owner.op.name}/{name}"
+            self._slots[key] = declare(self._homes[root], path, initial, False, sharding)
         return self._slots[key]
 
-    def _counts(self) -> list[Output]:
-        """The writes that count a step."""
-        return []
-
-    def _changes(self, v: Variable, gradient: Output, rate: Operand, read: _Read) -> _Changes:
-        """What to add to the variable and to its slots. `read` gives the rows in question."""
+    def _step(self, gradient: Output, rate: Output, update: "_Update") -> Output:
+        """What to subtract from the variable."""
         raise NotImplementedError
 
 
-def _wide(dtype: DType) -> DType:
-    return dtypes.float32 if dtype in dtypes.HALF else dtype
+class _Update:
+    """One variable's part in a step: on all of it, or on the rows at `indices`."""
+
+    def __init__(self, optimizer: _Optimizer, v: Variable, indices: Output | None) -> None:
+        self._optimizer, self._v, self._indices = optimizer, v, indices
+        self.writes: list[Callable[[], Output]] = []
+
+    def changed(self, name: str, fill: float, change: Callable[[Output], Output]) -> Output:
+        """The new value of a slot that has the variable's shape, and starts as `fill`."""
+        start = np.array(fill, at_least_32_bits(self._v.dtype).dtype)
+        shape = tuple(map(int, self._v.shape))
+        slot = self._optimizer._slot(self._v, name, np.broadcast_to(start, shape))
+        self._write(slot, new := change(self._read(slot)))
+        return new
+
+    def counted(self) -> Output:
+        """How many steps the variable has taken, with this one."""
+        steps = self._optimizer._slot(self._v, "steps", np.array(0, np.int64))
+        self.writes.append(functools.partial(steps.assign, count := steps + 1))
+        return count
+
+    def subtract(self, step: Output) -> None:
+        old = self._read(self._v)
+        if old.dtype not in HALF:
+            self._write(self._v, old - step)
+            return
+
+        # A 16-bit variable would round small steps away, so they go to a float32 copy. That is out
+        # of date wherever it no longer rounds to the variable, as at first or after an assignment.
+        def moved(master: Output) -> Output:
+            return where(astype(master, old.dtype) == old, master, widened(old)) - step
+
+        self._write(self._v, astype(self.changed("master", 0, moved), old.dtype))
+
+    def _read(self, x: Variable) -> Output:
+        return x.read() if self._indices is None else take(x, self._indices, axis=0, mode="strict")
+
+    def _write(self, x: Variable, new: Output) -> None:
+        if self._indices is None:
+            self.writes.append(functools.partial(x.assign, new))
+        else:
+            indices = self._indices
+            self.writes.append(lambda: build(AssignScatter, x.handle, indices, new, "strict"))
+
+
+def _over(top: Output, bottom: Output) -> Output:
+    """With no epsilon, an element that has had no gradient would be 0 / 0."""
+    return where(top == 0, 0, top / bottom)
 
 
 class SGD(_Optimizer):
-    """Gradient descent. With `momentum`, it follows `velocity = momentum * velocity + gradient`."""
+    """Gradient descent. With `momentum`, it follows `velocity = momentum * velocity + gradient`.
 
-    def __init__(self, learning_rate: Operand = 0.01, momentum: float = 0.0) -> None:
-        super().__init__(learning_rate)
+    If `lazy`, a table that the loss reads by rows moves only in the rows of the step.
+    """
+
+    def __init__(
+        self, learning_rate: Operand = 0.01, momentum: float = 0.0, *, lazy: bool = False
+    ) -> None:
+        super().__init__(learning_rate, lazy)
         self.momentum = self._setting("momentum", momentum, below=1)
         self._is_linear = not momentum
+        self._keeps_rows |= self._is_linear
 
-    def _changes(self, v: Variable, gradient: Output, rate: Operand, read: _Read) -> _Changes:
+    def _step(self, gradient: Output, rate: Output, update: _Update) -> Output:
         if not self.momentum:
-            return [(v, -gradient * rate)]
-        velocity = self._slot(v, "velocity", 0)
-        old = read(velocity)
-        change = gradient - (1 - self.momentum) * old
-        return [(velocity, change), (v, -(old + change) * rate)]
+            return rate * gradient
+        return rate * update.changed("velocity", 0, lambda old: self.momentum * old + gradient)
 
 
 class Adagrad(_Optimizer):
@@ -195,18 +226,21 @@ class Adagrad(_Optimizer):
     def __init__(
         self, learning_rate: Operand = 0.01, initial_accumulator: float = 0.1, epsilon: float = 1e-7
     ) -> None:
-        super().__init__(learning_rate)
+        super().__init__(learning_rate, lazy=True)  # a row with no gradient would not move anyway
         self.initial_accumulator = self._setting("initial_accumulator", initial_accumulator)
         self.epsilon = self._setting("epsilon", epsilon)
 
-    def _changes(self, v: Variable, gradient: Output, rate: Operand, read: _Read) -> _Changes:
-        sums = self._slot(v, "accumulator", self.initial_accumulator)
-        square = gradient * gradient
-        return [(sums, square), (v, -gradient * rate / (sqrt(read(sums) + square) + self.epsilon))]
+    def _step(self, gradient: Output, rate: Output, update: _Update) -> Output:
+        start = self.initial_accumulator
+        sums = update.changed("accumulator", start, lambda old: old + gradient * gradient)
+        return rate * _over(gradient, sqrt(sums) + self.epsilon)
 
 
 class Adam(_Optimizer):
-    """Adam, as Kingma and Ba give it. For a gradient in rows, only those rows' moments move."""
+    """Adam, as Kingma and Ba give it.
+
+    If `lazy`, a table that the loss reads by rows moves only in the rows of the step.
+    """
 
     def __init__(
         self,
@@ -214,24 +248,20 @@ class Adam(_Optimizer):
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
+        *,
+        lazy: bool = False,
     ) -> None:
-        super().__init__(learning_rate)
+        super().__init__(learning_rate, lazy)
         self.beta1 = self._setting("beta1", beta1, below=1)
         self.beta2 = self._setting("beta2", beta2, below=1)
         self.epsilon = self._setting("epsilon", epsilon)
 
-    def _changes(self, v: Variable, gradient: Output, rate: Operand, read: _Read) -> _Changes:
-        step = astype(self._slot(None, "steps", 0) + 1, gradient.dtype)
-        changes, means = [], []
-        for name, beta, sample in (
-            ("m", self.beta1, gradient),
-            ("v", self.beta2, gradient * gradient),
-        ):
-            slot = self._slot(v, name, 0)
-            old = read(slot)
-            changes.append((slot, (sample - old) * (1 - beta)))
-            means.append((old + changes[-1][1]) / (-expm1(step * math.log(beta)) if beta else 1))
-        return [*changes, (v, -means[0] * rate / (sqrt(means[1]) + self.epsilon))]
+    def _step(self, gradient: Output, rate: Output, update: _Update) -> Output:
+        count = astype(update.counted(), gradient.dtype)
 
-    def _counts(self) -> list[Output]:
-        return [self._slot(None, "steps", 0).assign_add(1)]
+        def mean(name: str, beta: float, sample: Output) -> Output:
+            moment = update.changed(name, 0, lambda old: beta * old + (1 - beta) * sample)
+            return moment * (-1 / expm1(count * math.log(beta))) if beta else moment
+
+        first, second = mean("m", self.beta1, gradient), mean("v", self.beta2, gradient * gradient)
+        return rate * _over(first, sqrt(second) + self.epsilon)

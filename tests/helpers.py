@@ -47,15 +47,15 @@ EXPORTABLE = [op for op in SAMPLED if op in ON_DEVICE]
 
 
 def exported_cases(op_class):
-    """Drawn uses of an op, each with the inputs and the text of its module."""
+    """Drawn uses of an op, each with the text of its module."""
     found = []
 
     @given(op_cases(op_class))
     def collect(case):
         op = case.graph.operations[-1]
         if all(x.dtype != gd.string for x in (*case.feeds, *op.inputs, *op.outputs)):
-            inputs = list(case.feeds)
-            found.append((case, inputs, gd.to_stablehlo(inputs, case.fetches, case.dims)))
+            text = gd.to_stablehlo(list(case.feeds), case.fetches, case.dims, status=True)
+            found.append((case, text))
 
     collect()
     assert found

@@ -1,4 +1,4 @@
-"""gradients and the optimisers. test_properties.py holds each op to finite differences."""
+"""gradients. test_properties.py holds each op to finite differences."""
 
 import numpy as np
 import pytest
@@ -263,84 +263,6 @@ def test_a_users_gradient_is_used_and_checked(backend):
             check_op(type("WrongCube", (Cube,), {"POWER": 3.001}))
 
 
-def adam(w, g, state, t):
-    state["m"] = 0.9 * state.get("m", 0) + 0.1 * g
-    state["v"] = 0.999 * state.get("v", 0) + 0.001 * g * g
-    return w - 0.1 * state["m"] / (1 - 0.9**t) / (np.sqrt(state["v"] / (1 - 0.999**t)) + 1e-8)
-
-
-def adagrad(w, g, state, t):
-    state["sum"] = state.get("sum", 0.1) + g * g
-    return w - 0.1 * g / (np.sqrt(state["sum"]) + 1e-7)
-
-
-def momentum(w, g, state, t):
-    state["velocity"] = 0.5 * state.get("velocity", 0) + g
-    return w - 0.1 * state["velocity"]
-
-
-RULES = {
-    "SGD": (lambda: gd.optimizers.SGD(0.1), lambda w, g, state, t: w - 0.1 * g),
-    "momentum": (lambda: gd.optimizers.SGD(gd.constant(0.1, gd.float64), 0.5), momentum),
-    "Adagrad": (lambda: gd.optimizers.Adagrad(0.1), adagrad),
-    "Adam": (lambda: gd.optimizers.Adam(0.1), adam),
-}
-
-
-@pytest.mark.parametrize(("make", "rule"), RULES.values(), ids=RULES)
-def test_optimisers_follow_their_formulas_on_whole_tensors_and_on_rows(graph, backend, make, rule):
-    start = np.random.default_rng(0).normal(size=(7, 2))
-    dense, table, fixed = (
-        gd.variable(start),
-        gd.variable(start),
-        gd.variable(start, trainable=False),
-    )
-    ids = gd.placeholder(gd.int32, ("n",))
-    looked_up = gd.function(lambda: gd.take(table, ids, axis=0))()
-    in_loop = gd.scan(lambda _, i: (None, table[i]), None, ids[:1])[1]
-    step = make().minimize(gd.sum(dense**2 * fixed) + gd.sum(looked_up**2) + gd.sum(in_loop**2))
-    assert isinstance(step, gd.Operation) and " = ScatterAdd" not in str(graph)
-    session, rows, whole = gd.Session(graph, backend), start.copy(), start
-    states = [{} for _ in range(8)]
-    for t, batch in enumerate([[1, 3, 1], [-4, 0, 6], [3, 3, 3]], 1):
-        session.run(step, {ids: batch})
-        whole = rule(whole, 2 * whole * start, states[7], t)
-        for row, count in enumerate(np.bincount(np.array(batch + batch[:1]) % 7)):
-            if count:
-                rows[row] = rule(rows[row], 2 * count * rows[row], states[row], t)
-    with pytest.raises(gd.InvalidArgumentError, match="index 7 is out of range"):
-        session.run(step, {ids: [1, 2, 7]})
-    np.testing.assert_allclose(session.run([dense, table, fixed]), [whole, rows, start], rtol=1e-9)
-
-
-def test_training_inside_a_loop(graph, backend):
-    w, optimizer = gd.variable(0.0), gd.optimizers.Adam(0.1)
-    doubled = w * 2  # read before the loop, so the same in every turn
-
-    def turn(i):
-        optimizer.minimize((w - 3) ** 2)
-        return i + 1 + 0 * gd.astype(gd.gradients(doubled * 1, [w])[0], gd.int32)
-
-    session = gd.Session(graph, backend)
-    session.run(gd.while_loop(lambda i: i < 20, turn, (0,)))
-    expected, state = 0.0, {}
-    for t in range(1, 21):
-        expected = adam(expected, 2 * (expected - 3), state, t)
-    np.testing.assert_allclose(session.run(w), expected, rtol=1e-5)
-
-
-def test_given_gradients_and_half_precision(graph):
-    w = gd.variable([1.0], dtype=gd.float16)
-    step = gd.optimizers.Adam(0.25).apply_gradients([(gd.constant([1e-4], gd.float16), w)])
-    session = gd.Session(graph, "numpy")
-    session.run(step)
-    assert_same(session.run(w), [0.75], np.float16)
-    with pytest.raises(gd.ValidationError, match="no trainable variable"):
-        gd.optimizers.SGD().minimize(floats())
-    with pytest.raises(gd.ValidationError, match="no gradient for any"):
-        gd.optimizers.SGD().minimize(gd.floor(w))
-
-
 def test_functions_stay_shared_in_a_gradient(graph):
     function = gd.sin
     for _ in range(10):
@@ -356,24 +278,3 @@ def test_a_scan_adds_up_half_precision_gradients_in_full(graph):
     x = gd.placeholder(gd.bfloat16, ())
     y = gd.scan(lambda total, _: (total + gd.astype(x, gd.float32), None), 0.0, length=1000)[0]
     assert gd.Session(graph).run(gd.gradients(y, [x]), {x: 1}) == [1000]
-
-
-@pytest.mark.parametrize(
-    "value", [-1, float("nan"), float("inf"), pytest.param(10**400, id="huge")]
-)
-@pytest.mark.parametrize(
-    ("optimizer", "setting"),
-    [
-        (gd.optimizers.SGD, "learning_rate"),
-        (gd.optimizers.SGD, "momentum"),
-        (gd.optimizers.Adagrad, "initial_accumulator"),
-        (gd.optimizers.Adagrad, "epsilon"),
-        (gd.optimizers.Adam, "epsilon"),
-        (gd.embedding.SGD, "learning_rate"),
-        (gd.embedding.Adam, "epsilon"),
-    ],
-    ids=lambda each: getattr(each, "__name__", each),
-)
-def test_an_optimiser_refuses_a_setting_that_would_spoil_the_weights(optimizer, setting, value):
-    with pytest.raises(gd.ValidationError, match=f"{optimizer.__name__}: {setting} must be"):
-        optimizer(**{setting: value})

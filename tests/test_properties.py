@@ -17,7 +17,7 @@ def test_only_ops_on_a_sessions_state_have_no_sample():
         if getattr(ops, n).__module__.split(".")[1] not in ("feeds", "data", "embedding")
     }
     assert own == {
-        "Assign", "AssignAdd", "AssignScatterAdd", "NoOp",
+        "Assign", "AssignAdd", "AssignScatter", "AssignScatterAdd", "NoOp",
         "Parameter", "RandomKey", "ReadVariable", "Variable"
     }  # fmt: skip
 

@@ -15,8 +15,9 @@ from graphdsl.testing.arrays import disagreement
 @pytest.mark.slow
 @pytest.mark.parametrize("op_class", EXPORTABLE, ids=lambda op: op.OP_NAME)
 def test_every_op_on_the_reference_interpreter(op_class):
-    for case, inputs, text in exported_cases(op_class):
-        results = interpret(text, *(case.feeds[x] for x in inputs))
+    for case, text in exported_cases(op_class):
+        *results, status = interpret(text, *case.feeds.values())
+        assert status == 0
         for x, result in zip(case.fetches, results, strict=True):
             assert not disagreement(result, case.expected[x]), case
 
@@ -57,18 +58,6 @@ def test_constants_survive_bit_for_bit(graph, dtype):
         [gd.identity(gd.constant(v)) for v in (values, *values)]
     )
     assert whole.tobytes() == np.stack(scalars).tobytes() == values.tobytes()
-
-
-def test_an_exported_index_is_clipped(graph):
-    index = gd.placeholder(gd.int32, [3])
-    text = gd.to_stablehlo([index], [gd.take([10, 20, 30], index)])
-    assert interpret(text, np.int32([5, -1, -9]))[0].tolist() == [30, 30, 10]
-
-
-def test_precision_reaches_the_compiler(graph):
-    x = floats(1, 2, 2)
-    y = gd.nn.conv(x @ x, np.ones((1, 2, 1)))
-    assert gd.Session(graph, precision="highest").run(y, {x: np.ones((1, 2, 2))}).max() == 4
 
 
 def test_what_cannot_be_exported_is_named(graph):

@@ -64,7 +64,7 @@ def test_vmap_and_export(pair):
 
 def test_an_unknown_rank_and_a_clipped_index(graph):
     x, i = gd.placeholder(gd.float32), gd.placeholder(gd.int32, ())
-    function = gd.to_jax([x, i], [gd.sum(gd.take(x, i, axis=0))])
+    function = gd.to_jax([x, i], [gd.sum(gd.take(x, i, axis=0, mode="clip"))])
     close(function(X, 99), (X[-1].sum(),))
     close(jax.grad(lambda x: function(x, 1)[0])(X), np.eye(5)[1][:, None] * np.ones(3))
 

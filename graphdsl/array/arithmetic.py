@@ -118,7 +118,7 @@ class Remainder(Binary):
         return wide_call(np.remainder, x1, x2)
 
     def slopes(self) -> Any:
-        return 1, round((self.y - self.x1) / self.x2)
+        return 1, -floor_divide(self.x1, self.x2)
 
 
 class Pow(Binary):
@@ -132,11 +132,12 @@ class Pow(Binary):
         return wide_call(np.power, bases.flatten(), powers.flatten()).reshape(bases.shape)
 
     def slopes(self) -> Any:
-        from graphdsl.array.exponential import log  # which is built on this module
+        from graphdsl.array.differentials import chain  # these are built on this module
+        from graphdsl.array.exponential import log
 
         x, power = self.x1, self.x2
-        by_base = power * x ** where((power == 0) & (x == 0), 1, power - 1)
-        return by_base, self.y * log(where(x == 0, 1, x))
+        by_power = chain(self.y, log(where((x == 0) & (power >= 0), 1, x)))
+        return chain(power, x ** (power - 1)), by_power
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -274,7 +275,7 @@ class Sqrt(FloatUnary):
     NUMPY = np.sqrt
 
     def slopes(self) -> Any:
-        return 0.5 / self.y
+        return 0.5 / abs(self.y)  # the root of -0.0 is -0.0
 
 
 add = binary(Add, "add")

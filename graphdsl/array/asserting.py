@@ -1,16 +1,24 @@
-"""A check of the user's own, made during a run."""
+"""Checks that are made during a run: a user's own, and those of settings that can be fed."""
 
-from typing import Self
+import math
+import numbers
+from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.ir.dtypes import BOOL, Array
+from graphdsl.array.calling import build
+from graphdsl.array.casting import astype
+from graphdsl.array.families import FloatUnary
+from graphdsl.array.promotion import widened
+from graphdsl.ir.dtypes import BOOL, FLOAT, Array, DType
 from graphdsl.ir.fields import Input, result
-from graphdsl.ir.nodes import Output
+from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import ValueFault, expect
 from graphdsl.ir.sampling import Gen
+from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.sites import refusal
 
 
 class Assert(Op):
@@ -34,3 +42,54 @@ class Assert(Op):
     @classmethod
     def sample(cls, g: Gen) -> Self:
         return cls(g.holding(np.ones([g.value_of(size) for size in g.shape()], bool)))
+
+
+class CheckSetting(FloatUnary):
+    """Gives its input, and fails the run unless all of it is from `low` up to but without `high`.
+
+    `setting` is what the error calls it. NaN and the infinities are never accepted.
+    """
+
+    setting: str
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def reason(self) -> str:
+        return wrong_setting(self.setting, self.low, self.high)
+
+    def expand(self, scope: Scope) -> Output:
+        x = widened(self.x)
+        Assert.create(scope, (abs(x) < math.inf) & (x >= self.low) & (x < self.high), self.reason)
+        return self.x
+
+    def reference(self, x: Array) -> Array:
+        wide = x.astype(np.result_type(x.dtype, np.float32))
+        if not np.all(np.isfinite(wide) & (wide >= self.low) & (wide < self.high)):
+            raise ValueFault(self.reason)
+        return x
+
+    def slopes(self) -> Any:
+        return 1
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(FLOAT, within=(-4, 4)), "rate", -5.0, g.choice([5.0, math.inf]))
+
+
+def wrong_setting(name: str, low: float, high: float) -> str:
+    if high < math.inf:
+        return f"{name} must be from {low:g} up to but without {high:g}"
+    return f"{name} must be finite" + ("" if low == -math.inf else f" and at least {low:g}")
+
+
+def setting(
+    value: Operand, dtype: DType, name: str, low: float = -math.inf, high: float = math.inf
+) -> Output:
+    """A number or a tensor as `dtype`. A number is checked now, and a tensor in each run."""
+    tensor = astype(value, dtype)
+    if not isinstance(value, numbers.Real):
+        return build(CheckSetting, tensor, name, low, high)
+    if not (math.isfinite(value) and low <= float(value) < high):
+        raise refusal(f"{wrong_setting(name, low, high)}, not {value}")
+    return tensor

@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from graphdsl.array.calling import build, common_or_none
-from graphdsl.array.differentials import Recurrence, shifted
+from graphdsl.array.differentials import Recurrence, chain, shifted
 from graphdsl.array.joining import concat, matching_shape
+from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.reductions import accumulating
 from graphdsl.array.shaping import broadcast_to
@@ -71,9 +72,16 @@ class CumulativeProd(Cumulative):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         axis = self.axis or 0
-        before = along(cumulative_prod(self.x, axis=axis, include_initial=True), axis, None, -1)
         terms = along(dy, axis, 1, None) if self.include_initial else dy
-        return before * build(Recurrence, terms, shifted(self.x, axis, -1), axis, reverse=True)
+        after = build(Recurrence, terms, shifted(self.x, axis, -1), axis, reverse=True)
+        return chain(products_before(self.x, axis), after)
+
+
+def products_before(x: Output, axis: int) -> Output:
+    """For gradients: the product of the elements before each. Zero times anything is zero."""
+    products = along(cumulative_prod(x, axis=axis, include_initial=True), axis, None, -1)
+    zeros = along(cumulative_sum(x == 0, axis=axis, include_initial=True), axis, None, -1)
+    return where((zeros > 0) & (products != products), 0, products)
 
 
 class Diff(Op):

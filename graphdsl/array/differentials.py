@@ -9,7 +9,7 @@ from graphdsl.array.creation import FullLike, zeros_like
 from graphdsl.array.families import FloatBinary
 from graphdsl.array.joining import concat
 from graphdsl.array.logic import where
-from graphdsl.array.promotion import wide_call, widened
+from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.slicing import KeyAttr, Slice, along, sliced_shape
 from graphdsl.ir.dtypes import DATA, FLOAT, Array
 from graphdsl.ir.fields import Input, SideInput, result
@@ -24,10 +24,7 @@ from graphdsl.ir.sizes.dims import Size, equal, product
 
 
 class MultiplyNoNan(FloatBinary):
-    """`x1 * x2`, but 0 wherever `x1` is, even if `x2` is NaN or infinite.
-
-    With a gradient as `x1`, this keeps a value that `where` did not choose from spoiling it.
-    """
+    """`x1 * x2`, but 0 wherever `x1` is, even if `x2` is NaN or infinite."""
 
     def expand(self, scope: Scope) -> Output:
         return where(self.x1 == 0, 0, self.x1 * self.x2)
@@ -37,6 +34,27 @@ class MultiplyNoNan(FloatBinary):
 
     def slopes(self) -> Any:
         return self.x2, self.x1
+
+
+class ChainProduct(FloatBinary):
+    """`x1 * x2`, but 0 wherever either is, even if the other is NaN or infinite.
+
+    It is the product of the chain rule. A value that has no effect on the result, such as one that
+    `where` did not choose or `clip` cut off, then has no effect on the gradient.
+    """
+
+    def expand(self, scope: Scope) -> Output:
+        return where((self.x1 == 0) | (self.x2 == 0), 0, self.x1 * self.x2)
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        return np.where((x1 == 0) | (x2 == 0), np.zeros((), x1.dtype), x1 * x2)
+
+    def slopes(self) -> Any:
+        return self.x2, self.x1
+
+
+def chain(x1: Output, x2: Output) -> Output:
+    return build(ChainProduct, x1, x2)
 
 
 class SumLike(Op):
@@ -54,7 +72,7 @@ class SumLike(Op):
         np.broadcast_to(like, x.shape)
         padded = (1,) * (x.ndim - like.ndim) + like.shape
         axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
-        return wide_call(np.sum, x, axis=axes).reshape(like.shape)
+        return wide_call(long_sum, x, axis=axes).reshape(like.shape)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return build(FullLike, self.x, dy), None
@@ -111,7 +129,10 @@ def shifted(x: Output, axis: int, by: int) -> Output:
 
 
 class Recurrence(Op):
-    """`y[i] = terms[i] + factors[i] * y[i - 1]` along an axis, or from `y[i + 1]` if `reverse`."""
+    """`y[i] = terms[i] + factors[i] * y[i - 1]` along an axis, or from `y[i + 1]` if `reverse`.
+
+    Zero times anything is zero.
+    """
 
     terms: Input
     factors: Input
@@ -134,8 +155,8 @@ class Recurrence(Op):
         y, factors, reach = widened(self.terms), widened(self.factors), 1
         while reach < int(y.shape[self.axis]):
             by = -reach if self.reverse else reach
-            y = y + build(MultiplyNoNan, shifted(y, self.axis, by), factors)
-            factors, reach = factors * shifted(factors, self.axis, by), 2 * reach
+            y = y + chain(shifted(y, self.axis, by), factors)
+            factors, reach = chain(factors, shifted(factors, self.axis, by)), 2 * reach
         return y.astype(self.y.dtype)
 
     def reference(self, terms: Array, factors: Array) -> Array:
@@ -146,7 +167,8 @@ class Recurrence(Op):
             np.moveaxis(a, self.axis, 0)[:: -1 if self.reverse else 1] for a in (y, factors)
         )
         for i in range(1, len(rows)):
-            rows[i] += scales[i].astype(np.float64) * rows[i - 1]
+            product = scales[i].astype(np.float64) * rows[i - 1]
+            rows[i] += np.where((scales[i] == 0) | (rows[i - 1] == 0), 0, product)
         return y.astype(terms.dtype)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
@@ -154,7 +176,7 @@ class Recurrence(Op):
         reached = build(
             Recurrence, dy, shifted(self.factors, self.axis, -forward), self.axis, not self.reverse
         )
-        return reached, reached * shifted(self.y, self.axis, forward)
+        return reached, chain(reached, shifted(self.y, self.axis, forward))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

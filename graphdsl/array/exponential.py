@@ -108,6 +108,18 @@ class Erf(FloatUnary):
         return 2 / math.sqrt(math.pi) * exp(-self.x * self.x)
 
 
+class Erfc(FloatUnary):
+    """`1 - erf(x)`, accurate for large `x`."""
+
+    def reference(self, x: Array) -> Array:
+        import scipy.special  # slow to import
+
+        return wide_call(scipy.special.erfc, x)
+
+    def slopes(self) -> Any:
+        return -2 / math.sqrt(math.pi) * exp(-self.x * self.x)
+
+
 exp = unary(Exp, "exp")
 expm1 = unary(Expm1, "expm1")
 log = unary(Log, "log")
@@ -116,3 +128,4 @@ log2 = unary(Log2, "log2")
 log10 = unary(Log10, "log10")
 logaddexp = binary(Logaddexp, "logaddexp")
 erf = unary(Erf, "erf")
+erfc = unary(Erfc, "erfc")

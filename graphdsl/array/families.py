@@ -33,14 +33,14 @@ class Elementwise(Op, family=True):
         return NotImplemented
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        from graphdsl.array.differentials import MultiplyNoNan  # which is one of this family
+        from graphdsl.array.differentials import chain  # which is one of this family
 
         if (slopes := self.slopes()) is NotImplemented:
             return NotImplemented
 
         def times(slope: Output | float | None) -> Output | None:
             if isinstance(slope, Output):
-                return MultiplyNoNan.create(scope, dy, slope).y
+                return chain(dy, slope)
             return None if slope is None else dy if slope == 1 else dy * slope
 
         return list(map(times, slopes if isinstance(slopes, tuple) else [slopes]))

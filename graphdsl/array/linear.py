@@ -24,6 +24,8 @@ class MatMul(Op):
     An operand with one axis is a vector, and that axis is not in the result.
     """
 
+    HAS_WIDE_VJP = False
+
     x1: Input
     x2: Input
     y: Output = result()

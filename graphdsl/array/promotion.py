@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from graphdsl.array.casting import Cast, astype
-from graphdsl.ir import dtypes
+from graphdsl.ir import dtypes, untyped
 from graphdsl.ir.dtypes import HALF, Array
 from graphdsl.ir.lifting import lift_together
-from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.nodes import Operand, Output, label
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.sites import refusal
 
 
 def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
@@ -24,6 +25,13 @@ def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
     common = functools.reduce(
         lambda a, b: a and dtypes.promote(a, b), kinds, kinds[0] if kinds else None
     )
+    if common is dtypes.float64 and (rounded := list(filter(untyped.is_rounded, tensors))):
+        reason = (
+            f"{label(rounded[0])} comes from Python numbers alone, so it was rounded to float32, "
+            "and would spoil a float64 result"
+        )
+        hint = "make it from float64, as in gd.sqrt(np.float64(2)), or accept it with gd.astype"
+        raise refusal(reason, op_name, hint)
     return [
         x if common is None or x.dtype is common else Cast.create(scope.unnamed, x, common).y
         for x in tensors
@@ -40,3 +48,12 @@ def wide_call(function: Callable[..., Any], *arrays: Array, **options: Any) -> A
     half = dtypes.as_dtype(arrays[0].dtype) in HALF
     operands = [array.astype(np.float32) for array in arrays] if half else arrays
     return np.asarray(function(*operands, **options)).astype(arrays[0].dtype, copy=False)
+
+
+def long_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    """For references: `np.sum` in the same dtype, by way of float64.
+
+    Along any axis but the last, NumPy adds one element at a time, and float32 would drift.
+    """
+    wide = np.float64 if dtypes.as_dtype(x.dtype) in dtypes.FLOAT else None
+    return np.asarray(np.sum(x, axis, wide, keepdims=keepdims)).astype(x.dtype, copy=False)

@@ -11,7 +11,7 @@ from graphdsl.array.logic import where
 from graphdsl.array.promotion import promoted, widened
 from graphdsl.array.sources import in_steps
 from graphdsl.array.standard import Device, dtype_of, scope_on
-from graphdsl.ir import dtypes
+from graphdsl.ir import dtypes, untyped
 from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, SizeAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
@@ -79,7 +79,10 @@ class ArangeByTensor(Op):
         return numbers[numbers < stop if step > 0 else numbers > stop]  # the last may round to it
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        return dy, None, dy * arange(dy.shape[0], dtype=dy.dtype)
+        from graphdsl.array.differentials import chain  # which is built on this module
+
+        wide = widened(dy)
+        return wide, None, chain(wide, arange(dy.shape[0], dtype=wide.dtype))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -139,6 +142,10 @@ class Linspace(Op):
         return cls(start, g.tensor(start.dtype, (), within=(-4, 4)), g.size(), g.flag())
 
 
+def _by_default(exact: Array) -> Output:
+    return untyped.mark(asarray(exact, dtype=dtypes.float32), exact)
+
+
 def _is_numpy_scalar(value: Any) -> bool:
     return isinstance(value, np.generic | np.ndarray) and not value.ndim
 
@@ -172,7 +179,8 @@ def arange(
             ).y
         if all(isinstance(each, int | float) for each in given):
             try:
-                return asarray(_spaced(*given), dtype=dtypes.float32 if dtype is None else dtype)
+                exact = _spaced(*given)
+                return asarray(exact, dtype=dtype) if dtype is not None else _by_default(exact)
             except ValueFault as fault:
                 raise refusal(str(fault), Arange.OP_NAME) from None
         if dtype is not None and dtype_of(dtype, Arange.OP_NAME) in FLOAT:
@@ -206,7 +214,11 @@ def linspace(
                 np.floor(np.linspace(plain[0], plain[1], plain[2], endpoint)), dtype=dtype
             )
         if dtype is not None or not any(isinstance(end, Output | Op) for end in (start, stop)):
-            chosen = dtypes.float32 if dtype is None else dtype
-            start, stop = asarray(start, dtype=chosen), asarray(stop, dtype=chosen)
+            start, stop = (
+                asarray(float(end))
+                if dtype is None and isinstance(end, int | float)
+                else asarray(end, dtype=dtypes.float32 if dtype is None else dtype)
+                for end in (start, stop)
+            )
         start, stop = promoted(scope, Linspace.OP_NAME, start, stop)
         return Linspace.create(scope, start, stop, num, endpoint).y

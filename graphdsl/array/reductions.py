@@ -9,8 +9,9 @@ import numpy as np
 from graphdsl.array.calling import build
 from graphdsl.array.casting import Cast, astype
 from graphdsl.array.creation import FullLike
+from graphdsl.array.differentials import chain
 from graphdsl.array.logic import where
-from graphdsl.array.promotion import wide_call, widened
+from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.shaping import broadcast_to, moveaxis, reshape
 from graphdsl.array.standard import dtype_of
 from graphdsl.ir import dtypes
@@ -78,7 +79,7 @@ class Sum(Reduction):
     """Adds up elements. 16-bit floats are added in float32."""
 
     def reference(self, x: Array) -> Array:
-        return wide_call(np.sum, x, **self.options)
+        return wide_call(long_sum, x, **self.options)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         if self.axis is None:
@@ -93,17 +94,15 @@ class Prod(Reduction):
         return wide_call(np.prod, x, **self.options)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        from graphdsl.array.cumulative import cumulative_prod  # which is built on this module
+        from graphdsl.array.cumulative import products_before  # which is built on this module
 
         # The product of the others is that of those before times those after, with no division.
         last = range(-len(self.axes), 0)
         moved = moveaxis(self.x, self.axes, last)
         flat = reshape(moved, [*moved.shape[: len(moved.shape) - len(last)], self.count])
-        before, after = (
-            cumulative_prod(flat[..., ::step], axis=-1, include_initial=True)[..., :-1][..., ::step]
-            for step in (1, -1)
-        )
-        return self.spread(dy) * moveaxis(reshape(before * after, moved.shape), last, self.axes)
+        before, after = (products_before(flat[..., ::step], -1)[..., ::step] for step in (1, -1))
+        others = moveaxis(reshape(chain(before, after), moved.shape), last, self.axes)
+        return chain(self.spread(dy), others)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -122,7 +121,7 @@ class Mean(Reduction):
     def reference(self, x: Array) -> Array:
         # np.mean gives the same, but warns of an empty axis in a way that np.errstate misses.
         count = self.count_in(x)
-        return wide_call(lambda wide: np.sum(wide, **self.options) / count, x)
+        return wide_call(lambda wide: long_sum(wide, **self.options) / count, x)
 
 
 class Extreme(Reduction, family=True):
@@ -141,7 +140,7 @@ class Extreme(Reduction, family=True):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         chosen = (self.x == self.spread(self.y)) | (self.x != self.x)
-        ties = sum(astype(chosen, dtypes.float32), axis=self.axis, keepdims=True)
+        ties = sum(chosen, axis=self.axis, keepdims=True)
         return where(chosen, self.spread(dy) / astype(ties, dy.dtype), 0)
 
     @classmethod

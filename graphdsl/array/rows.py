@@ -36,10 +36,10 @@ def joined(parts: Sequence[Rows], length: Size) -> tuple[Output, Output]:
     return (concat(positions), concat(rows)) if parts[1:] else (positions[0], rows[0])
 
 
-def distinct(positions: Output, rows: Output) -> tuple[Output, Output, Output]:
+def summed(positions: Output, rows: Output) -> tuple[Output, Output]:
     """The positions in order, each with the sum of all its rows, in shapes that need no host.
 
-    A position may still repeat, so the third tensor is true only for its first row.
+    A position may still repeat, and then has the same sum each time.
     """
     order = argsort(positions)
     positions, rows = (take(x, order, axis=0, mode="clip") for x in (positions, rows))
@@ -47,4 +47,4 @@ def distinct(positions: Output, rows: Output) -> tuple[Output, Output, Output]:
     is_first = (places == 0) | (positions != take(positions, places - 1, axis=0, mode="clip"))
     groups = cumulative_sum(is_first) - 1
     sums = take(segment_sum(rows, groups, positions.shape[0]), groups, axis=0, mode="clip")
-    return positions, sums, is_first[(..., *[None] * (len(rows.shape) - 1))]
+    return positions, sums

@@ -33,6 +33,14 @@ def _flattened(x: Array, indices: Array, updates: Array, mode: Mode) -> tuple[Ar
     return in_range(indices, len(x), mode).ravel(), rows.reshape(indices.size, *x.shape[1:])
 
 
+def with_rows(x: Array, indices: Array, updates: Array, mode: Mode) -> Array:
+    positions, rows = _flattened(x, indices, updates, mode)
+    distinct, last = np.unique(positions[::-1], return_index=True)
+    y = x.copy()
+    y[distinct] = rows[::-1][last]
+    return y
+
+
 def added_to_rows(x: Array, indices: Array, updates: Array, mode: Mode) -> Array:
     def add(wide: Array, wide_updates: Array) -> Array:
         y = wide.copy()
@@ -59,11 +67,7 @@ class Scatter(Op):
         return self.x.type
 
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
-        positions, rows = _flattened(x, indices, updates, self.mode)
-        distinct, last = np.unique(positions[::-1], return_index=True)
-        y = x.copy()
-        y[distinct] = rows[::-1][last]
-        return y
+        return with_rows(x, indices, updates, self.mode)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         indices, mode = self.indices, self.mode

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Self, TypeVar
 
 from graphdsl.array.calling import unary
-from graphdsl.ir import dtypes, values
+from graphdsl.ir import dtypes, untyped, values
 from graphdsl.ir.dtypes import DATA, Array, DTypeLike
 from graphdsl.ir.fields import Input, SideInputs, result
 from graphdsl.ir.leaves import Const, Placeholder, SizeValue
@@ -86,7 +86,8 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None
         raise misuse(
             f"{value!r} is already a tensor", Const.OP_NAME, "use gd.identity or gd.astype"
         )
-    return Const.create(scope, constant_array(value, dtype, name or Const.OP_NAME)).output
+    x = Const.create(scope, constant_array(value, dtype, name or Const.OP_NAME)).output
+    return untyped.mark(x, value) if dtype is None and values.is_untyped(value) else x
 
 
 def constant_array(value: Any, dtype: DTypeLike | None, op_name: str) -> Array:

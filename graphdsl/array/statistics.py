@@ -8,10 +8,11 @@ from graphdsl.array import reductions
 from graphdsl.array.arithmetic import maximum, sqrt
 from graphdsl.array.calling import build
 from graphdsl.array.casting import astype
+from graphdsl.array.differentials import chain
 from graphdsl.array.exponential import exp, log
 from graphdsl.array.floats import isfinite
 from graphdsl.array.logic import where
-from graphdsl.array.promotion import wide_call, widened
+from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.reductions import Axes, Max, Reduction
 from graphdsl.array.shaping import reshape
 from graphdsl.array.sources import constant, stop_gradient
@@ -45,8 +46,10 @@ class Var(Reduction):
     def numpy_variance(self, x: Array) -> Array:
         # np.var gives the same, but warns of too few elements in a way that np.errstate misses.
         count = self.count_in(x)
-        centred = x - x.sum(self.axis, keepdims=True) / count
-        return np.asarray(np.square(centred).sum(**self.options) / max(count - self.correction, 0))
+        centred = x - long_sum(x, self.axis, keepdims=True) / count
+        return np.asarray(
+            long_sum(np.square(centred), **self.options) / max(count - self.correction, 0)
+        )
 
     def reference(self, x: Array) -> Array:
         return wide_call(self.numpy_variance, x)
@@ -67,12 +70,14 @@ class Std(Var):
         return wide_call(lambda wide: np.sqrt(self.numpy_variance(wide)), x)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        # Where all are equal the root has no slope. As for abs, the gradient there is zero.
-        x, y = widened(self.x), self.spread(widened(self.y))
-        centred, freedom = self.deviations(x)
-        return astype(
-            centred * self.spread(widened(dy)) / (where(y == 0, 1, y) * freedom), dy.dtype
-        )
+        # The slope does not depend on the scale, so take one at which no square overflows or
+        # underflows. Where all are equal the root has no slope, and as for abs it is taken as zero.
+        centred, freedom = self.deviations(self.x)
+        centred, _ = self.deviations(centred)  # the rounding of the mean may be all that is left
+        scale = Max.create(scope, abs(centred), self.axis, keepdims=True, allow_empty=True).y
+        unit = centred / stop_gradient(where(scale == 0, 1, scale))
+        squares = reductions.sum(unit * unit, axis=self.axis, keepdims=True)
+        return chain(self.spread(dy), chain(unit, 1 / sqrt(squares * freedom)))
 
 
 class Logsumexp(Reduction):
@@ -89,6 +94,13 @@ class Logsumexp(Reduction):
 
     def reference(self, x: Array) -> Array:
         return np.asarray(np.logaddexp.reduce(x.astype(np.float64), **self.options)).astype(x.dtype)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        # As in logaddexp, the elements that equal an infinite peak share the gradient.
+        peak = stop_gradient(Max.create(scope, self.x, self.axis, True, allow_empty=True).y)
+        weights = exp(where((self.x == peak) & ~isfinite(peak), 0, self.x - peak))
+        total = reductions.sum(weights, axis=self.axis, keepdims=True)
+        return chain(self.spread(dy), weights / total)
 
 
 class CountNonzero(Reduction):

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.array.arithmetic import maximum, minimum, sqrt
+from graphdsl.array.arithmetic import maximum, minimum, sign, sqrt
 from graphdsl.array.calling import binary, unary
+from graphdsl.array.differentials import chain
 from graphdsl.array.exponential import exp, expm1, log, log1p
 from graphdsl.array.families import FloatBinary, FloatUnary, Formula
 from graphdsl.array.floats import copysign, isinf
 from graphdsl.array.logic import where
+from graphdsl.array.sources import stop_gradient
 from graphdsl.ir.nodes import Output
 
 _LOG_2 = math.log(2)
@@ -45,14 +47,23 @@ class Tan(FloatUnary):
         return 1 + self.y * self.y
 
 
+def _direction(x1: Output, x2: Output) -> tuple[Output, Output]:
+    """A vector over its length, even if that is infinite. It is zero for the zero vector."""
+    long = stop_gradient(maximum(abs(x1), abs(x2)))
+    a, b = (where(isinf(x), sign(x), x / where(long == 0, 1, long)) for x in (x1, x2))
+    length = where(long == 0, 1, sqrt(a * a + b * b))
+    return a / length, b / length
+
+
 class Atan2(FloatBinary):
     """The angle of the point `(x2, x1)`, from -pi to pi."""
 
     NUMPY = np.arctan2
 
     def slopes(self) -> Any:
+        sine, cosine = _direction(self.x1, self.x2)
         length = hypot(self.x1, self.x2)
-        return self.x2 / length / length, -self.x1 / length / length
+        return chain(cosine, 1 / length), chain(-sine, 1 / length)
 
 
 class Asin(Formula, FloatUnary):
@@ -103,8 +114,7 @@ class Hypot(Formula, FloatBinary):
         return where(isinf(a) | isinf(b), math.inf, long * sqrt(1 + ratio * ratio))
 
     def slopes(self) -> Any:
-        length = where(self.y == 0, 1, self.y)
-        return self.x1 / length, self.x2 / length
+        return _direction(self.x1, self.x2)
 
 
 class Sinh(Formula, FloatUnary):
@@ -141,7 +151,10 @@ class Tanh(FloatUnary):
     NUMPY = np.tanh
 
     def slopes(self) -> Any:
-        return (1 - self.y) * (1 + self.y)
+        # Far from 0, `y` has rounded to 1 and says nothing of the slope.
+        small = exp(-2 * abs(self.x))
+        in_tails = 4 * small / ((1 + small) * (1 + small))
+        return where(abs(self.x) < 1, (1 - self.y) * (1 + self.y), in_tails)
 
 
 class Asinh(Formula, FloatUnary):

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import typer
@@ -28,6 +28,7 @@ from graphdsl.ir.resolve import fetches_of
 from graphdsl.passes import copying, simplifying
 from graphdsl.runtime import stages
 from graphdsl.runtime.exporting import to_stablehlo
+from graphdsl.runtime.precision import Precision
 from graphdsl.runtime.session import Session
 from graphdsl.tpu.planning import compile_for
 
@@ -198,6 +199,10 @@ def lower(
     version: Annotated[
         str | None, typer.Option(help="The version of StableHLO for an artifact, if not 1.0.0.")
     ] = None,
+    precision: Precision | None = None,
+    status: Annotated[
+        bool, typer.Option("--status", help="Add a last result: 0, or the check that failed.")
+    ] = False,
 ) -> None:
     """Print a graph as a self-contained StableHLO module. An --out of .mlirbc is an artifact."""
     dims = arrays.sizes("--dim", dim or [])
@@ -209,14 +214,15 @@ def lower(
     with reporting(file):
         graph = _for_running(file, inputs, outputs)
         results = [graph.output(name) for name in outputs or _ends(graph)]
-        part = _arguments(graph, inputs, results, dims), results, dims
+        arguments = _arguments(graph, inputs, results, dims)
+        export = functools.partial(
+            to_stablehlo, arguments, results, dims, precision=precision, status=status
+        )
         if out and is_artifact:
-            artifact = patiently(
-                "Lowering", lambda: to_stablehlo(*part, version=version or "1.0.0")
-            )
+            artifact: Any = patiently("Lowering", lambda: export(version=version or "1.0.0"))
             disk.write_bytes(out, artifact)
         else:
-            text = patiently("Lowering", lambda: to_stablehlo(*part))
+            text = patiently("Lowering", export)
             disk.write_text(out, text) if out else say(text)
 
 
@@ -239,7 +245,7 @@ def compile_(
     mesh: Axes = None,
     inputs: Inputs = None,
     outputs: Outputs = None,
-    precision: Literal["default", "high", "highest"] | None = None,
+    precision: Precision | None = None,
     as_json: Json = False,
 ) -> None:
     """Compile for a TPU without one, and report what each device needs."""

@@ -5,11 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from graphdsl.array.arithmetic import sqrt
+from graphdsl.array.arithmetic import clip, maximum, minimum, sqrt
+from graphdsl.array.asserting import setting
 from graphdsl.array.casting import astype, bitcast
+from graphdsl.array.creation import zeros
 from graphdsl.array.exponential import log1p
-from graphdsl.array.shaping import Sizes
+from graphdsl.array.shaping import Sizes, broadcast_to
 from graphdsl.array.sources import in_steps
+from graphdsl.array.standard import dtype_of
 from graphdsl.array.trigonometry import cos
 from graphdsl.control.keys import Draw, key_of, new_stream
 from graphdsl.ir import dtypes
@@ -61,7 +64,7 @@ class RandomNormal(_FloatDraw):
 
     @property
     def wide(self) -> DType:
-        return dtypes.float64 if self.dtype.bits == 64 else dtypes.float32
+        return dtypes.at_least_32_bits(self.dtype)
 
     def expand(self, scope: Scope) -> Output:
         radius = sqrt(-2 * log1p(-self.unit(self.wide)))
@@ -112,6 +115,25 @@ def _draw(op_class: type[_FloatDraw], scope: Scope, shape: Sizes, dtype: DTypeLi
     return scope.add(op_class(key_of(scope), shape, new_stream(scope), dtype)).outputs[0]
 
 
+def drawn_shape(shape: Sizes, *parameters: Output) -> Sizes:
+    """The shape that has a draw for each element of the parameters, too."""
+    if all(x.rank == 0 for x in parameters):
+        return shape
+    like = zeros(shape, dtype=parameters[0].dtype)
+    for x in parameters:
+        # Of a tensor whose rank is unknown, nothing can be asked but that it fits.
+        like = like + (broadcast_to(x, like.shape) if x.rank is None else x)
+    return list(like.shape)
+
+
+def _dtypes(op_class: type[Draw], dtype: DTypeLike, *parameters: Operand) -> tuple[DType, DType]:
+    """That of the result, which a wider parameter promotes, and that to compute in."""
+    own = dtype_of(dtype, op_class.OP_NAME)
+    for x in parameters:
+        own = (isinstance(x, Output) and dtypes.promote(own, x.dtype)) or own
+    return own, dtypes.at_least_32_bits(own) if own in FLOAT else dtypes.float32
+
+
 def _is(value: Operand, number: int) -> bool:
     return isinstance(value, int | float) and value == number
 
@@ -120,9 +142,16 @@ def _is(value: Operand, number: int) -> bool:
 def uniform(
     shape: Sizes = (), low: Operand = 0.0, high: Operand = 1.0, *, dtype: DTypeLike = dtypes.float32
 ) -> Output:
-    """Floats spread evenly from `low` to `high`, new in each run."""
-    unit = _draw(RandomUniform, scope_for([low, high]), shape, dtype)
-    return unit if _is(low, 0) and _is(high, 1) else unit * high + (1 - unit) * low
+    """Floats spread evenly from `low` to `high`, new in each run. All three shapes broadcast."""
+    with scope_for([low, high]) as scope:
+        if _is(low, 0) and _is(high, 1):
+            return _draw(RandomUniform, scope, shape, dtype)
+        own, wide = _dtypes(RandomUniform, dtype, low, high)
+        start, end = setting(low, wide, "low"), setting(high, wide, "high")
+        unit = astype(_draw(RandomUniform, scope, drawn_shape(shape, start, end), dtype), wide)
+        # The ends may be too far apart to subtract, and rounding must not pass them.
+        mixed = unit * end + (1 - unit) * start
+        return astype(clip(mixed, minimum(start, end), maximum(start, end)), own)
 
 
 @in_steps
@@ -133,10 +162,14 @@ def normal(
     *,
     dtype: DTypeLike = dtypes.float32,
 ) -> Output:
-    """Normally distributed floats, new in each run."""
-    x = _draw(RandomNormal, scope_for([mean, stddev]), shape, dtype)
-    x = x if _is(stddev, 1) else x * stddev
-    return x if _is(mean, 0) else x + mean
+    """Normally distributed floats, new in each run. All three shapes broadcast."""
+    with scope_for([mean, stddev]) as scope:
+        if _is(mean, 0) and _is(stddev, 1):
+            return _draw(RandomNormal, scope, shape, dtype)
+        own, wide = _dtypes(RandomNormal, dtype, mean, stddev)
+        centre, spread = astype(mean, wide), setting(stddev, wide, "stddev", 0)
+        x = astype(_draw(RandomNormal, scope, drawn_shape(shape, centre, spread), dtype), wide)
+        return astype(x * spread + centre, own)
 
 
 def integers(

@@ -9,7 +9,7 @@ import numpy as np
 from graphdsl.array.casting import astype
 from graphdsl.array.indexing import Mode
 from graphdsl.array.promotion import wide_call
-from graphdsl.array.scattering import added_to_rows, check_rows
+from graphdsl.array.scattering import added_to_rows, check_rows, with_rows
 from graphdsl.array.sharding import shard, sharding_of
 from graphdsl.array.sources import constant_array
 from graphdsl.ir import dtypes
@@ -19,7 +19,7 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.leaves import Const, Placeholder, Provided
 from graphdsl.ir.lifting import lift, prepare
 from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
-from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.nodes import Operand, Operation, Output
 from graphdsl.ir.op import Effects, Op
 from graphdsl.ir.pruning import needed
 from graphdsl.ir.rules import Fault, broadcasts_to, expect, same_type
@@ -61,6 +61,10 @@ class VariableOp(Provided):
 
     def check_on(self, mesh: Mesh) -> None:
         mesh.check(self.initial, self.sharding or ())
+
+
+def is_variable(operation: Operation) -> bool:
+    return operation.signature.spec.op_class is VariableOp
 
 
 class _Access(Op, family=True):
@@ -139,7 +143,7 @@ class AssignScatterAdd(_Access):
 
     def check_update(self, held: TensorType) -> None:
         if self.updates.dtype is not held.dtype:
-            raise Fault(f"{self.updates.type} cannot be added to a variable of {held}")
+            raise Fault(f"{self.updates.type} cannot update a variable of {held}")
         check_rows(self.variable, self.indices, self.updates)
 
     def flops(self) -> Size:
@@ -147,6 +151,14 @@ class AssignScatterAdd(_Access):
 
     def reference(self, variable: Cell, indices: Array, updates: Array) -> Array:
         variable.value = added_to_rows(np.asarray(variable.value), indices, updates, self.mode)
+        return np.asarray(variable.value)
+
+
+class AssignScatter(AssignScatterAdd):
+    """Replaces the rows `indices` of a variable, in place. Where one repeats, the last wins."""
+
+    def reference(self, variable: Cell, indices: Array, updates: Array) -> Array:
+        variable.value = with_rows(np.asarray(variable.value), indices, updates, self.mode)
         return np.asarray(variable.value)
 
 

@@ -98,6 +98,8 @@ class Engine:
             if gradient.shape != wanted:
                 raise ValueFault(f"a gradient is {list(gradient.shape)}, not {list(wanted)}")
             by_table.setdefault(self.table(each.table), []).append((each, gradient))
+        for held in by_table:
+            held.table.optimizer.check_rates(rates)
         run.check()
         if run.is_trial:
             return

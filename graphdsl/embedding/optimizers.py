@@ -4,16 +4,20 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from graphdsl.array.arithmetic import clip, sign, sqrt
 from graphdsl.array.logic import where
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.rules import ValueFault
 from graphdsl.ir.sites import refusal
 
 Limits: TypeAlias = tuple[float | None, float | None]
 
 _LARGEST = 3e38  # in float32
+_SMALLEST = 2.0**-126  # XLA takes a smaller float32 for zero
+_DIVIDES = "the rule divides by the learning rate, which is"
+_ALLOW_ZERO = "to warm up from 0, use multiply_linear_by_lr=True"
 _RANGES = {"beta1": (0, 1), "beta2": (0, 1), "lr_power": (-_LARGEST, 0)}
 
 
@@ -61,6 +65,19 @@ class Optimizer:
             if not is_valid:
                 raise refusal(f"{name} must be {wanted}, not {value!r}", type(self).__name__)
 
+    @property
+    def divides_by_rate(self) -> bool:
+        return False
+
+    def check_rates(self, rates: Sequence[Any]) -> None:
+        """Refuses a step whose dynamic rate would spoil the rows."""
+        if isinstance(self.learning_rate, Dynamic):
+            rate = float(rates[self.learning_rate.tag])
+            if not 0 <= rate < math.inf:
+                raise ValueFault(f"a learning rate must be finite and at least 0, not {rate}")
+            if self.divides_by_rate and rate < _SMALLEST:
+                raise ValueFault(f"{_DIVIDES} {rate:g}: {_ALLOW_ZERO}")
+
     def updated(self, rate: Output, gradient: Output, rows: Sequence[Output]) -> list[Output]:
         """The new rows of the parameters and of each slot."""
         new, *slots = self.step(rate, _within(gradient, self.gradient_limits), rows)
@@ -93,7 +110,7 @@ class Adagrad(Optimizer):
 
     def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
         sums = rows[1] + g * g
-        return [rows[0] - rate * g / sqrt(sums), sums]
+        return [rows[0] - where(g == 0, 0, rate * g / sqrt(sums)), sums]
 
 
 @dataclass(frozen=True)
@@ -112,7 +129,7 @@ class Adam(Optimizer):
         w, m, v = rows
         m, v = m + (g - m) * (1 - self.beta1), v + (g * g - v) * (1 - self.beta2)
         root = sqrt(v + self.epsilon**2) if self.use_sum_inside_sqrt else sqrt(v) + self.epsilon
-        return [w - rate * m / root, m, v]
+        return [w - where(m == 0, 0, rate * m / root), m, v]
 
 
 @dataclass(frozen=True)
@@ -130,8 +147,12 @@ class FTRL(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.learning_rate == 0 and not self.multiply_linear_by_lr:
-            raise refusal("it divides by the learning rate, which is 0", "FTRL")
+        if self.learning_rate == 0 and self.divides_by_rate:
+            raise refusal(f"{_DIVIDES} 0", "FTRL", _ALLOW_ZERO)
+
+    @property
+    def divides_by_rate(self) -> bool:
+        return not self.multiply_linear_by_lr
 
     def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
         w, before, z = rows

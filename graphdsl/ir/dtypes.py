@@ -131,6 +131,11 @@ def limits(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype is bool_ else (-np.inf, np.inf)
 
 
+def at_least_32_bits(dtype: DType) -> DType:
+    """The dtype in which floats of this one are summed. Any other stays as it is."""
+    return float32 if dtype in HALF else dtype
+
+
 def promote(a: DType, b: DType) -> DType | None:
     """The array API standard's common type, or None where it defines none."""
     if a is b:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphdsl.errors import MisuseError
-from graphdsl.ir import dtypes, values
+from graphdsl.ir import dtypes, untyped, values
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.fields import Declared
 from graphdsl.ir.leaves import ArrayAttr, Const, SizeValue
@@ -68,6 +68,8 @@ def lift(scope: Scope, value: Operand, beside: DType | None, op_name: str) -> Ou
         except values.ConversionError as error:
             reason = f"{values.summary(value)} cannot be an operand: {error}"
             raise misuse(reason, op_name) from None
+        x = scope.unnamed.apply(spec, ()).outputs[0]
+        return untyped.mark(x, value) if cached or values.is_untyped(value) else x
     return scope.unnamed.apply(spec, ()).outputs[0]
 
 

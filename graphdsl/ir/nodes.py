@@ -20,7 +20,17 @@ if TYPE_CHECKING:
 class Operation:
     """One use of an op, with its inputs and its results. It never changes once made."""
 
-    __slots__ = ("env", "inputs", "name", "outputs", "position", "scope", "signature", "site")
+    __slots__ = (
+        "env",
+        "exact",
+        "inputs",
+        "name",
+        "outputs",
+        "position",
+        "scope",
+        "signature",
+        "site",
+    )
 
     name: str
     env: Environment
@@ -30,6 +40,10 @@ class Operation:
     scope: Scope
     signature: Signature
     site: Site
+
+    def __init__(self) -> None:
+        self.exact: Array | float | None = None
+        """The float64 values of a result that is float32 only by default: see `ir/untyped.py`."""
 
     @property
     def type(self) -> str:

@@ -65,6 +65,9 @@ class Op:
     """Whether it may take or give a variable's handle."""
     STAYS_WITH_INPUT: ClassVar[bool] = False
     """Whether it runs where its one input was made, be that the host or a device."""
+    HAS_WIDE_VJP: ClassVar[bool] = True
+    """Whether one of our ops is differentiated in float32 when its operands have 16 bits. Matrix
+    products are not, since they sum in float32 anyway and are far faster on 16-bit operands."""
     schema: ClassVar[Schema]
 
     op: Operation

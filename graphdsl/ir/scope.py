@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
 
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.ir import naming
+from graphdsl.ir import naming, untyped
 from graphdsl.ir.inference import infer
 from graphdsl.ir.lifting import prepare
 from graphdsl.ir.nodes import Operation, Output
@@ -146,12 +146,14 @@ class Scope:
         An op that is copied or loaded brings its own `site`, and a free `path` under this scope.
         """
         env = self.env
-        types = []
+        types, is_untyped = [], True
         for x in inputs:
             if x.op.env is not env:
                 own = tuple(self.own(x, spec.op_class.OP_NAME) for x in inputs)
                 return self.apply(spec, own, path, site)
             types.append(x.type)
+            if x.op.exact is None and x.type.dtype.kind == "float":
+                is_untyped = False
         operation = env.NODE()
         operation.signature = infer(spec, tuple(types))
         operation.env = env
@@ -167,6 +169,8 @@ class Scope:
                 if not path:
                     self.names.release(wanted, operation.name)
                 raise
+        if is_untyped and inputs and any(x.type.dtype.kind == "float" for x in inputs):
+            untyped.pass_on(operation)
         return operation
 
     def own(self, x: Output, op_name: str) -> Output:

@@ -45,6 +45,11 @@ def _read(value: Any) -> tuple[Array, DType]:
     return array, dtypes.float32 if own in FLOAT else _smallest_integer(array)
 
 
+def is_untyped(value: Any) -> bool:
+    """Whether it is made of Python's own numbers."""
+    return isinstance(value, int | float | list | tuple) and not _holds_numpy_values(value)
+
+
 def _holds_numpy_values(value: Any) -> bool:
     while isinstance(value, list | tuple) and value:
         value = value[0]
@@ -126,6 +131,8 @@ def to_operand(value: Any, beside: DType | None) -> Array:
     """`value` with the dtype `beside` if it fits, and otherwise with its own."""
     try:
         array = to_array(value, beside, exact_across_kinds=own_dtype(value) is dtypes.bool_)
+        if beside in dtypes.HALF.members and _has_plain_integers(value) and np.isinf(array).any():
+            raise OutOfBoundsError(f"it does not fit in {beside}")  # such as a count of elements
         narrowed = getattr(value, "itemsize", 0) > array.itemsize and beside in FLOAT.members
         if not narrowed or np.array_equal(np.isinf(array), np.isinf(value)):
             return array
@@ -138,6 +145,10 @@ def to_operand(value: Any, beside: DType | None) -> Array:
     return to_array(value)
 
 
+def _has_plain_integers(value: Any) -> bool:
+    return is_untyped(value) and own_dtype(value) in INTEGER
+
+
 def compact(array: Array) -> Array:
     """The one element of an array that only repeats it without taking memory, or else the array."""
     repeats = array.size > 1 and not any(array.strides)
@@ -147,7 +158,7 @@ def compact(array: Array) -> Array:
 def aligned_copy(array: Array) -> Array:
     """A copy in row-major order. A large one starts where XLA's CPU device can use it in place."""
     if array.nbytes < _LEAST_ALIGNED or array.dtype.hasobject:
-        return np.array(array, order="C")
+        return array.copy()
     memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
     copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
     copy[...] = array

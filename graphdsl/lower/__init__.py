@@ -1,6 +1,7 @@
 """A graph at given sizes, written as StableHLO text. Each primitive op has one rule here."""
 
 from graphdsl.lower import (
+    arithmetic,
     control,
     elementwise,
     feeds,
@@ -14,6 +15,7 @@ from graphdsl.lower import (
 )
 
 __all__ = [
+    "arithmetic",
     "control",
     "elementwise",
     "feeds",

@@ -24,12 +24,16 @@ STATUS = TensorType(dtypes.int64, (2,))
 
 @dataclass(slots=True, eq=False)
 class Value:
-    """A result in the text. `literal` holds its elements if they are known."""
+    """A result in the text. `literal` holds its elements if they are known.
+
+    `origins` names the arithmetic that XLA may find behind a float, or is None if that could be
+    anything. See `lower/arithmetic.py`.
+    """
 
     name: str
     type: TensorType
     literal: Array | None = None
-    is_power: bool = False
+    origins: frozenset[str] | None = None
 
     @property
     def dtype(self) -> DType:
@@ -39,6 +43,11 @@ class Value:
     def shape(self) -> tuple[int, ...]:
         return self.type.shape  # type: ignore[return-value]  # lowering sees no symbols
 
+
+OPAQUE = frozenset[str]()
+"""The origins of a value through which XLA cannot see."""
+COMPUTED = frozenset(["other"])
+"""The origins of a result that XLA merges with nothing, but for a cast from 16 bits."""
 
 Window: TypeAlias = tuple[Size, int, tuple[Size, Size]]
 """On one axis: the window's size, its stride, and the padding before and after."""
@@ -67,6 +76,8 @@ class Check:
     """Something that can fail while a program runs. Without a `problem`, a host call knows it."""
 
     problem: Callable[[Array], Iterable[Diagnostic]] | None
+    description: str = ""
+    """How an exported module lists it."""
 
 
 @dataclass(eq=False)
@@ -93,6 +104,8 @@ class Builder:
         self.shardings: dict[Value, Sharding | None] = {}
         """How each variable is split, by its handle, and how each other value first was."""
         self.checks: list[Check] = []
+        self.lets_bools_out = False
+        """Whether an exported module gives a bool that a failed check cannot spoil."""
         self.blamed: tuple[Operation, Signature]
         self._count = 0
 
@@ -189,7 +202,19 @@ class Builder:
         return self.call("select", [condition, self.like(x, y), y], y.type)
 
     def convert(self, x: Value, dtype: DType) -> Value:
-        return x if x.dtype is dtype else self.call("convert", [x], TensorType(dtype, x.shape))
+        if x.dtype is dtype:
+            return x
+        if x.dtype in dtypes.HALF and x.origins != OPAQUE:
+            x = self.sealed(x)  # or XLA skips the rounding to 16 bits
+        return self.call("convert", [x], TensorType(dtype, x.shape))
+
+    def sealed(self, x: Value) -> Value:
+        """A float behind a barrier, so that XLA cannot merge what made it with what reads it."""
+        if self.target.fast_math or x.dtype.kind != "float":
+            return x
+        barrier = self.emit(f"optimization_barrier {x.name} : {syntax.tensor(x.type)}", x.type)
+        barrier.literal, barrier.origins = x.literal, OPAQUE
+        return barrier
 
     def bitcast(self, x: Value, dtype: DType) -> Value:
         if (x.dtype, dtype) == (dtypes.float64, dtypes.int64):  # which the TPU compiler gets wrong
@@ -244,25 +269,45 @@ class Builder:
 
     def reduce(self, op: str, x: Value, initial: Any, axes: Sequence[int]) -> Value:
         start = self.scalar(initial, x.dtype)
+        if self.target.standalone and op == "add" and x.dtype in dtypes.FLOAT:
+            x = self._unfused(x)
         type_ = TensorType(x.dtype, [size for axis, size in enumerate(x.shape) if axis not in axes])
         result = self.emit(
             f"reduce({x.name} init: {start.name}) applies stablehlo.{op} across dimensions = "
             f"{syntax.integers(sorted(axes))} : {function_type([x, start], [type_])}",
             type_,
         )
-        if self.target.mesh and op in ("maximum", "minimum") and x.dtype in dtypes.FLOAT:
+        if self.may_drop_nan(op, x):
             has_nan = self.reduce("or", self.compare("NE", x, x), False, axes)
-            return self.select(has_nan, np.nan, result)  # which a collective would drop
+            return self.select(has_nan, np.nan, result)
         return result
+
+    def _unfused(self, x: Value) -> Value:
+        """`x`, rounded to its own format, which changes nothing.
+
+        By default, XLA's CPU compiler hands a large sum to YNNPACK along with the ops before it,
+        and YNNPACK gets some of those wrong. It does not take this op, so it stops here.
+        """
+        layout = "e11m52" if x.dtype is dtypes.float64 else "e8m23"
+        statement = f"reduce_precision {x.name}, format = {layout} : {syntax.tensor(x.type)}"
+        return self.emit(statement, x.type)
+
+    def may_drop_nan(self, op: str, x: Value) -> bool:
+        """A collective's maximum skips NaN, and so does XLA's on a CPU unless it is told not to."""
+        is_extreme = op in ("maximum", "minimum") and x.dtype in dtypes.FLOAT
+        return is_extreme and (self.target.standalone or self.target.mesh is not None)
 
     def reduce_window(
         self, op: str, x: Value, initial: Any, out: Sequence[Size], windows: Sequence[Window]
     ) -> Value:
         operands, type_ = [x, self.scalar(initial, x.dtype)], TensorType(x.dtype, out)
         region = [x.dtype] * 2, lambda *scalars: [self.map(op, *scalars)]
-        return self.generic("reduce_window", operands, [type_], window_properties(windows), region)[
-            0
-        ]
+        properties = window_properties(windows)
+        (result,) = self.generic("reduce_window", operands, [type_], properties, region)
+        if self.may_drop_nan(op, x):
+            has_nan = self.reduce_window("or", self.compare("NE", x, x), False, out, windows)
+            return self.select(has_nan, np.nan, result)
+        return result
 
     def slice(self, x: Value, picks: Sequence[range]) -> Value:
         """The given positions of each axis, none of them empty."""
@@ -304,11 +349,11 @@ class Builder:
 
         With `values`, `{}` in `reason` stands for the largest of them that is bad.
         """
-        if self.target.standalone:
+        if bad.type.is_empty:
             return
         axes = range(len(bad.shape))
         worst, blamed = None, self.blamed
-        if values is not None:
+        if values is not None and not self.target.standalone:
             lowest = dtypes.limits(values.dtype)[0]
             masked = self.select(bad, values, self.constant(lowest, values.type))
             worst = self.convert(self.reduce("maximum", masked, lowest, axes), dtypes.int64)
@@ -317,7 +362,8 @@ class Builder:
             text = reason.format(status.astype(values.dtype.dtype)[1]) if values else reason
             return [diagnostics.of_values(*blamed, text)]
 
-        self.fail(self.reduce("or", bad, False, axes), Check(problem), worst)
+        description = f"{blamed[0].name}: {reason.format('?') if values else reason}"
+        self.fail(self.reduce("or", bad, False, axes), Check(problem, description), worst)
 
     def fail(self, bad: Value, check: Check, value: Value | None = None) -> None:
         self.checks.append(check)

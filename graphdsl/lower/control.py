@@ -10,6 +10,7 @@ from graphdsl.control.variables import (
     Assign,
     AssignAdd,
     AssignRows,
+    AssignScatter,
     AssignScatterAdd,
     NoOp,
     ReadVariable,
@@ -19,7 +20,7 @@ from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import RULES, STATUS, Builder, Value, lowers
-from graphdsl.lower.indexing import position_dtype, scatter_add, scatter_rows
+from graphdsl.lower.indexing import position_dtype, scatter, scatter_rows
 from graphdsl.lower.walk import Walk
 
 _BOOL = TensorType(dtypes.bool_, ())
@@ -71,8 +72,8 @@ def _while(
         return [test(values), *values]
 
     inputs = [*test_inputs, *body_inputs]
-    if b.target.standalone and op.keep_going.effects == "none":  # the form that compilers expect
-        return b.loop(state, turn, inputs, test=test)
+    if b.target.standalone and op.keep_going.effects == "none" and not b.can_fail(test, state):
+        return b.loop(state, turn, inputs, test=test)  # the form that compilers expect
     # StableHLO's own test can have no effects, so ours ends each turn, and its answer is state.
     return b.loop(tested(state), lambda values: tested(turn(values[1:])), inputs)[1:]
 
@@ -151,8 +152,8 @@ def _assign_add(b: Builder, op: Op, out: TensorType, variable: Value, update: Va
     return _write(b, variable, b.map("add", b.state[variable], b.broadcast(update, out.shape)))
 
 
-@lowers(AssignScatterAdd, even_if_empty=True)
-def _assign_scatter_add(
+@lowers(AssignScatter, AssignScatterAdd, even_if_empty=True)
+def _assign_scatter(
     b: Builder,
     op: AssignScatterAdd,
     out: TensorType,
@@ -160,7 +161,8 @@ def _assign_scatter_add(
     indices: Value,
     updates: Value,
 ) -> Value:
-    new = scatter_add(b, b.state[variable], indices, updates, op.mode, guarded=True)
+    adds = not isinstance(op, AssignScatter)
+    new = scatter(b, b.state[variable], indices, updates, op.mode, adds, guarded=True)
     return _store(b, variable, new)
 
 

@@ -1,14 +1,13 @@
-"""Rules for the elementwise primitives."""
+"""Rules for the elementwise primitives, but for arithmetic."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from graphdsl.array import arithmetic, exponential, logic, rounding, trigonometry
 from graphdsl.array.asserting import Assert
-from graphdsl.array.casting import Bitcast, Cast
+from graphdsl.array.casting import Bitcast
 from graphdsl.array.floats import CheckNumerics
 from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, INTEGER
+from graphdsl.ir.dtypes import FLOAT
 from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower import syntax
@@ -40,13 +39,7 @@ def _comparison(direction: str) -> Rule:
 
 RULES.update(
     {
-        arithmetic.Add: _binary("add"),
-        arithmetic.Subtract: _binary("subtract"),
-        arithmetic.Divide: _binary("divide"),
-        arithmetic.Maximum: _binary("maximum"),
-        arithmetic.Minimum: _binary("minimum"),
         arithmetic.Negative: _unary("negate"),
-        arithmetic.Sqrt: _unary("sqrt"),
         rounding.Floor: _rounding("floor"),
         rounding.Ceil: _rounding("ceil"),
         rounding.Round: _rounding("round_nearest_even"),
@@ -69,30 +62,6 @@ RULES.update(
         logic.BitwiseLeftShift: _binary("shift_left"),
     }
 )
-
-
-_multiply_as_is = _binary("multiply")
-
-
-@lowers(arithmetic.Multiply)
-def _multiply(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
-    if out.dtype.kind != "int":
-        return _multiply_as_is(b, op, out, x, y)
-    # XLA holds that a square is never negative, which is wrong once it has wrapped around.
-    unsigned = dtypes.as_dtype(f"u{out.dtype}")
-    factors = (b.broadcast(b.bitcast(each, unsigned), out.shape) for each in (x, y))
-    return b.bitcast(b.map("multiply", *factors), out.dtype)
-
-
-@lowers(exponential.Exp)
-def _exp(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
-    return replace(b.map("exponential", x), is_power=True)
-
-
-@lowers(exponential.Log)
-def _log(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
-    # XLA would cancel the two, and so lose an overflow or the NaN from a negative base.
-    return b.map("log", b.map("optimization_barrier", x) if x.is_power else x)
 
 
 @lowers(logic.BitwiseRightShift)
@@ -128,42 +97,10 @@ def _truncating(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Valu
     return b.select(by_zero, 0, b.map(name, x, b.select(unsafe, 1, y)))
 
 
-@lowers(arithmetic.Pow)
-def _pow(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
-    base, power = b.broadcast(x, out.shape), b.broadcast(y, out.shape)
-    if out.dtype in FLOAT:
-        return replace(b.map("power", base, power), is_power=True)
-    known = y.literal is not None and y.literal.min() >= 0
-    if out.dtype.kind == "int" and not known:
-        b.fail_where(b.compare("LT", y, 0), y, arithmetic.NEGATIVE_POWER)
-    # XLA's integer power reads only the exponent's low bits, so square and multiply here.
-    bits = int(y.literal.max()).bit_length() if known and y.literal is not None else out.dtype.bits
-    base, power = (
-        b.bitcast(each, dtypes.as_dtype(f"uint{out.dtype.bits}")) for each in (base, power)
-    )
-    result = one = b.like(1, base)
-    for bit in range(bits):
-        unset = b.compare("EQ", b.map("and", power, 1 << bit), 0)
-        result = b.map("multiply", result, b.select(unset, one, base))
-        base = b.map("multiply", base, base)
-    return b.bitcast(result, out.dtype)
-
-
-@lowers(Cast)
-def _cast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
-    if x.dtype not in FLOAT or out.dtype not in INTEGER:
-        return b.convert(x, out.dtype)
-    # StableHLO leaves open what a float outside the integer's range becomes.
-    x = b.widen(x)
-    low, high = dtypes.limits(out.dtype)
-    result = b.select(b.compare("LE", x, float(low)), low, b.convert(x, out.dtype))
-    result = b.select(b.compare("GE", x, float(high)), high, result)
-    return b.select(b.compare("NE", x, x), 0, result)
-
-
 @lowers(Bitcast)
 def _bitcast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
-    return b.bitcast(x, out.dtype) if out.shape == x.shape else b.call("bitcast_convert", [x], out)
+    same = out.shape == x.shape
+    return b.sealed(b.bitcast(x, out.dtype) if same else b.call("bitcast_convert", [x], out))
 
 
 @lowers(trigonometry.Atan2)

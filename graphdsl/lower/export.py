@@ -12,6 +12,7 @@ from graphdsl.ir.pruning import declared_symbols, prune
 from graphdsl.ir.regions import nested
 from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.shapes import TensorType, read_sizes
+from graphdsl.ir.sites import here
 from graphdsl.ir.sizes.bindings import Bindings
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.lower.feeds import FEED_OPS
@@ -32,7 +33,11 @@ class Standalone:
         inputs: Sequence[SupportsOutput],
         outputs: Sequence[SupportsOutput | Operation],
         allows_feeds: bool,
+        gives_status: bool = False,
     ) -> None:
+        if not isinstance(gives_status, bool):
+            raise InvalidArgumentError(here(f"status is a bool, not {gives_status!r}"))
+        self._gives_status = gives_status
         self.graph = graph = graph_of(inputs, outputs)
         self.inputs, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
         self.outputs = [x for x in fetches if isinstance(x, Output)]
@@ -48,8 +53,10 @@ class Standalone:
                 op.site.diagnostic(op.name, f"this op {reason}") for op, reason in refused.items()
             )
 
-    def lowered(self, specialiser: Specialiser) -> Module:
-        target = Target(standalone=True, has_feeds=bool(self._feeds))
+    def lowered(self, specialiser: Specialiser, precision: str) -> Module:
+        target = Target(
+            True, precision, has_feeds=bool(self._feeds), gives_status=self._gives_status
+        )
         return lower(self._operations, specialiser, self.inputs, self.outputs, target)
 
 

@@ -11,6 +11,7 @@ from graphdsl.feeds.outfeed import OutfeedEnqueue, OutfeedEnqueueTuple
 from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower.builder import Value, lowers
+from graphdsl.lower.spoiling import spoiled
 from graphdsl.lower.syntax import TOKEN
 from graphdsl.lower.walk import Walk
 
@@ -31,5 +32,5 @@ def _outfeed(b: Walk, op: Op, out: None, given: Value | Sequence[Value]) -> Sequ
     operands = [given] if isinstance(given, Value) else given
     if not b.target.standalone:
         return b.by_kernel(operands)
-    (b.state[TOKEN],) = b.generic("outfeed", [*operands, b.state[TOKEN]], [TOKEN], "")
+    (b.state[TOKEN],) = b.generic("outfeed", [*spoiled(b, operands), b.state[TOKEN]], [TOKEN], "")
     return []

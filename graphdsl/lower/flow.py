@@ -93,9 +93,8 @@ class Flow(Builder):
 
     def _keys(self, operands: Sequence[Value]) -> list[Hashable]:
         handles = dict.fromkeys(x for x in operands if x.dtype.referent)
-        own = [key for key in [syntax.TOKEN] if key in self.state]
-        reported = [STATUS, _WORK, _WROTE]
-        return [*(own if self.target.standalone else reported), *handles]
+        own = [syntax.TOKEN] if self.target.has_feeds else []
+        return [STATUS, *(own if self.target.standalone else [_WORK, _WROTE]), *handles]
 
     def _held(self, state: dict[Hashable, Value], key: Hashable) -> Value:
         return state.get(key) or self.constant(0, self._type_of(key))
@@ -207,6 +206,14 @@ class Flow(Builder):
         return repeat(
             start, self._passing(keys, types, stretch), turns, {STATUS, _WORK, _WROTE, *changed}
         )
+
+    def can_fail(self, build: Callable[[Sequence[Value]], Value], given: Sequence[Value]) -> bool:
+        """Whether what `build` writes has a check. Nothing of it is kept."""
+        before = dict(self.state), list(self.checks), list(self.functions), dict(self._defined)
+        self.block([x.type for x in given], lambda *values: [build(values)])
+        has_check = self.state.get(STATUS) is not before[0].get(STATUS)
+        self.state, self.checks, self.functions, self._defined = before
+        return has_check
 
     def _poll(self) -> list[Value]:
         self.state[_WORK] = self.constant(0, _WORK)

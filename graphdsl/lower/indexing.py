@@ -29,7 +29,7 @@ def _in_range(b: Builder, index: Value, size: int, mode: Mode, span: int = 1) ->
     if mode == "raise" and index.dtype.kind == "int":
         position = b.select(b.compare("LT", position, 0), b.map("add", position, size), position)
     clamped = b.map("clamp", b.like(0, position), position, last)
-    if mode != "clip" and not b.target.standalone:
+    if mode != "clip":
         b.fail_where(b.compare("NE", clamped, position), index, out_of_range(size, span))
     return b.convert(clamped, dtype)
 
@@ -69,36 +69,33 @@ def _rows(b: Builder, x: Value, indices: Value, updates: Value, mode: Mode) -> t
     return rows, b.reshape(b.broadcast(updates, (*indices.shape, *rest)), [count, *rest])
 
 
-@lowers(Scatter, even_if_empty=True)
-def _scatter(
-    b: Builder, op: Scatter, out: TensorType, x: Value, indices: Value, updates: Value
+@lowers(Scatter, ScatterAdd, even_if_empty=True)
+def _scatter(b: Builder, op: Scatter, out: TensorType, *operands: Value) -> Value:
+    x, indices, updates = operands
+    return scatter(b, x, indices, updates, op.mode, adds=isinstance(op, ScatterAdd))
+
+
+def scatter(
+    b: Builder,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    mode: Mode,
+    adds: bool,
+    guarded: bool = False,
 ) -> Value:
-    if indices.type.is_empty:
-        return x
-    rows, updates = _rows(b, x, indices, updates, op.mode)
-    if out.is_empty:
-        return x
-    return scatter_rows(
-        b, x, _last_only(b, rows, x.shape[0]) if rows.shape[0] > 1 else rows, updates
-    )
-
-
-@lowers(ScatterAdd, even_if_empty=True)
-def _scatter_add(b: Builder, op: ScatterAdd, out: TensorType, *operands: Value) -> Value:
-    return scatter_add(b, operands[0], operands[1], operands[2], op.mode)
-
-
-def scatter_add(
-    b: Builder, x: Value, indices: Value, updates: Value, mode: Mode, guarded: bool = False
-) -> Value:
-    """If `guarded`, it adds nothing once a check has failed."""
+    """Adds to rows, or replaces them. If `guarded`, it changes nothing once a check has failed."""
     if indices.type.is_empty:
         return x
     rows, updates = _rows(b, x, indices, updates, mode)
     if x.type.is_empty:
         return x
+    if not adds and rows.shape[0] > 1:
+        rows = _last_only(b, rows, x.shape[0])
     if guarded and STATUS in b.state:  # a row out of range is skipped; a select would copy `x`
         rows = b.select(b.all_is_well(), rows, b.like(x.shape[0], rows))
+    if not adds:
+        return scatter_rows(b, x, rows, updates)
     return b.convert(scatter_rows(b, b.widen(x), rows, b.widen(updates), "add"), x.dtype)
 
 

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 from graphdsl.array.linear import MatMul
 from graphdsl.ir import dtypes
+from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
 from graphdsl.lower.builder import Builder, Value, lowers
+from graphdsl.lower.walk import Walk
+from graphdsl.nn.masking import MaskedMatMul
 
 
 @lowers(MatMul)
-def _matmul(b: Builder, op: MatMul, out: TensorType, x: Value, y: Value) -> Value:
+def _matmul(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     if x.type.is_empty:  # StableHLO's interpreter aborts on an empty contraction
         return b.zeros(out)
     if len(x.shape) == 1 or len(y.shape) <= 2:
@@ -39,6 +42,21 @@ def _matmul(b: Builder, op: MatMul, out: TensorType, x: Value, y: Value) -> Valu
     )
 
 
+@lowers(MaskedMatMul)
+def _masked_matmul(
+    b: Walk, op: MaskedMatMul, out: TensorType, x: Value, y: Value, mask: Value
+) -> Sequence[Value]:
+    """While `y` is finite, zeros can stand for the mask, and one product is enough."""
+
+    def with_zeros() -> list[Value]:
+        kept = b.select(b.broadcast(mask, x.shape), x, b.zeros(x.type))
+        return [_matmul(b, op, out, kept, y)]
+
+    is_finite = b.call("is_finite", [y], TensorType(dtypes.bool_, y.shape))
+    all_finite = b.reduce("and", is_finite, True, range(len(y.shape)))
+    return b.branch(all_finite, with_zeros, lambda: b.expand(op.op.signature, [x, y, mask]))
+
+
 def _dot(
     b: Builder,
     x: Value,
@@ -50,6 +68,7 @@ def _dot(
         raise NotImplementedError("a TPU has no matrix product of 64-bit integers: use int32")
     options = [f"batching_dims = {batch[0]} x {batch[1]}"] if batch[0] else []
     options.append(f"contracting_dims = [{len(x.shape) - 1}] x [{max(len(y.shape) - 2, 0)}]")
-    if b.target.precision:
-        options.append(f"precision = [{b.target.precision}, {b.target.precision}]")
-    return b.call("dot_general", [x, y], TensorType(x.dtype, shape), ", ".join(options))
+    if x.dtype in dtypes.FLOAT:
+        options.append("precision = [{0}, {0}]".format(b.target.precision.upper()))
+    sums = TensorType(dtypes.at_least_32_bits(x.dtype), shape)
+    return b.convert(b.call("dot_general", [x, y], sums, ", ".join(options)), x.dtype)

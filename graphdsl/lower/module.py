@@ -11,8 +11,8 @@ from graphdsl.ir.mesh import Sharding
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.specialise import Specialiser
-from graphdsl.lower import syntax
-from graphdsl.lower.builder import STATUS, Block, Check, Value
+from graphdsl.lower import spoiling, syntax
+from graphdsl.lower.builder import OPAQUE, STATUS, Block, Check, Value
 from graphdsl.lower.flow import HostCall
 from graphdsl.lower.target import Target
 from graphdsl.lower.walk import Walk
@@ -65,7 +65,8 @@ def lower(
     given, values = [], {x: Value(str(position), x.type) for position, x in enumerate(handles)}
     for position, x in enumerate(arguments):
         type_ = specialiser.inputs[x]
-        given.append(Value(f"%arg{position}", TensorType(x.dtype.referent or x.dtype, type_.shape)))
+        held = TensorType(x.dtype.referent or x.dtype, type_.shape)
+        given.append(Value(f"%arg{position}", held, origins=OPAQUE))
         values[x] = Value("", type_) if x.dtype.referent else given[-1]
         if x.dtype.referent:
             walk.state[values[x]] = given[-1]
@@ -79,13 +80,17 @@ def lower(
     }
     returned = [*written.values(), *(values[x] for x in results)]
     checks = walk.checks if STATUS in walk.state else []
-    returned += [walk.state[STATUS]] if checks else []
+    if target.standalone:
+        walk.location = "unknown"
+        returned = spoiling.results(walk, returned)
+    elif checks:
+        returned.append(walk.state[STATUS])
     extras = [value for _, value in walk.weights.values()]
     shardings = [walk.shardings.get(x) for x in (*(values[x] for x in arguments), *extras)]
     extras += [*walk.switches, walk.run_number] if walk.host_calls else []
     lines = [
         *(f"#site{i} = {syntax.location(site)}" for site, i in walk.sites.items()),
-        "module @graph {",
+        f"module @graph {spoiling.listing(walk) if target.standalone else ''}{{",
         *Block(given + extras, walk.lines, returned).as_function("public @main"),
         *walk.functions,
         "}\n",

@@ -43,6 +43,9 @@ def _cumulative(b: Builder, op: Cumulative, out: TensorType, x: Value) -> Value:
     windows: list[Window] = [(1, 1, (0, 0))] * len(x.shape)
     size = x.shape[op.axis or 0]
     windows[op.axis or 0] = (size, 1, (size - 1 + op.include_initial, 0))
+    if x.dtype.kind == "uint":  # IREE gets these wrong, and signed ones have the same bits
+        signed = b.bitcast(x, dtypes.as_dtype(f"int{x.dtype.bits}"))
+        return b.bitcast(b.reduce_window(name, signed, initial, out.shape, windows), out.dtype)
     return b.convert(b.reduce_window(name, b.widen(x), initial, out.shape, windows), out.dtype)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphdsl.array.exponential import Erf
+from graphdsl.array.exponential import Erf, Erfc
 from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower.builder import Builder, Value, lowers
@@ -15,7 +15,9 @@ from graphdsl.lower.builder import Builder, Value, lowers
 _ERF_TOP = (1.12837915, 0.189667892, 0.0526682267, 0.00373839283, 0.000285063415, 2.06646712e-06)
 _ERF_BOTTOM = (1.0, 0.501421575, 0.113819402, 0.0149143702, 0.00115738783, 3.8270021e-05)
 _ERF_PAST_ONE = 4.5  # here the ratio is safely above 1, so a clamp makes it exactly 1
-_ERF_FLOAT64_END = 6.0
+_ERFC_SHIFT = 2.5
+_ERFC_FITS = {32: (8, 9.3), 64: (22, 26.5)}
+"""By the width of a float: the degree of the fit, and about where erfc underflows."""
 
 
 def _polynomial(b: Builder, coefficients: Sequence[float], x: Value) -> Value:
@@ -26,7 +28,9 @@ def _polynomial(b: Builder, coefficients: Sequence[float], x: Value) -> Value:
 
 
 def _clamp(b: Builder, x: Value, limit: float) -> Value:
-    return b.map("clamp", b.like(-limit, x), x, limit)
+    """Not StableHLO's own, which may lose a NaN."""
+    raised = b.select(b.compare("LT", x, -limit), -limit, x)
+    return b.select(b.compare("GT", x, limit), limit, raised)
 
 
 @lowers(Erf)
@@ -41,28 +45,47 @@ def _erf(b: Builder, op: Erf, out: TensorType, x: Value) -> Value:
 
 
 def _erf_float64(b: Builder, x: Value) -> Value:
-    """The Taylor series below 1, and from there on `1 - exp(-x*x) * tail(1 / x)`."""
-    x = _clamp(b, x, _ERF_FLOAT64_END)
+    """The Taylor series below 1, and from there on `1 - erfc(x)`."""
     size, square = b.map("abs", x), b.map("multiply", x, x)
     series = [
         2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(19)
     ]
     near = b.map("multiply", x, _polynomial(b, series, square))
-    offset, scale, coefficients = _tail()
-    mapped = b.map("add", b.map("divide", b.like(scale, x), size), offset)
-    tail = b.map(
-        "multiply",
-        b.map("exponential", b.map("negate", square)),
-        _polynomial(b, coefficients, mapped),
-    )
-    far = b.map("multiply", b.map("sign", x), b.map("subtract", b.like(1, x), tail))
+    far = b.map("multiply", b.map("sign", x), b.map("subtract", b.like(1, x), _tail(b, size)))
     return b.select(b.compare("LT", size, 1), near, far)
 
 
+@lowers(Erfc)
+def _erfc(b: Builder, op: Erfc, out: TensorType, x: Value) -> Value:
+    x = b.widen(x)
+    tail = _tail(b, b.map("abs", x))
+    mirrored = b.map("subtract", b.like(2, x), tail)
+    return b.convert(b.select(b.compare("LT", x, 0), mirrored, tail), out.dtype)
+
+
+def _tail(b: Builder, x: Value) -> Value:
+    """`erfc(x)` from 0 on, as `exp(-x*x) * t * fit(t)` with `t = 1 / (x + shift)`."""
+    offset, scale, coefficients = _fit(x.dtype.bits)
+    t = b.map("divide", b.like(scale, x), b.map("add", x, _ERFC_SHIFT))
+    fit = _polynomial(b, coefficients, b.map("add", t, offset))
+    decay = b.map("exponential", b.map("negate", b.map("multiply", x, x)))
+    return b.map("multiply", decay, b.map("multiply", t, fit))
+
+
 @functools.cache
-def _tail() -> tuple[float, float, list[float]]:
-    """`exp(x*x) * erfc(x)` from 1 on, interpolated as a polynomial in `offset + scale / x`."""
-    scaled = np.vectorize(lambda t: math.exp(t**-2) * math.erfc(1 / t))
-    fit = np.polynomial.Chebyshev.interpolate(scaled, 24, [1 / _ERF_FLOAT64_END, 1])
+def _fit(bits: int) -> tuple[float, float, list[float]]:
+    """The polynomial of `_tail`, in `offset + scale * t`, by Chebyshev interpolation."""
+    degree, end = _ERFC_FITS[bits]
+
+    def wanted(t: float) -> float:
+        x = 1 / t - _ERFC_SHIFT
+        return math.exp(x * x) * math.erfc(x) / t
+
+    ends = [1 / (end + _ERFC_SHIFT), 1 / _ERFC_SHIFT]
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(wanted), degree, ends)
     offset, scale = fit.mapparms()
-    return float(offset), float(scale), np.polynomial.chebyshev.cheb2poly(fit.coef).tolist()
+    return (
+        float(offset),
+        float(scale),
+        (np.polynomial.chebyshev.cheb2poly(fit.coef) / scale).tolist(),
+    )

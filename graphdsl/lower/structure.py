@@ -17,12 +17,12 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.values import compact
 from graphdsl.lower import syntax
+from graphdsl.lower.arithmetic import cast
 from graphdsl.lower.builder import RULES, Builder, Value, lowers
 
 RULES.update(
     {
-        Const: lambda b, op, out: b.constant(compact(op.value), out),
-        SizeValue: lambda b, op, out: b.constant(op.reference(), out),
+        SizeValue: lambda b, op, out: b.sealed(b.constant(op.reference(), out)),
         Identity: lambda b, op, out, x: x,
         StopGradient: lambda b, op, out, x: x,
         Shard: lambda b, op, out, x: b.split(x, op.sharding or ()),
@@ -31,6 +31,17 @@ RULES.update(
         BroadcastTo: lambda b, op, out, x: b.broadcast(x, out.shape),
     }
 )
+
+
+@lowers(Const)
+def _const(b: Builder, op: Const, out: TensorType) -> Value:
+    value = compact(op.value)
+    if out.dtype not in dtypes.FLOAT:
+        return b.constant(value, out)
+    # A repeated element is sealed before it is spread, so that it takes no memory.
+    result = b.broadcast(b.sealed(b.constant(value, TensorType(out.dtype, value.shape))), out.shape)
+    result.literal = value
+    return result
 
 
 @lowers(Transpose)
@@ -85,4 +96,4 @@ def _arange(b: Builder, op: Arange, out: TensorType) -> Value:
     if (numbers.start, numbers.step) != (0, 1):
         scaled = b.map("multiply", values, numbers.step % 2**wide.bits)
         values = b.map("add", scaled, numbers.start % 2**wide.bits)
-    return b.convert(b.bitcast(values, wide), out.dtype)
+    return cast(b, op, out, b.bitcast(values, wide))

@@ -8,12 +8,17 @@ from graphdsl.ir.mesh import Mesh
 @dataclass(frozen=True)
 class Target:
     standalone: bool = False
-    """It holds its own weights, and has no status word."""
-    precision: str | None = None
+    """It holds its own weights, cannot call the host, and is compiled with options unknown."""
+    precision: str = "highest"
+    """That of matrix products and convolutions."""
+    fast_math: bool = False
+    """Whether XLA may rewrite float arithmetic."""
     work_between_polls: int = 0
     """The arithmetic after which a loop asks the host whether its run was cancelled."""
     has_feeds: bool = False
     """It is standalone, and needs a token for its infeeds and outfeeds."""
+    gives_status: bool = False
+    """It is standalone, and its last result is the number of the check that failed, or 0."""
     mesh: Mesh | None = None
     is_tpu: bool = False
     largest_inline: int = 4096
@@ -22,8 +27,6 @@ class Target:
     unroll_extrema: bool = False
 
     @staticmethod
-    def for_session(platform: str, precision: str | None, mesh: Mesh | None) -> "Target":
+    def for_session(platform: str, precision: str, mesh: Mesh | None, fast_math: bool) -> "Target":
         work = 2 * 10**8 if platform == "cpu" else 2 * 10**11  # some tens of milliseconds at most
-        return Target(
-            False, precision and precision.upper(), work, mesh=mesh, is_tpu=platform == "tpu"
-        )
+        return Target(False, precision, fast_math, work, mesh=mesh, is_tpu=platform == "tpu")

@@ -17,7 +17,7 @@ from graphdsl.ir.signature import Signature
 from graphdsl.ir.sites import Site
 from graphdsl.ir.specialise import Specialiser
 from graphdsl.ir.values import compact
-from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, RULES, Check, Value
+from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, COMPUTED, OPAQUE, RULES, Check, Value
 from graphdsl.lower.flow import Flow
 from graphdsl.lower.placing import runs_on_device
 from graphdsl.lower.target import Target
@@ -107,13 +107,17 @@ class Walk(Flow):
         if self._depth and out:
             moved = math.prod(map(int, out.shape)) if signature.spec.effects == "none" else 0
             self.cost += int(signature.op.flops()) + moved
+        flat = operands
         if op_class.schema.arity_varies:
             operands = op_class.schema.grouped(operands, signature.spec.arity)
         made = rule(self, signature.op, out, *operands)
-        return (made,) if isinstance(made, Value) else made
+        made = (made,) if isinstance(made, Value) else made
+        if made and made[0].origins is None and not signature.spec.regions:
+            made[0].origins = _seen_through(flat)
+        return made
 
     def _weight(self, array: Array, type_: TensorType) -> Value:
-        new = (array, Value(f"%weight{len(self.weights)}", type_))
+        new = (array, Value(f"%weight{len(self.weights)}", type_, origins=OPAQUE))
         value = self.weights.setdefault(id(array), new)[1]
         self.extras[value] = None
         return value
@@ -132,3 +136,14 @@ class Walk(Flow):
             made = self._apply(operation.signature, [values[x] for x in operation.inputs])
             values.update(zip(operation.outputs, made, strict=True))
         return [values[x] for x in body.results]
+
+
+def _seen_through(operands: Sequence[Value]) -> frozenset[str] | None:
+    """The origins of a result whose rule gives none. XLA may well find that the op does nothing."""
+    found = COMPUTED
+    for x in operands:
+        if x.type.dtype.kind in ("float", "opaque"):
+            if x.origins is None:
+                return None
+            found |= x.origins
+    return found

@@ -1,13 +1,15 @@
 """Rules for convolution and pooling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
+from graphdsl.lower.arithmetic import divide
 from graphdsl.lower.builder import Builder, Value, Window, function_type, lowers, window_properties
 from graphdsl.lower.depthwise import unrolled
 from graphdsl.nn.convolution import Conv, ConvKernel, Convolution, ConvTranspose
@@ -68,25 +70,60 @@ def _convolution(
     out: TensorType,
     x: Value,
     kernel: Value,
-    **window: Sequence[Size | list[Size]],
+    **window: Any,
 ) -> Value:
     if x.type.is_empty or kernel.type.is_empty:
         return b.constant(0, out)
+    if b.target.standalone:  # StableHLO's interpreter sums in the dtype of the operands
+        x, kernel = b.widen(x), b.widen(kernel)
+    if x.dtype is not dtypes.float64:
+        return _convolve(b, op, out, x, kernel, op.groups, window)
+    # XLA's CPU compiler has no library for float64. Its own loop skips the padding, which an
+    # infinite weight should turn into NaN, and it spreads a NaN from one group to the others.
+    if not isinstance(op, ConvTranspose):
+        zero = b.sealed(b.scalar(0, x.dtype))
+        x = b.pad(x, [(0, 0), *window.pop("pad"), (0, 0)], zero)
+    part = TensorType(out.dtype, [*out.shape[:-1], out.shape[-1] // op.groups])
+    pairs = zip(_groups(b, x, op.groups), _groups(b, kernel, op.groups), strict=True)
+    return b.concatenate(
+        [_convolve(b, op, part, *pair, 1, window) for pair in pairs], len(out.shape) - 1
+    )
+
+
+def _groups(b: Builder, x: Value, count: int) -> list[Value]:
+    *outer, channels = x.shape
+    size = channels // count
+    return [
+        b.slice(x, [*map(range, outer), range(at, at + size)]) for at in range(0, channels, size)
+    ]
+
+
+def _convolve(
+    b: Builder,
+    op: Convolution | ConvKernel,
+    out: TensorType,
+    x: Value,
+    kernel: Value,
+    count: int,
+    window: Mapping[str, Sequence[Size | list[Size]]],
+) -> Value:
+    """One statement, for `count` groups."""
     spatial = ", ".join(map(str, range(len(x.shape) - 2)))
-    layouts, groups = f"[b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f]", (1, op.groups)
+    layouts, groups = f"[b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f]", (1, count)
     if isinstance(op, ConvKernel):
         layouts, groups = f"[f, {spatial}, b]x[i, {spatial}, o]->[{spatial}, b, f]", groups[::-1]
     settings = f"batch_group_count = {groups[0]} : i64, feature_group_count = {groups[1]} : i64"
-    if b.target.precision:
-        precision = f"#stablehlo<precision {b.target.precision}>"
-        settings += f", precision_config = [{precision}, {precision}]"
-    return b.emit(
+    precision = f"#stablehlo<precision {b.target.precision.upper()}>"
+    settings += f", precision_config = [{precision}, {precision}]"
+    sums = TensorType(dtypes.at_least_32_bits(out.dtype), out.shape)
+    result = b.emit(
         f"convolution({x.name}, {kernel.name}) "
         f"dim_numbers = {layouts}, "
         f"window = {{{', '.join(f'{name} = {value}' for name, value in window.items())}}} "
-        f"{{{settings}}} : {function_type([x, kernel], [out])}",
-        out,
+        f"{{{settings}}} : {function_type([x, kernel], [sums])}",
+        sums,
     )
+    return b.convert(result, out.dtype)
 
 
 def _windows(op: Pool) -> list[Window]:
@@ -132,12 +169,13 @@ def _max_pool_argmax(b: Builder, op: MaxPoolArgmax, out: TensorType, x: Value) -
 @lowers(AvgPool)
 def _avg_pool(b: Builder, op: AvgPool, out: TensorType, x: Value) -> Value:
     total = b.reduce_window("add", b.widen(x), 0, out.shape, _windows(op))
+    counts = b.constant(1, TensorType(total.dtype, (*out.shape[1:-1], 1)))
     for axis, each in enumerate(op.axes, 1):
         starts = np.arange(int(each.count)) * each.stride - int(each.widths[0])
         inside = np.clip(starts + int(each.window), 0, int(each.size)) - np.clip(
             starts, 0, int(each.size)
         )
         shape = [len(inside), *[1] * (len(out.shape) - 1 - axis)]
-        counts = b.constant(inside.reshape(shape), TensorType(total.dtype, shape))
-        total = b.map("divide", total, b.broadcast(counts, out.shape))
-    return b.convert(total, out.dtype)
+        along_axis = b.constant(inside.reshape(shape), TensorType(total.dtype, shape))
+        counts = b.map("multiply", counts, b.broadcast(along_axis, counts.shape))
+    return b.convert(divide(b, op, total.type, total, counts), out.dtype)

@@ -8,12 +8,12 @@ import numpy as np
 from graphdsl.array import arithmetic, reductions
 from graphdsl.array.calling import build, unary
 from graphdsl.array.casting import astype
-from graphdsl.array.exponential import erf, exp, log
+from graphdsl.array.differentials import chain
+from graphdsl.array.exponential import erfc, exp, log
 from graphdsl.array.families import FloatUnary, Unary
 from graphdsl.array.logic import where
-from graphdsl.array.promotion import wide_call, widened
+from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.sources import stop_gradient
-from graphdsl.array.trigonometry import tanh
 from graphdsl.ir.dtypes import FLOAT, Array
 from graphdsl.ir.fields import Input, result
 from graphdsl.ir.nodes import Operand, Output
@@ -22,6 +22,8 @@ from graphdsl.ir.rules import axis_of, expect
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
+
+_GELU_SLOPE, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
 
 
 class Relu(Unary):
@@ -55,13 +57,23 @@ class Gelu(FloatUnary):
 
     approximate: bool = False
 
+    def cdf(self, x: Output) -> Output:
+        """Not by way of `1 + erf` or `1 + tanh`, which lose the lower tail."""
+        if self.approximate:
+            return sigmoid(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
+        return 0.5 * erfc(x * -math.sqrt(0.5))
+
     def expand(self, scope: Scope) -> Output:
         x = widened(self.x)
+        return astype(where(x == -math.inf, 0, x) * self.cdf(x), self.x.dtype)
+
+    def slopes(self) -> Any:
+        x, cdf = self.x, self.cdf(self.x)
         if self.approximate:
-            curve = tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+            density = chain(cdf * self.cdf(-x), _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x))
         else:
-            curve = erf(x * math.sqrt(0.5))
-        return astype(0.5 * x * (1 + curve), self.x.dtype)
+            density = exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+        return cdf + chain(x, density)
 
     def reference(self, x: Array) -> Array:
         import scipy.special  # slow to import
@@ -69,10 +81,10 @@ class Gelu(FloatUnary):
         def cdf(wide: Array) -> Array:
             if not self.approximate:
                 return np.asarray(scipy.special.ndtr(wide))
-            inner = math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3)
+            inner = _GELU_SLOPE * (wide + _GELU_CUBIC * wide**3)
             return np.asarray(scipy.special.expit(inner))
 
-        return wide_call(lambda wide: wide * cdf(wide), x)
+        return wide_call(lambda wide: np.where(wide == -np.inf, 0, wide) * cdf(wide), x)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -96,7 +108,7 @@ class _OverLogits(Op, family=True):
 
     def log_probabilities(self, logits: Array) -> Array:
         shifted = logits - logits.max((self.axis,), keepdims=True, initial=-np.inf)
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
+        return np.asarray(shifted - np.log(long_sum(np.exp(shifted), self.axis, keepdims=True)))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -110,13 +122,29 @@ class Softmax(_OverLogits):
     def expand(self, scope: Scope) -> Output:
         weights = exp(self.shifted(scope))
         total = reductions.sum(weights, axis=self.axis, keepdims=True)
-        return astype(weights / total, self.logits.dtype)
+        return astype(weights * (1 / total), self.logits.dtype)
 
     def reference(self, logits: Array) -> Array:
         return wide_call(lambda wide: np.exp(self.log_probabilities(wide)), logits)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        return self.y * (dy - reductions.sum(dy * self.y, axis=self.axis, keepdims=True))
+        return softmax_vjp(self.y, dy, self.axis)
+
+
+def softmax_vjp(y: Output, dy: Output, axis: int) -> Output:
+    """The gradient of the logits, from the softmax `y` and its gradient."""
+    mean = reductions.sum(chain(dy, y), axis=axis, keepdims=True)
+    return balanced(chain(y, dy - mean), y > 0.5, axis)
+
+
+def balanced(gradient: Output, is_top: Output, axis: int) -> Output:
+    """A gradient for logits, with that of one class taken from the others, since all sum to zero.
+
+    A class with nearly all of the probability would otherwise get the difference of two numbers
+    that are nearly equal.
+    """
+    others = reductions.sum(where(is_top, 0, gradient), axis=axis, keepdims=True)
+    return where(is_top, -others, gradient)
 
 
 class LogSoftmax(_OverLogits):
@@ -131,7 +159,9 @@ class LogSoftmax(_OverLogits):
         return wide_call(self.log_probabilities, logits)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        return dy - exp(self.y) * reductions.sum(dy, axis=self.axis, keepdims=True)
+        p = softmax(self.logits, self.axis)
+        total = reductions.sum(dy, axis=self.axis, keepdims=True)
+        return balanced(dy - chain(p, total), p > 0.5, self.axis)
 
 
 relu = unary(Relu, "relu")

@@ -1,34 +1,41 @@
 """Scaled dot-product attention."""
 
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from graphdsl.array import reductions
 from graphdsl.array.arithmetic import sqrt
 from graphdsl.array.calling import build, common
 from graphdsl.array.casting import astype
-from graphdsl.array.creation import full
-from graphdsl.array.grids import tril
+from graphdsl.array.floats import isfinite
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
+from graphdsl.array.ranges import arange
+from graphdsl.array.shaping import broadcast_to
 from graphdsl.array.sources import constant
 from graphdsl.ir.dtypes import BOOL, FLOAT, Array
 from graphdsl.ir.fields import Input, OptionalSideInput, default, result
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.rules import broadcast, broadcasts_to, expect, same_dtype, same_size
+from graphdsl.ir.rules import broadcast, broadcasts_to, expect, require, same_dtype, same_size
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import max_size
-from graphdsl.nn.activations import softmax
+from graphdsl.ir.sizes.dims import equal, max_size
+from graphdsl.nn.activations import softmax, softmax_vjp
+from graphdsl.nn.masking import masked_matmul, masked_product
 
 
 class Attention(Op):
     """`softmax(query @ key.mT * scale) @ value`, on `[..., length, depth]`. Leading axes broadcast.
 
     `scale` defaults to one over the square root of the depth. `mask` is true where a query may see
-    a key, and `causal` hides the keys that come after it. A query that sees none gives zeros.
+    a key, and `causal` hides the keys that come after it. A query that sees none gives zeros,
+    and what a query does not see has no effect on it, not even a NaN.
+
+    `corner` says how `causal` lines queries up with keys: by the first of each, by the last, or by
+    both, which needs equal lengths.
     """
 
     query: Input
@@ -37,6 +44,7 @@ class Attention(Op):
     mask: OptionalSideInput = default(None)
     scale: float | None = None
     causal: bool = False
+    corner: Literal["top_left", "bottom_right", "both"] = "top_left"
     y: Output = result()
 
     def infer(self) -> TensorType:
@@ -46,26 +54,56 @@ class Attention(Op):
             expect(x, min_rank=2)
         same_size((query, -1), (key, -1), "the depths of query and key")
         keys = same_size((key, -2), (value, -2), "the lengths of key and value")
+        if self.causal and self.corner == "both":
+            reason = f"causal=True needs as many queries as keys, not {query.shape[-2]} and {keys}"
+            hint = 'pass causal="bottom_right" if the queries are the last ones, or "top_left"'
+            require(equal(query.shape[-2], keys), reason, (query, -2), (key, -2), hint=hint)
         batch = broadcast(*operands, skip_last=2)
         if self.mask is not None:
             expect(self.mask, BOOL)
             broadcasts_to(self.mask, [*batch, query.shape[-2], keys])
         return TensorType(dtype, [*batch, query.shape[-2], value.shape[-1]])
 
-    def expand(self, scope: Scope) -> Output:
-        query, key, value = map(widened, (self.query, self.key, self.value))
+    def seen(self) -> Output | None:
+        """Which keys each query sees, if not all."""
+        if not self.causal:
+            return self.mask
+        queries, keys = self.query.shape[-2], self.key.shape[-2]
+        latest = arange(queries) + (keys - queries if self.corner == "bottom_right" else 0)
+        earlier = arange(keys) <= latest[:, None]
+        return earlier if self.mask is None else self.mask & earlier
+
+    def scaled(self, x: Output) -> Output:
         if self.scale is None:
-            scores = query @ key.mT / sqrt(constant(max_size(query.shape[-1], 1), query.dtype))
-        else:
-            scores = query @ key.mT * self.scale
-        mask = self.mask
-        if self.causal:
-            earlier = tril(full(scores.shape[-2:], True))
-            mask = earlier if mask is None else mask & earlier
-        if mask is None:
-            return astype(softmax(scores) @ value, self.query.dtype)
-        weights = softmax(where(mask, scores, -np.inf))
-        return astype(where(mask, weights, 0) @ value, self.query.dtype)
+            return x * (1 / sqrt(constant(max_size(self.query.shape[-1], 1), x.dtype)))
+        return x * self.scale
+
+    def scores(self) -> Output:
+        return self.scaled(widened(self.query) @ widened(self.key).mT)
+
+    def expand(self, scope: Scope) -> Output:
+        seen, value = self.seen(), widened(self.value)
+        if seen is None:
+            return astype(softmax(self.scores()) @ value, self.query.dtype)
+        weights = softmax(where(seen, self.scores(), -np.inf))
+        return astype(masked_matmul(weights, value, seen), self.query.dtype)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        if (seen := self.seen()) is None:
+            return NotImplemented
+        seen, scores = broadcast_to(seen, [*dy.shape[:-1], self.key.shape[-2]]), self.scores()
+        # A query whose result is not used must not pass on a NaN that it saw.
+        is_idle = reductions.all(dy == 0, axis=-1, keepdims=True)
+        has_finite_value = reductions.all(isfinite(self.value), axis=-1)[..., None, :]
+        used = seen & (~is_idle | (isfinite(scores) & has_finite_value))
+        weights = where(used, softmax(where(used, scores, -np.inf)), 0)
+        by_score = self.scaled(softmax_vjp(weights, dy @ self.value.mT, -1))
+        return (
+            masked_matmul(by_score, self.key, used),
+            masked_matmul(by_score.mT, self.query, used.mT),
+            masked_matmul(weights.mT, dy, used.mT),
+            None,
+        )
 
     def reference(self, query: Array, key: Array, value: Array, mask: Array | None) -> Array:
         q, k, v = (x.mT.mT.astype(np.float64) for x in (query, key, value))  # .mT refuses a vector
@@ -73,10 +111,16 @@ class Attention(Op):
         scores = q @ k.mT * scale
         shape = np.broadcast_shapes(scores.shape, (*v.shape[:-2], 1, 1))
         seen = np.broadcast_to(True if mask is None else mask, shape)
-        seen = np.tril(seen) if self.causal else seen
+        if self.causal:
+            extra = k.shape[-2] - q.shape[-2]
+            if extra and self.corner == "both":
+                raise ValueError("the lengths differ")
+            seen = np.tril(seen, extra if self.corner == "bottom_right" else 0)
         scores = np.where(seen, scores, -np.inf)
         weights = np.exp(scores - np.logaddexp.reduce(scores, -1, keepdims=True))
-        return np.asarray(np.where(seen, weights, 0) @ v).astype(query.dtype)
+        if k.shape[-2] != v.shape[-2]:
+            raise ValueError("the lengths of key and value differ")
+        return masked_product(weights, v, seen).astype(query.dtype)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -92,7 +136,9 @@ class Attention(Op):
         )
         shape = g.broadcastable([*batch, queries, keys], grow=False)
         mask = g.tensor(BOOL, shape) if g.flag() else None
-        return cls(query, key, value, mask, g.choice([None, 0.5]), g.flag())
+        corner: Any = g.choice(["top_left", "bottom_right", "both"])
+        corner = "top_left" if corner == "both" and g.value_of(queries - keys) else corner
+        return cls(query, key, value, mask, g.choice([None, 0.5]), g.flag(), corner)
 
 
 def attention(
@@ -102,8 +148,16 @@ def attention(
     mask: Operand | None = None,
     *,
     scale: float | None = None,
-    causal: bool = False,
+    causal: bool | Literal["top_left", "bottom_right"] = False,
 ) -> Output:
-    """Scaled dot-product attention on `[..., length, depth]`, as `ops.Attention` describes."""
+    """Scaled dot-product attention on `[..., length, depth]`, as `ops.Attention` describes.
+
+    `causal=True` needs as many queries as keys. With "top_left", the first query sees only the
+    first key. With "bottom_right", the last query sees every key, as when decoding with a cache.
+    """
     query, key, value = common(Attention, query, key, value)
-    return build(Attention, query, key, value, mask, scale, causal)
+    if isinstance(causal, str):
+        return build(Attention, query, key, value, mask, scale, True, causal)
+    return build(
+        Attention, query, key, value, mask, scale, causal, "both" if causal else "top_left"
+    )

@@ -22,6 +22,8 @@ from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spa
 
 
 class Convolution(Op, family=True):
+    HAS_WIDE_VJP = False
+
     x: Input
     kernel: Input
     strides: IntsAttr = default((1,))
@@ -77,8 +79,7 @@ class Convolution(Op, family=True):
             [count for count in (1, 2, 3) if channels % count == 0] if grouped else [1]
         )
         sizes = [*window, channels // groups, groups * g.choice([1, 2, 3, 0])]
-        # XLA skips padding, where NumPy would multiply its zeros by an infinite weight.
-        return g.tensor(x.dtype, [g.size_of(size) for size in sizes], within=(-2, 2)), groups
+        return g.tensor(x.dtype, [g.size_of(size) for size in sizes]), groups
 
 
 class Conv(Convolution):
@@ -110,8 +111,7 @@ class Conv(Convolution):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        grouped = g.flag()  # XLA lets an infinity in one group spoil the others
-        x = g.tensor(FLOAT, min_rank=3, max_rank=5, within=(-4, 4) if grouped else None)
+        grouped, x = g.flag(), g.tensor(FLOAT, min_rank=3, max_rank=5)
         window, strides, dilations, padding = sample_geometry(g, x.shape[1:-1])
         kernel, groups = cls.sample_kernel(g, x, window, grouped)
         return cls(x, kernel, strides, padding, dilations, groups)
@@ -170,7 +170,7 @@ class ConvTranspose(Convolution):
         forward = slides(sizes, window, strides, dilations, PaddingAttr.convert(padding))
         counts = [g.size_of(g.value_of(slide.count)) for slide in forward]
         grouped = g.flag()
-        x = g.tensor(FLOAT, [g.size(), *counts, g.size()], within=(-4, 4) if grouped else None)
+        x = g.tensor(FLOAT, [g.size(), *counts, g.size()])
         kernel, groups = cls.sample_kernel(g, x, window, grouped)
         chosen = sizes if not isinstance(padding, str) or g.flag() else []
         return cls(x, kernel, strides, padding, dilations, groups, chosen)
@@ -178,6 +178,8 @@ class ConvTranspose(Convolution):
 
 class ConvKernel(Op):
     """The gradient for the kernel of a convolution of `x`, given that for its result, `errors`."""
+
+    HAS_WIDE_VJP = False
 
     x: Input
     errors: Input
@@ -233,11 +235,11 @@ class ConvKernel(Op):
     def sample(cls, g: Gen) -> Self:
         groups = g.choice([1, 2, 3])
         sizes = [g.size(1, 5) for _ in range(g.choice([1, 2, 3]))]
-        x = g.tensor(FLOAT, [g.size(), *sizes, groups * g.size(0, 2)], within=(-2, 2))
+        x = g.tensor(FLOAT, [g.size(), *sizes, groups * g.size(0, 2)])
         window, strides, dilations, padding = sample_geometry(g, sizes)
         forward = slides(sizes, window, strides, dilations, PaddingAttr.convert(padding))
         shape = [x.shape[0], *(slide.count for slide in forward), groups * g.size(0, 2)]
-        errors = g.tensor(x.dtype, g.alike(shape), within=(-2, 2))
+        errors = g.tensor(x.dtype, g.alike(shape))
         return cls(x, errors, window, strides, padding, dilations, groups)
 
 

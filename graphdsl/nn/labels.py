@@ -8,7 +8,7 @@ from graphdsl.array import reductions
 from graphdsl.array.calling import build, common
 from graphdsl.array.casting import astype
 from graphdsl.array.creation import FullLike
-from graphdsl.array.differentials import MultiplyNoNan
+from graphdsl.array.differentials import MultiplyNoNan, chain
 from graphdsl.array.indexing import can_index, in_range, sample_indices, take_along_axis
 from graphdsl.array.promotion import widened
 from graphdsl.array.ranges import arange
@@ -21,7 +21,7 @@ from graphdsl.ir.rules import Fault, check_dtype, expect, not_negative, same_siz
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.nn.activations import log_softmax, softmax
+from graphdsl.nn.activations import balanced, log_softmax, softmax
 
 
 class OneHot(Op):
@@ -104,8 +104,8 @@ class CrossEntropy(Op):
         if self.labels.dtype not in INTEGER:
             return NotImplemented
         scale = build(FullLike, self.y, dy)  # through which the labels' check runs too
-        chosen = one_hot(self.labels, self.logits.shape[-1], dtype=dy.dtype)
-        return scale[..., None] * (softmax(self.logits) - chosen), None
+        chosen = one_hot(self.labels, self.logits.shape[-1], dtype=dtypes.bool_)
+        return chain(scale[..., None], balanced(softmax(self.logits), chosen, -1)), None
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -1,12 +1,13 @@
 """Dropout."""
 
-import numbers
-
+from graphdsl.array.asserting import setting
 from graphdsl.array.calling import common
 from graphdsl.array.casting import astype
 from graphdsl.array.logic import Where, where
+from graphdsl.array.promotion import widened
 from graphdsl.array.sources import in_steps
-from graphdsl.control.randomness import uniform
+from graphdsl.control.randomness import drawn_shape, uniform
+from graphdsl.ir.dtypes import FLOAT, at_least_32_bits
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.scope import scope_for
 from graphdsl.ir.sites import refusal
@@ -18,9 +19,10 @@ def dropout(x: Operand, rate: Operand) -> Output:
 
     `rate` may be a tensor, so that feeding 0 turns it off.
     """
-    if isinstance(rate, numbers.Real) and not 0 <= float(rate) < 1:
-        raise refusal(f"the rate must be from 0 up to but without 1, not {rate}", "dropout")
     with scope_for([x, rate]):
         (x,) = common(Where, x)
-        kept = uniform(list(x.shape)) >= astype(rate, "float32")
-        return where(kept, x * (1 / (1 - astype(rate, x.dtype))), 0)
+        if x.dtype not in FLOAT:
+            raise refusal(f"x must be a float, but it is {x.type}", "dropout")
+        share = setting(rate, at_least_32_bits(x.dtype), "the rate of dropout", 0, 1)
+        kept = uniform(drawn_shape(list(x.shape), share)) >= share
+        return astype(where(kept, widened(x) * (1 / (1 - share)), 0), x.dtype)

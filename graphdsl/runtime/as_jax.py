@@ -14,7 +14,7 @@ from graphdsl.array.shaping import ensure_shape
 from graphdsl.array.sources import placeholder
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir import dtypes, values
-from graphdsl.ir.nodes import Output
+from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import here
 from graphdsl.ir.specialise import Specialiser, bad_feed
@@ -23,17 +23,20 @@ from graphdsl.passes import copying
 from graphdsl.passes.extracting import part_of
 from graphdsl.passes.gradients.differentiate import gradients
 from graphdsl.runtime import link
+from graphdsl.runtime.precision import Precision, resolved
 
 Function = Callable[..., tuple[Any, ...]]
 _Shapes = tuple[tuple[int, ...] | None, ...]
 
 
-def function_of(part: Standalone) -> Function:
+def function_of(part: Standalone, precision: Precision | None) -> Function:
     def graphdsl_function(*arrays: Any) -> tuple[Any, ...]:
         types = {x: TensorType(x.dtype, a.shape) for x, a in zip(part.inputs, arrays, strict=True)}
-        return link.call(part.lowered(Specialiser(types)), arrays)
+        module = part.lowered(Specialiser(types), resolved(precision))
+        # Behind a barrier, the caller's constants cannot be folded into our arithmetic.
+        return link.call(module, [jax.lax.optimization_barrier(each) for each in arrays])
 
-    gradient_of = functools.lru_cache(maxsize=64)(functools.partial(_gradient, part))
+    gradient_of = functools.lru_cache(maxsize=64)(functools.partial(_gradient, part, precision))
 
     def forward(*primals: Any) -> Any:
         arrays = [each.value for each in primals]
@@ -42,6 +45,7 @@ def function_of(part: Standalone) -> Function:
 
     def backward(kept: Any, given: Sequence[Any]) -> tuple[Any, ...]:
         arrays, wanted = kept[0], tuple(mark is not None for mark in kept[1])
+        given = given[: len(part.outputs)]  # without the status
         used = [None if isinstance(g, jax.custom_derivatives.SymbolicZero) else g for g in given]
         function, places = gradient_of(_shapes(arrays), wanted, _shapes(used))
         found = function(*arrays, *(g for g in used if g is not None))
@@ -73,7 +77,7 @@ def _converted(x: Output, value: Any) -> Any:
     """Plain values are converted as feeds are. JAX's own arrays can only be rounded."""
     if not isinstance(value, jax.Array):
         try:
-            return values.to_array(value, x.dtype)
+            return values.aligned_copy(values.to_array(value, x.dtype))  # JAX may read it later
         except values.ConversionError as error:
             raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
     if any(map(jax.export.is_symbolic_dim, value.shape)):
@@ -88,7 +92,11 @@ def _converted(x: Output, value: Any) -> Any:
 
 
 def _gradient(
-    part: Standalone, shapes: _Shapes, wanted: Sequence[bool], given: _Shapes
+    part: Standalone,
+    precision: Precision | None,
+    shapes: _Shapes,
+    wanted: Sequence[bool],
+    given: _Shapes,
 ) -> tuple[Function, list[int]]:
     """From the inputs and the outputs' gradients to those of some inputs, and their positions.
 
@@ -107,4 +115,6 @@ def _gradient(
                 weighted = reductions.sum(ensure_shape(y, shape) * inputs[-1])
                 total += astype(weighted, dtypes.float32)
         found = gradients(total, [inputs[i] for i in places])
-    return function_of(Standalone(inputs, found, allows_feeds=False)), places
+    # The outputs run too, so that a check which fails there spoils the gradients.
+    ends: list[Output | Operation] = [*found, *(y.op for y in outputs)]
+    return function_of(Standalone(inputs, ends, allows_feeds=False), precision), places

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from graphdsl.control.variables import is_variable
 from graphdsl.embedding import saving
 from graphdsl.errors import LoadError
 from graphdsl.formats import disk, tensors
@@ -13,12 +14,13 @@ from graphdsl.ir.resources import HostRun
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sites import Site
 from graphdsl.runtime.interrupts import Held
-from graphdsl.runtime.state import State, is_variable
+from graphdsl.runtime.state import State
 from graphdsl.runtime.turns import in_turn
 
 FORMAT, VERSION = "graphdsl.checkpoint", 1
 
 _NUMBER = re.compile(r"-?[0-9]{1,400}")
+_SLOT = re.compile(r"(?P<optimizer>[^/]+\.state(_[0-9]+)?)/.+/(?P<kind>steps|master)")
 _MOST_REPORTED = 20
 
 
@@ -39,17 +41,18 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
     with tensors.opened(path) as stored:
         sequence, names = _random_state(stored, path), set(stored.names)
         tables = saving.started(graph, run, () if partial else names)
+        sources = {name: _stored_as(name, names) for name in variables}
         wanted = {
             name: op.inputs[0].type
             for name, op in variables.items()
-            if name in names or not partial
+            if sources[name] in names or (sources[name] and not partial)
         }
         wanted |= saving.wanted(tables, names, partial) if tables else {}
         found: dict[str, Array] = {}
         problems: dict[str, str] = {}
         for name, declared in wanted.items():
             try:
-                found[name] = array = stored.read(name)
+                found[name] = array = stored.read(sources.get(name, name))
             except LookupError as error:
                 hint = "" if problems else naming.suggestion(name, names - wanted.keys())
                 problems[name] = f"{error.args[0]}{hint and f'; {hint}'}"
@@ -77,6 +80,21 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
                 state.seed, state.draws = sequence
 
     in_turn(list(cells.values()), run, work)
+
+
+def _stored_as(name: str, stored: set[str]) -> str:
+    """The name under which a file holds a variable, or "" if it need not hold it.
+
+    Some checkpoints have one count of steps for a whole optimiser, and no float32 copies of 16-bit
+    variables. The optimiser takes such a copy afresh wherever it is out of date.
+    """
+    slot = _SLOT.fullmatch(name)
+    if name in stored or not slot:
+        return name
+    if slot["kind"] == "master":
+        return ""
+    shared = f"{slot['optimizer']}/steps"
+    return shared if shared in stored else name
 
 
 def _random_state(stored: tensors.Stored, path: Path) -> tuple[int, int] | None:

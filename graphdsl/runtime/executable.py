@@ -13,6 +13,7 @@ from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
 from graphdsl.ir.resources import HostRun
 from graphdsl.ir.sites import here
+from graphdsl.ir.values import aligned_copy
 from graphdsl.lower.module import Module
 from graphdsl.runtime.backend import translated
 from graphdsl.runtime.callbacks import Run, StoppedError, callers_context
@@ -83,7 +84,10 @@ class Executable:
 
     def _start(self, inputs: Sequence[Any], *extras: Array) -> Sequence[Any]:
         try:
-            arguments = self._with_values(inputs) if self._variables else inputs
+            # XLA may read an array after the call has returned, when its owner may change it.
+            arguments = [aligned_copy(x) if type(x) is np.ndarray else x for x in inputs]
+            if self._variables:
+                self._give_values(arguments)
             try:
                 results = self._call(*arguments, *self._weights, *extras)
             except ValueError:  # an argument is on another device, or is split otherwise
@@ -97,14 +101,12 @@ class Executable:
             inputs[position].value = value
         return results[len(self._written) :]
 
-    def _with_values(self, inputs: Sequence[Any]) -> list[Any]:
-        arguments = list(inputs)
+    def _give_values(self, arguments: list[Any]) -> None:
         for position in self._variables:
-            cell = inputs[position]
+            cell = arguments[position]
             if type(cell.value) is np.ndarray:  # the device may use its memory, so it gets a copy
                 cell.value = self._put(cell.value, self._shardings[position], copy=True)
             arguments[position] = cell.value
-        return arguments
 
     def _checked(self, results: Sequence[Any]) -> Sequence[Any]:
         if not self._checks:

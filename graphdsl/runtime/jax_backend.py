@@ -41,7 +41,8 @@ class JaxBackend:
         platform: str | None,
         ordinal: int,
         mesh: Mesh | None,
-        precision: str | None,
+        precision: str,
+        fast_math: bool,
         optimisations: Optimisations,
     ) -> None:
         self.devices, self.peers = devices.find(platform, ordinal, mesh)
@@ -50,7 +51,7 @@ class JaxBackend:
         # Slices beat XLA's own reductions, and not the library's.
         has_slow_extrema = xla_options.shuns_library_reductions(jax.__version_info__)
         self._target = dataclasses.replace(
-            Target.for_session(self.platform, precision, mesh),
+            Target.for_session(self.platform, precision, mesh, fast_math),
             unroll_depthwise=self.optimisations.unroll_depthwise,
             unroll_extrema=self.optimisations.unroll_extrema and has_slow_extrema,
         )
@@ -109,9 +110,10 @@ class JaxBackend:
         return lambda values, stop: in_turn([turn], stop, lambda: run(values, stop))
 
     def _compiled(self, module: Module) -> Any:
-        options = xla_options.for_cpu(module, self.optimisations, jax.__version_info__)
-        is_told = options and self.platform == "cpu"
-        return link.lowered(module, self.devices).compile(options if is_told else None)
+        options = {} if self._target.fast_math else dict(xla_options.EXACT_ROUNDING)
+        if self.platform == "cpu":
+            options |= xla_options.for_cpu(module, self.optimisations, jax.__version_info__)
+        return link.lowered(module, self.devices).compile(options)
 
     def _shared(self, module: Module) -> Any:
         """One program for all the modules that differ only in the names and lines of their ops."""

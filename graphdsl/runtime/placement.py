@@ -37,12 +37,12 @@ class Placement:
         platform: str | None,
         device: int,
         mesh: Mesh | None,
-        precision: str | None,
+        precision: str,
+        fast_math: bool,
         optimisations: Optimisations,
         program_for: Callable[["Placement", Region, Bindings, Watches], Program],
     ) -> None:
         _one_of("backend", backend, "jax", "numpy")
-        check_precision(precision)
         if not isinstance(platform, str | None):
             raise InvalidArgumentError(here(f"a platform is a name like 'cpu', not {platform!r}"))
         if type(device) is not int or device < 0:
@@ -50,7 +50,7 @@ class Placement:
         if mesh and device:
             raise InvalidArgumentError(here("a session has a mesh or a device, not both"))
         self._platform, self._precision, self.mesh = platform, precision, mesh
-        self._ordinal = device
+        self._ordinal, self._fast_math = device, fast_math
         self._optimisations, self.recompiles = optimisations, Recompiles()
 
         def driven(owner: Operation, region: Region, sizes: Bindings, watches: Watches) -> Program:
@@ -65,7 +65,9 @@ class Placement:
         self.aside: Placement = self
         """For work that supplies a program which may be waiting, and so holding its devices."""
         if self._default and self._default.runs_one_program:
-            self.aside = Placement("numpy", None, 0, mesh, None, optimisations, program_for)
+            self.aside = Placement(
+                "numpy", None, 0, mesh, precision, fast_math, optimisations, program_for
+            )
         self.array_types = {np.ndarray, self._default.array_type if self._default else np.ndarray}
         """The kinds of array that can be fed as they are."""
 
@@ -75,7 +77,12 @@ class Placement:
         with self._lock:
             if ordinal not in self._devices:
                 self._devices[ordinal] = JaxBackend(
-                    self._platform, ordinal, self.mesh, self._precision, self._optimisations
+                    self._platform,
+                    ordinal,
+                    self.mesh,
+                    self._precision,
+                    self._fast_math,
+                    self._optimisations,
                 )
             return self._devices[ordinal]
 
@@ -148,10 +155,6 @@ class Placement:
             if self._default is None or value.dtype.hasobject
             else self._default.devices.put(own)
         )
-
-
-def check_precision(precision: object) -> None:
-    _one_of("precision", precision, None, "default", "high", "highest")
 
 
 def _one_of(name: str, value: object, *choices: str | None) -> None:

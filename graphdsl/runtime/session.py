@@ -31,6 +31,7 @@ from graphdsl.runtime.machine import SessionMachine
 from graphdsl.runtime.optimising import Optimisations
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan, Programs
+from graphdsl.runtime.precision import Precision, resolved
 from graphdsl.runtime.state import State
 from graphdsl.taps.tapping import Watch, Watches
 
@@ -47,8 +48,11 @@ class Session:
 
     `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
     choose a JAX device, and `mesh` spreads each run over several. `precision` is that of matrix
-    products and convolutions on an accelerator. The same `seed` gives the same sequence of random
-    numbers. Each queue holds `queue_capacity` items. The dumps in one folder may take `dump_limit`
+    products and convolutions on an accelerator: by default JAX's setting, or else the highest.
+    `fast_math` lets XLA rewrite float arithmetic as it does for JAX.
+
+    The same `seed` gives the same sequence of random numbers.
+    Each queue holds `queue_capacity` items. The dumps in one folder may take `dump_limit`
     bytes, and debug ops that came from a file publish only with `allow_debug_urls`. This host's
     embedding tables may take `embedding_budget` bytes, by default half of its devices' memory.
     """
@@ -60,10 +64,11 @@ class Session:
         platform: str | None = None,
         device: int = 0,
         mesh: Mesh | None = None,
-        precision: Literal["default", "high", "highest"] | None = None,
+        precision: Precision | None = None,
         seed: int | None = None,
         optimize: bool | Mapping[str, bool] = True,
         *,
+        fast_math: bool = False,
         queue_capacity: int = 64,
         dump_limit: int = 10 * 2**30,
         allow_debug_urls: bool = False,
@@ -71,7 +76,8 @@ class Session:
     ) -> None:
         if not isinstance(graph, Graph):
             raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
-        _check_options(queue_capacity, dump_limit, allow_debug_urls, embedding_budget)
+        _check_options(queue_capacity, dump_limit, embedding_budget)
+        _check_flags(fast_math=fast_math, allow_debug_urls=allow_debug_urls)
         self.graph, self.mesh = graph, as_mesh(mesh)
         self._plans: Cache[_Prepared] = Cache(_MOST_PLANS)
         self._programs: Programs = Cache(_MOST_PROGRAMS)
@@ -90,7 +96,14 @@ class Session:
             return lambda values, cancellation: planned().execute(values, cancellation)
 
         self._placement = placement = Placement(
-            backend, platform, device, mesh, precision, Optimisations.chosen(optimize), driven
+            backend,
+            platform,
+            device,
+            mesh,
+            resolved(precision),
+            fast_math,
+            Optimisations.chosen(optimize),
+            driven,
         )
         self._closed = threading.Event()
         self._watches: Watches = ()
@@ -251,9 +264,7 @@ class Session:
         return self._plans.make((fetches, fed, watches), lambda: found)
 
 
-def _check_options(
-    queue_capacity: int, dump_limit: int, allow_debug_urls: bool, embedding_budget: int | None
-) -> None:
+def _check_options(queue_capacity: int, dump_limit: int, embedding_budget: int | None) -> None:
     if type(queue_capacity) is not int or queue_capacity < 1:
         raise InvalidArgumentError(here(f"a queue holds 1 item or more, not {queue_capacity!r}"))
     for option, size in (
@@ -262,8 +273,12 @@ def _check_options(
     ):
         if not isinstance(size, numbers.Real) or not size >= 0:
             raise InvalidArgumentError(here(f"{option} is a number of bytes, not {size!r}"))
-    if not isinstance(allow_debug_urls, bool):
-        raise InvalidArgumentError(here(f"allow_debug_urls is a bool, not {allow_debug_urls!r}"))
+
+
+def _check_flags(**flags: bool) -> None:
+    for option, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise InvalidArgumentError(here(f"{option} is a bool, not {flag!r}"))
 
 
 @contextlib.contextmanager

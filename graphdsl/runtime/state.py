@@ -8,7 +8,7 @@ import numpy as np
 
 from graphdsl.array.sharding import sharding_of
 from graphdsl.control.keys import digest
-from graphdsl.control.variables import Cell, VariableOp
+from graphdsl.control.variables import Cell, is_variable
 from graphdsl.data.iterating import MakeIterator
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.cancellation import Cancellation
@@ -19,13 +19,10 @@ from graphdsl.ir.pruning import needed
 from graphdsl.ir.resources import Resources
 from graphdsl.ir.sites import here
 from graphdsl.runtime.backend import Program, on_host
+from graphdsl.runtime.copies import Copies
 from graphdsl.runtime.hosted import hosted
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.turns import in_turn
-
-
-def is_variable(operation: Operation) -> bool:
-    return operation.signature.spec.op_class is VariableOp
 
 
 class State:
@@ -41,6 +38,7 @@ class State:
         self._plan_for = plan_for
         self._cells: dict[Operation, Cell] = {}
         self._lock = threading.Lock()
+        self._copies = Copies()
 
     def cell(self, variable: Operation) -> Cell:
         found = self._cells.get(variable)
@@ -78,6 +76,8 @@ class State:
             return plan.execute
         variables = [op for op in plan.provided if is_variable(op)]
         cells, draws = list(map(self.cell, variables)), len(variables) < len(plan.provided)
+        writes = (op for op in plan.operations if op.signature.spec.effects == "writes")
+        written = list({x.op: None for op in writes for x in op.inputs if x.dtype.referent})
         fetches_variables = any(x.dtype.referent for x in plan.outputs)
 
         def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
@@ -93,6 +93,9 @@ class State:
 
             if any(cell.value is None for cell in cells):
                 self.initialise(variables, cancellation)
+            if written and (copies := self._copies.of(written)):
+                self.initialise(copies, cancellation)
+                self._copies.drop(written, copies)
             return in_turn(cells, cancellation, work)
 
         return execute

@@ -1,10 +1,13 @@
-"""What XLA's CPU compiler is told for a module."""
+"""What XLA is told for a module."""
 
 import math
 from typing import Any
 
 from graphdsl.lower.module import Module
 from graphdsl.runtime.optimising import Optimisations
+
+EXACT_ROUNDING: dict[str, Any] = {"xla_allow_excess_precision": False}
+"""On any platform, each 16-bit result is rounded before the next op reads it."""
 
 _LIBRARY_OPS = "xla_cpu_experimental_ynn_fusion_type"
 """The ops that go to YNNPACK, and not to Eigen or to XLA's own code."""

@@ -18,6 +18,7 @@ from graphdsl.lower.flow import HostCall
 from graphdsl.lower.module import Module
 from graphdsl.runtime import link
 from graphdsl.runtime.devices import Grid, OneDevice
+from graphdsl.runtime.xla_options import EXACT_ROUNDING
 
 _COLLECTIVE = re.compile(
     r" (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-start)?\("
@@ -48,12 +49,15 @@ def _module(given: dict[str, Any]) -> Module:
 def _measured(module: Module, devices: OneDevice | Grid) -> dict[str, Any]:
     lowered, fits = link.lowered(module, devices), True
     try:
-        compiled = lowered.compile()
+        compiled = lowered.compile(EXACT_ROUNDING)
     except RuntimeError as error:
         if "hbm" not in str(error).lower() or not (needed := _NEEDED.search(str(error))):
             raise
         try:
-            compiled, fits = lowered.compile({"xla_tpu_no_crash_on_oom": True}), False
+            compiled, fits = (
+                lowered.compile(EXACT_ROUNDING | {"xla_tpu_no_crash_on_oom": True}),
+                False,
+            )
         except RuntimeError:  # it gives up altogether if one array is larger than the memory
             return {
                 "fits": False,

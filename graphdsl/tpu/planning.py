@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from graphdsl.embedding import compiling
 from graphdsl.errors import GraphError, InternalError, UnimplementedError
@@ -19,7 +18,7 @@ from graphdsl.lower.export import at_sizes
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.placing import fits_device, is_host_handle, runs_on_device
 from graphdsl.lower.target import Target
-from graphdsl.runtime.placement import check_precision
+from graphdsl.runtime.precision import Precision, resolved
 from graphdsl.taps.tapping import running
 from graphdsl.tpu import child
 
@@ -68,7 +67,7 @@ def compile_for(
     dims: Mapping[str, int] | None = None,
     mesh: Mesh | None = None,
     *,
-    precision: Literal["default", "high", "highest"] | None = None,
+    precision: Precision | None = None,
 ) -> Compiled:
     """Compiles for a TPU such as "v5e:2x2", on a machine that has none. No variable gets a value.
 
@@ -115,9 +114,9 @@ def module_for(
     outputs: Sequence[SupportsOutput | Operation],
     dims: Mapping[str, int] | None = None,
     mesh: Mesh | None = None,
-    precision: str | None = None,
+    precision: Precision | None = None,
 ) -> tuple[Module, list[Operation]]:
-    check_precision(precision)
+    target = Target.for_session("tpu", resolved(precision), mesh, fast_math=False)
     graph = graph_of(inputs, outputs)
     fed, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
     needed = prune(fetches, fed, mesh)
@@ -140,7 +139,7 @@ def module_for(
         at_sizes(given, dims, mesh),
         [x for x in given if not is_host_handle(x)],
         results,
-        Target.for_session("tpu", precision, mesh),
+        target,
         list(filter(is_host_handle, given)),
     )
     return module, needed

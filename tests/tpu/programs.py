@@ -15,6 +15,7 @@ def loop_of_unsampled_ops(iterator, debug_urls=()):
         item = ops.InfeedDequeue.create(scope, gd.float32, [4]).output
         pair = ops.InfeedDequeueTuple.create(scope, [gd.int64, gd.bool], [[2], []]).outputs
         v.assign(v * 2), v.assign_add(item), v.scatter_add(iterator.get_next() % 8, item)
+        ops.AssignScatter.create(scope, v.handle, [0, 0], v[0])
         ops.OutfeedEnqueue.create(scope, gd.sum(v))
         ops.OutfeedEnqueueTuple.create(scope, pair)
         ops.DebugNumericSummary.create(scope, v, "", "v", debug_urls, True)

@@ -132,7 +132,7 @@ def test_our_exception_is_the_compilers_and_its_own_refusal_names_the_op(graph, 
     x = gd.placeholder(gd.int64, (2, 2))
     line = next_line()
     y = x @ x
-    monkeypatch.setattr(Target, "for_session", lambda *given: Target())
+    monkeypatch.setattr(Target, "for_session", lambda *given, **options: Target())
     with pytest.raises(gd.UnimplementedError, match=f":{line}: MatMul: the TPU compiler cannot"):
         gd.compile_for(V5E, [x], [y])
 

@@ -4,11 +4,14 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+from graphdsl.array.casting import astype
 from graphdsl.array.indexing import Rows
+from graphdsl.array.promotion import widened
 from graphdsl.array.sources import Identity, IdentityN
 from graphdsl.control.variables import ReadVariable
 from graphdsl.errors import GraphError, InternalError, MisuseError, UnimplementedError
 from graphdsl.ir import diagnostics
+from graphdsl.ir.dtypes import HALF, float32
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.probing import is_vague
@@ -20,7 +23,7 @@ from graphdsl.ir.signature import Body, Spec, spec_of
 from graphdsl.ir.sites import speaking_for
 from graphdsl.passes.copying import Copier
 from graphdsl.passes.expanding import body_of
-from graphdsl.passes.gradients.parts import Parts, fitted, is_float, total
+from graphdsl.passes.gradients.parts import Parts, fitted, gradient_type, is_float, total
 from graphdsl.passes.reaching import reachable
 from graphdsl.taps.probes import DebugOp
 
@@ -78,15 +81,14 @@ def pull_back(
     op_class = operation.signature.spec.op_class
     if op_class in (Identity, IdentityN, ReadVariable):
         return list(map(list, given))  # so that rows stay rows
-    op = op_class.wrap(operation)
     if op_class in REGION_RULES:
-        return REGION_RULES[op_class](op, given, wanted)
+        return REGION_RULES[op_class](op_class.wrap(operation), given, wanted)
     made = NotImplemented
     if op_class.defines("vjp"):
-        made = _by_rule(op, given, blamed)
+        made = _by_rule(op_class.wrap(_in_32_bits(operation)), given, blamed)
     if made is not NotImplemented:
         return [
-            [] if g is None or not want else [g if isinstance(g, Rows) else fitted(g, x)]
+            [] if g is None or not want else [_as_part(g, x)]
             for g, x, want in zip(made, operation.inputs, wanted, strict=True)
         ]
     if body := body_of(operation.signature):
@@ -102,6 +104,28 @@ def pull_back(
     )
 
 
+def _in_32_bits(operation: Operation) -> Operation:
+    """The op again in float32, if it has 16-bit floats. Its slopes are taken from that.
+
+    A user's `vjp` gets the dtypes that it was written for, and a size that data decides keeps its
+    name.
+    """
+    spec = operation.signature.spec
+    can_widen = spec.op_class.HAS_WIDE_VJP and spec.op_class.is_builtin()
+    is_narrow = any(x.dtype in HALF for x in operation.inputs + operation.outputs)
+    if not (can_widen and is_narrow) or operation.signature.unnamed:
+        return operation
+    if spec.attrs.get("dtype") in HALF.members:
+        spec = spec_of(spec.op_class, {**spec.attrs, "dtype": float32}, spec.arity)
+    return current_scope().apply(spec, tuple(map(widened, operation.inputs)))
+
+
+def _as_part(gradient: Output | Rows, x: Output) -> Output | Rows:
+    if isinstance(gradient, Rows):
+        return Rows(gradient.indices, widened(gradient.values), gradient.mode)
+    return fitted(gradient, x)
+
+
 def _needs_rank(operation: Operation) -> UnimplementedError:
     return refuse(
         operation, "its gradient needs the ranks of its inputs", "give them with gd.ensure_shape"
@@ -111,7 +135,7 @@ def _needs_rank(operation: Operation) -> UnimplementedError:
 def _by_rule(op: Op, given: Sequence[Parts], blamed: Operation) -> Any:
     operation, schema = op.op, op.schema
     flat = [
-        total(parts, y) if is_float(y) else None
+        astype(total(parts, y), y.dtype) if is_float(y) else None
         for parts, y in zip(given, operation.outputs, strict=True)
     ]
     gradients = [
@@ -137,7 +161,7 @@ def _by_rule(op: Op, given: Sequence[Parts], blamed: Operation) -> Any:
             if (
                 not isinstance(gradient, Rows | None)
                 and is_float(x)
-                and gradient.dtype is not x.dtype
+                and gradient.dtype not in (x.dtype, gradient_type(x).dtype)
             ):
                 raise TypeError(f"it gives {gradient.type} for {x.type}")
         return [g.as_output() if isinstance(g, Op | Output) else g for g in found]

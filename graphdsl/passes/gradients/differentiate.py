@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphdsl.array.casting import astype
 from graphdsl.array.indexing import Rows
 from graphdsl.array.sharding import shard, sharding_of
 from graphdsl.errors import UnimplementedError, ValidationError
@@ -16,7 +17,7 @@ from graphdsl.ir.scope import Scope, foreign, scope_for
 from graphdsl.ir.sites import here, misuse, refusal
 from graphdsl.passes.copying import Copier
 from graphdsl.passes.gradients import backward, regions  # noqa: F401  (it adds its rules)
-from graphdsl.passes.gradients.parts import Parts, filled, is_float, total
+from graphdsl.passes.gradients.parts import Parts, filled, is_float, total, value_dtype
 from graphdsl.passes.reaching import reachable
 
 
@@ -25,7 +26,7 @@ def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
 
     That of a variable is summed over its reads. It is zeros for a tensor that `y` does not need.
     """
-    found = differentiate(y, xs, keeps_rows=lambda parts: False)
+    found = differentiate(y, xs, keeps_rows=lambda parts: False, rounds=True)
     return [part for (part,) in found if isinstance(part, Output)]
 
 
@@ -56,8 +57,13 @@ def float_tensor(x: Any, scope: Scope, role: str) -> Output:
     return node
 
 
-def differentiate(y: Any, xs: Any, keeps_rows: Callable[[Parts], bool]) -> list[Parts]:
-    """For each of `xs`: one tensor, or, where `keeps_rows` says so, the parts as they are."""
+def differentiate(
+    y: Any, xs: Any, keeps_rows: Callable[[Parts], bool], rounds: bool = False
+) -> list[Parts]:
+    """For each of `xs`: one tensor, or, where `keeps_rows` says so, the parts as they are.
+
+    They have at least 32 bits, unless it `rounds` each tensor to the dtype of its `x`.
+    """
     if not isinstance(xs, list | tuple):
         raise misuse("xs is a list of tensors or variables", "gradients", "for one, write [x]")
     outer = scope_for([y, *xs])
@@ -80,8 +86,9 @@ def differentiate(y: Any, xs: Any, keeps_rows: Callable[[Parts], bool]) -> list[
         for parts, x in zip(results, sources, strict=True):
             if not keeps_rows(parts):
                 gradient = total(parts, x)
-                if (sharding := sharding_of(x)) is not None:
-                    parts[:] = [shard(gradient, sharding)]
+                gradient = astype(gradient, value_dtype(x)) if rounds else gradient
+                sharding = sharding_of(x)
+                parts[:] = [gradient if sharding is None else shard(gradient, sharding)]
     return _adopted(draft, scope, results)
 
 

@@ -1,4 +1,7 @@
-"""A gradient on its way back: terms, some dense and some rows, that are yet to be added up."""
+"""A gradient on its way back: terms, some dense and some rows, that are yet to be added up.
+
+The terms for a 16-bit tensor are float32, so that no sum of them saturates.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -7,8 +10,9 @@ from graphdsl.array.calling import build
 from graphdsl.array.creation import full, full_like
 from graphdsl.array.differentials import SumLike
 from graphdsl.array.indexing import Rows
+from graphdsl.array.promotion import widened
 from graphdsl.array.scattering import scatter_add
-from graphdsl.ir.dtypes import FLOAT
+from graphdsl.ir.dtypes import FLOAT, DType, at_least_32_bits
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.shapes import TensorType
 
@@ -16,11 +20,15 @@ Parts: TypeAlias = list[Output | Rows]
 
 
 def is_float(x: Output) -> bool:
-    return (x.dtype.referent or x.dtype) in FLOAT
+    return value_dtype(x) in FLOAT
 
 
-def value_type(x: Output) -> TensorType:
-    return TensorType(x.dtype.referent, x.shape) if x.dtype.referent else x.type
+def value_dtype(x: Output) -> DType:
+    return x.dtype.referent or x.dtype
+
+
+def gradient_type(x: Output) -> TensorType:
+    return TensorType(at_least_32_bits(value_dtype(x)), x.shape)
 
 
 def total(parts: Parts, x: Output) -> Output:
@@ -35,16 +43,17 @@ def total(parts: Parts, x: Output) -> Output:
 
 
 def fitted(gradient: Output, x: Output) -> Output:
-    """A gradient in the type of `x`, from one in a shape that `x` was broadcast to."""
-    return (
-        gradient
-        if gradient.type is value_type(x) and x.rank is not None
-        else build(SumLike, gradient, x)
-    )
+    """A gradient in the shape of `x`, from one in a shape that `x` was broadcast to."""
+    wide = widened(gradient)
+    fits = wide.type is gradient_type(x) and x.rank is not None
+    return wide if fits else build(SumLike, wide, x)
 
 
 def filled(x: Output, value: int) -> Output:
-    return full(x.shape, value, dtype=x.dtype.referent) if x.dtype.referent else full_like(x, value)
+    dtype = gradient_type(x).dtype
+    return (
+        full(x.shape, value, dtype=dtype) if x.dtype.referent else full_like(x, value, dtype=dtype)
+    )
 
 
 def packed(parts: Parts) -> list[Any]:

@@ -9,9 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from graphdsl.array.casting import astype
 from graphdsl.array.indexing import Rows
-from graphdsl.array.promotion import widened
 from graphdsl.control.scanning import Scan, scan
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.pruning import declared_symbols
@@ -23,7 +21,6 @@ from graphdsl.passes.gradients.parts import (
     packed,
     total,
     unpacked,
-    value_type,
 )
 from graphdsl.passes.reaching import reachable
 
@@ -75,14 +72,14 @@ class _Backwards:
         carries = scan(self._forward, start, op.xs, reverse=op.reverse)[1] if start else {}
         sums = {i: total(self._given[i], op.results[i]) for i in start if self._varies[i]}
         others = (i for i in range(self._first_other, len(inputs)) if self._varies[i])
-        sums |= {i: widened(total([], inputs[i])) for i in others}
+        sums |= {i: total([], inputs[i]) for i in others}
         dys = {i: total(self._given[i], op.results[i]) for i in self._results if i not in start}
         sums, stacked = scan(self._backward, sums, (carries, op.xs, dys), reverse=not op.reverse)
         found = [unpacked(stacked.get(i, ())) for i in range(len(inputs))]
         for i in range(self._first_row, self._first_other):
             found[i] = [fitted(part, inputs[i]) for part in found[i] if isinstance(part, Output)]
         for i in sorted(self._summed & sums.keys()):
-            found[i].append(astype(sums[i], value_type(inputs[i]).dtype))
+            found[i].append(sums[i])
         return found
 
     def _arguments(self, carry: dict[int, Output], rows: Sequence[Output]) -> list[Output | None]:
@@ -114,7 +111,7 @@ class _Backwards:
             else:
                 stacked[i] = packed([part for part in found[i] if _can_be_stacked(part)])
                 if rest := [part for part in found[i] if not _can_be_stacked(part)]:
-                    new[i] = sums[i] + widened(total(rest, x))
+                    new[i] = sums[i] + total(rest, x)
                     self._summed.add(i)
         return new, stacked
 

@@ -1,11 +1,10 @@
 """Arithmetic, comparisons and casts."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import graphdsl as gd
-from graphdsl.formats.graphdef.converters.common import along, is_float, plain, widened
+from graphdsl.formats.graphdef.converters.common import along, is_float, plain
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
@@ -30,17 +29,6 @@ def _shift(function: Callable[..., Output]) -> Callable[..., Output]:
     return lambda x, bits: function(x, gd.clip(bits, 0, gd.iinfo(x.dtype).bits - 1))
 
 
-def _erfc(x: Output) -> Output:
-    """Where `1 - erf(x)` would lose its digits, Laplace's continued fraction takes over."""
-    start, terms = (3.0, 32) if x.dtype == gd.float64 else (2.0, 10)
-    wide = widened(x)
-    fraction = far = gd.maximum(wide, start)
-    for term in range(terms, 0, -1):
-        fraction = far + term / 2 / fraction
-    tail = gd.exp(-far * far) / (fraction * math.sqrt(math.pi))
-    return gd.astype(gd.where(wide > start, tail, 1 - gd.erf(wide)), x.dtype)
-
-
 _FUNCTIONS: dict[str, Callable[..., Output]] = {
     "Abs": gd.abs,
     "Acos": gd.acos,
@@ -61,7 +49,7 @@ _FUNCTIONS: dict[str, Callable[..., Output]] = {
     "Div RealDiv": divide,
     "DivNoNan": lambda x, y: gd.where(y == 0, 0, x / gd.where(y == 0, 1, y)),
     "Erf": gd.erf,
-    "Erfc": _erfc,
+    "Erfc": gd.erfc,
     "Exp": gd.exp,
     "Expm1": gd.expm1,
     "Floor": gd.floor,
