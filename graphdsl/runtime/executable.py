@@ -1,5 +1,6 @@
 """Runs one compiled module: gives it its variables, takes them back, and reads its status."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -20,6 +21,7 @@ from graphdsl.runtime.callbacks import Run, StoppedError, callers_context
 from graphdsl.runtime.interrupts import Held
 
 _POLL_SECONDS = 0.0002
+_FEW_ELEMENTS = 1000  # for so few, aligning a copy costs more than it saves
 
 
 @dataclass(eq=False)
@@ -53,18 +55,23 @@ class Executable:
         self._worker, self._handles = worker, handles
         self._calls_host, self._switches = bool(module.host_calls), module.switches
         self._held, self._weights = weights, [weight.device for weight in weights]
+        is_small = all(math.prod(map(int, each.shape)) < _FEW_ELEMENTS for each in module.arguments)
+        self._copied: Callable[[Array], Array] = np.ndarray.copy if is_small else aligned_copy
 
     def run(self, inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-        handles = [inputs[position] for position in self._handles] if self._handles else ()
-        if len(self._positions) < len(inputs):
-            inputs = [inputs[position] for position in self._positions]
+        given = []
+        for position in self._positions:
+            # XLA may read an array after the call has returned, when its owner may change it.
+            x = inputs[position]
+            given.append(self._copied(x) if type(x) is np.ndarray else x)
         if self._calls_host:
+            handles = [inputs[position] for position in self._handles]
             with Held() as held:
                 run = Run(cancellation, held, handles, context=callers_context())
                 switches = [np.array(is_on()) for is_on in self._switches]
                 try:
                     return run.execute(
-                        lambda number: self._checked(self._start(inputs, *switches, number)),
+                        lambda number: self._checked(self._start(given, [*switches, number])),
                         self._worker,
                     )
                 finally:
@@ -72,22 +79,19 @@ class Executable:
                         cancellation.wrote()
         if self._written:
             with Held():
-                results = self._start(inputs)
+                results = self._start(given)
                 cancellation.wrote()
         else:
-            results = self._start(inputs)
+            results = self._start(given)
         is_watched = cancellation.deadline or isinstance(cancellation, HostRun)
         while is_watched and not all(each.is_ready() for each in results):
             cancellation.check()
             time.sleep(_POLL_SECONDS)
         return self._checked(results) if self._checks else results
 
-    def _start(self, inputs: Sequence[Any], *extras: Array) -> Sequence[Any]:
+    def _start(self, inputs: Sequence[Any], extras: Sequence[Array] = ()) -> Sequence[Any]:
         try:
-            # XLA may read an array after the call has returned, when its owner may change it.
-            arguments = [aligned_copy(x) if type(x) is np.ndarray else x for x in inputs]
-            if self._variables:
-                self._give_values(arguments)
+            arguments = self._with_values(inputs) if self._variables else inputs
             try:
                 results = self._call(*arguments, *self._weights, *extras)
             except ValueError:  # an argument is on another device, or is split otherwise
@@ -101,12 +105,14 @@ class Executable:
             inputs[position].value = value
         return results[len(self._written) :]
 
-    def _give_values(self, arguments: list[Any]) -> None:
+    def _with_values(self, inputs: Sequence[Any]) -> list[Any]:
+        arguments = list(inputs)
         for position in self._variables:
-            cell = arguments[position]
+            cell = inputs[position]
             if type(cell.value) is np.ndarray:  # the device may use its memory, so it gets a copy
                 cell.value = self._put(cell.value, self._shardings[position], copy=True)
             arguments[position] = cell.value
+        return arguments
 
     def _checked(self, results: Sequence[Any]) -> Sequence[Any]:
         if not self._checks:

@@ -8,6 +8,7 @@ import numpy as np
 from graphdsl.array.sharding import Shard
 from graphdsl.errors import InvalidArgumentError, ResourceExhaustedError, ValidationError
 from graphdsl.ir import validation, values
+from graphdsl.ir.dtypes import Array
 from graphdsl.ir.inference import infer, on_mesh
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.shapes import TensorType
@@ -28,11 +29,27 @@ def _is_shard(operation: Operation) -> bool:
     return operation.signature.spec.op_class is Shard
 
 
+def _converted(x: Output, value: Any) -> Array:
+    try:
+        return values.to_array(value, x.dtype)
+    except values.ConversionError as error:
+        raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
+    except MemoryError:
+        reason = f"there is not enough memory to convert its feed to {x.dtype}"
+        raise ResourceExhaustedError(here(reason, x.op.name)) from None
+
+
 class Feeder:
     """A feed is split if it is the result of a Shard, or the input of one that the run needs."""
 
     def __init__(self, plan: Plan, placement: Placement) -> None:
         self._feeds, self._placement, self._grid = plan.feeds, placement, placement.shared_grid
+        self._array_types = placement.array_types
+        # An array of objects may hold anything, so no dtype lets it pass as it is.
+        self._expected = [
+            (position, x, None if x.dtype.dtype.hasobject else x.dtype.dtype)
+            for position, x in enumerate(plan.feeds)
+        ]
         self._shards: dict[int, Operation] = {}
         if placement.mesh:
             found = {op.inputs[0]: op for op in plan.operations[::-1] if _is_shard(op)}
@@ -42,18 +59,14 @@ class Feeder:
                 raise ValidationError(faults)
 
     def converted(self, given: Iterable[Any]) -> list[Any]:
-        arrays, ready = list(given), self._placement.array_types
-        for position, value in enumerate(arrays):
-            x = self._feeds[position]
-            dtype = x.type.dtype
-            if type(value) not in ready or value.dtype is not dtype.dtype or dtype.dtype.hasobject:
-                try:
-                    arrays[position] = values.to_array(value, dtype)
-                except values.ConversionError as error:
-                    raise bad_feed(x, f"cannot be {values.summary(value)}: {error}") from None
-                except MemoryError:
-                    reason = f"there is not enough memory to convert its feed to {dtype}"
-                    raise ResourceExhaustedError(here(reason, x.op.name)) from None
+        arrays = list(given)
+        for position, x, dtype in self._expected:
+            value = arrays[position]
+            if type(value) not in self._array_types or value.dtype is not dtype:
+                arrays[position] = _converted(x, value)
+        return self._on_mesh(arrays) if self._placement.mesh else arrays
+
+    def _on_mesh(self, arrays: list[Any]) -> list[Any]:
         for position, shard in self._shards.items():
             arrays[position] = self._split(self._feeds[position], arrays[position], shard)
         if self._grid:  # an array on one of this process's devices is no part of the mesh
