@@ -8,6 +8,7 @@ import inspect
 import itertools
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 import pytest
 from graphdefs import compare
@@ -102,6 +103,10 @@ add("ApproximateEqual", ODD, ODD + floats(1e-6))
 add("ClipByValue", ODD, -1.0, 2.0)
 add("ClipByValue", n(9), n(9), n(9))
 add("ClipByValue", n(9), 3, -3)
+for low, high in [(nan, 2), (-1, nan), (nan, nan), (3, -3)]:
+    add("ClipByValue", ODD, *floats(low, high))
+    add("ClipByValue", ODD, *(np.full_like(ODD, each) for each in (low, high)), backend="jax")
+add("Div FloorDiv FloorMod Mod TruncateDiv", n(0), ints(0))
 add("AddN", (f(2, 3), f(2, 3), f(2, 3)))
 add("AccumulateNV2", (f(2, 3), f(2, 3)), shape=[2, 3])
 for shape in [(), (3,), (3, 3)]:
@@ -147,6 +152,8 @@ vectors = f(3), f(3), f(3), abs(f(3))
 for attrs in options(is_training=BOTH, exponential_avg_factor=(1.0, 0.25)):
     add(NORMS, f(2, 4, 2, 3), *vectors, outputs=3, **attrs)
     add(NORMS, f(2, 3, 4, 2), *vectors, outputs=3, data_format="NCHW", epsilon=0.1, **attrs)
+for shape, is_training in itertools.product([(0, 2, 2, 3), (2, 0, 2, 3)], BOTH):
+    add(NORMS, f(*shape), *vectors, outputs=3, is_training=is_training)
 add(NORMS, f(1, 1, 1, 3), *vectors[:2], f(0), f(0), outputs=3)
 add("FusedBatchNormV3", f(2, 2, 2, 3, dtype="float16"), *vectors, outputs=3)
 add("FusedBatchNormV3", f(2, 2, 4, 2, 3), *vectors, outputs=3, data_format="NDHWC")
@@ -165,12 +172,27 @@ for attrs in [{"backend": "jax"}, {"num_bits": 3, "narrow_range": True}]:
     ends = floats(-1, 0, -6.3, -4), floats(1, 6, 0.7, -1)
     add("FakeQuantWithMinMaxVarsPerChannel", levels, *ends, **attrs)
 add("FakeQuantWithMinMaxVars", levels, 0.0, 0.0)
+for (low, high), backend in itertools.product(floats([-1, 1], [-0.3, 2.9]), ("numpy", "jax")):
+    ties = (np.arange(-200, 200, dtype="float32")[:, None] + 0.5) * ((high - low) / 255)
+    x = np.concatenate([ties, np.nextafter(ties, inf), np.nextafter(ties, -inf)])
+    add("FakeQuantWithMinMaxArgs", x, min=float(low), max=float(high), backend=backend)
+    add("FakeQuantWithMinMaxVars", x, low, high, backend=backend)
+    add("FakeQuantWithMinMaxVarsPerChannel", x, low[None], high[None], backend=backend)
+
 
 # Cells
+def lstm_states(ops, *inputs):
+    """Past `seq_len_max`, TensorFlow writes only these two outputs."""
+    names = inspect.signature(ops.BlockLSTM).parameters
+    results = ops.BlockLSTM(**dict(zip(names, inputs, strict=False)))
+    return [results.cs, results.h]
+
+
 weights = f(5, 12), f(3), f(3), f(3), f(12)
 for attrs in [{}, {"use_peephole": True, "cell_clip": 0.5, "forget_bias": 0.2}, {"cell_clip": -1}]:
     add("LSTMBlockCell", f(4, 2), f(4, 3), f(4, 3), *weights, **attrs)
     add("BlockLSTM", either(3, "int64"), f(3, 4, 2), f(4, 3), f(4, 3), *weights, **attrs)
+add("BlockLSTM", either(1, "int64"), f(3, 4, 2), f(4, 3), f(4, 3), *weights, build=lstm_states)
 add("GRUBlockCell", f(4, 2), f(4, 3), f(5, 6), f(5, 3), f(6), f(3))
 
 # Reductions
@@ -221,6 +243,10 @@ add("HistogramFixedWidth", n(9, 9), [-5, 7], 5, dtype="int64")
 add("HistogramFixedWidth", np.arange(31, dtype="float32") / 10, [0.0, 3.0], 30, backend="jax")
 for x in (n(20, high=0), floats(0, nan, 2, -0.0, nan, 2), f(0), WORDS.ravel()):
     add("Unique UniqueWithCounts", x)
+for dtype in ("float16", ml_dtypes.bfloat16):
+    x = np.array([0, -0.0, 1, -0.0, 0, 0], dtype)
+    add("Unique UniqueWithCounts", x)
+    add("ListDiff", x, x[:1])
 add("UniqueWithCounts", n(9, dtype="uint8"), out_idx="int64")
 
 # Gathers and scatters
@@ -311,6 +337,7 @@ for time, batch in [(1, 0), (0, 2), (2, 1)]:
     add("ReverseSequence", f(3, 3, 3), ints(2, 0, 3), seq_dim=time, batch_dim=batch)
 add("Roll", f(3, 4), either([1, -6, 3]), [0, -1, 1])
 add("Roll", f(3), either(-(2**31)), 0)
+add("Roll", f(3, 4), ints(1, -6), [0, 1])
 add("Roll", f(3, 0), either(2), 1)
 
 # Slices
@@ -389,6 +416,10 @@ add("MaxPool", n(1, 4, 4, 2, dtype="uint8"), ksize=[1, 3, 3, 1], strides=strides
 for attrs in options(padding=("SAME", "VALID"), include_batch_in_index=BOTH):
     x = n(2, 5, 4, 3, high=-6).astype("float32")
     add("MaxPoolWithArgmax", x, ksize=[1, 3, 2, 1], strides=strides, **attrs)
+for padding, backend in [("SAME", "numpy"), ("VALID", "jax")]:
+    x = floats(nan, -inf, 1, 2, inf)[n(2, 6, 7, 3, low=0, high=5)]
+    attrs = {"ksize": [1, 3, 2, 1], "strides": strides, "padding": padding}
+    add("MaxPoolWithArgmax", x, backend=backend, **attrs)
 large = 2**60 + n(1, 4, 4, 2, dtype="int64")
 add("MaxPoolWithArgmax", large, ksize=[1, 2, 2, 1], strides=strides, padding="SAME")
 
@@ -575,6 +606,151 @@ def test_op_gives_what_tensorflow_gives(tf, tmp_path, op):
             results = by_graphdsl(tf, case, tmp_path / "graph.pb", **variant)
             for pair in zip(results, expected, strict=True):
                 compare(*pair)
+
+
+def cases(ops, *inputs, **attrs):
+    return [Case(op, inputs, attrs) for op in ops.split()]
+
+
+def op_of(case):
+    return case.op
+
+
+SEGMENTS = "SegmentSum SegmentProd SegmentMean SegmentMax SegmentMin"
+WINDOW = {"ksize": [1, 2, 2, 1], "strides": [1] * 4, "padding": "SAME"}
+BAD_VALUES = [
+    *cases("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod", ints(1, 2), either([1, 0])),
+    *cases("Pow", ints(2), ints(-1)),
+    *cases("InvertPermutation", ints(0, 0, 1)),
+    *cases("InvertPermutation", ints(0, 5, 1)),
+    *cases(SEGMENTS, f(3), ints(1, 0, 1)),
+    *cases("Bincount", ints(1, 1), 3, f(3)),
+    *cases("Bincount", ints(1, 1), 3, f(1)),
+    *cases("HistogramFixedWidth", floats(nan, 1), floats(0, 2), 3),
+    *cases("HistogramFixedWidth", f(3), floats(1, 1), 3),
+    *cases("HistogramFixedWidth", f(3), floats(0, inf), 3),
+    *(
+        Case("Range", tuple(np.array(bounds, dtype)), {})
+        for bounds in [(0, 3, 0), (1, 0, 2), (0, 1, -2)]
+        for dtype in ("int32", "float32")
+    ),
+    *cases("LinSpace", f(), f(), np.int32(0)),
+    *cases("SparseToDense", ints(3, 0), [4], f(2), f()),
+    *cases("SparseToDense", ints(1, 1), [4], f(2), f()),
+    *cases("ReverseSequence", f(1, 3), ints(-1), seq_dim=1),
+    *cases("MatrixBandPart", f(2, 2), either(3), either(0)),
+    *cases("BlockLSTM", either(4, "int64"), f(3, 4, 2), f(4, 3), f(4, 3), *weights),
+    *cases("BlockLSTM", either(-1, "int64"), f(3, 4, 2), f(4, 3), f(4, 3), *weights),
+    *cases("TopKV2", f(40_000), 1, index_type="int16"),
+    *cases("MaxPoolWithArgmax", f(0, 4, 4, 1), **WINDOW),
+    *cases("FakeQuantWithMinMaxArgs", f(3), min=1.0, max=0.0),
+    *cases("FakeQuantWithMinMaxArgs", f(3), num_bits=17),
+]
+BAD_SHAPES = [
+    *cases("BiasAdd", f(2, 3), f(1)),
+    *cases("BiasAdd", f(2, 1), f(3)),
+    *cases("Select", f(1) > 0, f(3), f(3)),
+    *cases("Select", f(3) > 0, f(3), f(1)),
+    *cases("ClipByValue", f(2, 3), f(1, 3), f(1, 3)),
+    *cases("Cross ApproximateEqual", f(2, 3), f(1, 3)),
+    *cases("BatchMatMul", f(1, 2, 2), f(3, 2, 2)),
+    *cases("Einsum", (f(2, 1), f(3, 2)), equation="ij,jk->ik"),
+    *cases("InTopKV2", f(3, 3), ints(1), 1),
+    *cases("SparseSoftmaxCrossEntropyWithLogits", f(3, 3), ints(1)),
+    *cases("ReverseSequence", f(2, 3), ints(1), seq_dim=1),
+    *cases("FakeQuantWithMinMaxVarsPerChannel", f(3), floats(-1), floats(1)),
+    *cases("TensorScatterAdd TensorScatterUpdate", f(4, 2), ints([0], [1]), f(1, 2)),
+    *cases("SparseToDense", ints(0, 1), [4], f(1), f()),
+    *cases("SparseTensorDenseAdd", ints([0, 1]), f(1), ints(2, 4), f(2, 3)),
+    *cases("MatrixDiagPartV3", f(2, 2), 2, f()),
+    *cases(SEGMENTS, f(1), ints(0, 1)),
+    Case("FusedBatchNormV3", (f(1, 2, 2, 3), f(1), *vectors[1:]), {}, outputs=3),
+]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+@pytest.mark.parametrize("case", [*BAD_VALUES, *BAD_SHAPES], ids=op_of)
+def test_op_raises_where_tensorflow_raises(tf, tmp_path, case, backend):
+    with pytest.raises((tf.errors.OpError, ValueError)) as raised:
+        by_tensorflow(tf, case)
+    assert "No OpKernel" not in str(raised.value)
+    # With sizes in it, TensorFlow would not even write a graph whose shapes clash.
+    is_open = any(case is each for each in BAD_SHAPES)
+    with pytest.raises(gd.GraphError):
+        by_graphdsl(tf, case._replace(backend=backend), tmp_path / "graph.pb", is_open)
+
+
+def halves(*values):
+    return np.array(values, "float16")
+
+
+def in_64_bits(x):
+    if type(x) is tuple:
+        return tuple(map(in_64_bits, x))
+    is_narrow = isinstance(x, np.ndarray) and x.itemsize < 4
+    return x.astype("float64" if x.dtype.kind == "f" else "int64") if is_narrow else x
+
+
+MANY, ONE_SEGMENT = np.full(70_000, 0.5, "float16"), np.zeros(70_000, "int32")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *cases("SegmentSum SegmentMean", MANY, ONE_SEGMENT),
+        *cases("SegmentMean", np.full(200, 100, "int8"), ONE_SEGMENT[:200]),
+        *cases("SegmentProd", halves(300, 300, 0.01), ints(0, 0, 0)),
+        *cases("UnsortedSegmentProd", halves(300, 300, 0.01), ints(0, 0, 0), 1),
+        *cases("Sum Mean Cumsum", MANY, 0),
+        *cases("EuclideanNorm", halves(300, 400), 0),
+        *cases("EuclideanNorm", ints(300, 400, dtype="int16"), 0),
+        *cases("L2Loss", halves(300, 1)),
+        *cases("AddN", (halves(6e4), halves(6e4), halves(-6e4))),
+        *cases("LeakyRelu", halves(-0.001, 1), alpha=1e5),
+        *cases("SoftmaxCrossEntropyWithLogits", halves([6e4, -6e4]), halves([0.75, 0.25])),
+        *cases("SparseSoftmaxCrossEntropyWithLogits", MANY[None], ints(69_999)),
+    ],
+    ids=op_of,
+)
+def test_narrow_op_gives_what_tensorflow_gives_in_64_bits(tf, tmp_path, case):
+    expected = by_tensorflow(tf, case._replace(inputs=in_64_bits(case.inputs)))
+    dtype = np.asarray(case.inputs[0]).dtype
+    for variant in variants(case):
+        results = by_graphdsl(tf, case, tmp_path / "graph.pb", **variant)
+        for result, wide in zip(results, expected, strict=True):
+            compare(result, wide.astype(dtype))
+
+
+def test_range_of_16_bit_floats_counts_in_32(tf, tmp_path):
+    case = Case("Range", tuple(np.array([-300, 300, 1], ml_dtypes.bfloat16)), {})
+    (wide,) = by_tensorflow(tf, case._replace(inputs=(-300.0, 300.0, 1.0)))
+    compare(*by_graphdsl(tf, case, tmp_path / "graph.pb"), wide.astype(ml_dtypes.bfloat16))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+@pytest.mark.parametrize("case", cases("TopKV2 NthElement", HOLED, 3), ids=op_of)
+def test_nan_ranks_as_the_largest(tf, tmp_path, case, backend):
+    """TensorFlow's order is undefined with a NaN, so it is given an infinity in its place."""
+    stand_in = np.where(np.isnan(HOLED), inf, HOLED)
+    values, *indices = by_tensorflow(tf, case._replace(inputs=(stand_in, 3)))
+    results = by_graphdsl(tf, case._replace(backend=backend), tmp_path / "graph.pb")
+    for pair in zip(results, [np.where(values == inf, nan, values), *indices], strict=True):
+        compare(*pair)
+
+
+def test_position_that_would_wrap_around_raises(tf, tmp_path):
+    case = Case("ArgMax", (np.arange(40_000.0), 0), {"output_type": "int16"})
+    with pytest.raises(gd.InvalidArgumentError, match="too long for indices of int16"):
+        by_graphdsl(tf, case, tmp_path / "graph.pb")
+
+
+@pytest.mark.parametrize("shift", [2**31 + 1, -(2**40) - 1, 2**63 - 1, -(2**63)])
+def test_roll_takes_a_shift_beyond_int32_whole(tf, tmp_path, shift):
+    """TensorFlow's own kernel would overflow, so it is given the shift without whole turns."""
+    x = np.arange(7.0)
+    (expected,) = by_tensorflow(tf, Case("Roll", (x, shift % 7, 0), {}))
+    case = Case("Roll", (x, np.int64(shift), 0), {})
+    compare(*by_graphdsl(tf, case, tmp_path / "graph.pb"), expected)
 
 
 @pytest.mark.parametrize(

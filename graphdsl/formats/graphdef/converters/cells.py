@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import graphdsl as gd
+from graphdsl.formats.graphdef.converters.common import checked
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
@@ -37,6 +38,8 @@ def lstm(
         return (results[1], results[6]), results
 
     _, results = gd.scan(step, (cell, h), xs)
+    is_valid = (steps >= 0) & (steps <= xs.shape[0])
+    steps = checked(steps, is_valid, "seq_len_max must be from 0 to the number of steps")
     is_reached = (gd.arange(xs.shape[0]) < steps)[:, None, None]
     return [gd.where(is_reached, each, 0) for each in results]
 

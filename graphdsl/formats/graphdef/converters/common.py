@@ -47,6 +47,19 @@ def ranked(x: Output, rank: int) -> Output:
     return x if x.rank == rank else gd.ensure_shape(x, [None] * rank)
 
 
+def shaped(x: Output, shape: Sequence[Size | None]) -> Output:
+    """For an input that TensorFlow does not broadcast, where graphdsl's function would."""
+    is_sure = x.rank == len(shape) and all(
+        wanted is None or wanted == had for wanted, had in zip(shape, x.shape, strict=True)
+    )
+    return x if is_sure else gd.ensure_shape(x, shape)
+
+
+def alike(x: Output, other: Output) -> Output:
+    """`x`, which must have the shape of `other` if that has a rank."""
+    return x if other.rank is None else shaped(x, other.shape)
+
+
 def checked(x: Output, condition: Operand, message: str) -> Output:
     """`x`, in a run that fails unless all of `condition` is true."""
     if condition is True:
@@ -58,6 +71,18 @@ def checked(x: Output, condition: Operand, message: str) -> Output:
 
 def widened(x: Output) -> Output:
     return gd.astype(x, gd.float32) if x.dtype in (gd.float16, gd.bfloat16) else x
+
+
+def in_32_bits(function: Callable[..., Output], *inputs: Output) -> Output:
+    """So that a 16-bit result is rounded once, and nothing overflows on the way to it."""
+    return gd.astype(function(*map(widened, inputs)), inputs[0].dtype)
+
+
+def total_dtype(x: Output) -> gd.DType:
+    """For a sum or a count that may be far larger than the result that is made from it."""
+    if is_float(x):
+        return gd.float64 if x.dtype == gd.float64 else gd.float32
+    return gd.uint64 if gd.isdtype(x.dtype, "unsigned integer") else gd.int64
 
 
 def is_float(x: Output) -> bool:
@@ -79,9 +104,8 @@ def as_contender(x: Output, smallest: bool = False) -> Output:
 
 
 def quotient(top: Operand, bottom: Operand) -> Output:
-    """Rounded to the nearest float32, which XLA's division by way of a reciprocal is not."""
-    wide = (gd.astype(gd.asarray(each), gd.float64) for each in (top, bottom))
-    return gd.astype(gd.divide(*wide), gd.float32)
+    """In float32, in which TensorFlow works out its scales."""
+    return gd.divide(*(gd.astype(gd.asarray(each), gd.float32) for each in (top, bottom)))
 
 
 def blanks(shape: Sequence[Size], like: Output) -> Output:

@@ -1,10 +1,19 @@
 """Arithmetic, comparisons and casts."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import graphdsl as gd
-from graphdsl.formats.graphdef.converters.common import along, is_float, plain
+from graphdsl.formats.graphdef.converters.common import (
+    alike,
+    along,
+    checked,
+    in_32_bits,
+    is_float,
+    plain,
+    shaped,
+)
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
@@ -16,13 +25,32 @@ def truncate_divide(x: Output, y: Output) -> Output:
     return gd.ops.TruncateDivide.create(gd.current_scope(), x, y).as_output()
 
 
-def _by_kind(
-    for_floats: Callable[..., Output], for_others: Callable[..., Output]
+def _truncate_remainder(x: Output, y: Output) -> Output:
+    return gd.ops.TruncateRemainder.create(gd.current_scope(), x, y).as_output()
+
+
+def _division(
+    for_floats: Callable[..., Output], for_integers: Callable[..., Output]
 ) -> Callable[..., Output]:
-    return lambda x, y: (for_floats if is_float(x) else for_others)(x, y)
+    """An integer divided by zero is 0 in graphdsl, but an error in TensorFlow."""
+
+    def divide(x: Output, y: Output) -> Output:
+        if is_float(x):
+            return for_floats(x, y)
+        is_idle = x.rank is not None and math.prod(x.shape) < 1
+        is_valid = y != 0 if is_idle is False else (y != 0) | is_idle
+        return for_integers(x, checked(y, is_valid, "an integer is divided by zero"))
+
+    return divide
 
 
-divide: Callable[[Output, Output], Output] = _by_kind(gd.divide, truncate_divide)
+def _clip(x: Output, *bounds: Output) -> Output:
+    """A bound that is NaN limits nothing. Where the bounds cross, the lower one wins."""
+    low, high = (alike(each, x) if each.rank else each for each in bounds)
+    if not is_float(x):
+        return gd.maximum(gd.minimum(x, high), low)
+    capped = gd.where(x > high, high, x)
+    return gd.where(capped < low, low, capped)
 
 
 def _shift(function: Callable[..., Output]) -> Callable[..., Output]:
@@ -43,18 +71,18 @@ _FUNCTIONS: dict[str, Callable[..., Output]] = {
     "BitwiseOr": gd.bitwise_or,
     "BitwiseXor": gd.bitwise_xor,
     "Ceil": gd.ceil,
-    "ClipByValue": lambda x, low, high: gd.maximum(gd.minimum(x, high), low),
+    "ClipByValue": _clip,
     "Cos": gd.cos,
     "Cosh": gd.cosh,
-    "Div RealDiv": divide,
+    "Div RealDiv": _division(gd.divide, truncate_divide),
     "DivNoNan": lambda x, y: gd.where(y == 0, 0, x / gd.where(y == 0, 1, y)),
     "Erf": gd.erf,
     "Erfc": gd.erfc,
     "Exp": gd.exp,
     "Expm1": gd.expm1,
     "Floor": gd.floor,
-    "FloorDiv": _by_kind(lambda x, y: gd.floor(x / y), gd.floor_divide),
-    "FloorMod": gd.remainder,
+    "FloorDiv": _division(lambda x, y: gd.floor(x / y), gd.floor_divide),
+    "FloorMod": _division(gd.remainder, gd.remainder),
     "Greater": gd.greater,
     "GreaterEqual": gd.greater_equal,
     "Invert": gd.bitwise_invert,
@@ -71,9 +99,7 @@ _FUNCTIONS: dict[str, Callable[..., Output]] = {
     "LogicalOr": gd.logical_or,
     "Maximum": gd.maximum,
     "Minimum": gd.minimum,
-    "Mod TruncateMod": lambda x, y: gd.ops.TruncateRemainder.create(
-        gd.current_scope(), x, y
-    ).as_output(),
+    "Mod TruncateMod": _division(_truncate_remainder, _truncate_remainder),
     "Mul": gd.multiply,
     "MulNoNan": lambda x, y: gd.where(y == 0, 0, x * y),
     "Neg": gd.negative,
@@ -93,7 +119,7 @@ _FUNCTIONS: dict[str, Callable[..., Output]] = {
     "Sub": gd.subtract,
     "Tan": gd.tan,
     "Tanh": gd.tanh,
-    "TruncateDiv": truncate_divide,
+    "TruncateDiv": _division(truncate_divide, truncate_divide),
     "Xdivy": lambda x, y: gd.where(x == 0, 0, x / y),
     "Xlog1py": lambda x, y: gd.where(x == 0, 0, x * gd.log1p(y)),
     "Xlogy": lambda x, y: gd.where(x == 0, 0, x * gd.log(y)),
@@ -106,8 +132,8 @@ for _names, _function in _FUNCTIONS.items():
 def add_n(node: Node, first: Output, *rest: Output) -> Output:
     """The terms do not broadcast."""
     node.attr("shape", None)
-    alike = (x if x.shape == first.shape else gd.ensure_shape(x, first.shape) for x in rest)
-    return functools.reduce(gd.add, alike, first)
+    rest = tuple(x if x.shape == first.shape else gd.ensure_shape(x, first.shape) for x in rest)
+    return in_32_bits(lambda *terms: functools.reduce(gd.add, terms), first, *rest)
 
 
 @converter("Equal", "NotEqual")
@@ -121,15 +147,17 @@ def equal(node: Node, x: Output, y: Output) -> Output:
 
 @converter("ApproximateEqual")
 def approximate_equal(node: Node, x: Output, y: Output) -> Output:
-    return gd.less_equal(gd.abs(x - y), node.attr("tolerance", 1e-5))
+    return gd.less_equal(gd.abs(x - alike(y, x)), node.attr("tolerance", 1e-5))
 
 
 @converter("Select")
 def select(node: Node, condition: Output, x: Output, y: Output) -> Output:
     """A vector chooses among the rows."""
-    return gd.where(
-        along(condition, 0, len(x.shape)) if len(condition.shape) == 1 else condition, x, y
-    )
+    if len(condition.shape) == 1:
+        condition = along(shaped(condition, x.shape[:1]), 0, len(x.shape))
+    elif condition.shape:
+        condition = alike(condition, x)
+    return gd.where(condition, x, alike(y, x))
 
 
 @converter("Cast")

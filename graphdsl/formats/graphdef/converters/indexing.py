@@ -4,7 +4,16 @@ import math
 from collections.abc import Callable
 
 import graphdsl as gd
-from graphdsl.formats.graphdef.converters.common import along, gathered, integer, plain, size
+from graphdsl.formats.graphdef.converters.common import (
+    along,
+    checked,
+    gathered,
+    integer,
+    plain,
+    ranked,
+    shaped,
+    size,
+)
 from graphdsl.formats.graphdef.node import GIVE_SHAPES, Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
@@ -35,7 +44,12 @@ def _gather_nd(x: Output, indices: Output) -> Output:
 
 
 def _scatter_nd(
-    node: Node, x: Output, indices: Output, updates: Output, write: Callable[..., Output]
+    node: Node,
+    x: Output,
+    indices: Output,
+    updates: Output,
+    write: Callable[..., Output],
+    is_sorted: bool = False,
 ) -> Output:
     """The indexed axes become one, whose rows are numbered by a gather."""
     node.choice("bad_indices_policy", *_STRICT)
@@ -44,11 +58,22 @@ def _scatter_nd(
     indices = gd.ensure_shape(indices, [*indices.shape[:-1], depth])
     rows = math.prod(x.shape[:depth])
     places = _gather_nd(gd.reshape(gd.arange(rows), x.shape[:depth]), indices)
+    if is_sorted:
+        places = checked(
+            places, places[1:] > places[:-1], "the indices are out of order, or repeat"
+        )
+    updates = shaped(updates, [*indices.shape[:-1], *x.shape[depth:]])
     written = write(gd.reshape(x, [rows, *x.shape[depth:]]), places, updates, mode="strict")
     return gd.reshape(written, x.shape)
 
 
-plain("InvertPermutation", lambda x: gd.astype(gd.argsort(x), x.dtype))
+def _inverted(x: Output) -> Output:
+    x = ranked(x, 1)
+    order = gd.astype(gd.argsort(x), x.dtype)
+    return checked(order, x[order] == gd.arange(x.shape[0]), "the input is not a permutation")
+
+
+plain("InvertPermutation", _inverted)
 
 
 @converter("TensorScatterUpdate", "TensorScatterAdd", "TensorScatterSub")
@@ -59,17 +84,19 @@ def tensor_scatter(node: Node, x: Output, indices: Output, updates: Output) -> O
 
 @converter("SparseTensorDenseAdd")
 def sparse_add(node: Node, indices: Output, values: Output, shape: Output, x: Output) -> Output:
+    fits = shaped(shape, [x.rank]) == gd.asarray(list(x.shape), dtype=shape.dtype)
+    x = checked(x, fits, "the sparse and the dense tensor differ in shape")
     return _scatter_nd(node, x, indices, values, gd.scatter_add)
 
 
 @converter("SparseToDense")
 def to_dense(node: Node, indices: Output, shape: Output, values: Output, rest: Output) -> Output:
     indices = indices if indices.shape else indices[None]
-    start, values = (
-        gd.broadcast_to(rest, node.sizes(shape)),
-        gd.broadcast_to(values, indices.shape[:1]),
+    start = gd.broadcast_to(rest, node.sizes(shape))
+    values = values if values.rank else gd.broadcast_to(values, indices.shape[:1])
+    return _scatter_nd(
+        node, start, indices, values, gd.scatter, node.attr("validate_indices", True)
     )
-    return _scatter_nd(node, start, indices, values, gd.scatter)
 
 
 @converter("GatherNd")

@@ -1,9 +1,17 @@
 """Matrix products and diagonals."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import graphdsl as gd
-from graphdsl.formats.graphdef.converters.common import integers, plain, ranked
+from graphdsl.formats.graphdef.converters.common import (
+    alike,
+    checked,
+    integers,
+    plain,
+    ranked,
+    shaped,
+)
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
@@ -14,6 +22,7 @@ def _cross(a: Output, b: Output) -> Output:
     def turned(x: Output, shift: int) -> Output:
         return gd.roll(gd.ensure_shape(x, [*x.shape[:-1], 3]), shift, axis=-1)
 
+    b = alike(b, a)
     return turned(a, -1) * turned(b, 1) - turned(a, 1) * turned(b, -1)
 
 
@@ -30,8 +39,19 @@ def matmul(node: Node, a: Output, b: Output) -> Output:
 @converter("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_matmul(node: Node, a: Output, b: Output) -> Output:
     a, b = (gd.astype(x, node.attr("Tout", a.dtype)) for x in (a, b))
+    if node.type == "BatchMatMul" and a.rank is not None:  # only the later versions broadcast
+        b = shaped(b, [*a.shape[:-2], None, None])
     turn_a, turn_b = node.attr("adj_x", False), node.attr("adj_y", False)
     return gd.matmul(a.mT if turn_a else a, b.mT if turn_b else b)
+
+
+def _with_equal_labels(terms: Sequence[str], operands: Sequence[Output]) -> Iterator[Output]:
+    """TensorFlow broadcasts only the axes under `...`, so each label has one size."""
+    sizes: dict[str, Size] = {}
+    for term, x in zip(terms, operands, strict=True):
+        labels = term.replace("...", "." * (len(x.shape) - len(term) + 3))
+        pairs = zip(labels, x.shape, strict=True)
+        yield shaped(x, [n if label == "." else sizes.setdefault(label, n) for label, n in pairs])
 
 
 @converter("Einsum")
@@ -40,6 +60,9 @@ def einsum(node: Node, *operands: Output) -> Output:
     result = equation.partition("->")[2].replace(".", "")
     if len(set(result)) < len(result):
         node.refuse(f"a label that repeats in the result is not supported: {equation!r}")
+    terms = equation.partition("->")[0].replace(" ", "").split(",")
+    if all(x.rank is not None for x in operands):
+        operands = tuple(_with_equal_labels(terms, operands))
     return gd.einsum(equation, *operands)
 
 
@@ -81,6 +104,8 @@ def matrix_set_diag(node: Node, x: Output, diagonal: Output, k: Output | None = 
 @converter("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def matrix_diag_part(node: Node, x: Output, *options: Output) -> Output:
     k = _offset(node, options[0] if options else None)
+    if k:
+        x = checked(x, abs(k) < x.shape[-1 if k > 0 else -2], f"the matrix has no diagonal {k}")
     steps = gd.arange(gd.min_size(x.shape[-2] + min(k, 0), x.shape[-1] - max(k, 0)))
     return x[..., steps - min(k, 0), steps + max(k, 0)]
 
@@ -102,6 +127,8 @@ def diag_part(node: Node, x: Output) -> Output:
 
 @converter("MatrixBandPart")
 def matrix_band_part(node: Node, x: Output, below: Output, above: Output) -> Output:
+    fits = (below <= x.shape[-2]) & (above <= x.shape[-1])
+    x = checked(x, fits, "the band is wider than the matrix")
     offsets = gd.arange(x.shape[-1]) - gd.arange(x.shape[-2])[:, None]
     kept = ((below < 0) | (-offsets <= below)) & ((above < 0) | (offsets <= above))
     return gd.where(kept, x, gd.zeros((), dtype=x.dtype))

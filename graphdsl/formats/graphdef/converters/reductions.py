@@ -6,19 +6,23 @@ from collections.abc import Sequence
 import graphdsl as gd
 from graphdsl.formats.graphdef.converters.common import (
     as_contender,
+    checked,
+    in_32_bits,
     integer,
     integers,
     is_float,
     plain,
     ranked,
+    shaped,
     size,
+    total_dtype,
 )
 from graphdsl.formats.graphdef.converters.elementwise import truncate_divide
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
 
-plain("L2Loss", lambda x: gd.sum(x * x / 2))
+plain("L2Loss", lambda x: in_32_bits(lambda x: gd.sum(x * x / 2), x))
 
 
 @converter("Sum", "Prod", "Mean", "Max", "Min", "All", "Any", "EuclideanNorm")
@@ -30,7 +34,7 @@ def reduce(node: Node, x: Output, axes: Output) -> Output:
     if node.type in ("All", "Any"):
         return (gd.all if node.type == "All" else gd.any)(x, axis=axis, keepdims=keepdims)
     if node.type == "EuclideanNorm":
-        squares = gd.sum(x * x, axis=axis, dtype=x.dtype, keepdims=keepdims)
+        squares = gd.sum(gd.square(gd.astype(x, total_dtype(x))), axis=axis, keepdims=keepdims)
         return gd.astype(
             gd.sqrt(squares if is_float(x) else gd.astype(squares, gd.float64)), x.dtype
         )
@@ -39,10 +43,18 @@ def reduce(node: Node, x: Output, axes: Output) -> Output:
         return function(x, axis=axis, dtype=x.dtype, keepdims=keepdims)
     if is_float(x):
         return gd.mean(x, axis=axis, keepdims=keepdims)
-    wide = gd.uint64 if gd.isdtype(x.dtype, "unsigned integer") else gd.int64
+    wide = total_dtype(x)
     count = gd.constant(math.prod(x.shape[each] for each in axis), wide)
     total = gd.sum(x, axis=axis, dtype=wide, keepdims=keepdims)
     return gd.astype(truncate_divide(total, count), x.dtype)
+
+
+def _as_indices(places: Output, x: Output, axis: int, dtype: gd.DType) -> Output:
+    """Places along an axis of `x`, which must not wrap around in a 16-bit dtype."""
+    if dtype.bits < 32:
+        fits = x.shape[axis] <= gd.iinfo(dtype).max
+        places = checked(places, fits, f"the axis is too long for indices of {dtype}")
+    return gd.astype(places, dtype)
 
 
 @converter("ArgMax", "ArgMin")
@@ -51,7 +63,7 @@ def arg_extreme(node: Node, x: Output, axis: Output) -> Output:
     found = (gd.argmin if smallest else gd.argmax)(
         as_contender(x, smallest), axis=integer(node, axis)
     )
-    return gd.astype(found, node.attr("output_type", gd.int64))
+    return _as_indices(found, x, integer(node, axis), node.attr("output_type", gd.int64))
 
 
 @converter("Cumsum", "Cumprod")
@@ -71,12 +83,12 @@ def cumulative(node: Node, x: Output, axis_input: Output) -> Output:
 @converter("TopK", "TopKV2", outputs=["values", "indices"])
 def top_k(node: Node, x: Output, k: Output | None = None) -> Sequence[Output]:
     values, indices = gd.top_k(x, node.attr("k") if k is None else size(node, k))
-    return values, gd.astype(indices, node.attr("index_type", gd.int32))
+    return values, _as_indices(indices, x, -1, node.attr("index_type", gd.int32))
 
 
 @converter("InTopK", "InTopKV2")
 def in_top_k(node: Node, scores: Output, targets: Output, k: Output | None = None) -> Output:
-    is_own = targets[:, None] == gd.arange(scores.shape[1])
+    is_own = shaped(targets, scores.shape[:1])[:, None] == gd.arange(scores.shape[1])
     own = gd.sum(gd.where(is_own, scores, 0), axis=1, keepdims=True)
     is_valid = gd.any(is_own, axis=1) & gd.all(gd.isfinite(scores), axis=1)
     return is_valid & (

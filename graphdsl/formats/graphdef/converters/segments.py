@@ -9,15 +9,19 @@ from graphdsl.formats.graphdef.converters.common import (
     blanks,
     checked,
     count,
+    in_32_bits,
     is_float,
     limits,
     size,
+    total_dtype,
 )
-from graphdsl.formats.graphdef.converters.elementwise import divide
+from graphdsl.formats.graphdef.converters.elementwise import truncate_divide
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.sizes.dims import Size
+
+_NOT_IN_16_BITS = 1 + 2**-20
 
 
 def _rows(data: Output, ids: Output) -> tuple[Output, Output]:
@@ -61,7 +65,7 @@ def unsorted_segments(node: Node, data: Output, ids: Output, segments: Output) -
     if node.type.endswith("Sum"):
         return gd.segment_sum(data, ids, length)[1:]
     if node.type.endswith("Prod"):
-        return _products(data, ids, length)[1:]
+        return in_32_bits(lambda data: _products(data, ids, length)[1:], data)
     low, high = limits(data)
     if node.type.endswith("Min"):
         return gd.minimum(_extremes(data, ids, length, high, smallest=True)[1:], high)
@@ -70,16 +74,21 @@ def unsorted_segments(node: Node, data: Output, ids: Output, segments: Output) -
 
 @converter("SegmentSum", "SegmentProd", "SegmentMean", "SegmentMax", "SegmentMin")
 def sorted_segments(node: Node, data: Output, ids: Output) -> Output:
+    data, ids = _rows(data, ids)
+    ids = checked(ids, ids[1:] >= ids[:-1], "the segment ids are not sorted")
     length = _end(node, ids)
     if node.type in ("SegmentMax", "SegmentMin"):
         return _extremes(data, ids, length, 0, node.type == "SegmentMin")
     if node.type == "SegmentProd":
-        return _products(data, ids, length + 1)[:-1]  # even an idle scan needs a row to index
-    totals = gd.segment_sum(data, ids, length)
+        # Even an idle scan needs a row to index.
+        return in_32_bits(lambda data: _products(data, ids, length + 1)[:-1], data)
     if node.type == "SegmentSum":
-        return totals
-    counts = gd.astype(gd.segment_sum(gd.ones_like(ids), ids, length), data.dtype)
-    return divide(totals, along(gd.maximum(counts, 1), 0, len(data.shape)))
+        return gd.segment_sum(data, ids, length)
+    totals = gd.segment_sum(gd.astype(data, total_dtype(data)), ids, length)
+    counts = gd.astype(gd.segment_sum(gd.ones_like(ids), ids, length), totals.dtype)
+    counts = along(gd.maximum(counts, 1), 0, len(data.shape))
+    means = totals / counts if is_float(data) else truncate_divide(totals, counts)
+    return gd.astype(means, data.dtype)
 
 
 @converter("Bincount")
@@ -87,7 +96,12 @@ def bincount(node: Node, values: Output, bins: Output, weights: Output) -> Outpu
     """Empty weights stand for ones, and perhaps only a run can tell that they are empty."""
     length, values = size(node, bins), gd.reshape(values, -1)
     ones = gd.ones_like(values, dtype=weights.dtype)
-    weights = gd.concat([gd.reshape(weights, -1), ones])[: values.shape[0]]
+    weights = gd.reshape(weights, -1)
+    given, wanted = weights.shape[0], values.shape[0]
+    weights = checked(
+        weights, given * abs(given - wanted) < 1, "there must be a weight for each value"
+    )
+    weights = gd.concat([weights, ones])[:wanted]
     return gd.segment_sum(weights, gd.minimum(values, length), length + 1)[:-1]
 
 
@@ -95,6 +109,8 @@ def bincount(node: Node, values: Output, bins: Output, weights: Output) -> Outpu
 def histogram(node: Node, values: Output, ends: Output, bins: Output) -> Output:
     length, (low, high) = size(node, bins), gd.unstack(gd.ensure_shape(ends, [2]))
     step = gd.astype(high, gd.float64) / length - gd.astype(low, gd.float64) / length
+    step = checked(step, (low < high) & gd.isfinite(step), "the range must be finite, and rise")
+    values = checked(values, ~gd.isnan(values), "a histogram cannot count a NaN")
     above = gd.astype(gd.maximum(values, low), gd.float64) - gd.astype(low, gd.float64)
     places = gd.astype(gd.minimum(above / step, length - 1), gd.int32)
     return gd.segment_sum(gd.ones_like(places, dtype=node.attr("dtype", gd.int32)), places, length)
@@ -115,18 +131,26 @@ def dynamic_stitch(node: Node, *inputs: Output) -> Output:
     return gd.scatter(start, ids, data, mode="strict")
 
 
+def _keys(x: Output) -> Output:
+    """TensorFlow looks a 16-bit float up by its bits, so -0 is not 0 there."""
+    if x.dtype not in (gd.float16, gd.bfloat16):
+        return x
+    is_minus_zero = gd.bitcast(x, gd.int16) == gd.iinfo(gd.int16).min
+    return gd.where(is_minus_zero, _NOT_IN_16_BITS, gd.astype(x, gd.float32))
+
+
 @converter("Unique", "UniqueWithCounts", outputs=["y", "idx", "count"])
 def unique(node: Node, x: Output) -> Sequence[Output]:
     """TensorFlow lists them as they first occur."""
-    found, dtype = gd.unique_all(x), node.attr("out_idx", gd.int32)
+    found, dtype = gd.unique_all(_keys(x)), node.attr("out_idx", gd.int32)
     order = gd.argsort(found.indices)
-    results = [found.values[order], gd.astype(gd.argsort(order)[found.inverse_indices], dtype)]
+    results = [x[found.indices[order]], gd.astype(gd.argsort(order)[found.inverse_indices], dtype)]
     return results if node.type == "Unique" else [*results, gd.astype(found.counts[order], dtype)]
 
 
 @converter("ListDiff", outputs=["out", "idx"])
 def difference(node: Node, x: Output, y: Output) -> Sequence[Output]:
-    ordered = gd.sort(y)
-    is_absent = gd.searchsorted(ordered, x) == gd.searchsorted(ordered, x, side="right")
+    ordered, keys = gd.sort(_keys(y)), _keys(x)
+    is_absent = gd.searchsorted(ordered, keys) == gd.searchsorted(ordered, keys, side="right")
     (places,) = gd.nonzero(is_absent | gd.isnan(x))
     return x[places], gd.astype(places, node.attr("out_idx", gd.int32))

@@ -14,6 +14,7 @@ from graphdsl.formats.graphdef.converters.common import (
     pairs,
     plain,
     ranked,
+    shaped,
 )
 from graphdsl.formats.graphdef.node import Node, measured
 from graphdsl.formats.graphdef.table import converter
@@ -171,6 +172,10 @@ def reverse(node: Node, x: Output, axes: Output) -> Output:
 @converter("ReverseSequence")
 def reverse_sequence(node: Node, x: Output, lengths: Output) -> Output:
     time, batch, rank = node.attr("seq_dim"), node.attr("batch_dim", 0), len(x.shape)
+    lengths = shaped(lengths, [x.shape[batch]])
+    lengths = checked(
+        lengths, (lengths >= 0) & (lengths <= x.shape[time]), "a length is outside its sequence"
+    )
     steps, ends = along(gd.arange(x.shape[time]), time, rank), along(lengths, batch, rank)
     places = gd.where(steps < ends, ends - 1 - steps, steps)
     places = places[(None,) * (rank - len(places.shape))]
@@ -179,7 +184,11 @@ def reverse_sequence(node: Node, x: Output, lengths: Output) -> Output:
 
 @converter("Roll")
 def roll(node: Node, x: Output, shifts: Output, axes: Output) -> Output:
-    for shift, axis in zip(gd.unstack(gd.reshape(shifts, -1)), integers(node, axes), strict=True):
+    given = integers(node, axes)
+    shifts = shaped(gd.reshape(gd.astype(shifts, gd.int64), -1), [len(given)])
+    for shift, axis in zip(gd.unstack(shifts), given, strict=True):
         length = x.shape[axis]
-        x = gd.take(x, (gd.arange(length, dtype=gd.int64) - shift) % length, axis=axis, mode="clip")
+        # Whole turns go first, or the lowest shift would overflow.
+        places = (gd.arange(length, dtype=gd.int64) - shift % length) % length
+        x = gd.take(x, places, axis=axis, mode="clip")
     return x

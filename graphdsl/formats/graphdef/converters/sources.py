@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 import graphdsl as gd
-from graphdsl.formats.graphdef.converters.common import blanks, integer, plain, size
+from graphdsl.formats.graphdef.converters.common import (
+    blanks,
+    checked,
+    integer,
+    plain,
+    size,
+    widened,
+)
 from graphdsl.formats.graphdef.lists import TensorList
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
@@ -64,18 +71,25 @@ def fill(node: Node, shape: Output, value: Output) -> Output:
 
 @converter("Range")
 def range_(node: Node, start: Output, stop: Output, step: Output) -> Output:
+    is_valid = ((step > 0) & (start <= stop)) | ((step < 0) & (start >= stop))
+    reason = "the step of a range must lead from its start to its limit"
     if gd.isdtype(start.dtype, "integral"):
         (first,), (end,), (stride,) = map(node.known_sizes, (start, stop, step))
         if first is None or end is None or not isinstance(stride, int):
-            return gd.arange(start, stop, step)
-        return gd.arange(first, end, stride, dtype=start.dtype)
-    length = size(node, gd.astype(gd.ceil((stop - start) / step), gd.int64))
-    return start + gd.arange(length, dtype=start.dtype) * step
+            return gd.arange(start, stop, checked(step, is_valid, reason))
+        return checked(gd.arange(first, end, stride, dtype=start.dtype), is_valid, reason)
+    steps = gd.ceil((stop - start) / step)  # rounded as in TensorFlow, since it decides the shape
+    is_valid &= gd.isfinite(steps)
+    length = size(node, gd.astype(gd.where(is_valid, steps, 0), gd.int64))
+    origin = widened(start)
+    values = origin + gd.arange(length, dtype=origin.dtype) * widened(step)
+    return checked(gd.astype(values, start.dtype), is_valid, reason)
 
 
 @converter("LinSpace")
 def linspace(node: Node, start: Output, stop: Output, count: Output) -> Output:
-    return gd.linspace(start, stop, size(node, count))
+    length = size(node, count)
+    return checked(gd.linspace(start, stop, length), length > 0, "num must be positive")
 
 
 @converter("RandomUniform", "RandomStandardNormal", "RandomUniformInt")

@@ -1,11 +1,13 @@
 """Convolution and pooling, in either order of axes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import graphdsl as gd
 from graphdsl.formats.graphdef.converters.common import (
     as_contender,
+    checked,
     has_channels_first,
     integers,
     is_float,
@@ -107,13 +109,28 @@ def pool(node: Node, x: Output, *inputs: Output) -> Output:
 def max_pool_with_argmax(node: Node, x: Output) -> Sequence[Output]:
     x, settings = ranked(x, 4), (_setting(node, "ksize"), _setting(node, "strides"), _padding(node))
     batch, height, width, channels = x.shape
+    x = checked(x, math.prod(x.shape) > 0, "the input is empty")
     # A float cannot tell large integers apart, but it can their places in order.
     order = (
         gd.searchsorted(gd.sort(gd.reshape(x, -1)), x) if x.dtype in (gd.int64, gd.uint64) else x
     )
-    floats = x if is_float(x) else gd.astype(order, gd.float64)
-    places = gd.astype(gd.ops.MaxPoolArgmax.create(gd.current_scope(), floats, *settings), gd.int64)
+
+    def winners(floats: Output) -> Output:
+        found = gd.ops.MaxPoolArgmax.create(gd.current_scope(), floats, *settings)
+        return gd.astype(found, gd.int64)
+
+    def at(places: Output) -> Output:
+        pixels = gd.reshape(x, [batch, 1, height * width, channels])
+        return gd.take_along_axis(pixels, places, axis=2, mode="clip")
+
+    if is_float(x):
+        # TensorFlow keeps a window's first element until one is greater. So a NaN wins only there.
+        firsts, places = winners(gd.zeros_like(x)), winners(gd.where(gd.isnan(x), -math.inf, x))
+        places = gd.where(gd.isnan(at(firsts)), firsts, places)
+    else:
+        places = winners(gd.astype(order, gd.float64))
+    values = at(places)
     if node.attr("include_batch_in_index", False):
         places += gd.arange(batch, dtype=gd.int64)[:, None, None, None] * (height * width)
     flat = places * channels + gd.arange(channels)
-    return gd.nn.max_pool(x, *settings), gd.astype(flat, node.attr("Targmax", gd.int64))
+    return values, gd.astype(flat, node.attr("Targmax", gd.int64))
