@@ -17,7 +17,7 @@ from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.rows import joined, summed
 from graphdsl.array.shaping import ensure_shape
-from graphdsl.control.variables import AssignScatter, NoOp, Variable, VariableOp, declare
+from graphdsl.control.variables import AssignScatter, NoOp, Variable, VariableOp, declare, master_of
 from graphdsl.ir.dtypes import HALF, Array, at_least_32_bits
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
 from graphdsl.ir.scope import Scope, current_scope, scope_for
@@ -121,7 +121,7 @@ class _Optimizer:
 
     def _planned(self, parts: Parts, v: Variable) -> list[Callable[[], Output]]:
         wide = at_least_32_bits(v.dtype)
-        rate = setting(self.learning_rate, wide, "the learning rate", 0)
+        rate = setting(self.learning_rate, wide, type(self).__name__, "learning rate", 0)
         rows = [part for part in parts if isinstance(part, Rows)]
         if rows:
             indices, gradient = joined(rows, v.shape[0])
@@ -176,13 +176,13 @@ class _Update:
         if old.dtype not in HALF:
             self._write(self._v, old - step)
             return
-
         # A 16-bit variable would round small steps away, so they go to a float32 copy. That is out
         # of date wherever it no longer rounds to the variable, as at first or after an assignment.
-        def moved(master: Output) -> Output:
-            return where(astype(master, old.dtype) == old, master, widened(old)) - step
-
-        self._write(self._v, astype(self.changed("master", 0, moved), old.dtype))
+        master = master_of(self._v)
+        kept = self._read(master)
+        new = where(astype(kept, old.dtype) == old, kept, widened(old)) - step
+        self._write(master, new)
+        self._write(self._v, astype(new, old.dtype))
 
     def _read(self, x: Variable) -> Output:
         return x.read() if self._indices is None else take(x, self._indices, axis=0, mode="strict")

@@ -62,6 +62,14 @@ EXACT = {
         [[100.0]],
         [inf],
     ),
+    "the root of a short product": (lambda x: gd.sqrt(x[:, None] @ x[None]), [[1e30]], [[inf]]),
+    "the root of a reduced product": (
+        lambda x: gd.sqrt(gd.prod(gd.stack([x, x]), axis=0)),
+        [[1e30]],
+        [inf],
+    ),
+    "adding zero to one element": (lambda x: 1 / ((x + 0.0) - gd.constant(-1.0) * 0), [-0.0], inf),
+    "adding an empty sum": (lambda x: 1 / (x + gd.sum(x[:0])), [[-0.0]], [inf]),
     "a 16-bit step": (lambda x: gd.astype(x + 1, gd.float32), [np.array([256], bfloat16)], [256]),
     "a NaN in one group": (depthwise, [np.array([[[nan, 1, 2], [1, 1, 1]]])], [nan, 2, 3]),
     "an infinite weight over padding": (
@@ -74,6 +82,14 @@ EXACT = {
         [np.full((2**20, 2), 0.1, "f4")],
         [100, 100],
     ),
+    "layer_norm of equal elements": (gd.nn.layer_norm, [[100000.1] * 7], [0] * 7),
+    "attention to huge scores": (
+        gd.nn.attention,
+        [[[1.0]], [[1e17], [1e17]], [[3.0], [2]]],
+        [[2.5]],
+    ),
+    "ends too far apart to subtract": (lambda x: gd.linspace(-x, x, 3) / x, [3e38], [-1, 0, 1]),
+    "the curvature of a root": (gradient_of(gradient_of(gd.sqrt)), [[0.0]], [-inf]),
     "gelu at the infinities": (gd.nn.gelu, [[-inf, inf]], [0, inf]),
     "acos of a clip": (gradient_of(lambda x: gd.acos(gd.clip(x, -1, 1))), [[1.5]], [0]),
     "the root of a maximum": (gradient_of(lambda x: gd.sqrt(gd.maximum(x, 0))), [[-1.0]], [0]),
@@ -93,6 +109,15 @@ EXACT = {
     "many ties": (gradient_of(gd.max), [np.ones(2**16, "f2")], np.full(2**16, 2.0**-16)),
 }
 CLOSE = {
+    "a huge layer_norm": (gd.nn.layer_norm, [[3e30, -3e30]], [1, -1], 1e-6),
+    "its gradient": (
+        gradient_of(lambda x: gd.nn.layer_norm(x)[1]),
+        [[1e30, 0, -1e30]],
+        np.array([-1, 2, -1]) / 6**0.5 * 1e-30,
+        1e-5,
+    ),
+    "a tiny loss": (lambda x: gd.nn.cross_entropy(x, 0), [[20.0, 0]], np.exp(-20), 1e-6),
+    "a tiny logsumexp": (gd.logsumexp, [[0.0, -20]], np.exp(-20), 1e-6),
     "tanh at 8": (gradient_of(gd.tanh), [[8.0]], [4 * np.exp(-16)], 1e-5),
     "a sure class in bfloat16": (
         gradient_of(lambda x: gd.nn.cross_entropy(x, [0])),
@@ -113,10 +138,11 @@ def test_close(backend, function, inputs, expected, rtol):
     np.testing.assert_allclose(run(backend, function, *inputs).astype(np.float64), expected, rtol)
 
 
-def test_a_count_that_float16_cannot_hold_is_refused(graph, backend):
-    x = gd.placeholder(gd.float16, (65536,))
-    with pytest.raises(gd.ValidationError, match="65536 cannot be an operand: it does not fit"):
-        gd.sum(x) / x.size
+def test_a_count_that_float16_cannot_hold(graph, backend):
+    x = gd.full((65536,), 0.5, dtype=gd.float16)
+    mean, is_less = gd.Session(graph, backend).run([gd.sum(x) / x.size, gd.sum(x) < x.size])
+    assert_same(mean, 0.5, np.float16)
+    assert is_less
     with pytest.raises(gd.InvalidArgumentError, match="size 65536 does not fit in float16"):
         run(backend, lambda x: gd.sum(x) / x.size, np.full(65536, 0.5, "f2"))
 
@@ -134,6 +160,13 @@ def test_a_count_that_float16_cannot_hold_is_refused(graph, backend):
         lambda x: gd.mean([1.0, 2.0, 4.0]),
         lambda x: gd.linspace(0, 1, 4)[:2],
         lambda x: gd.arange(0, 0.2, 0.1),
+        lambda x: gd.sqrt(gd.arange(5000.0))[2],
+        lambda x: gd.linspace(0, 1, 5000)[1],
+        lambda x: gd.function(gd.sqrt)(2.0),
+        lambda x: gd.scan(lambda c, _: (c + 0.1, None), 0.0, length=1)[0],
+        lambda x: 0.1 * gd.eye(2),
+        lambda x: gd.cond(x[0] > 0, lambda: gd.sqrt(2.0), lambda: 1.0),
+        lambda x: gd.mean(gd.where(gd.arange(3) > x.shape[0] - 1, 1.0, 0.0)),
     ],
 )
 def test_a_rounded_result_of_python_numbers_is_not_promoted(environment, make):
@@ -149,8 +182,15 @@ def test_exact_and_typed_values_are_promoted(graph):
     x = gd.placeholder(gd.float64, ())
     factors = [gd.sqrt(4.0), 1 - gd.where(x > 0, 0.0, 1.0), gd.ones(()) * 3, gd.sqrt(np.float64(2))]
     factors += [gd.constant(0.1, gd.float32), gd.sqrt(np.float32(2)), gd.astype(x, "float32") * 0.1]
+    factors += [
+        gd.asarray(gd.constant(0.1), dtype="float32"),
+        gd.floor(2.7),
+        gd.constant([0.5, 0.1])[0],
+    ]
+    factors += [gd.cond(x > 0, lambda: 2.0, lambda: 0.5), gd.ones((5000, 2))[:, 1][7] * 4]
     found = gd.Session(graph, "numpy").run([x * each for each in factors], {x: 1})
-    assert found == [2, 1, 3, 2**0.5, *map(float, np.float32([0.1, 2**0.5, 0.1]))]
+    rounded = map(float, np.float32([0.1, 2**0.5, 0.1, 0.1]))
+    assert found == [2, 1, 3, 2**0.5, *rounded, 2, 0.5, 2, 4]
 
 
 def test_each_element_has_a_draw_of_its_own(graph, backend):
@@ -172,10 +212,11 @@ def test_dropout_scales_in_32_bits(graph, backend):
 
 
 SETTINGS = {
-    "the rate of dropout": (lambda s: gd.nn.dropout(gd.ones(3), s), [-1, 1, 1.5, nan]),
+    "rate": (lambda s: gd.nn.dropout(gd.ones(3), s), [-1, 1 - 1e-9, 1.5, nan]),
+    "mean": (lambda s: gd.random.normal((3,), s), [inf, nan]),
     "stddev": (lambda s: gd.random.normal((3,), 0, s), [-1, inf, nan]),
     "low": (lambda s: gd.random.uniform((3,), s, 1), [-inf, nan]),
-    "high": (lambda s: gd.random.uniform((3,), 0, s), [inf, nan]),
+    "high": (lambda s: gd.random.uniform((3,), 0, s), [1e39, nan]),
     "learning.rate": (lambda s: gd.optimizers.Adam(s).minimize(gd.variable(1.0)), [-1, inf, nan]),
 }
 
@@ -229,6 +270,18 @@ def test_a_masked_position_has_no_effect(backend, operand, options, bad):
     for actual, wanted in zip(attended(backend, *given, **options), expected, strict=True):
         np.testing.assert_allclose(actual[:2], wanted, atol=1e-12)
         assert not actual[2:].any()
+
+
+@pytest.mark.parametrize("operand", [1, 2], ids=["key", "value"])
+def test_nor_has_it_on_second_derivatives(backend, operand):
+    def penalty(*xs):
+        y = gd.nn.attention(*xs, [True, True, False])
+        return gd.gradients(sum(gd.sum(g * g) for g in gd.gradients(y * y, xs)), xs)
+
+    given = np.random.default_rng(0).normal(size=(3, 3, 4))
+    expected = run("numpy", penalty, *given)
+    given[operand, 2, 1] = nan
+    np.testing.assert_allclose(run(backend, penalty, *given), expected, atol=1e-12)
 
 
 def test_a_value_that_is_seen_keeps_its_nan_or_infinity(backend):
@@ -304,3 +357,9 @@ def test_what_a_session_keeps_of_a_feed_is_a_copy(graph, backend):
     read += [ops.OutfeedDequeueV2.create(scope, 0, gd.float32, (3,))]
     found = session.run([sliced.get_next(), mapped.get_next(), v, *read])
     assert all((np.asarray(each) == 1).all() for each in [*found, returned])
+
+
+def test_a_float64_module_does_not_grow_with_the_groups(graph):
+    x, kernel = gd.placeholder(gd.float64, (1, 4, 64)), gd.placeholder(gd.float64, (2, 1, 64))
+    found = gd.gradients(gd.nn.conv(x, kernel, groups=64), [x, kernel])
+    assert gd.to_stablehlo([x, kernel], found).count("stablehlo.convolution") <= 3

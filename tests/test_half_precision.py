@@ -23,6 +23,8 @@ COMPARABLE = [
     for op in SAMPLED
     if op.OP_NAME not in OF_THE_DTYPE and op.schema.inputs and not op.schema.regions
 ]
+# Terms of about 1 cancel in these, and may leave nothing.
+CANCELLING = {"Attention", "CrossEntropy", "LayerNorm", "LogSoftmax", "Softmax", "Std", "Var"}
 LENGTHS = [300, 2500, 70_000]  # past what bfloat16 and float16 can count, and what float16 holds
 
 
@@ -48,15 +50,15 @@ def rebuilt(case, retype):
         return graph, [*ys, *gd.gradients(loss, wanted)], feeds
 
 
-def assert_rounded_once(actual, exact, name):
+def assert_rounded_once(actual, exact, name, terms=0):
     if actual.dtype not in ("float16", ml_dtypes.bfloat16):
         return np.testing.assert_allclose(actual, exact, rtol=1e-6, err_msg=name)
     info = ml_dtypes.finfo(actual.dtype)
     with np.errstate(over="ignore"):
         expected = exact.astype(actual.dtype).astype(np.float64)
     # Inner sums have 32 bits, so what cancels there leaves an error at the scale of the terms.
-    scale = np.abs(exact[np.isfinite(exact)]).max(initial=1)
-    leeway = {"rtol": 2 * float(info.eps), "atol": 1e-5 * scale}
+    scale = np.abs(exact[np.isfinite(exact)]).max(initial=terms)
+    leeway = {"rtol": 2 * float(info.eps), "atol": 1e-5 * scale + float(info.smallest_subnormal)}
     return np.testing.assert_allclose(actual.astype(np.float64), expected, **leeway, err_msg=name)
 
 
@@ -73,7 +75,7 @@ def test_every_op_and_its_gradient(op_class, data):
     for backend in ("numpy", "jax"):
         with gd.Session(graph, backend) as session:
             for x, *pair in zip(fetches, session.run(fetches, feeds), exact, strict=True):
-                assert_rounded_once(*pair, f"{x.name} on {backend}")
+                assert_rounded_once(*pair, f"{x.name} on {backend}", op_class.OP_NAME in CANCELLING)
 
 
 @pytest.mark.parametrize("dtype", HALF.members)

@@ -181,3 +181,24 @@ def test_given_gradients_and_half_precision(graph):
 def test_an_optimiser_refuses_a_setting_that_would_spoil_the_weights(optimizer, setting, value):
     with pytest.raises(gd.ValidationError, match=f"{optimizer.__name__}: {setting} must be"):
         optimizer(**{setting: value})
+
+
+def test_a_float32_copy_renumbers_no_state_and_a_restore_drops_it(graph, tmp_path):
+    w, u = gd.variable(1.0, "w", dtype=gd.bfloat16), gd.variable(1.0, "u")
+    gd.Session(graph, "numpy").save(path := tmp_path / "weights.safetensors")
+    step, session = gd.optimizers.SGD(1e-3).minimize(w * 1), gd.Session(graph, "numpy")
+    for _ in range(2):
+        session.restore(path)
+        session.run(step)
+        assert session.run(["w", "w/master"]) == [1, np.float32(0.999)]
+    gd.optimizers.SGD(0.1, 0.9).minimize(u * 1)
+    assert "SGD.state/u/velocity" in graph
+
+
+@pytest.mark.parametrize("scale", [1, 1e-8])
+def test_a_gradient_through_a_float16_product_neither_overflows_nor_vanishes(graph, backend, scale):
+    w, x = gd.variable([1.0], dtype=gd.float16), gd.ones((70_000, 1), dtype=gd.float16)
+    step = gd.optimizers.Adam(0.25).minimize(gd.sum(x @ w, dtype=gd.float32) * scale)
+    session = gd.Session(graph, backend)
+    session.run(step)
+    assert session.run(w) == 0.75

@@ -14,11 +14,17 @@ from plain_client import on_plain_client
 import graphdsl as gd
 from graphdsl.ir.dtypes import FLOAT
 
-ROWS, COLUMNS = 3, 37
+SHAPES = [(3, 37), (1, 1)]  # XLA has other code for a single element
 LITERALS = [41.0, 49.0, 0.1, 3.0, 1.0, -1.0, 0.0, -0.0, 2.0, 1e4, 12582912.0, 1e30, 1e-30, np.inf]
 BINARY = [operator.add, operator.sub, operator.mul, operator.truediv]
 FORMS = ["literal", "scalar", "row", "constant row", "tensor", "earlier", "mask", "count", "full"]
 MOVES = [lambda xp, x: x[::-1], lambda xp, x: -x, lambda xp, x: abs(x), lambda xp, x: x.T.T]
+MOVES += [
+    lambda xp, x: x if xp is np else gd.function(gd.identity)(x),
+    lambda xp, x: x if xp is np else gd.scan(lambda c, _: (c, None), x, length=1)[0],
+    lambda xp, x: xp.where(np.True_, x, x[::-1]),
+    lambda xp, x: xp.concat([x, x])[: x.shape[0]],
+]
 
 STEPS = st.lists(
     st.one_of(
@@ -34,11 +40,12 @@ STEPS = st.lists(
 class Chain:
     """Builds each step as a tensor, and computes it with NumPy."""
 
-    def __init__(self, dtype, seed):
+    def __init__(self, dtype, shape, seed):
+        self.rows, self.columns = shape
         self.rng, self.feeds = np.random.default_rng(seed), {}
-        self.x, self.value = self.fed(dtype.dtype, (ROWS, COLUMNS))
+        self.x, self.value = self.fed(dtype.dtype, (self.rows, self.columns))
         self.history, self.products = [(self.x, self.value)], set()
-        self.has_subnormal = np.zeros(COLUMNS, bool)
+        self.has_subnormal = np.zeros(self.columns, bool)
 
     def numbers(self, dtype, shape):
         usual = self.rng.normal(size=shape) * 10.0 ** self.rng.integers(-2, 4, shape)
@@ -51,15 +58,15 @@ class Chain:
 
     def operand(self, form):
         dtype, literal = self.value.dtype, float(self.rng.choice(LITERALS))
-        shapes = {"scalar": (), "row": (ROWS, 1), "tensor": (ROWS, COLUMNS)}
+        shapes = {"scalar": (), "row": (self.rows, 1), "tensor": (self.rows, self.columns)}
         if form in shapes:
             return self.fed(dtype, shapes[form])
         if form == "constant row":
-            return gd.constant(value := self.numbers(dtype, (COLUMNS,))), value
+            return gd.constant(value := self.numbers(dtype, (self.columns,))), value
         if form == "mask":
             return gd.astype(self.x < 5, dtype), (self.value < 5).astype(dtype)
         if form == "count":
-            return gd.arange(COLUMNS, dtype=dtype), np.arange(COLUMNS).astype(dtype)
+            return gd.arange(self.columns, dtype=dtype), np.arange(self.columns).astype(dtype)
         if form == "earlier":
             alike = [each for each in self.history if each[1].dtype == dtype]
             return alike[self.rng.integers(len(alike))]
@@ -100,10 +107,10 @@ def assert_same_bits(actual, expected):
 @pytest.mark.parametrize("share", [5, pytest.param(40, marks=pytest.mark.slow)])
 def test_chains(share):
     @settings(max_examples=share * settings().max_examples)
-    @given(st.sampled_from(FLOAT.members), STEPS, st.integers(0, 999))
-    def holds(dtype, steps, seed):
+    @given(st.sampled_from(FLOAT.members), st.sampled_from(SHAPES), STEPS, st.integers(0, 999))
+    def holds(dtype, shape, steps, seed):
         with gd.Graph() as graph, np.errstate(all="ignore"):
-            chain = Chain(dtype, seed)
+            chain = Chain(dtype, shape, seed)
             for step in steps:
                 chain.step(*step)
         with gd.Session(graph) as session:

@@ -213,6 +213,7 @@ MULTIPLY_MATRICES = {
     "Attention", "Conv", "ConvKernel", "ConvTranspose", "Einsum", "MaskedMatMul", "MatMul",
     "Tensordot", "Vecdot",
 }  # fmt: skip
+BACKENDS = st.sampled_from(["numpy", "numpy", "numpy", "jax"])
 ABSORBING = [
     op
     for op in SAMPLED
@@ -232,7 +233,7 @@ def test_a_zero_gradient_stays_zero_whatever_the_operands(op_class, data):
     for y in (y for y in case.fetches if xs and y.dtype.kind == "float"):
         with case.graph:
             found = gd.gradients(gd.where(False, y, 0), xs)
-        for gradient in gd.Session(case.graph, "numpy").run(found, case.feeds):
+        for gradient in gd.Session(case.graph, data.draw(BACKENDS)).run(found, case.feeds):
             assert not gradient.any()
 
 
@@ -253,6 +254,6 @@ def test_a_zero_slope_stops_any_gradient(op_class, incoming, data):
         with case.graph:
             found = [gd.gradients(gd.where(is_chosen, y, 0) * k, xs) for k in (2.0**12, incoming)]
         for slope, gradient in zip(
-            *gd.Session(case.graph, "numpy").run(found, case.feeds), strict=True
+            *gd.Session(case.graph, data.draw(BACKENDS)).run(found, case.feeds), strict=True
         ):
             assert not gradient[slope == 0].any()

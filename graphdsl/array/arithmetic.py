@@ -275,7 +275,7 @@ class Sqrt(FloatUnary):
     NUMPY = np.sqrt
 
     def slopes(self) -> Any:
-        return 0.5 / abs(self.y)  # the root of -0.0 is -0.0
+        return 0.5 / (self.y + 0.0)  # the root of -0.0 is -0.0
 
 
 add = binary(Add, "add")

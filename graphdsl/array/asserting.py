@@ -1,7 +1,6 @@
 """Checks that are made during a run: a user's own, and those of settings that can be fed."""
 
 import math
-import numbers
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from graphdsl.array.families import FloatUnary
 from graphdsl.array.promotion import widened
 from graphdsl.ir.dtypes import BOOL, FLOAT, Array, DType
 from graphdsl.ir.fields import Input, result
+from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.rules import ValueFault, expect
@@ -56,7 +56,7 @@ class CheckSetting(FloatUnary):
 
     @property
     def reason(self) -> str:
-        return wrong_setting(self.setting, self.low, self.high)
+        return _wanted(self.setting, self.low, self.high)
 
     def expand(self, scope: Scope) -> Output:
         x = widened(self.x)
@@ -64,8 +64,7 @@ class CheckSetting(FloatUnary):
         return self.x
 
     def reference(self, x: Array) -> Array:
-        wide = x.astype(np.result_type(x.dtype, np.float32))
-        if not np.all(np.isfinite(wide) & (wide >= self.low) & (wide < self.high)):
+        if not np.all(_is_within(x, self.low, self.high)):
             raise ValueFault(self.reason)
         return x
 
@@ -77,19 +76,30 @@ class CheckSetting(FloatUnary):
         return cls(g.tensor(FLOAT, within=(-4, 4)), "rate", -5.0, g.choice([5.0, math.inf]))
 
 
-def wrong_setting(name: str, low: float, high: float) -> str:
+def _is_within(x: Array, low: float, high: float) -> Array:
+    wide = x.astype(np.result_type(x.dtype, np.float32))
+    return np.asarray(np.isfinite(wide) & (wide >= low) & (wide < high))
+
+
+def _wanted(name: str, low: float, high: float) -> str:
     if high < math.inf:
         return f"{name} must be from {low:g} up to but without {high:g}"
     return f"{name} must be finite" + ("" if low == -math.inf else f" and at least {low:g}")
 
 
 def setting(
-    value: Operand, dtype: DType, name: str, low: float = -math.inf, high: float = math.inf
+    value: Operand,
+    dtype: DType,
+    owner: str,
+    name: str,
+    low: float = -math.inf,
+    high: float = math.inf,
 ) -> Output:
-    """A number or a tensor as `dtype`. A number is checked now, and a tensor in each run."""
+    """A setting of `owner` as `dtype`. A plain value is checked now, and a tensor in each run."""
     tensor = astype(value, dtype)
-    if not isinstance(value, numbers.Real):
-        return build(CheckSetting, tensor, name, low, high)
-    if not (math.isfinite(value) and low <= float(value) < high):
-        raise refusal(f"{wrong_setting(name, low, high)}, not {value}")
+    known = tensor.op.attrs["value"] if tensor.op.type == Const.OP_NAME else None
+    if isinstance(value, Output | Op) or known is None:
+        return build(CheckSetting, tensor, f"{owner}'s {name}", low, high)
+    if (wrong := known[~_is_within(known, low, high)]).size:
+        raise refusal(f"{_wanted(name, low, high)}, not {wrong[0]:g}", owner)
     return tensor

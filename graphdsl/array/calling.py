@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol, TypeVar
 
+from graphdsl.array.casting import astype
 from graphdsl.array.promotion import promoted
+from graphdsl.ir import dtypes
 from graphdsl.ir.lifting import lift
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.op import Op
-from graphdsl.ir.scope import scope_for
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.signature import spec_of
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
+
+_LARGEST_FLOAT16 = 65504
 
 
 def build_all(
@@ -67,10 +71,24 @@ def binary(op_class: type[Op], name: str) -> BinaryFunction:
         if type(x1) is Output and type(x2) is float:
             x2 = lift(scope, x2, x1.type.dtype, op_class.OP_NAME)
         if type(x1) is not Output or type(x2) is not Output or x1.type.dtype is not x2.type.dtype:
+            if _overflows_float16(x1, x2) or _overflows_float16(x2, x1):
+                return _in_float32(scope, function, x1, x2)
             x1, x2 = promoted(scope, op_class.OP_NAME, x1, x2)
         return scope.apply(spec, (x1, x2)).outputs[0]
 
     return documented(function, op_class, name)
+
+
+def _overflows_float16(number: Operand, tensor: Operand) -> bool:
+    """Such as the count in `sum(x) / x.size`, which must not become an infinity."""
+    is_large = isinstance(number, int) and abs(number) > _LARGEST_FLOAT16
+    return is_large and isinstance(tensor, Output | Op) and tensor.dtype is dtypes.float16
+
+
+def _in_float32(scope: Scope, function: BinaryFunction, *operands: Operand) -> Output:
+    with scope.unnamed:
+        y = function(*(astype(x, dtypes.float32) for x in operands))
+    return astype(y, dtypes.float16 if y.dtype is dtypes.float32 else y.dtype)
 
 
 def documented(function: F, op_class: type[Op], name: str) -> F:

@@ -96,7 +96,8 @@ def asarray(
             )
         else:
             return constant(obj if dtype is None or leaves else _truncated(obj, dtype), dtype)
-        return x if dtype is None or x.dtype == dtype else astype(x, dtype_of(dtype, "asarray"))
+        is_done = dtype is None or (x.dtype == dtype and x.op.exact is None)
+        return x if is_done else astype(x, dtype_of(dtype, "asarray"))
 
 
 def _leaves(obj: Any) -> list[Any]:

@@ -18,6 +18,7 @@ from graphdsl.ir.sizes.dims import Size, product
 
 
 class Elementwise(Op, family=True):
+    IS_ELEMENTWISE = True
     ACCEPTS: ClassVar[Family] = NUMBER
     GIVES: ClassVar[DType | None] = None  # None for the operands' dtype
     NUMPY: ClassVar[Callable[..., Any]]

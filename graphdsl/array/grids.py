@@ -11,7 +11,7 @@ from graphdsl.array.logic import where
 from graphdsl.array.ranges import arange
 from graphdsl.array.shaping import broadcast_to, reshape
 from graphdsl.array.standard import Device, scope_on
-from graphdsl.ir import dtypes
+from graphdsl.ir import dtypes, untyped
 from graphdsl.ir.dtypes import DATA, NUMBER_OR_BOOL, Array, DTypeLike
 from graphdsl.ir.fields import DTypeAttr, Input, SideInputs, SizeAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
@@ -131,7 +131,8 @@ def eye(
     """A matrix with ones on its `k`th diagonal above the main one."""
     columns = n_rows if n_cols is None else n_cols
     chosen = dtypes.float32 if dtype is None else dtype
-    return Eye.create(scope_on(device), n_rows, columns, k, chosen).y
+    y = Eye.create(scope_on(device), n_rows, columns, k, chosen).y
+    return untyped.mark(y, [0, 1]) if dtype is None else y
 
 
 def tril(x: Operand, /, *, k: SizeLike = 0) -> Output:

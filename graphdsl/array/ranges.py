@@ -125,9 +125,9 @@ class Linspace(Op):
     def expand(self, scope: Scope) -> Output:
         start, stop = widened(self.start), widened(self.stop)
         steps, gaps = arange(self.num, dtype=start.dtype), max_size(self.num - self.endpoint, 1)
-        return astype(
-            where(steps == gaps, stop, start + steps * ((stop - start) / gaps)), self.y.dtype
-        )
+        # By halves, since the ends may be too far apart to subtract.
+        spaced = (start * 0.5 + steps * ((stop * 0.5 - start * 0.5) / gaps)) * 2
+        return astype(where(steps == gaps, stop, spaced), self.y.dtype)
 
     def reference(self, start: Array, stop: Array) -> Array:
         if start.ndim or stop.ndim:

@@ -9,7 +9,7 @@ from graphdsl.array.arithmetic import maximum, sqrt
 from graphdsl.array.calling import build
 from graphdsl.array.casting import astype
 from graphdsl.array.differentials import chain
-from graphdsl.array.exponential import exp, log
+from graphdsl.array.exponential import exp, log1p
 from graphdsl.array.floats import isfinite
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
@@ -80,6 +80,14 @@ class Std(Var):
         return chain(self.spread(dy), chain(unit, 1 / sqrt(squares * freedom)))
 
 
+def log_of_total(shifted: Output, axis: Axes) -> Output:
+    """`log(sum(exp(shifted)))` for a peak of 0. It stays accurate when the peak is nearly all."""
+    is_peak = shifted == 0
+    peaks = astype(reductions.sum(is_peak, axis=axis, keepdims=True), shifted.dtype)
+    others = reductions.sum(where(is_peak, 0, exp(shifted)), axis=axis, keepdims=True)
+    return log1p(others + (peaks - 1))
+
+
 class Logsumexp(Reduction):
     """`log(sum(exp(x)))`, without overflow. That of nothing is minus infinity."""
 
@@ -89,7 +97,7 @@ class Logsumexp(Reduction):
         x = widened(self.x)
         peak = Max.create(scope, x, self.axis, keepdims=True, allow_empty=True).y
         shift = stop_gradient(where(isfinite(peak), peak, 0))
-        logs = log(reductions.sum(exp(x - shift), axis=self.axis, keepdims=True)) + shift
+        logs = log_of_total(x - shift, self.axis) + shift
         return astype(reshape(logs, self.y.shape), self.x.dtype)
 
     def reference(self, x: Array) -> Array:

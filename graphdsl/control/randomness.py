@@ -147,7 +147,7 @@ def uniform(
         if _is(low, 0) and _is(high, 1):
             return _draw(RandomUniform, scope, shape, dtype)
         own, wide = _dtypes(RandomUniform, dtype, low, high)
-        start, end = setting(low, wide, "low"), setting(high, wide, "high")
+        start, end = setting(low, wide, "uniform", "low"), setting(high, wide, "uniform", "high")
         unit = astype(_draw(RandomUniform, scope, drawn_shape(shape, start, end), dtype), wide)
         # The ends may be too far apart to subtract, and rounding must not pass them.
         mixed = unit * end + (1 - unit) * start
@@ -167,7 +167,8 @@ def normal(
         if _is(mean, 0) and _is(stddev, 1):
             return _draw(RandomNormal, scope, shape, dtype)
         own, wide = _dtypes(RandomNormal, dtype, mean, stddev)
-        centre, spread = astype(mean, wide), setting(stddev, wide, "stddev", 0)
+        centre = setting(mean, wide, "normal", "mean")
+        spread = setting(stddev, wide, "normal", "stddev", 0)
         x = astype(_draw(RandomNormal, scope, drawn_shape(shape, centre, spread), dtype), wide)
         return astype(x * spread + centre, own)
 

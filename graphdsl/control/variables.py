@@ -132,9 +132,7 @@ class AssignAdd(_Access):
         return np.asarray(variable.value)
 
 
-class AssignScatterAdd(_Access):
-    """Adds `updates` to the rows `indices` of a variable, in place, and gives its new value."""
-
+class RowWrite(_Access, family=True):
     ACCEPTS = NUMBER
 
     indices: SideInput
@@ -149,12 +147,16 @@ class AssignScatterAdd(_Access):
     def flops(self) -> Size:
         return product(*self.indices.shape, *self.variable.shape[1:])
 
+
+class AssignScatterAdd(RowWrite):
+    """Adds `updates` to the rows `indices` of a variable, in place, and gives its new value."""
+
     def reference(self, variable: Cell, indices: Array, updates: Array) -> Array:
         variable.value = added_to_rows(np.asarray(variable.value), indices, updates, self.mode)
         return np.asarray(variable.value)
 
 
-class AssignScatter(AssignScatterAdd):
+class AssignScatter(RowWrite):
     """Replaces the rows `indices` of a variable, in place. Where one repeats, the last wins."""
 
     def reference(self, variable: Cell, indices: Array, updates: Array) -> Array:
@@ -285,3 +287,17 @@ def declare(
     return Variable(
         scope.apply(*prepare(scope, VariableOp(initial, trainable, sharding)), path).outputs[0]
     )
+
+
+MASTER = "/master"
+
+
+def master_of(v: Variable) -> Variable:
+    """The float32 copy of a 16-bit variable, which all of its optimisers share."""
+    graph, name = v.op.env, v.op.name + MASTER
+    assert isinstance(graph, Graph)
+    with graph.lock:
+        if name in graph:
+            return Variable(graph.output(name))
+        zeros = np.broadcast_to(np.float32(0), tuple(map(int, v.shape)))
+        return declare(graph.scope, name, zeros, False, v.sharding)

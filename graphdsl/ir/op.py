@@ -65,9 +65,11 @@ class Op:
     """Whether it may take or give a variable's handle."""
     STAYS_WITH_INPUT: ClassVar[bool] = False
     """Whether it runs where its one input was made, be that the host or a device."""
+    IS_ELEMENTWISE: ClassVar[bool] = False
+    """Whether each element of its result follows from the same element of each operand."""
     HAS_WIDE_VJP: ClassVar[bool] = True
-    """Whether one of our ops is differentiated in float32 when its operands have 16 bits. Matrix
-    products are not, since they sum in float32 anyway and are far faster on 16-bit operands."""
+    """Whether one of our ops is differentiated in float32 when its operands are bfloat16. Matrix
+    products are not: bfloat16 has float32's range, they sum in float32, and it is far faster."""
     schema: ClassVar[Schema]
 
     op: Operation

@@ -169,7 +169,7 @@ class Scope:
                 if not path:
                     self.names.release(wanted, operation.name)
                 raise
-        if is_untyped and inputs and any(x.type.dtype.kind == "float" for x in inputs):
+        if is_untyped and (inputs or spec.regions):
             untyped.pass_on(operation)
         return operation
 

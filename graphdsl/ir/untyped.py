@@ -1,66 +1,93 @@
 """Tensors that are float32 only by default, because they come from Python numbers alone.
 
 `gd.sqrt(2.0)` is one. Promoting it to float64 would pass a float32's rounding off as a float64
-result. So each such tensor carries its `exact` values in float64, and promotion is refused if
-float32 does not hold them.
+result. So the op that makes such a tensor carries its `exact` values in float64, and promotion is
+refused if float32 does not hold them. Where a mask or a size is not known yet, `exact` has the
+values that an element could take.
 """
 
-import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from graphdsl.errors import GraphError
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.inference import expansion
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.rules import Fault, ValueFault
+from graphdsl.ir.signature import Signature
 
 _MOST_ELEMENTS = 4096
+_UNKNOWN = np.array([np.pi])
+"""For values that cannot be worked out. They count as rounded."""
 
 
 def mark(x: Output, value: Any) -> Output:
     """Records the numbers that a tensor was made from."""
     if x.type.dtype is dtypes.float32:
-        x.op.exact = value if isinstance(value, int | float) else _sample(np.asarray(value, float))
+        x.op.exact = value if isinstance(value, int | float) else np.asarray(value, float)
     return x
 
 
 def is_rounded(x: Output) -> bool:
-    return x.op.exact is not None and bool(_lost(np.asarray(x.op.exact, float)).any())
+    return x.op.exact is not None and _has_rounded(np.asarray(x.op.exact, float))
 
 
 def pass_on(operation: Operation) -> None:
-    """Gives an op's results their exact values, from those that all of its float operands have."""
-    kinds = [y.dtype for y in operation.signature.results]
-    if kinds[:1] != [dtypes.float32] or "dtype" in operation.attrs:  # then the user has chosen it
+    """Gives an op its exact values, from those that all of its float operands have."""
+    signature = operation.signature
+    spec, results = signature.spec, signature.results
+    if not results or results[0].dtype is not dtypes.float32 or "dtype" in spec.attrs:
         return
     floats = [x for x in operation.inputs if x.type.dtype.kind == "float"]
-    given = [np.asarray(x.op.exact, float) for x in floats]
-    # Where a mask or a size is not known yet, the results are taken to be among the operands.
-    found = _sample(np.concatenate([each.ravel() for each in given]))
-    if len(floats) == len(operation.inputs) and not _lost(found).any() and _is_cheap(operation):
-        with np.errstate(all="ignore"), contextlib.suppress(Exception):
-            (result,) = operation.signature.compute(given)
-            found = _sample(result.astype(float))
-    operation.exact = found
+    floats += [y for region in spec.regions for y in region.results if y.op.exact is not None]
+    if floats and spec.effects == "none" and not signature.fault:
+        given = [np.asarray(x.op.exact, float) for x in floats]
+        is_known = all(x.rank is not None for x in operation.inputs)
+        is_known &= not any(each is _UNKNOWN for each in given)
+        operation.exact = _values(operation, given) if is_known else _UNKNOWN
 
 
-def _is_cheap(operation: Operation) -> bool:
-    """Whether its reference is ours, and cannot make a large result from small operands."""
-    spec = operation.signature.spec
-    if not spec.op_class.is_builtin() or spec.effects != "none" or spec.regions:
-        return False
-    sizes = (y.size for y in operation.outputs)
+def _values(operation: Operation, given: Sequence[Array]) -> Array:
+    signature = operation.signature
+    sizes = [x.size for x in (*operation.inputs, *operation.outputs)]
     is_small = all(isinstance(size, int) and size <= _MOST_ELEMENTS for size in sizes)
-    return is_small or hasattr(spec.op_class, "slopes")
+    if is_small and [x.shape for x in given] == [x.shape for x in operation.inputs]:
+        return _computed(signature, given)
+    choices = [np.unique(each) for each in given]
+    if signature.op.IS_ELEMENTWISE and np.prod(list(map(len, choices))) <= _MOST_ELEMENTS:
+        return _computed(signature, np.ix_(*choices))
+    return _UNKNOWN if _does_arithmetic(signature) else np.concatenate(choices)
 
 
-def _lost(values: Array) -> Array:
+def _computed(signature: Signature, given: Sequence[Array]) -> Array:
+    if len(signature.results) > 1 or signature.spec.regions or not signature.op.is_builtin():
+        return _UNKNOWN if _does_arithmetic(signature) else np.concatenate(given, axis=None)
+    try:
+        with np.errstate(all="ignore"):
+            return signature.compute(given)[0].astype(float)
+    except ValueFault:  # the run will raise it
+        return _UNKNOWN
+
+
+def _does_arithmetic(signature: Signature) -> bool:
+    """Whether it makes new floats, and does not only move or select them."""
+    op = signature.op
+    if signature.spec.regions:
+        inner = [each for region in signature.spec.regions for each in region.operations]
+    elif op.defines("expand"):
+        try:
+            inner = list(expansion(signature).operations)
+        except (Fault, GraphError):  # it expands at static sizes only
+            return True
+    else:
+        return op.flops() != 0 or not op.is_builtin()
+    with_floats = (each for each in inner if any(y.dtype.kind == "float" for y in each.outputs))
+    return any(_does_arithmetic(each.signature) for each in with_floats)
+
+
+def _has_rounded(values: Array) -> bool:
     with np.errstate(all="ignore"):
-        return np.asarray((values.astype(np.float32) != values) & ~np.isnan(values))
-
-
-def _sample(values: Array) -> Array:
-    """The values, or of many only a few, with those first that float32 does not hold."""
-    if values.size <= _MOST_ELEMENTS:
-        return values
-    return np.concatenate([values[_lost(values)][:1], values.ravel()[:1]])
+        return bool(np.any((values.astype(np.float32) != values) & ~np.isnan(values)))

@@ -131,8 +131,6 @@ def to_operand(value: Any, beside: DType | None) -> Array:
     """`value` with the dtype `beside` if it fits, and otherwise with its own."""
     try:
         array = to_array(value, beside, exact_across_kinds=own_dtype(value) is dtypes.bool_)
-        if beside in dtypes.HALF.members and _has_plain_integers(value) and np.isinf(array).any():
-            raise OutOfBoundsError(f"it does not fit in {beside}")  # such as a count of elements
         narrowed = getattr(value, "itemsize", 0) > array.itemsize and beside in FLOAT.members
         if not narrowed or np.array_equal(np.isinf(array), np.isinf(value)):
             return array
@@ -143,10 +141,6 @@ def to_operand(value: Any, beside: DType | None) -> Array:
     except ConversionError:
         pass
     return to_array(value)
-
-
-def _has_plain_integers(value: Any) -> bool:
-    return is_untyped(value) and own_dtype(value) in INTEGER
 
 
 def compact(array: Array) -> Array:

@@ -39,18 +39,44 @@ def _apart_from(b: Builder, x: Value, origins: frozenset[str]) -> Value:
 def _step(b: Builder, name: str, origins: frozenset[str], out: TensorType, *xs: Value) -> Value:
     names = ", ".join([(x if x.type is out else b.broadcast(x, out.shape)).name for x in xs])
     result = b.emit(f"{name} {names} : {syntax.tensor(out)}", out)
-    result.origins = origins
+    result.origins, result.varies = origins, xs[0].varies or xs[-1].varies
     return result
+
+
+def as_product(x: Value) -> Value:
+    """Marks a result that XLA may write as a plain multiplication, if there are few terms."""
+    return Value(x.name, x.type, origins=_ANY)
 
 
 @lowers(arithmetic.Add)
 def _add(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
-    return _step(b, "add", COMPUTED, out, x, y)
+    total = _step(b, "add", COMPUTED, out, x, y)
+    return _with_sign_of_zero(b, total, x, y) if _may_drop_zero(b, out, x, y) else total
 
 
 @lowers(arithmetic.Subtract)
 def _subtract(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
-    return _step(b, "subtract", COMPUTED, out, x, y)
+    total = _step(b, "subtract", COMPUTED, out, x, y)
+    is_at_risk = _may_drop_zero(b, out, x, y)
+    return _with_sign_of_zero(b, total, x, b.map("negate", y)) if is_at_risk else total
+
+
+def _may_drop_zero(b: Builder, out: TensorType, *terms: Value) -> bool:
+    """On one element, XLA's CPU compiler drops a `+ 0.0`, even from behind a barrier."""
+    if out.shape.size != 1 or out.dtype not in FLOAT or b.target.fast_math:
+        return False
+    is_plain = any(x.literal is not None and x.literal.all() for x in terms)
+    return not is_plain and not all(x.varies for x in terms)
+
+
+def _with_sign_of_zero(b: Builder, total: Value, x: Value, y: Value) -> Value:
+    """A sum is -0.0 only if both terms are."""
+    bits = dtypes.as_dtype(f"int{total.dtype.bits}")
+    shared = b.map("and", *(b.bitcast(b.reshape(each, total.shape), bits) for each in (x, y)))
+    is_plus_zero = b.map("and", b.compare("EQ", total, 0), b.compare("GE", shared, 0))
+    result = b.select(is_plus_zero, b.map("abs", total), total)
+    result.origins, result.varies = COMPUTED, total.varies
+    return result
 
 
 @lowers(arithmetic.Multiply)
@@ -106,6 +132,7 @@ def _pow(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
         # In plain sight, such an exponent becomes multiplications, which are far faster.
         return _step(b, "power", _ANY, out, x, b.constant(y.literal, out))
     power = _step(b, "power", _ANY, out, x, y)
+    power.varies = False  # x ** 0 is 1
     if b.target.standalone:  # IREE gives NaN for 0 ** 0
         power = b.select(b.compare("EQ", b.broadcast(y, out.shape), 0), 1, power)
         power.origins = _ANY

@@ -27,13 +27,14 @@ class Value:
     """A result in the text. `literal` holds its elements if they are known.
 
     `origins` names the arithmetic that XLA may find behind a float, or is None if that could be
-    anything. See `lower/arithmetic.py`.
+    anything. `varies` says that it is surely no constant. See `lower/arithmetic.py`.
     """
 
     name: str
     type: TensorType
     literal: Array | None = None
     origins: frozenset[str] | None = None
+    varies: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -213,7 +214,7 @@ class Builder:
         if self.target.fast_math or x.dtype.kind != "float":
             return x
         barrier = self.emit(f"optimization_barrier {x.name} : {syntax.tensor(x.type)}", x.type)
-        barrier.literal, barrier.origins = x.literal, OPAQUE
+        barrier.literal, barrier.origins, barrier.varies = x.literal, OPAQUE, x.varies
         return barrier
 
     def bitcast(self, x: Value, dtype: DType) -> Value:

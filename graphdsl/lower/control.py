@@ -14,6 +14,7 @@ from graphdsl.control.variables import (
     AssignScatterAdd,
     NoOp,
     ReadVariable,
+    RowWrite,
 )
 from graphdsl.ir import dtypes
 from graphdsl.ir.op import Op
@@ -155,13 +156,13 @@ def _assign_add(b: Builder, op: Op, out: TensorType, variable: Value, update: Va
 @lowers(AssignScatter, AssignScatterAdd, even_if_empty=True)
 def _assign_scatter(
     b: Builder,
-    op: AssignScatterAdd,
+    op: RowWrite,
     out: TensorType,
     variable: Value,
     indices: Value,
     updates: Value,
 ) -> Value:
-    adds = not isinstance(op, AssignScatter)
+    adds = isinstance(op, AssignScatterAdd)
     new = scatter(b, b.state[variable], indices, updates, op.mode, adds, guarded=True)
     return _store(b, variable, new)
 

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
 from graphdsl.lower.builder import Builder, Value
 from graphdsl.nn.convolution import Conv
@@ -17,9 +16,7 @@ def unrolled(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> 
     """None unless the convolution is of that kind, and the target asks for this."""
     *window, taken, _ = kernel.shape
     fits = taken == 1 < op.groups and math.prod(window) <= _MOST_TAPS and not x.type.is_empty
-    # A float64 convolution is otherwise written out for each group.
-    is_shorter = x.dtype is dtypes.float64 and math.prod(window) < op.groups
-    if not (fits and (b.target.unroll_depthwise or is_shorter)):
+    if not (fits and b.target.unroll_depthwise):
         return None
     return b.convert(_sum_of_taps(b, op, out, b.widen(x), b.widen(kernel)), out.dtype)
 

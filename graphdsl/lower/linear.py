@@ -7,6 +7,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.op import Op
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
+from graphdsl.lower.arithmetic import as_product
 from graphdsl.lower.builder import Builder, Value, lowers
 from graphdsl.lower.walk import Walk
 from graphdsl.nn.masking import MaskedMatMul
@@ -14,6 +15,11 @@ from graphdsl.nn.masking import MaskedMatMul
 
 @lowers(MatMul)
 def _matmul(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+    product = _product(b, out, x, y)
+    return as_product(product) if x.shape[-1] == 1 else product
+
+
+def _product(b: Builder, out: TensorType, x: Value, y: Value) -> Value:
     if x.type.is_empty:  # StableHLO's interpreter aborts on an empty contraction
         return b.zeros(out)
     if len(x.shape) == 1 or len(y.shape) <= 2:

@@ -66,7 +66,7 @@ def lower(
     for position, x in enumerate(arguments):
         type_ = specialiser.inputs[x]
         held = TensorType(x.dtype.referent or x.dtype, type_.shape)
-        given.append(Value(f"%arg{position}", held, origins=OPAQUE))
+        given.append(Value(f"%arg{position}", held, origins=OPAQUE, varies=True))
         values[x] = Value("", type_) if x.dtype.referent else given[-1]
         if x.dtype.referent:
             walk.state[values[x]] = given[-1]

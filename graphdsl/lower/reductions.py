@@ -9,6 +9,7 @@ from graphdsl.array.sorting import Sort
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import FLOAT
 from graphdsl.ir.shapes import TensorType
+from graphdsl.lower.arithmetic import as_product
 from graphdsl.lower.builder import Builder, Value, Window, lowers
 from graphdsl.lower.extrema import narrowed
 
@@ -16,7 +17,8 @@ from graphdsl.lower.extrema import narrowed
 @lowers(Sum, Prod)
 def _accumulate(b: Builder, op: Reduction, out: TensorType, x: Value) -> Value:
     name, initial = ("add", 0) if isinstance(op, Sum) else ("multiply", 1)
-    return b.reshape(b.convert(b.reduce(name, b.widen(x), initial, op.axes), out.dtype), out.shape)
+    total = b.reshape(b.convert(b.reduce(name, b.widen(x), initial, op.axes), out.dtype), out.shape)
+    return total if isinstance(op, Sum) else as_product(total)
 
 
 @lowers(SumLike)

@@ -113,7 +113,10 @@ class Walk(Flow):
         made = rule(self, signature.op, out, *operands)
         made = (made,) if isinstance(made, Value) else made
         if made and made[0].origins is None and not signature.spec.regions:
+            if any(x.type.is_empty for x in flat):  # so the result may be a constant
+                return list(map(self.sealed, made))
             made[0].origins = _seen_through(flat)
+            made[0].varies |= len(flat) == 1 and flat[0].varies and signature.op.IS_ELEMENTWISE
         return made
 
     def _weight(self, array: Array, type_: TensorType) -> Value:

@@ -9,6 +9,7 @@ import numpy as np
 from graphdsl.ir import dtypes
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import Size
+from graphdsl.lower import syntax
 from graphdsl.lower.arithmetic import divide
 from graphdsl.lower.builder import Builder, Value, Window, function_type, lowers, window_properties
 from graphdsl.lower.depthwise import unrolled
@@ -83,19 +84,28 @@ def _convolution(
     if not isinstance(op, ConvTranspose):
         zero = b.sealed(b.scalar(0, x.dtype))
         x = b.pad(x, [(0, 0), *window.pop("pad"), (0, 0)], zero)
+    if op.groups == 1:
+        return _convolve(b, op, out, x, kernel, 1, window)
     part = TensorType(out.dtype, [*out.shape[:-1], out.shape[-1] // op.groups])
-    pairs = zip(_groups(b, x, op.groups), _groups(b, kernel, op.groups), strict=True)
-    return b.concatenate(
-        [_convolve(b, op, part, *pair, 1, window) for pair in pairs], len(out.shape) - 1
-    )
 
+    def starts(z: Value, group: Value) -> list[Value]:
+        first_channel = b.map("multiply", group, z.shape[-1] // op.groups)
+        return [*[b.like(0, group)] * (len(z.shape) - 1), first_channel]
 
-def _groups(b: Builder, x: Value, count: int) -> list[Value]:
-    *outer, channels = x.shape
-    size = channels // count
-    return [
-        b.slice(x, [*map(range, outer), range(at, at + size)]) for at in range(0, channels, size)
-    ]
+    def share(z: Value, group: Value) -> Value:
+        type_ = TensorType(z.dtype, [*z.shape[:-1], z.shape[-1] // op.groups])
+        sizes = f"slice_sizes = {syntax.array(type_.shape)}"
+        return b.generic("dynamic_slice", [z, *starts(z, group)], [type_], sizes)[0]
+
+    def turn(group: Value, y: Value) -> list[Value]:
+        made = _convolve(b, op, part, share(x, group), share(kernel, group), 1, window)
+        filled = b.call("dynamic_update_slice", [y, made, *starts(y, group)], out)
+        return [b.map("add", group, 1), filled]
+
+    state = [b.scalar(0, dtypes.int32), b.zeros(out)]
+    types = [each.type for each in state]
+    test = b.block(types, lambda group, y: [b.compare("LT", group, op.groups)])
+    return b.with_blocks("while", state, types, [test, b.block(types, turn)])[1]
 
 
 def _convolve(

@@ -9,11 +9,12 @@ from graphdsl.array import arithmetic, reductions
 from graphdsl.array.calling import build, unary
 from graphdsl.array.casting import astype
 from graphdsl.array.differentials import chain
-from graphdsl.array.exponential import erfc, exp, log
+from graphdsl.array.exponential import erfc, exp
 from graphdsl.array.families import FloatUnary, Unary
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.sources import stop_gradient
+from graphdsl.array.statistics import log_of_total
 from graphdsl.ir.dtypes import FLOAT, Array
 from graphdsl.ir.fields import Input, result
 from graphdsl.ir.nodes import Operand, Output
@@ -91,6 +92,14 @@ class Gelu(FloatUnary):
         return cls(g.tensor(FLOAT), g.flag())
 
 
+def log_probabilities(logits: Array, axis: int) -> Array:
+    """For references: the logarithm of the softmax."""
+    shifted = logits - logits.max((axis,), keepdims=True, initial=-np.inf)
+    others = long_sum(np.where(shifted == 0, 0, np.exp(shifted)), axis, keepdims=True)
+    peaks = np.sum(shifted == 0, axis, keepdims=True).astype(logits.dtype)
+    return np.asarray(shifted - np.log1p(others + (peaks - 1)))
+
+
 class _OverLogits(Op, family=True):
     logits: Input
     axis: int = -1
@@ -105,10 +114,6 @@ class _OverLogits(Op, family=True):
         x = widened(self.logits)
         peak = reductions.Max.create(scope, x, self.axis, keepdims=True, allow_empty=True)
         return x - stop_gradient(peak)
-
-    def log_probabilities(self, logits: Array) -> Array:
-        shifted = logits - logits.max((self.axis,), keepdims=True, initial=-np.inf)
-        return np.asarray(shifted - np.log(long_sum(np.exp(shifted), self.axis, keepdims=True)))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -125,7 +130,7 @@ class Softmax(_OverLogits):
         return astype(weights * (1 / total), self.logits.dtype)
 
     def reference(self, logits: Array) -> Array:
-        return wide_call(lambda wide: np.exp(self.log_probabilities(wide)), logits)
+        return wide_call(lambda wide: np.exp(log_probabilities(wide, self.axis)), logits)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return softmax_vjp(self.y, dy, self.axis)
@@ -152,11 +157,10 @@ class LogSoftmax(_OverLogits):
 
     def expand(self, scope: Scope) -> Output:
         shifted = self.shifted(scope)
-        total = reductions.sum(exp(shifted), axis=self.axis, keepdims=True)
-        return astype(shifted - log(total), self.logits.dtype)
+        return astype(shifted - log_of_total(shifted, self.axis), self.logits.dtype)
 
     def reference(self, logits: Array) -> Array:
-        return wide_call(self.log_probabilities, logits)
+        return wide_call(log_probabilities, logits, axis=self.axis)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         p = softmax(self.logits, self.axis)

@@ -23,7 +23,7 @@ from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import TensorType
 from graphdsl.ir.sizes.dims import equal, max_size
-from graphdsl.nn.activations import softmax, softmax_vjp
+from graphdsl.nn.activations import log_probabilities, softmax, softmax_vjp
 from graphdsl.nn.masking import masked_matmul, masked_product
 
 
@@ -91,13 +91,14 @@ class Attention(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         if (seen := self.seen()) is None:
             return NotImplemented
-        seen, scores = broadcast_to(seen, [*dy.shape[:-1], self.key.shape[-2]]), self.scores()
+        seen = broadcast_to(seen, [*dy.shape[:-1], self.key.shape[-2]])
+        scores = self.scaled(_pairwise(self.query, self.key))
         # A query whose result is not used must not pass on a NaN that it saw.
         is_idle = reductions.all(dy == 0, axis=-1, keepdims=True)
         has_finite_value = reductions.all(isfinite(self.value), axis=-1)[..., None, :]
         used = seen & (~is_idle | (isfinite(scores) & has_finite_value))
         weights = where(used, softmax(where(used, scores, -np.inf)), 0)
-        by_score = self.scaled(softmax_vjp(weights, dy @ self.value.mT, -1))
+        by_score = self.scaled(softmax_vjp(weights, _pairwise(dy, self.value), -1))
         return (
             masked_matmul(by_score, self.key, used),
             masked_matmul(by_score.mT, self.query, used.mT),
@@ -117,7 +118,7 @@ class Attention(Op):
                 raise ValueError("the lengths differ")
             seen = np.tril(seen, extra if self.corner == "bottom_right" else 0)
         scores = np.where(seen, scores, -np.inf)
-        weights = np.exp(scores - np.logaddexp.reduce(scores, -1, keepdims=True))
+        weights = np.exp(log_probabilities(scores, -1))
         if k.shape[-2] != v.shape[-2]:
             raise ValueError("the lengths of key and value differ")
         return masked_product(weights, v, seen).astype(query.dtype)
@@ -139,6 +140,12 @@ class Attention(Op):
         corner: Any = g.choice(["top_left", "bottom_right", "both"])
         corner = "top_left" if corner == "both" and g.value_of(queries - keys) else corner
         return cls(query, key, value, mask, g.choice([None, 0.5]), g.flag(), corner)
+
+
+def _pairwise(x: Output, y: Output) -> Output:
+    """`x @ y.mT`, with NaN for a row that is not finite. No other row's gradient sees that one."""
+    left, right = (reductions.all(isfinite(z), axis=-1, keepdims=True) for z in (x, y))
+    return where(left & right.mT, where(left, x, 0) @ where(right, y, 0).mT, np.nan)
 
 
 def attention(

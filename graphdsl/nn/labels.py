@@ -21,7 +21,7 @@ from graphdsl.ir.rules import Fault, check_dtype, expect, not_negative, same_siz
 from graphdsl.ir.sampling import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.nn.activations import balanced, log_softmax, softmax
+from graphdsl.nn.activations import balanced, log_probabilities, log_softmax, softmax
 
 
 class OneHot(Op):
@@ -91,9 +91,7 @@ class CrossEntropy(Op):
         sparse = self.labels.dtype in INTEGER
         if labels.shape != logits.shape[: logits.ndim - sparse]:
             raise ValueError("the labels do not match the logits")
-        wide = logits[:].astype(np.float64)
-        shifted = wide - wide.max(-1, keepdims=True, initial=-np.inf)
-        logs = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+        logs = log_probabilities(logits[:].astype(np.float64), -1)
         if sparse:
             classes = in_range(labels, logs.shape[-1], "strict")[..., None]
             return -np.take_along_axis(logs, classes, -1)[..., 0].astype(logits.dtype)

@@ -8,8 +8,10 @@ import numpy as np
 from graphdsl.array.arithmetic import sqrt
 from graphdsl.array.calling import build, common_or_none
 from graphdsl.array.casting import astype
+from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
-from graphdsl.array.reductions import mean
+from graphdsl.array.reductions import mean, sum
+from graphdsl.array.sources import constant, stop_gradient
 from graphdsl.ir.dtypes import FLOAT, Array
 from graphdsl.ir.fields import Input, IntsAttr, OptionalInput, default, result
 from graphdsl.ir.nodes import Operand, Output
@@ -62,19 +64,28 @@ class LayerNorm(Op):
 
     def expand(self, scope: Scope) -> Output:
         x = widened(self.x)
+        # Measured from the first element, the mean of equal elements is exact, however large.
+        axes = axes_of(x, self.axis)
+        first = x[tuple(slice(1 if axis in axes else None) for axis in range(len(x.shape)))]
+        x = x - stop_gradient(first)
         centred = x - mean(x, axis=self.axis, keepdims=True)
-        variance = mean(centred * centred, axis=self.axis, keepdims=True)
-        unit = centred * (1 / sqrt(variance + self.epsilon))
+        # Where the squares could overflow, all is first scaled down by a power of two.
+        large = 2.0 ** (400 if x.dtype.bits == 64 else 40)
+        is_large = sum(abs(centred), axis=self.axis, keepdims=True) > large
+        factor = where(is_large, constant(large**-2, x.dtype), 1)
+        scaled = centred * factor
+        variance = mean(scaled * scaled, axis=self.axis, keepdims=True)
+        unit = scaled * (1 / sqrt(variance + self.epsilon * factor * factor))
         return astype(_scaled(unit, self.scale, self.offset), self.x.dtype)
 
     def reference(self, x: Array, scale: Array | None, offset: Array | None) -> Array:
         wide = x.astype(np.float64)
         count = np.ones_like(wide).sum(self.axis, keepdims=True)
         centred = wide - wide.sum(self.axis, keepdims=True) / count
-        variance = np.square(centred).sum(self.axis, keepdims=True) / count
-        return _scaled_array(centred / np.sqrt(variance + self.epsilon), scale, offset).astype(
-            x.dtype
-        )
+        size = np.abs(centred).max(self.axis, keepdims=True, initial=1)  # or a square may overflow
+        variance = np.square(centred / size).sum(self.axis, keepdims=True) / count
+        unit = centred / size / np.sqrt(variance + self.epsilon / size / size)
+        return _scaled_array(unit, scale, offset).astype(x.dtype)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -23,6 +23,6 @@ def dropout(x: Operand, rate: Operand) -> Output:
         (x,) = common(Where, x)
         if x.dtype not in FLOAT:
             raise refusal(f"x must be a float, but it is {x.type}", "dropout")
-        share = setting(rate, at_least_32_bits(x.dtype), "the rate of dropout", 0, 1)
+        share = setting(rate, at_least_32_bits(x.dtype), "dropout", "rate", 0, 1)
         kept = uniform(drawn_shape(list(x.shape), share)) >= share
         return astype(where(kept, widened(x) * (1 / (1 - share)), 0), x.dtype)

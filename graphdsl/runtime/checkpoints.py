@@ -3,12 +3,14 @@
 import re
 from pathlib import Path
 
-from graphdsl.control.variables import is_variable
+import numpy as np
+
+from graphdsl.control.variables import MASTER, is_variable
 from graphdsl.embedding import saving
 from graphdsl.errors import LoadError
 from graphdsl.formats import disk, tensors
 from graphdsl.ir import naming
-from graphdsl.ir.dtypes import Array, as_dtype
+from graphdsl.ir.dtypes import HALF, Array, as_dtype
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.resources import HostRun
 from graphdsl.ir.shapes import TensorType
@@ -20,7 +22,7 @@ from graphdsl.runtime.turns import in_turn
 FORMAT, VERSION = "graphdsl.checkpoint", 1
 
 _NUMBER = re.compile(r"-?[0-9]{1,400}")
-_SLOT = re.compile(r"(?P<optimizer>[^/]+\.state(_[0-9]+)?)/.+/(?P<kind>steps|master)")
+_COUNT = re.compile(r"([^/]+\.state(?:_[0-9]+)?)/.+/steps")
 _MOST_REPORTED = 20
 
 
@@ -42,10 +44,12 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
         sequence, names = _random_state(stored, path), set(stored.names)
         tables = saving.started(graph, run, () if partial else names)
         sources = {name: _stored_as(name, names) for name in variables}
+        # An optimiser takes a float32 copy afresh, so a file need not have one.
+        masters = {name + MASTER for name, op in variables.items() if op.inputs[0].dtype in HALF}
         wanted = {
             name: op.inputs[0].type
             for name, op in variables.items()
-            if sources[name] in names or (sources[name] and not partial)
+            if sources[name] in names or not (partial or name in masters)
         }
         wanted |= saving.wanted(tables, names, partial) if tables else {}
         found: dict[str, Array] = {}
@@ -68,6 +72,9 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
             )
             for name, reason in list(problems.items())[:_MOST_REPORTED]
         )
+    for name in (masters & variables.keys()) - found.keys():
+        if name.removesuffix(MASTER) in found:
+            found[name] = np.broadcast_to(np.float32(0), found[name.removesuffix(MASTER)].shape)
     cells = {name: state.cell(op) for name, op in variables.items() if name in found}
 
     def work() -> None:
@@ -83,18 +90,10 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
 
 
 def _stored_as(name: str, stored: set[str]) -> str:
-    """The name under which a file holds a variable, or "" if it need not hold it.
-
-    Some checkpoints have one count of steps for a whole optimiser, and no float32 copies of 16-bit
-    variables. The optimiser takes such a copy afresh wherever it is out of date.
-    """
-    slot = _SLOT.fullmatch(name)
-    if name in stored or not slot:
-        return name
-    if slot["kind"] == "master":
-        return ""
-    shared = f"{slot['optimizer']}/steps"
-    return shared if shared in stored else name
+    """A variable's name in a file, which may have one count of steps for a whole optimiser."""
+    count = _COUNT.fullmatch(name)
+    shared = f"{count[1]}/steps" if count else name
+    return shared if name not in stored and shared in stored else name
 
 
 def _random_state(stored: tensors.Stored, path: Path) -> tuple[int, int] | None:

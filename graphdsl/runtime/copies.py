@@ -1,7 +1,6 @@
 """Variables whose initial values read other variables."""
 
 import threading
-from collections.abc import Sequence
 
 from graphdsl.control.variables import is_variable
 from graphdsl.ir.graph import Graph
@@ -11,35 +10,34 @@ from graphdsl.ir.pruning import needed
 
 class Copies:
     """A session computes an initial value only when it must. For a copy of another variable, that
-    is before the other is next written, or the copy would get a later value than it was made from.
+    is before the next write, or the copy would get a later value than it was made from.
     """
 
-    def __init__(self) -> None:
-        self._waiting: dict[Operation, list[Operation]] = {}
-        self._scanned: dict[Graph, int] = {}
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._scanned = graph, 0
+        self._waiting: list[Operation] = []
         self._lock = threading.Lock()
 
-    def of(self, variables: Sequence[Operation]) -> list[Operation]:
-        """The copies of some variables of one graph that may not have been taken yet."""
-        graph = variables[0].env
-        assert isinstance(graph, Graph)
-        if not self._waiting and self._scanned.get(graph) == len(graph):
+    def waiting(self) -> list[Operation]:
+        """The copies that may not have been taken yet."""
+        if self._scanned == len(self._graph) and not self._waiting:  # a scan sets `_waiting` first
             return []
         with self._lock:
-            self._scan(graph)
-            return [copy for each in variables for copy in self._waiting.get(each, ())]
+            with self._graph.lock:
+                new, count = self._graph.added_after(self._scanned), len(self._graph)
+            self._waiting += _copies_among(list(filter(is_variable, new)))
+            self._scanned = count
+            return list(self._waiting)
 
-    def drop(self, variables: Sequence[Operation], taken: Sequence[Operation]) -> None:
+    def drop(self, taken: list[Operation]) -> None:
         done = set(taken)
         with self._lock:
-            for each in variables:
-                if left := [op for op in self._waiting.pop(each, ()) if op not in done]:
-                    self._waiting[each] = left
+            self._waiting = [op for op in self._waiting if op not in done]
 
-    def _scan(self, graph: Graph) -> None:
-        with graph.lock:
-            new, count = graph.added_after(self._scanned.get(graph, 0)), len(graph)
-        for copy in filter(is_variable, new):
-            for source in filter(is_variable, needed(copy.inputs, (), initial_values=False)):
-                self._waiting.setdefault(source, []).append(copy)
-        self._scanned[graph] = count
+
+def _copies_among(variables: list[Operation]) -> list[Operation]:
+    reading: set[Operation] = set()
+    for op in needed([each.inputs[0] for each in variables], (), initial_values=False):
+        if is_variable(op) or any(x.op in reading for x in op.inputs):
+            reading.add(op)
+    return [each for each in variables if each.inputs[0].op in reading]

@@ -60,10 +60,13 @@ class Executable:
 
     def run(self, inputs: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
         given = []
-        for position in self._positions:
-            # XLA may read an array after the call has returned, when its owner may change it.
-            x = inputs[position]
-            given.append(self._copied(x) if type(x) is np.ndarray else x)
+        try:
+            for position in self._positions:
+                # XLA may read an array after the call has returned, when its owner may change it.
+                x = inputs[position]
+                given.append(self._copied(x) if type(x) is np.ndarray else x)
+        except MemoryError as error:
+            raise translated(error, "run") from None
         if self._calls_host:
             handles = [inputs[position] for position in self._handles]
             with Held() as held:

@@ -13,6 +13,7 @@ from graphdsl.data.iterating import MakeIterator
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.cancellation import Cancellation
 from graphdsl.ir.dtypes import Array
+from graphdsl.ir.graph import Graph
 from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.pruning import needed
@@ -38,7 +39,7 @@ class State:
         self._plan_for = plan_for
         self._cells: dict[Operation, Cell] = {}
         self._lock = threading.Lock()
-        self._copies = Copies()
+        self._copies: dict[Graph, Copies] = {}
 
     def cell(self, variable: Operation) -> Cell:
         found = self._cells.get(variable)
@@ -77,7 +78,8 @@ class State:
         variables = [op for op in plan.provided if is_variable(op)]
         cells, draws = list(map(self.cell, variables)), len(variables) < len(plan.provided)
         writes = (op for op in plan.operations if op.signature.spec.effects == "writes")
-        written = list({x.op: None for op in writes for x in op.inputs if x.dtype.referent})
+        graph = next((op.env for op in writes if any(x.dtype.referent for x in op.inputs)), None)
+        copies = self._copies.setdefault(graph, Copies(graph)) if isinstance(graph, Graph) else None
         fetches_variables = any(x.dtype.referent for x in plan.outputs)
 
         def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
@@ -93,9 +95,9 @@ class State:
 
             if any(cell.value is None for cell in cells):
                 self.initialise(variables, cancellation)
-            if written and (copies := self._copies.of(written)):
-                self.initialise(copies, cancellation)
-                self._copies.drop(written, copies)
+            if copies and (waiting := copies.waiting()):
+                self.initialise(waiting, cancellation)
+                copies.drop(waiting)
             return in_turn(cells, cancellation, work)
 
         return execute
@@ -171,7 +173,7 @@ class State:
             self.cell(variable).value = None
 
     def close(self) -> None:
-        self._cells = {}
+        self._cells, self._copies = {}, {}
         self._resources.close()
 
 

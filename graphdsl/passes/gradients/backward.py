@@ -11,7 +11,7 @@ from graphdsl.array.sources import Identity, IdentityN
 from graphdsl.control.variables import ReadVariable
 from graphdsl.errors import GraphError, InternalError, MisuseError, UnimplementedError
 from graphdsl.ir import diagnostics
-from graphdsl.ir.dtypes import HALF, float32
+from graphdsl.ir.dtypes import HALF, float16, float32
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.op import Op
 from graphdsl.ir.probing import is_vague
@@ -111,9 +111,9 @@ def _in_32_bits(operation: Operation) -> Operation:
     name.
     """
     spec = operation.signature.spec
-    can_widen = spec.op_class.HAS_WIDE_VJP and spec.op_class.is_builtin()
-    is_narrow = any(x.dtype in HALF for x in operation.inputs + operation.outputs)
-    if not (can_widen and is_narrow) or operation.signature.unnamed:
+    narrow = HALF.members if spec.op_class.HAS_WIDE_VJP else (float16,)
+    is_narrow = any(x.dtype in narrow for x in operation.inputs + operation.outputs)
+    if not (is_narrow and spec.op_class.is_builtin()) or operation.signature.unnamed:
         return operation
     if spec.attrs.get("dtype") in HALF.members:
         spec = spec_of(spec.op_class, {**spec.attrs, "dtype": float32}, spec.arity)
