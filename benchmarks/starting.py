@@ -7,7 +7,7 @@ import tempfile
 import jax
 
 import graphdsl as gd
-import graphdsl.runtime.jax_backend  # so that it is not imported while it is timed
+import graphdsl.runtime.xla.backend  # so that it is not imported while it is timed
 from benchmarks import encoders
 from benchmarks.timing import report, seconds
 from examples.sentence_similarity import download

@@ -7,14 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import graphdsl as gd
-from graphdsl.formats.graphdef import control, converters, nesting, table  # noqa: F401
-from graphdsl.ir.fields import Declared
-from graphdsl.ir.leaves import Provided, Source
-from graphdsl.ir.op import Op, registry
+from graphdsl.formats.graphdef import (
+    control,
+    converters,  # noqa: F401
+    frames,
+    table,
+)
+from graphdsl.ir.opdef.builtin import Provided, Source
+from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.op import Op, registry
 from graphdsl.lower.builder import RULES
 
 PAGE = Path(__file__).with_name("ops.md")
 _PREFIXES = {"data": "Datasets: ", "taps": "Debugging: ", "embedding": "Embeddings: "}
+_PACKAGES = tuple(f"graphdsl.{name}" for name in ("array", "nn", "control", "random", "variables"))
 INTRODUCTION = """\
 # Op reference
 
@@ -55,7 +61,7 @@ def lines() -> Iterator[str]:
         for prefix, package in (("gd", gd), ("gd.nn", gd.nn), ("gd.random", gd.random))
         for name in package.__all__
         if inspect.isfunction(function := getattr(package, name))
-        and function.__module__.startswith(("graphdsl.array", "graphdsl.nn", "graphdsl.control"))
+        and function.__module__.startswith(_PACKAGES)
     ]
     classes = [(op.__module__, op_row(op)) for _, op in sorted(registry.items()) if op.is_builtin()]
     tables = {
@@ -64,7 +70,7 @@ def lines() -> Iterator[str]:
     }
     yield INTRODUCTION
     for module in sorted({module for module, _ in itertools.chain(functions, classes)}):
-        package, subject = module.split(".")[1:]
+        package, subject = module.split(".")[1], module.rpartition(".")[2].replace("_", " ")
         yield f"## {_PREFIXES.get(package, '')}{subject.capitalize()}\n"
         for heading, rows in tables.items():
             if own := [row for source, row in rows if source == module]:
@@ -76,9 +82,9 @@ def lines() -> Iterator[str]:
 
 
 def converted() -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {"Control flow": sorted(nesting.PLUMBING)}
+    found: dict[str, list[str]] = {"Control flow": sorted(frames.PLUMBING)}
     for name, entry in sorted(table.entries.items()):
-        if entry.is_builtin and name not in (nesting.FORWARD, nesting.BRANCHES):
+        if entry.is_builtin and name not in (frames.FORWARD, frames.BRANCHES):
             is_control = entry.convert.__module__ == control.__name__
             found.setdefault("Control flow" if is_control else "Others", []).append(name)
     return found

@@ -1,8 +1,8 @@
 """Build a symbolic graph, check its shapes, lower it to StableHLO and run it with JAX."""
 
 from graphdsl import data, debug, embedding, extend, nn, ops, optimizers, random
-from graphdsl.analysis.diffing import diff_graphs
-from graphdsl.analysis.drawing import draw
+from graphdsl.analysis.differences import diff_graphs
+from graphdsl.analysis.pictures import draw
 from graphdsl.analysis.summary import summarize
 from graphdsl.array.arithmetic import (
     abs,
@@ -25,8 +25,21 @@ from graphdsl.array.arithmetic import (
     square,
     subtract,
 )
+from graphdsl.array.array_api import (
+    __array_namespace_info__,
+    can_cast,
+    e,
+    finfo,
+    iinfo,
+    inf,
+    isdtype,
+    nan,
+    newaxis,
+    pi,
+    result_type,
+)
 from graphdsl.array.callback import py_func
-from graphdsl.array.casting import astype, bitcast
+from graphdsl.array.casts import astype, bitcast
 from graphdsl.array.contraction import einsum, tensordot, vecdot
 from graphdsl.array.creation import (
     asarray,
@@ -42,7 +55,7 @@ from graphdsl.array.creation import (
     zeros_like,
 )
 from graphdsl.array.cumulative import cumulative_prod, cumulative_sum, diff
-from graphdsl.array.dynamic import dynamic_slice, dynamic_update_slice
+from graphdsl.array.dynamic_slices import dynamic_slice, dynamic_update_slice
 from graphdsl.array.exponential import erf, erfc, exp, expm1, log, log1p, log2, log10, logaddexp
 from graphdsl.array.floats import (
     check_numerics,
@@ -55,8 +68,8 @@ from graphdsl.array.floats import (
 )
 from graphdsl.array.grids import eye, meshgrid, tril, triu
 from graphdsl.array.indexing import take, take_along_axis
-from graphdsl.array.joining import concat, split, stack, unstack
-from graphdsl.array.linear import matmul
+from graphdsl.array.joins import concat, split, stack, unstack
+from graphdsl.array.linalg import matmul
 from graphdsl.array.logic import (
     bitwise_and,
     bitwise_invert,
@@ -77,23 +90,11 @@ from graphdsl.array.logic import (
     where,
 )
 from graphdsl.array.padding import pad
+from graphdsl.array.permutations import flip, roll
 from graphdsl.array.ranges import arange, linspace
 from graphdsl.array.reductions import all, any, max, mean, min, prod, sum
-from graphdsl.array.reordering import flip, roll
-from graphdsl.array.repeating import repeat, tile
-from graphdsl.array.rounding import ceil, floor, round, trunc
-from graphdsl.array.scattering import scatter, scatter_add, segment_sum
-from graphdsl.array.searching import (
-    argmax,
-    argmin,
-    nonzero,
-    searchsorted,
-    unique_all,
-    unique_counts,
-    unique_inverse,
-    unique_values,
-)
-from graphdsl.array.shaping import (
+from graphdsl.array.repetition import repeat, tile
+from graphdsl.array.reshapes import (
     broadcast_arrays,
     broadcast_to,
     ensure_shape,
@@ -105,22 +106,21 @@ from graphdsl.array.shaping import (
     squeeze,
     transpose,
 )
+from graphdsl.array.rounding import ceil, floor, round, trunc
+from graphdsl.array.scatters import scatter, scatter_add, segment_sum
+from graphdsl.array.search import (
+    argmax,
+    argmin,
+    nonzero,
+    searchsorted,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from graphdsl.array.sharding import shard
 from graphdsl.array.sorting import argsort, sort, top_k
 from graphdsl.array.sources import constant, identity, placeholder, stop_gradient
-from graphdsl.array.standard import (
-    __array_namespace_info__,
-    can_cast,
-    e,
-    finfo,
-    iinfo,
-    inf,
-    isdtype,
-    nan,
-    newaxis,
-    pi,
-    result_type,
-)
 from graphdsl.array.statistics import count_nonzero, logsumexp, std, var
 from graphdsl.array.trigonometry import (
     acos,
@@ -138,11 +138,11 @@ from graphdsl.array.trigonometry import (
     tan,
     tanh,
 )
-from graphdsl.control.branching import cond
-from graphdsl.control.functions import function
-from graphdsl.control.loops import while_loop
-from graphdsl.control.scanning import scan
-from graphdsl.control.variables import Variable, variable
+from graphdsl.autodiff.gradients import gradients
+from graphdsl.control.cond import cond
+from graphdsl.control.function import function
+from graphdsl.control.scan import scan
+from graphdsl.control.while_loop import while_loop
 from graphdsl.errors import (
     CancelledError,
     DeadlineExceededError,
@@ -160,8 +160,13 @@ from graphdsl.errors import (
     ValidationError,
 )
 from graphdsl.formats.files import load, save
-from graphdsl.formats.text import dumps, loads
-from graphdsl.ir.dtypes import (
+from graphdsl.formats.text.writer import dumps, loads
+from graphdsl.ir.eager import Eager
+from graphdsl.ir.graph import Graph, validate
+from graphdsl.ir.mesh import Mesh
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.scope import Scope, current_scope, name_scope
+from graphdsl.ir.types.dtypes import (
     DType,
     bfloat16,
     float16,
@@ -179,23 +184,18 @@ from graphdsl.ir.dtypes import (
     uint64,
     variant,
 )
-from graphdsl.ir.dtypes import bool_ as bool
-from graphdsl.ir.eager import Eager
-from graphdsl.ir.graph import Graph, validate
-from graphdsl.ir.mesh import Mesh
-from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.scope import Scope, current_scope, name_scope
-from graphdsl.ir.shapes import Shape
-from graphdsl.ir.sizes.dims import Dim, dim, max_size, min_size
-from graphdsl.passes.extracting import extract
-from graphdsl.passes.gradients.differentiate import gradients
-from graphdsl.passes.inlining import inline
-from graphdsl.passes.replacing import replace
-from graphdsl.passes.simplifying import simplify
-from graphdsl.runtime.exporting import to_jax, to_stablehlo
-from graphdsl.runtime.optimising import use_compile_cache
+from graphdsl.ir.types.dtypes import bool_ as bool
+from graphdsl.ir.types.shapes import Shape
+from graphdsl.ir.types.sizes.dims import Dim, dim, max_size, min_size
+from graphdsl.passes.extraction import extract
+from graphdsl.passes.inliner import inline
+from graphdsl.passes.replacement import replace
+from graphdsl.passes.simplification import simplify
+from graphdsl.runtime.export import to_jax, to_stablehlo
+from graphdsl.runtime.optimisations import use_compile_cache
 from graphdsl.runtime.session import Session
-from graphdsl.tpu.planning import compile_for
+from graphdsl.tpu.report import compile_for
+from graphdsl.variables import Variable, variable
 
 __array_api_version__ = "2024.12"
 

@@ -2,8 +2,18 @@
 
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
-from graphdsl.ir.dtypes import BITS, BOOL, DATA, FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL
-from graphdsl.ir.fields import (
+from graphdsl.ir.opdef.constraints import (
+    Fault,
+    ValueFault,
+    axes_of,
+    axis_of,
+    broadcast,
+    expect,
+    require,
+    same_dtype,
+    same_size,
+)
+from graphdsl.ir.opdef.fields import (
     AxesAttr,
     DTypeAttr,
     Input,
@@ -16,21 +26,11 @@ from graphdsl.ir.fields import (
     default,
     result,
 )
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import (
-    Fault,
-    ValueFault,
-    axes_of,
-    axis_of,
-    broadcast,
-    expect,
-    require,
-    same_dtype,
-    same_size,
-)
-from graphdsl.ir.sampling import Gen
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import equal
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.types.dtypes import BITS, BOOL, DATA, FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import equal
 
 __all__ = [
     "BITS",

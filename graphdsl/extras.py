@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from graphdsl.errors import UnavailableError
-from graphdsl.ir.sites import here
+from graphdsl.ir.locations import here
 
 
 def missing(extra: str, purpose: str, package: str | None) -> UnavailableError:

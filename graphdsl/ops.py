@@ -21,14 +21,13 @@ from graphdsl.array.arithmetic import (
     TruncateDivide,
     TruncateRemainder,
 )
-from graphdsl.array.asserting import Assert, CheckSetting
+from graphdsl.array.assertions import Assert, CheckSetting
 from graphdsl.array.callback import PyFunc
-from graphdsl.array.casting import Bitcast, Cast
+from graphdsl.array.casts import Bitcast, Cast
 from graphdsl.array.contraction import Einsum, Tensordot, Vecdot
 from graphdsl.array.creation import Full, FullLike
 from graphdsl.array.cumulative import CumulativeProd, CumulativeSum, Diff
-from graphdsl.array.differentials import ChainProduct, MultiplyNoNan, Recurrence, SumLike, Unslice
-from graphdsl.array.dynamic import DynamicSlice, DynamicUpdateSlice
+from graphdsl.array.dynamic_slices import DynamicSlice, DynamicUpdateSlice
 from graphdsl.array.exponential import Erf, Erfc, Exp, Expm1, Log, Log1p, Log2, Log10, Logaddexp
 from graphdsl.array.floats import (
     CheckNumerics,
@@ -39,10 +38,11 @@ from graphdsl.array.floats import (
     Nextafter,
     Signbit,
 )
+from graphdsl.array.gradient_ops import ChainProduct, MultiplyNoNan, Recurrence, SumLike, Unslice
 from graphdsl.array.grids import Eye, Meshgrid, Tril, Triu
 from graphdsl.array.indexing import Gather, Take, TakeAlongAxis
-from graphdsl.array.joining import Concat, Split, SplitAt, Stack, Unconcat, Unstack
-from graphdsl.array.linear import MatMul
+from graphdsl.array.joins import Concat, Split, SplitAt, Stack, Unconcat, Unstack
+from graphdsl.array.linalg import MatMul
 from graphdsl.array.logic import (
     BitwiseAnd,
     BitwiseInvert,
@@ -63,15 +63,12 @@ from graphdsl.array.logic import (
     Where,
 )
 from graphdsl.array.padding import Pad
+from graphdsl.array.permutations import Flip, Roll
 from graphdsl.array.ranges import Arange, ArangeByTensor, Linspace
 from graphdsl.array.reductions import All, Max, Mean, Min, Prod, Sum
 from graphdsl.array.reductions import AnyTrue as Any
-from graphdsl.array.reordering import Flip, Roll
-from graphdsl.array.repeating import Repeat, RepeatByTensor, Tile
-from graphdsl.array.rounding import Ceil, Floor, Round, Trunc
-from graphdsl.array.scattering import Scatter, ScatterAdd, SegmentSum
-from graphdsl.array.searching import Argmax, Argmin, Nonzero, Searchsorted, Unique
-from graphdsl.array.shaping import (
+from graphdsl.array.repetition import Repeat, RepeatByTensor, Tile
+from graphdsl.array.reshapes import (
     BroadcastArrays,
     BroadcastTo,
     EnsureShape,
@@ -82,6 +79,9 @@ from graphdsl.array.shaping import (
     Squeeze,
     Transpose,
 )
+from graphdsl.array.rounding import Ceil, Floor, Round, Trunc
+from graphdsl.array.scatters import Scatter, ScatterAdd, SegmentSum
+from graphdsl.array.search import Argmax, Argmin, Nonzero, Searchsorted, Unique
 from graphdsl.array.sharding import Shard
 from graphdsl.array.slicing import Slice
 from graphdsl.array.sorting import Sort, TopK
@@ -104,35 +104,30 @@ from graphdsl.array.trigonometry import (
     Tan,
     Tanh,
 )
-from graphdsl.control.branching import Cond
-from graphdsl.control.functions import Call
-from graphdsl.control.keys import RandomBits, RandomKey
-from graphdsl.control.loops import While
-from graphdsl.control.randomness import RandomIntegers, RandomNormal, RandomUniform
-from graphdsl.control.scanning import Scan
-from graphdsl.control.variables import (
-    Assign,
-    AssignAdd,
-    AssignScatter,
-    AssignScatterAdd,
-    NoOp,
-    ReadVariable,
-)
-from graphdsl.control.variables import VariableOp as Variable
-from graphdsl.data.caching import (
+from graphdsl.control.cond import Cond
+from graphdsl.control.function import Call
+from graphdsl.control.scan import Scan
+from graphdsl.control.while_loop import While
+from graphdsl.data.cache import (
     AnonymousMemoryCache,
     CacheDataset,
     CacheDatasetV2,
     DeleteMemoryCache,
     DummyMemoryCache,
 )
-from graphdsl.data.iterating import AnonymousIterator, IteratorGetNext, IteratorV2, MakeIterator
-from graphdsl.data.mapping import MapDataset
-from graphdsl.data.prefetching import PrefetchDataset
-from graphdsl.data.reshaping import BatchDatasetV2, RepeatDataset, TakeDataset
-from graphdsl.data.shuffling import DummySeedGenerator, ShuffleDatasetV3
+from graphdsl.data.groups import BatchDatasetV2, RepeatDataset, TakeDataset
+from graphdsl.data.iterators import AnonymousIterator, IteratorGetNext, IteratorV2, MakeIterator
+from graphdsl.data.maps import MapDataset
+from graphdsl.data.prefetch import PrefetchDataset
+from graphdsl.data.shuffle import DummySeedGenerator, ShuffleDatasetV3
 from graphdsl.data.sources import RangeDataset, TensorSliceDataset
-from graphdsl.embedding.configuring import (
+from graphdsl.embedding.enqueue_ops import (
+    EnqueueTPUEmbeddingArbitraryTensorBatch,
+    EnqueueTPUEmbeddingIntegerBatch,
+    EnqueueTPUEmbeddingSparseBatch,
+)
+from graphdsl.embedding.layer_ops import EmbeddingLookup, EmbeddingUpdate, StartEmbedding
+from graphdsl.embedding.setup_ops import (
     CollateTPUEmbeddingMemory,
     ConfigureTPUEmbedding,
     ConfigureTPUEmbeddingHost,
@@ -143,14 +138,8 @@ from graphdsl.embedding.configuring import (
     FinalizeTPUEmbeddingV2,
     IsTPUEmbeddingInitialized,
 )
-from graphdsl.embedding.direct import EmbeddingLookup, EmbeddingUpdate, StartEmbedding
-from graphdsl.embedding.enqueuing import (
-    EnqueueTPUEmbeddingArbitraryTensorBatch,
-    EnqueueTPUEmbeddingIntegerBatch,
-    EnqueueTPUEmbeddingSparseBatch,
-)
-from graphdsl.embedding.stepping import RecvTPUEmbeddingActivations, SendTPUEmbeddingGradients
-from graphdsl.embedding.transfers import (
+from graphdsl.embedding.step_ops import RecvTPUEmbeddingActivations, SendTPUEmbeddingGradients
+from graphdsl.embedding.transfer_ops import (
     LoadTPUEmbeddingAdagradParameters,
     LoadTPUEmbeddingADAMParameters,
     LoadTPUEmbeddingFTRLParameters,
@@ -160,7 +149,15 @@ from graphdsl.embedding.transfers import (
     RetrieveTPUEmbeddingFTRLParameters,
     RetrieveTPUEmbeddingStochasticGradientDescentParameters,
 )
-from graphdsl.feeds.infeed import (
+from graphdsl.ir.opdef.builtin import Const, Parameter, Placeholder, SizeValue
+from graphdsl.nn.activations import Gelu, LogSoftmax, Relu, Sigmoid, Softmax
+from graphdsl.nn.attention import Attention
+from graphdsl.nn.convolution import Conv, ConvKernel, ConvTranspose
+from graphdsl.nn.labels import CrossEntropy, OneHot
+from graphdsl.nn.masks import MaskedMatMul
+from graphdsl.nn.normalisation import BatchNorm, LayerNorm
+from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax
+from graphdsl.queues.infeed import (
     InfeedDequeue,
     InfeedDequeueTuple,
     InfeedEnqueue,
@@ -169,7 +166,7 @@ from graphdsl.feeds.infeed import (
     Prelinearize,
     PrelinearizeTuple,
 )
-from graphdsl.feeds.outfeed import (
+from graphdsl.queues.outfeed import (
     OutfeedDequeue,
     OutfeedDequeueTuple,
     OutfeedDequeueTupleV2,
@@ -177,16 +174,19 @@ from graphdsl.feeds.outfeed import (
     OutfeedEnqueue,
     OutfeedEnqueueTuple,
 )
-from graphdsl.ir.leaves import Const, Parameter, Placeholder, SizeValue
-from graphdsl.nn.activations import Gelu, LogSoftmax, Relu, Sigmoid, Softmax
-from graphdsl.nn.attention import Attention
-from graphdsl.nn.convolution import Conv, ConvKernel, ConvTranspose
-from graphdsl.nn.labels import CrossEntropy, OneHot
-from graphdsl.nn.masking import MaskedMatMul
-from graphdsl.nn.normalisation import BatchNorm, LayerNorm
-from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax
+from graphdsl.random.distributions import RandomIntegers, RandomNormal, RandomUniform
+from graphdsl.random.keys import RandomBits, RandomKey
 from graphdsl.taps.copies import Copy, CopyHost
-from graphdsl.taps.probes import DebugIdentity, DebugNanCount, DebugNumericSummary
+from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary
+from graphdsl.variables import (
+    Assign,
+    AssignAdd,
+    AssignScatter,
+    AssignScatterAdd,
+    NoOp,
+    ReadVariable,
+)
+from graphdsl.variables import VariableOp as Variable
 
 __all__ = [
     "Abs",

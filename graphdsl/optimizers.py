@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from graphdsl.array.arithmetic import sqrt
-from graphdsl.array.asserting import setting
-from graphdsl.array.calling import build
-from graphdsl.array.casting import astype
+from graphdsl.array.assertions import setting
+from graphdsl.array.builders import build
+from graphdsl.array.casts import astype
 from graphdsl.array.exponential import expm1
 from graphdsl.array.indexing import Rows, take
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
-from graphdsl.array.rows import joined, summed
-from graphdsl.array.shaping import ensure_shape
-from graphdsl.control.variables import AssignScatter, NoOp, Variable, VariableOp, declare, master_of
-from graphdsl.ir.dtypes import HALF, Array, at_least_32_bits
+from graphdsl.array.reshapes import ensure_shape
+from graphdsl.array.sparse_rows import joined, summed
+from graphdsl.autodiff.cotangents import Parts, is_float, total
+from graphdsl.autodiff.gradients import ancestors, differentiate, float_tensor
+from graphdsl.ir.locations import misuse, refusal
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
 from graphdsl.ir.scope import Scope, current_scope, scope_for
-from graphdsl.ir.sites import misuse, refusal
-from graphdsl.passes.gradients.differentiate import ancestors, differentiate, float_tensor
-from graphdsl.passes.gradients.parts import Parts, is_float, total
+from graphdsl.ir.types.dtypes import HALF, Array, at_least_32_bits
+from graphdsl.variables import AssignScatter, NoOp, Variable, VariableOp, declare, master_of
 
 __all__ = ["SGD", "Adagrad", "Adam"]
 

@@ -29,7 +29,7 @@ def graph():
 @pytest.fixture
 def modules(monkeypatch):
     """Every module that is handed to XLA."""
-    from graphdsl.runtime import jax_backend  # not before JAX's settings are made
+    from graphdsl.runtime.xla import backend as jax_backend  # not before JAX is set up
 
     seen, lower = [], jax_backend.lower
     monkeypatch.setattr(jax_backend, "lower", lambda *args: seen.append(lower(*args)) or seen[-1])

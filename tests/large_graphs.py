@@ -7,10 +7,10 @@ from unittest import mock
 import numpy as np
 
 import graphdsl as gd
-from graphdsl.ir import inference
-from graphdsl.ir.sizes import solver
-from graphdsl.passes.expanding import expanded
-from graphdsl.runtime import link
+from graphdsl.ir.check import inference
+from graphdsl.ir.types.sizes import solver
+from graphdsl.passes.expansion import expanded
+from graphdsl.runtime.xla import link
 
 
 @dataclass

@@ -7,8 +7,8 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 import graphdsl as gd
-from graphdsl.ir.dtypes import FLOAT
-from graphdsl.testing.drawing import Drawer
+from graphdsl.ir.types.dtypes import FLOAT
+from graphdsl.testing.draws import Drawer
 
 MOST_ELEMENTS = 2**21
 

@@ -9,7 +9,7 @@ from helpers import assert_same, floats
 
 import graphdsl as gd
 from graphdsl import ops
-from graphdsl.data.shuffling import philox_words
+from graphdsl.data.shuffle import philox_words
 
 LONGS = {"output_types": [gd.int64], "output_shapes": [()]}
 

@@ -15,7 +15,7 @@ import graphdsl as gd
 from graphdsl.debug import watch
 from graphdsl.taps import urls
 from graphdsl.tfdbg import streams
-from graphdsl.tfdbg.listening import Listener
+from graphdsl.tfdbg.listener import Listener
 from graphdsl.tfdbg.service import BREAKPOINT, CLOSED, OPEN
 
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import floats, next_line
 
 import graphdsl as gd
-from graphdsl.ir import diagnostics
+from graphdsl.ir.check import diagnostics
 
 GOLDEN = Path(__file__).parent / "golden"
 

@@ -12,7 +12,7 @@ import safetensors.numpy
 from helpers import assert_same, floats, text
 
 import graphdsl as gd
-from graphdsl.ir.op import registry
+from graphdsl.ir.opdef.op import registry
 
 SAMPLES = Path(__file__).with_name("samples")
 

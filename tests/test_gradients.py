@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import graphdsl as gd
 from graphdsl.extend import FLOAT, Input, Op, result
 from graphdsl.testing import Case, check_gradients, check_op, graphs, op_cases
-from graphdsl.testing.differences import NOT_THE_SLOPE
+from graphdsl.testing.finite_differences import NOT_THE_SLOPE
 
 SMOOTH = [op for op in SAMPLED if op.OP_NAME not in NOT_THE_SLOPE]
 

@@ -10,9 +10,9 @@ from lengthening import long_cases
 
 import graphdsl as gd
 from graphdsl import ops
-from graphdsl.ir.dtypes import HALF
-from graphdsl.ir.signature import spec_of
-from graphdsl.testing.differences import NOT_THE_SLOPE
+from graphdsl.ir.opdef.signature import spec_of
+from graphdsl.ir.types.dtypes import HALF
+from graphdsl.testing.finite_differences import NOT_THE_SLOPE
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import graphdsl as gd
 from graphdsl.passes import repeats
-from graphdsl.runtime import link, xla_options
+from graphdsl.runtime.xla import compile_options, link
 from graphdsl.testing import graphs, op_cases
 from graphdsl.testing.arrays import disagreement
 
@@ -97,7 +97,7 @@ def test_unroll_extrema(name, dtype, length, keepdims, outlier):
     with gd.Graph() as graph:
         x = gd.placeholder(dtype, ("n", "m"))
         y = getattr(gd, name)(x, axis=-1, keepdims=keepdims)
-    with mock.patch.object(xla_options, "shuns_library_reductions", return_value=True):
+    with mock.patch.object(compile_options, "shuns_library_reductions", return_value=True):
         result, (text,) = compiled_by(graph, only("unroll_extrema"), y, {x: rows})
         assert "stablehlo.slice" in text
         _, (text,) = compiled_by(graph, {"unroll_extrema": False}, y, {x: rows})

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from graphdsl import ops
-from graphdsl.ir.op import registry
+from graphdsl.ir.opdef.op import registry
 
 ROOT = Path(__file__).parent.parent
 

@@ -14,7 +14,7 @@ def test_only_ops_on_a_sessions_state_have_no_sample():
     own = {
         n
         for n in rest
-        if getattr(ops, n).__module__.split(".")[1] not in ("feeds", "data", "embedding")
+        if getattr(ops, n).__module__.split(".")[1] not in ("queues", "data", "embedding")
     }
     assert own == {
         "Assign", "AssignAdd", "AssignScatter", "AssignScatterAdd", "NoOp",

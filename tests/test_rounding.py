@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from plain_client import on_plain_client
 
 import graphdsl as gd
-from graphdsl.ir.dtypes import FLOAT
+from graphdsl.ir.types.dtypes import FLOAT
 
 SHAPES = [(3, 37), (1, 1)]  # XLA has other code for a single element
 LITERALS = [41.0, 49.0, 0.1, 3.0, 1.0, -1.0, 0.0, -0.0, 2.0, 1e4, 12582912.0, 1e30, 1e-30, np.inf]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import graphdsl as gd
 from graphdsl import ops
-from graphdsl.runtime import callbacks
+from graphdsl.runtime.xla import callbacks
 from graphdsl.testing import graphs
 from graphdsl.testing.arrays import disagreement
 

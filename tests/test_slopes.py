@@ -14,7 +14,7 @@ import graphdsl as gd
 from graphdsl import ops
 from graphdsl.array.families import Elementwise
 from graphdsl.testing import op_cases
-from graphdsl.testing.differences import NOT_THE_SLOPE
+from graphdsl.testing.finite_differences import NOT_THE_SLOPE
 
 mp.mp.dps = 60
 HUGE = mp.ldexp(1, 10**400)  # stands for infinity, at which a slope is its limit

@@ -13,9 +13,9 @@ import pytest
 from helpers import floats, next_line
 
 import graphdsl as gd
-from graphdsl.runtime import recompiling
+from graphdsl.runtime import recompiles
 from graphdsl.runtime import session as session_module
-from graphdsl.runtime.executable import Executable
+from graphdsl.runtime.xla.executable import Executable
 
 
 def programs():
@@ -81,7 +81,7 @@ def test_closing_ends_a_sessions_thread(graph):
     ],
 )
 def test_recompiling_warns_once_and_names_the_size(graph, monkeypatch, declared, named):
-    monkeypatch.setattr(recompiling, "_MANY", 3)
+    monkeypatch.setattr(recompiles, "_MANY", 3)
     x = gd.placeholder(gd.float32, declared, name="x")
     y, session = -x, gd.Session(graph)
     with pytest.warns(UserWarning, match=f"3 shapes: {named} varies from 1 to 3\\. Pad") as caught:
@@ -92,7 +92,7 @@ def test_recompiling_warns_once_and_names_the_size(graph, monkeypatch, declared,
 
 
 def test_numpy_runs_and_new_fetches_do_not_warn(graph, monkeypatch):
-    monkeypatch.setattr(recompiling, "_MANY", 2)
+    monkeypatch.setattr(recompiles, "_MANY", 2)
     x = floats("n")
     y, on_host, compiling = -x, gd.Session(graph, "numpy"), gd.Session(graph)
     with warnings.catch_warnings(record=True, action="always") as caught:

@@ -18,7 +18,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import graphdsl as gd
-from graphdsl.control import keys
+from graphdsl.random import keys
 
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -117,7 +117,7 @@ def test_effects_happen_in_the_order_written(program, large):
     ]:
         session = gd.Session(each, backend)
         try:
-            with mock.patch("graphdsl.runtime.xla_options.LARGE_VARIABLE", large):
+            with mock.patch("graphdsl.runtime.xla.compile_options.LARGE_VARIABLE", large):
                 session.run(each.operations)
             assert not fails
         except gd.InvalidArgumentError as error:

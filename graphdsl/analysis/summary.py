@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphdsl.control.variables import VariableOp
 from graphdsl.ir.graph import Graph, as_graph
-from graphdsl.ir.leaves import Const
+from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.regions import nested
-from graphdsl.ir.sites import misuse
-from graphdsl.ir.sizes.dims import Size, total
+from graphdsl.ir.types.sizes.dims import Size, total
 from graphdsl.passes.flops import Counted, flops_of
+from graphdsl.variables import VariableOp
 
 _WIDEST = 80  # a longer figure pushes its row out instead of padding all the others
 _MOST_SCOPES = 32

@@ -4,21 +4,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.calling import binary, build, common_or_none, unary
-from graphdsl.array.casting import astype
+from graphdsl.array.builders import binary, build, common_or_none, unary
+from graphdsl.array.casts import astype
 from graphdsl.array.families import Binary, FloatUnary, Unary
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.rounding import round
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array
-from graphdsl.ir.fields import Input, OptionalInput, default, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import ValueFault, broadcast, same_dtype
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import ValueFault, broadcast, same_dtype
+from graphdsl.ir.opdef.fields import Input, OptionalInput, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.shapes import TensorType
 
 NEGATIVE_POWER = "an integer cannot be raised to a negative power, such as {}"
 
@@ -132,8 +132,8 @@ class Pow(Binary):
         return wide_call(np.power, bases.flatten(), powers.flatten()).reshape(bases.shape)
 
     def slopes(self) -> Any:
-        from graphdsl.array.differentials import chain  # these are built on this module
         from graphdsl.array.exponential import log
+        from graphdsl.array.gradient_ops import chain  # these are built on this module
 
         x, power = self.x1, self.x2
         by_power = chain(self.y, log(where((x == 0) & (power >= 0), 1, x)))

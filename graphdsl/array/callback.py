@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.calling import build
-from graphdsl.ir import values
-from graphdsl.ir.dtypes import DATA, Array, DTypeLike
-from graphdsl.ir.fields import DTypeAttr, ShapeAttr, SideInputs, result
+from graphdsl.array.builders import build
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import ValueFault, not_negative, require
-from graphdsl.ir.sampling import Gen
-from graphdsl.ir.shapes import Shape, ShapeLike, TensorType
+from graphdsl.ir.opdef.constraints import ValueFault, not_negative, require
+from graphdsl.ir.opdef.fields import DTypeAttr, ShapeAttr, SideInputs, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.types import conversion
+from graphdsl.ir.types.dtypes import DATA, Array, DTypeLike
+from graphdsl.ir.types.shapes import Shape, ShapeLike, TensorType
 
 
 class PyFunc(Op):
@@ -43,9 +43,9 @@ class PyFunc(Op):
         except Exception as error:
             raise ValueFault(f"its function raised {error!r}") from error
         try:
-            array = np.array(values.to_array(returned, self.dtype))
-        except values.ConversionError as error:
-            raise ValueFault(f"its function gave {values.summary(returned)}: {error}") from None
+            array = np.array(conversion.to_array(returned, self.dtype))
+        except conversion.ConversionError as error:
+            raise ValueFault(f"its function gave {conversion.summary(returned)}: {error}") from None
         if not Shape(self.shape).is_compatible_with(array.shape):
             raise ValueFault(
                 f"its function gave shape {list(array.shape)}, not {Shape(self.shape)}"

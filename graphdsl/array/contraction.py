@@ -11,17 +11,15 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from graphdsl.array import reductions
-from graphdsl.array.calling import build, common
-from graphdsl.array.casting import astype
-from graphdsl.array.joining import some
+from graphdsl.array.builders import build, common
+from graphdsl.array.casts import astype
+from graphdsl.array.joins import some
 from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.ranges import arange
-from graphdsl.array.shaping import broadcast_to, moveaxis, reshape, transpose
-from graphdsl.ir.dtypes import NUMBER, Array
-from graphdsl.ir.fields import Input, Inputs, IntsAttr, result
+from graphdsl.array.reshapes import broadcast_to, moveaxis, reshape, transpose
+from graphdsl.ir.locations import refusal
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import (
+from graphdsl.ir.opdef.constraints import (
     Axis,
     Fault,
     axes_of,
@@ -30,11 +28,13 @@ from graphdsl.ir.rules import (
     same_dtype,
     same_size,
 )
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.fields import Input, Inputs, IntsAttr, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sites import refusal
-from graphdsl.ir.sizes.dims import Size, broadcast_size, product
+from graphdsl.ir.types.dtypes import NUMBER, Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, broadcast_size, product
 
 Labels: TypeAlias = list[str | int]
 """A label for each axis: a letter, or a number for an axis that has none."""

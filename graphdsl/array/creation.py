@@ -5,24 +5,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.casting import astype
-from graphdsl.array.joining import stack
-from graphdsl.array.shaping import Sizes, broadcast_to
+from graphdsl.array.array_api import Device, dtype_of, scope_on
+from graphdsl.array.casts import astype
+from graphdsl.array.joins import stack
+from graphdsl.array.reshapes import Sizes, broadcast_to
 from graphdsl.array.sources import constant, identity, in_steps
-from graphdsl.array.standard import Device, dtype_of, scope_on
 from graphdsl.errors import MisuseError
-from graphdsl.ir import dtypes, values
-from graphdsl.ir.dtypes import DATA, FLOAT, INTEGER, NUMBER, Array, DTypeLike
-from graphdsl.ir.fields import Input, SideInput, SizesAttr, result
-from graphdsl.ir.lifting import lift
+from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import broadcasts_to, not_negative
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import broadcasts_to, not_negative
+from graphdsl.ir.opdef.fields import Input, SideInput, SizesAttr, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import MAX_RANK
-from graphdsl.ir.sites import misuse
-from graphdsl.ir.sizes.dims import Dim
+from graphdsl.ir.types import conversion, dtypes
+from graphdsl.ir.types.dtypes import DATA, FLOAT, INTEGER, NUMBER, Array, DTypeLike
+from graphdsl.ir.types.shapes import MAX_RANK
+from graphdsl.ir.types.sizes.dims import Dim
 
 
 class Full(Op):
@@ -111,7 +111,7 @@ def _leaves(obj: Any) -> list[Any]:
 
 def _truncated(value: Any, dtype: DTypeLike) -> Any:
     """`value` with the changes that NumPy makes to reach `dtype`, which `constant` would refuse."""
-    own, wanted = values.own_dtype(value), dtype_of(dtype, "asarray")
+    own, wanted = conversion.own_dtype(value), dtype_of(dtype, "asarray")
     if own in FLOAT and wanted in INTEGER:
         return np.trunc(value)
     wraps = hasattr(value, "dtype") and own in INTEGER and wanted in INTEGER
@@ -125,7 +125,7 @@ def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = 
     """Another library's array as a constant."""
     if not hasattr(x, "__dlpack__"):
         raise misuse(
-            f"{values.summary(x)} does not support DLPack", "from_dlpack", "use gd.asarray"
+            f"{conversion.summary(x)} does not support DLPack", "from_dlpack", "use gd.asarray"
         )
     return asarray(x if isinstance(x, Output) else np.from_dlpack(x), device=device)
 
@@ -147,7 +147,9 @@ def _fill(scope: Scope, value: Operand, dtype: DTypeLike | None, op_class: type[
         with scope.unnamed:
             return asarray(value, dtype=dtype)
     except MisuseError:
-        reason = f"{values.summary(value)} cannot fill a tensor{f' of {dtype}' if dtype else ''}"
+        reason = (
+            f"{conversion.summary(value)} cannot fill a tensor{f' of {dtype}' if dtype else ''}"
+        )
         raise misuse(reason, op_class.OP_NAME) from None
 
 

@@ -5,23 +5,23 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from graphdsl.array.calling import build, common_or_none
-from graphdsl.array.differentials import Recurrence, chain, shifted
-from graphdsl.array.joining import concat, matching_shape
+from graphdsl.array.builders import build, common_or_none
+from graphdsl.array.gradient_ops import Recurrence, chain, shifted
+from graphdsl.array.joins import concat, matching_shape
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.reductions import accumulating
-from graphdsl.array.shaping import broadcast_to
+from graphdsl.array.reshapes import broadcast_to
 from graphdsl.array.slicing import along
-from graphdsl.ir.dtypes import NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, bool_
-from graphdsl.ir.fields import Input, OptionalInput, default, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, axis_of, expect, require, same_dtype
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import Fault, axis_of, expect, require, same_dtype
+from graphdsl.ir.opdef.fields import Input, OptionalInput, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import Size, max_size, product, total
+from graphdsl.ir.types.dtypes import NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, bool_
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, max_size, product, total
 
 _HIGHEST_ORDER = 1000  # each order of a difference adds ops
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from graphdsl.array import arithmetic, rounding
-from graphdsl.array.calling import binary, unary
+from graphdsl.array.builders import binary, unary
 from graphdsl.array.families import FloatBinary, FloatUnary, Formula
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call
-from graphdsl.ir.dtypes import Array
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.types.dtypes import Array
 
 
 class Exp(FloatUnary):

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-from graphdsl.array.casting import astype
+from graphdsl.array.casts import astype
 from graphdsl.array.promotion import wide_call, widened
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, NUMBER, DType, Family
-from graphdsl.ir.fields import Input, result
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import broadcast, expect, same_dtype
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import broadcast, expect, same_dtype
+from graphdsl.ir.opdef.fields import Input, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import Size, product
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, NUMBER, DType, Family
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, product
 
 
 class Elementwise(Op, family=True):
@@ -34,7 +34,7 @@ class Elementwise(Op, family=True):
         return NotImplemented
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        from graphdsl.array.differentials import chain  # which is one of this family
+        from graphdsl.array.gradient_ops import chain  # which is one of this family
 
         if (slopes := self.slopes()) is NotImplemented:
             return NotImplemented

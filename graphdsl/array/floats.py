@@ -4,16 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.calling import binary, build, unary
-from graphdsl.array.casting import astype, bitcast
+from graphdsl.array.builders import binary, build, unary
+from graphdsl.array.casts import astype, bitcast
 from graphdsl.array.families import FloatBinary, FloatUnary, Unary
 from graphdsl.array.logic import where
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, NUMBER_OR_BOOL, Array
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.rules import ValueFault
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import ValueFault
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, NUMBER_OR_BOOL, Array
 
 
 class _Test(Unary, family=True):

@@ -5,22 +5,23 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from graphdsl.array.calling import build, build_all
-from graphdsl.array.casting import astype
+from graphdsl.array.array_api import Device, scope_on
+from graphdsl.array.builders import build, build_all
+from graphdsl.array.casts import astype
 from graphdsl.array.logic import where
 from graphdsl.array.ranges import arange
-from graphdsl.array.shaping import broadcast_to, reshape
-from graphdsl.array.standard import Device, scope_on
-from graphdsl.ir import dtypes, untyped
-from graphdsl.ir.dtypes import DATA, NUMBER_OR_BOOL, Array, DTypeLike
-from graphdsl.ir.fields import DTypeAttr, Input, SideInputs, SizeAttr, default, result
+from graphdsl.array.reshapes import broadcast_to, reshape
+from graphdsl.ir import untyped
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, check_dtype, expect, not_negative
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import Fault, check_dtype, expect, not_negative
+from graphdsl.ir.opdef.fields import DTypeAttr, Input, SideInputs, SizeAttr, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.ir.sizes.dims import Size, max_size, min_size
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import DATA, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.types.shapes import SizeLike, TensorType
+from graphdsl.ir.types.sizes.dims import Size, max_size, min_size
 
 
 def _past_diagonal(rows: Size, columns: Size, k: Size) -> Output:

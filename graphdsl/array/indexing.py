@@ -6,19 +6,27 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
-from graphdsl.array.calling import build
+from graphdsl.array.builders import build
 from graphdsl.array.creation import zeros
 from graphdsl.array.ranges import arange
-from graphdsl.array.shaping import moveaxis, reshape
-from graphdsl.ir.dtypes import DATA, INTEGER, Array
-from graphdsl.ir.fields import Input, SideInput, SideInputs, result
+from graphdsl.array.reshapes import moveaxis, reshape
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, ValueFault, axis_of, broadcast, broadcast_axes, expect, require
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import (
+    Fault,
+    ValueFault,
+    axis_of,
+    broadcast,
+    broadcast_axes,
+    expect,
+    require,
+)
+from graphdsl.ir.opdef.fields import Input, SideInput, SideInputs, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import Size, equal, product
+from graphdsl.ir.types.dtypes import DATA, INTEGER, Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, equal, product
 
 Mode: TypeAlias = Literal["raise", "clip", "strict"]
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -89,7 +97,7 @@ class Gather(Op):
         ]
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        from graphdsl.array.scattering import scatter_add  # which is built on this module
+        from graphdsl.array.scatters import scatter_add  # which is built on this module
 
         shape, first, count = self.x.shape, axis_of(self.x, self.axis), len(self.indices)
         if (first, count) == (0, 1):

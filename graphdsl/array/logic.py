@@ -4,19 +4,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.calling import BinaryFunction, binary, build, common, documented, unary
-from graphdsl.array.casting import astype
+from graphdsl.array.builders import BinaryFunction, binary, build, common, documented, unary
+from graphdsl.array.casts import astype
 from graphdsl.array.families import Binary, Comparison, Unary
-from graphdsl.ir import dtypes, values
-from graphdsl.ir.dtypes import BITS, BOOL, DATA, INTEGER, Array
-from graphdsl.ir.fields import Input, SideInput, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import broadcast, expect, same_dtype
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import broadcast, expect, same_dtype
+from graphdsl.ir.opdef.fields import Input, SideInput, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, scope_for
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import Dim
+from graphdsl.ir.types import conversion, dtypes
+from graphdsl.ir.types.dtypes import BITS, BOOL, DATA, INTEGER, Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Dim
 
 
 class Equal(Comparison):
@@ -187,7 +187,7 @@ def _widened_for(value: Operand, other: Operand) -> Operand:
     if type(value) is int and isinstance(other, Output) and other.dtype in INTEGER:
         low, high = dtypes.limits(other.dtype)
         if not low <= value <= high and -(2**63) <= value < 2**63:
-            return values.to_array(value)
+            return conversion.to_array(value)
     return value
 
 

@@ -5,18 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.calling import build
+from graphdsl.array.builders import build
 from graphdsl.array.creation import zeros_like
 from graphdsl.array.logic import where
-from graphdsl.ir.dtypes import NUMBER_OR_BOOL, Array
-from graphdsl.ir.fields import Field, Input, OptionalInput, default, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, require, same_dtype, scalars
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import Fault, require, same_dtype, scalars
+from graphdsl.ir.opdef.fields import Field, Input, OptionalInput, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.ir.sizes.dims import Size, as_size
+from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.shapes import SizeLike, TensorType
+from graphdsl.ir.types.sizes.dims import Size, as_size
 
 Widths = SizeLike | Sequence[SizeLike] | Sequence[Sequence[SizeLike]]
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.array.casting import Cast, astype
-from graphdsl.ir import dtypes, untyped
-from graphdsl.ir.dtypes import HALF, Array
-from graphdsl.ir.lifting import lift_together
+from graphdsl.array.casts import Cast, astype
+from graphdsl.ir import untyped
+from graphdsl.ir.locations import refusal
 from graphdsl.ir.nodes import Operand, Output, label
+from graphdsl.ir.operands import lift_together
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.sites import refusal
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import HALF, Array
 
 
 def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:

@@ -5,23 +5,31 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.casting import astype
+from graphdsl.array.array_api import Device, dtype_of, scope_on
+from graphdsl.array.casts import astype
 from graphdsl.array.creation import asarray
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import promoted, widened
 from graphdsl.array.sources import in_steps
-from graphdsl.array.standard import Device, dtype_of, scope_on
-from graphdsl.ir import dtypes, untyped
-from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
-from graphdsl.ir.fields import DTypeAttr, Input, SizeAttr, default, result
+from graphdsl.ir import untyped
+from graphdsl.ir.locations import refusal
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import ValueFault, check_dtype, not_negative, require, same_dtype, scalars
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import (
+    ValueFault,
+    check_dtype,
+    not_negative,
+    require,
+    same_dtype,
+    scalars,
+)
+from graphdsl.ir.opdef.fields import DTypeAttr, Input, SizeAttr, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.ir.sites import refusal
-from graphdsl.ir.sizes.dims import Dim, max_size
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
+from graphdsl.ir.types.shapes import SizeLike, TensorType
+from graphdsl.ir.types.sizes.dims import Dim, max_size
 
 _ZERO_STEP = "the step cannot be 0"
 
@@ -79,7 +87,7 @@ class ArangeByTensor(Op):
         return numbers[numbers < stop if step > 0 else numbers > stop]  # the last may round to it
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        from graphdsl.array.differentials import chain  # which is built on this module
+        from graphdsl.array.gradient_ops import chain  # which is built on this module
 
         wide = widened(dy)
         return wide, None, chain(wide, arange(dy.shape[0], dtype=wide.dtype))

@@ -6,25 +6,25 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from graphdsl.array.calling import build
-from graphdsl.array.casting import Cast, astype
+from graphdsl.array.array_api import dtype_of
+from graphdsl.array.builders import build
+from graphdsl.array.casts import Cast, astype
 from graphdsl.array.creation import FullLike
-from graphdsl.array.differentials import chain
+from graphdsl.array.gradient_ops import chain
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
-from graphdsl.array.shaping import broadcast_to, moveaxis, reshape
-from graphdsl.array.standard import dtype_of
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import BOOL, FLOAT, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
-from graphdsl.ir.fields import AxesAttr, Input, default, result
-from graphdsl.ir.lifting import lift
+from graphdsl.array.reshapes import broadcast_to, moveaxis, reshape
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import axes_of, expect, require
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import axes_of, expect, require
+from graphdsl.ir.opdef.fields import AxesAttr, Input, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope, scope_for
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import Size, product
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import BOOL, FLOAT, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, product
 
 Axes: TypeAlias = int | Sequence[int] | None
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.array.calling import unary
+from graphdsl.array.builders import unary
 from graphdsl.array.families import Unary
 from graphdsl.array.logic import where
-from graphdsl.ir.dtypes import INTEGER, Array
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.types.dtypes import INTEGER, Array
 
 
 class _Rounding(Unary, family=True):

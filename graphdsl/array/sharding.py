@@ -2,16 +2,16 @@
 
 from typing import Any, Self
 
-from graphdsl.array.calling import build
-from graphdsl.ir.dtypes import NUMBER_OR_BOOL, Array
-from graphdsl.ir.fields import Input, result
+from graphdsl.array.builders import build
 from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import ValueFault, expect
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import ValueFault, expect
+from graphdsl.ir.opdef.fields import Input, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.shapes import TensorType
 
 
 class Shard(Op):

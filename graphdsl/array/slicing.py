@@ -3,16 +3,16 @@
 from types import EllipsisType
 from typing import Any, Self, TypeAlias
 
-from graphdsl.array.calling import build
-from graphdsl.ir.dtypes import DATA, Array
-from graphdsl.ir.fields import Field, Input, result
+from graphdsl.array.builders import build
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, require
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import Fault, require
+from graphdsl.ir.opdef.fields import Field, Input, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import Dim, Size, as_size, follows_from_sizes, max_size, min_size
+from graphdsl.ir.types.dtypes import DATA, Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Dim, Size, as_size, follows_from_sizes, max_size, min_size
 
 KeyItem: TypeAlias = int | Dim | slice | EllipsisType | None
 
@@ -93,7 +93,7 @@ class Slice(Op):
         return x[self.key]
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        from graphdsl.array.differentials import Unslice  # which is built on this module
+        from graphdsl.array.gradient_ops import Unslice  # which is built on this module
 
         return build(Unslice, dy, self.x, self.key)
 

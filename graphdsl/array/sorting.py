@@ -4,17 +4,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from graphdsl.array.calling import build_all
+from graphdsl.array.builders import build_all
 from graphdsl.array.indexing import take_along_axis
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import HALF, NUMBER_OR_BOOL, Array
-from graphdsl.ir.fields import Input, SizeAttr, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import axis_of, expect, require
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import axis_of, expect, require
+from graphdsl.ir.opdef.fields import Input, SizeAttr, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import SizeLike, TensorType
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import HALF, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.shapes import SizeLike, TensorType
 
 
 def sort_keys(x: Array) -> Array:

@@ -4,18 +4,19 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Self, TypeVar
 
-from graphdsl.array.calling import unary
-from graphdsl.ir import dtypes, untyped, values
-from graphdsl.ir.dtypes import DATA, Array, DTypeLike
-from graphdsl.ir.fields import Input, SideInputs, result
-from graphdsl.ir.leaves import Const, Placeholder, SizeValue
+from graphdsl.array.builders import unary
+from graphdsl.ir import untyped
+from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.builtin import Const, Placeholder, SizeValue
+from graphdsl.ir.opdef.fields import Input, SideInputs, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, entered_scope, scope_for
-from graphdsl.ir.shapes import ShapeLike, TensorType
-from graphdsl.ir.sites import misuse
-from graphdsl.ir.sizes.dims import Dim
+from graphdsl.ir.types import conversion, dtypes
+from graphdsl.ir.types.dtypes import DATA, Array, DTypeLike
+from graphdsl.ir.types.shapes import ShapeLike, TensorType
+from graphdsl.ir.types.sizes.dims import Dim
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -87,15 +88,17 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None
             f"{value!r} is already a tensor", Const.OP_NAME, "use gd.identity or gd.astype"
         )
     x = Const.create(scope, constant_array(value, dtype, name or Const.OP_NAME)).output
-    return untyped.mark(x, value) if dtype is None and values.is_untyped(value) else x
+    return untyped.mark(x, value) if dtype is None and conversion.is_untyped(value) else x
 
 
 def constant_array(value: Any, dtype: DTypeLike | None, op_name: str) -> Array:
     try:
         wanted = None if dtype is None else dtypes.as_dtype(dtype)
-        return values.to_array(value, wanted, exact_across_kinds=True)
-    except (TypeError, values.ConversionError) as error:
-        raise misuse(f"{values.summary(value)} cannot be a constant: {error}", op_name) from None
+        return conversion.to_array(value, wanted, exact_across_kinds=True)
+    except (TypeError, conversion.ConversionError) as error:
+        raise misuse(
+            f"{conversion.summary(value)} cannot be a constant: {error}", op_name
+        ) from None
 
 
 def identity(x: Operand, name: str | None = None) -> Output:

@@ -6,22 +6,22 @@ import numpy as np
 
 from graphdsl.array import reductions
 from graphdsl.array.arithmetic import maximum, sqrt
-from graphdsl.array.calling import build
-from graphdsl.array.casting import astype
-from graphdsl.array.differentials import chain
+from graphdsl.array.builders import build
+from graphdsl.array.casts import astype
 from graphdsl.array.exponential import exp, log1p
 from graphdsl.array.floats import isfinite
+from graphdsl.array.gradient_ops import chain
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.reductions import Axes, Max, Reduction
-from graphdsl.array.shaping import reshape
+from graphdsl.array.reshapes import reshape
 from graphdsl.array.sources import constant, stop_gradient
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, NUMBER_OR_BOOL, Array
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.shapes import TensorType
 
 
 class Var(Reduction):

@@ -5,23 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.calling import build
+from graphdsl.array.builders import build
 from graphdsl.array.creation import asarray
 from graphdsl.array.indexing import Gather, can_index, in_range, sample_indices
-from graphdsl.array.searching import Nonzero
-from graphdsl.array.shaping import expand_dims, moveaxis
+from graphdsl.array.reshapes import expand_dims, moveaxis
+from graphdsl.array.search import Nonzero
 from graphdsl.array.slicing import Slice, check_position, key_item, sample_key_item, spelled_out
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import BOOL, DATA, INTEGER, Array
-from graphdsl.ir.fields import Field, Input, SideInputs, SizesAttr, result
+from graphdsl.ir.locations import refusal
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, broadcast, expect, require
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import Fault, broadcast, expect, require
+from graphdsl.ir.opdef.fields import Field, Input, SideInputs, SizesAttr, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, scope_for
-from graphdsl.ir.shapes import Shape
-from graphdsl.ir.sites import refusal
-from graphdsl.ir.sizes.dims import Dim, equal
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import BOOL, DATA, INTEGER, Array
+from graphdsl.ir.types.shapes import Shape
+from graphdsl.ir.types.sizes.dims import Dim, equal
 
 TENSOR = "tensor"
 """Stands in a key for the next of the op's index tensors."""

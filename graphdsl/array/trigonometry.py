@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from graphdsl.array.arithmetic import maximum, minimum, sign, sqrt
-from graphdsl.array.calling import binary, unary
-from graphdsl.array.differentials import chain
+from graphdsl.array.builders import binary, unary
 from graphdsl.array.exponential import exp, expm1, log, log1p
 from graphdsl.array.families import FloatBinary, FloatUnary, Formula
 from graphdsl.array.floats import copysign, isinf
+from graphdsl.array.gradient_ops import chain
 from graphdsl.array.logic import where
 from graphdsl.array.sources import stop_gradient
 from graphdsl.ir.nodes import Output

@@ -1,10 +1,10 @@
 """The `graphdsl` command."""
 
-from graphdsl.cli import debugging
+from graphdsl.cli import debug_commands
 from graphdsl.cli.commands import app
 
-app.command()(debugging.dump)
-app.command()(debugging.listen)
+app.command()(debug_commands.dump)
+app.command()(debug_commands.listen)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ import typer
 
 from graphdsl.errors import UnimplementedError
 from graphdsl.formats import disk
-from graphdsl.ir.dtypes import Array
+from graphdsl.ir.types.dtypes import Array
 
 _TYPE = re.compile(r"(\w+)\[([\w, ]{0,999})\]")
 _BAD_HEADER = (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError)

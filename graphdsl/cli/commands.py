@@ -12,25 +12,25 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
-from graphdsl.analysis import drawing
-from graphdsl.analysis.diffing import diff_graphs
+from graphdsl.analysis import pictures
+from graphdsl.analysis.differences import diff_graphs
 from graphdsl.analysis.summary import summarize
-from graphdsl.cli import arrays, describing, terminal
+from graphdsl.cli import arrays, reports, terminal
 from graphdsl.cli.terminal import Exit, patiently, reporting, say, say_json
 from graphdsl.formats import disk
 from graphdsl.formats.files import GRAPHDEF_SUFFIXES, load, save
 from graphdsl.ir.graph import Graph, validate
-from graphdsl.ir.leaves import Placeholder
+from graphdsl.ir.lookup import fetches_of
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, label
-from graphdsl.ir.pruning import declared_symbols, needed
-from graphdsl.ir.resolve import fetches_of
-from graphdsl.passes import copying, simplifying
-from graphdsl.runtime import stages
-from graphdsl.runtime.exporting import to_stablehlo
+from graphdsl.ir.opdef.builtin import Placeholder
+from graphdsl.ir.traversal import declared_symbols, needed
+from graphdsl.passes import copies, simplification
+from graphdsl.runtime.dump import VARIABLE
+from graphdsl.runtime.export import to_stablehlo
 from graphdsl.runtime.precision import Precision
 from graphdsl.runtime.session import Session
-from graphdsl.tpu.planning import compile_for
+from graphdsl.tpu.report import compile_for
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -97,7 +97,7 @@ def _for_running(file: Path, inputs: list[str] | None, outputs: list[str] | None
 
 
 def _ends(graph: Graph) -> list[str]:
-    return list(map(label, copying.results(graph)))
+    return list(map(label, copies.results(graph)))
 
 
 def _mesh(axes: list[str] | None) -> Mesh | None:
@@ -106,7 +106,7 @@ def _mesh(axes: list[str] | None) -> Mesh | None:
 
 def _steps(graph: Graph) -> list[str]:
     """The ends that give no result, such as a training step."""
-    return [op.name for op in copying.sinks(graph) if not op.outputs]
+    return [op.name for op in copies.sinks(graph) if not op.outputs]
 
 
 @app.command()
@@ -140,9 +140,9 @@ def show(
         graph = _part(file, inputs, outputs)
         if summary:
             totals = summarize(graph, depth)
-            say_json(describing.summary(totals)) if as_json else say(str(totals))
+            say_json(reports.summary(totals)) if as_json else say(str(totals))
         elif as_json:
-            say_json({"ops": list(map(describing.operation, graph.operations))})
+            say_json({"ops": list(map(reports.operation, graph.operations))})
         else:
             say(str(graph), terminal.GRAPH)
 
@@ -178,7 +178,7 @@ def run(
             ends = fetches_of(graph, list(fetches))
             arrays.check_destination(out, sum(isinstance(x, Output) for x in ends))
         if dump:
-            os.environ[stages.VARIABLE] = str(dump)
+            os.environ[VARIABLE] = str(dump)
         session = functools.partial(Session, graph, backend, allow_debug_urls=allow_debug_urls)
         fetched = patiently("Compiling and running", lambda: session().run(fetches, feeds, timeout))
         results = {name: value for name, value in fetched.items() if value is not None}
@@ -269,7 +269,7 @@ def diff(
     """List the ops that were added, removed and changed."""
     with reporting(old, as_json):
         found = diff_graphs(_part(old, inputs, outputs), _part(new, inputs, outputs))
-        say_json(describing.difference(found)) if as_json else say(str(found), terminal.DIFF)
+        say_json(reports.difference(found)) if as_json else say(str(found), terminal.DIFF)
     raise typer.Exit(Exit.DIFFERENCES if found else 0)
 
 
@@ -279,7 +279,7 @@ def draw(
 ) -> None:
     """Print a graph as DOT, or write it as .dot, .svg, .png or .pdf."""
     with reporting(file):
-        picture = drawing.draw(_part(file, inputs, outputs), depth)
+        picture = pictures.draw(_part(file, inputs, outputs), depth)
         patiently("Drawing", lambda: picture.save(out)) if out else say(picture.dot)
 
 
@@ -300,5 +300,5 @@ def convert(
     with reporting(source):
         graph = _part(source, inputs, outputs, check_types=not retype)
         if simplify:
-            graph = simplifying.simplify(graph, outputs or copying.sinks(graph))
+            graph = simplification.simplify(graph, outputs or copies.sinks(graph))
         save(graph, destination)

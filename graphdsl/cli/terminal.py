@@ -15,8 +15,8 @@ from typing import Any, TextIO, TypeVar
 import typer
 
 from graphdsl.errors import GraphError, InternalError, LoadError, ValidationError
-from graphdsl.ir.sites import Site, printable, speaking_for
-from graphdsl.runtime.callbacks import in_background
+from graphdsl.ir.locations import Site, printable, speaking_for
+from graphdsl.runtime.xla.callbacks import in_background
 
 T = TypeVar("T")
 

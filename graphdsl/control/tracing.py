@@ -5,21 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from graphdsl._util import trees
 from graphdsl.array.sources import Identity
-from graphdsl.control import keys
-from graphdsl.control.variables import ReadVariable
-from graphdsl.ir import dtypes, nesting
-from graphdsl.ir.dtypes import DType
-from graphdsl.ir.inference import infer
-from graphdsl.ir.lifting import lift, prepare
+from graphdsl.ir.check.inference import infer
+from graphdsl.ir.locations import misuse, refusal
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.op import Op
+from graphdsl.ir.opdef.constraints import Fault
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import spec_of
+from graphdsl.ir.operands import lift, prepare
 from graphdsl.ir.regions import Region, parameter_spec
-from graphdsl.ir.rules import Fault
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.signature import spec_of
-from graphdsl.ir.sites import misuse, refusal
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import DType
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.random import keys
+from graphdsl.variables import ReadVariable
 
 
 @dataclass(eq=False)
@@ -70,7 +71,7 @@ class Trace:
 def tensors(
     scope: Scope, nest: Any, op_name: str, beside: Sequence[DType | None] = ()
 ) -> list[Output]:
-    leaves = nesting.leaves(nest)
+    leaves = trees.leaves(nest)
     kinds = beside if len(beside) == len(leaves) else [None] * len(leaves)
     return [lift(scope, leaf, kind, op_name) for leaf, kind in zip(leaves, kinds, strict=True)]
 
@@ -131,7 +132,7 @@ class Named:
 
 
 def like(nest: Any, outputs: Sequence[Any]) -> Any:
-    return nesting.refilled(nest, iter(outputs))
+    return trees.refilled(nest, iter(outputs))
 
 
 def lifted(scope: Scope, nest: Any) -> Any:

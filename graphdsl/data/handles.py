@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.fields import result
-from graphdsl.ir.hosting import HostOp, Opaque
+from graphdsl.host.op import HostOp, Opaque
+from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.resources import HostRun
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.opdef.fields import result
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
 
 
 class Dummy(Opaque):

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import INTEGER, Array, DType
-from graphdsl.ir.fields import DTypeAttr, ShapeAttr, SideInput, result
-from graphdsl.ir.hosting import HostOp, Opaque, unboxed
+from graphdsl.host.op import HostOp, Opaque, unboxed
+from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.resources import HostRun
-from graphdsl.ir.rules import ValueFault, expect, handles, scalars
-from graphdsl.ir.shapes import Shape, TensorType
+from graphdsl.ir.opdef.constraints import ValueFault, expect, handles, scalars
+from graphdsl.ir.opdef.fields import DTypeAttr, ShapeAttr, SideInput, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import INTEGER, Array, DType
+from graphdsl.ir.types.shapes import Shape, TensorType
 
 _LONGEST_CHAIN = 64  # a cursor calls the one before it, so Python's stack limits this
 _BETWEEN_CHECKS = 4096  # elements

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphdsl.data.recipes import Cursor, DatasetOp, Element, Recipe, check_integers
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import DATA, Array
-from graphdsl.ir.fields import SideInput, SideInputs
+from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.op import Op
-from graphdsl.ir.resources import HostRun
-from graphdsl.ir.rules import ValueFault, expect, require, same_size
+from graphdsl.ir.opdef.constraints import ValueFault, expect, require, same_size
+from graphdsl.ir.opdef.fields import SideInput, SideInputs
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import DATA, Array
 
 
 class Counting(Cursor):

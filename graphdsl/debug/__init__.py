@@ -1,7 +1,7 @@
 """Looks inside a session's runs."""
 
 from graphdsl.debug.dumps import DumpedTensor, read_dump
-from graphdsl.debug.hunting import first_non_finite
-from graphdsl.debug.watching import watch
+from graphdsl.debug.non_finite import first_non_finite
+from graphdsl.debug.watches import watch
 
 __all__ = ["DumpedTensor", "first_non_finite", "read_dump", "watch"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from graphdsl.formats import disk
-from graphdsl.ir.dtypes import Array
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.taps.urls import folder_of
 from graphdsl.tfdbg import layout
 

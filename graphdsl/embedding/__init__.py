@@ -1,7 +1,7 @@
 """Large tables of embeddings, with TensorFlow's TPUEmbedding protocol, on any JAX device."""
 
 from graphdsl.embedding.config import Config, Feature, Table
-from graphdsl.embedding.describing import describe
+from graphdsl.embedding.description import describe
 from graphdsl.embedding.layer import Bags, Layer
 from graphdsl.embedding.optimizers import FTRL, SGD, Adagrad, Adam, Dynamic
 

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 from graphdsl.embedding import wire
 from graphdsl.embedding.config import Config
-from graphdsl.ir import dtypes
-from graphdsl.ir.fields import Field
-from graphdsl.ir.hosting import HostOp
+from graphdsl.host.op import HostOp
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.op import Effects
-from graphdsl.ir.rules import require, scalars
+from graphdsl.ir.opdef.constraints import require, scalars
+from graphdsl.ir.opdef.fields import Field
+from graphdsl.ir.opdef.op import Effects
+from graphdsl.ir.types import dtypes
 
 
 class ConfigAttr(Field[bytes | Config | str, bytes]):

@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from graphdsl.embedding.config import Table
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.hosting import Opaque
-from graphdsl.ir.rules import ValueFault
+from graphdsl.host.op import Opaque
+from graphdsl.ir.opdef.constraints import ValueFault
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array
 
 Combiner: TypeAlias = Literal["sum", "mean", "sqrtn"]
 

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from graphdsl.embedding.optimizers import KINDS, SGD, Dynamic, Optimizer
-from graphdsl.ir.sites import refusal
+from graphdsl.ir.locations import refusal
 
 Mode: TypeAlias = Literal["inference", "training", "backward_pass_only"]
 Strategy: TypeAlias = Literal["div", "mod"]

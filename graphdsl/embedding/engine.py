@@ -14,10 +14,10 @@ from graphdsl.embedding.layout import Layout, shard_ids
 from graphdsl.embedding.optimizers import Dynamic
 from graphdsl.embedding.tables import HeldTable
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.feeds.queues import Queue
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.resources import HostRun, Resources
-from graphdsl.ir.rules import ValueFault
+from graphdsl.host.resources import HostRun, Resources
+from graphdsl.ir.opdef.constraints import ValueFault
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.queues.queue import Queue
 
 RESERVE, HOST, CONNECT, FINALIZE = (
     "ConfigureTPUEmbeddingMemory",

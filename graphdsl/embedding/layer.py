@@ -7,18 +7,19 @@ from typing import Any, cast
 import numpy as np
 
 from graphdsl.array.creation import full
+from graphdsl.autodiff.gradients import ancestors, differentiate, float_tensor
 from graphdsl.embedding.batches import Combiner
 from graphdsl.embedding.config import Config, Feature, Strategy, Table
-from graphdsl.embedding.direct import EmbeddingLookup, EmbeddingUpdate, StartEmbedding
-from graphdsl.embedding.transfers import LOADS, RETRIEVES
+from graphdsl.embedding.layer_ops import EmbeddingLookup, EmbeddingUpdate, StartEmbedding
+from graphdsl.embedding.transfer_ops import LOADS, RETRIEVES
 from graphdsl.errors import NotFoundError
-from graphdsl.ir import dtypes, naming
-from graphdsl.ir.lifting import lift
+from graphdsl.ir.locations import here, misuse, refusal
+from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
+from graphdsl.ir.operands import lift
 from graphdsl.ir.regions import nested
 from graphdsl.ir.scope import Scope, scope_for
-from graphdsl.ir.sites import here, misuse, refusal
-from graphdsl.passes.gradients.differentiate import ancestors, differentiate, float_tensor
+from graphdsl.ir.types import dtypes
 
 _NONE = np.empty(0, np.float32)
 
@@ -137,6 +138,6 @@ class Layer:
 
 def _index(name: str, names: list[str], kind: str) -> int:
     if name not in names:
-        hint = naming.suggestion(str(name), names) or f"its {kind}s are {names[:20]}"
+        hint = suggestion(str(name), names) or f"its {kind}s are {names[:20]}"
         raise NotFoundError(here(f"the layer has no {kind} {name!r}", hint=hint))
     return names.index(name)

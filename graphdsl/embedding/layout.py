@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphdsl.embedding.config import Config, Strategy, Table
-from graphdsl.ir.dtypes import Array
+from graphdsl.ir.types.dtypes import Array
 
 _LANES, _SUBLANES, _FLOAT = 128, 8, 4
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from graphdsl.array.arithmetic import clip, sign, sqrt
 from graphdsl.array.logic import where
+from graphdsl.ir.locations import refusal
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.rules import ValueFault
-from graphdsl.ir.sites import refusal
+from graphdsl.ir.opdef.constraints import ValueFault
 
 Limits: TypeAlias = tuple[float | None, float | None]
 

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from graphdsl.array.creation import zeros
 from graphdsl.array.indexing import take
-from graphdsl.array.joining import concat
-from graphdsl.array.scattering import scatter_add
-from graphdsl.array.shaping import reshape
+from graphdsl.array.joins import concat
+from graphdsl.array.reshapes import reshape
+from graphdsl.array.scatters import scatter_add
 from graphdsl.array.sharding import shard
 from graphdsl.array.sources import placeholder
-from graphdsl.control.variables import AssignRows, variable
 from graphdsl.embedding.config import Table
-from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.sizes.dims import product
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.sizes.dims import product
+from graphdsl.variables import AssignRows, variable
 
 
 class Piece(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 
 from graphdsl.embedding import wire
 from graphdsl.embedding.layout import Layout
-from graphdsl.ir.rules import Fault, ValueFault
-from graphdsl.messages import Messages, unknown_fields
+from graphdsl.formats.protobuf import Messages, unknown_fields
+from graphdsl.ir.opdef.constraints import Fault, ValueFault
 
 VERSION = 1
 COMMON, MEMORY, MERGED, NETWORK = (

@@ -11,9 +11,9 @@ from graphdsl.embedding.batches import Lookup
 from graphdsl.embedding.config import Table
 from graphdsl.embedding.layout import Layout, rounded_up
 from graphdsl.embedding.programs import Piece, TableGraph
-from graphdsl.ir.cancellation import Cancellation
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.machine import Machine
+from graphdsl.host.context import Cancellation
+from graphdsl.host.machine import Machine
+from graphdsl.ir.types.dtypes import Array
 
 _FEWEST = 64  # ids in a program
 _MOST_UPDATED = 2**18  # elements

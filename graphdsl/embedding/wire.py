@@ -7,8 +7,8 @@ from typing import Any, get_args
 from graphdsl.embedding.config import Config, Feature, Mode, Strategy, Table
 from graphdsl.embedding.optimizers import KINDS, SGD, Dynamic, Optimizer
 from graphdsl.errors import ValidationError
-from graphdsl.ir.rules import Fault
-from graphdsl.messages import Messages, unknown_fields
+from graphdsl.formats.protobuf import Messages, unknown_fields
+from graphdsl.ir.opdef.constraints import Fault
 
 _MESSAGES = Messages(
     Configuration="Table[] table_descriptor 1, int32 mode 2, int32 batch_size_per_tensor_core 3, "

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.ir import dtypes, values
-from graphdsl.ir.dtypes import Array, DType
-from graphdsl.ir.sizes.dims import Size
+from graphdsl.ir.types import conversion, dtypes
+from graphdsl.ir.types.dtypes import Array, DType
+from graphdsl.ir.types.sizes.dims import Size
 
 
 def typed(value: Any, dtype: DType | None, shape: Sequence[Size | None] | None) -> Array:
@@ -57,4 +57,4 @@ def _from_nested(value: Any, dtype: DType | None) -> Array:
     if not (kinds <= {str, bytes} or kinds <= {bool, int, float}):
         raise ValueError("its elements must be all numbers, all bools or all strings")
     flat = np.array(items, object) if kinds & {str, bytes} else items
-    return values.to_array(flat, dtype, exact_across_kinds=True).reshape(shape)
+    return conversion.to_array(flat, dtype, exact_across_kinds=True).reshape(shape)

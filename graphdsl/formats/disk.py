@@ -16,7 +16,7 @@ from graphdsl.errors import (
     NotFoundError,
     ResourceExhaustedError,
 )
-from graphdsl.ir.sites import Site, here, misuse
+from graphdsl.ir.locations import Site, here, misuse
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

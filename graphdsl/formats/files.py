@@ -10,15 +10,16 @@ import numpy as np
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.formats import disk, tensors
 from graphdsl.formats.graphdef import lookalikes
-from graphdsl.formats.reader import Reader
-from graphdsl.formats.text import ExactWriter, dumps
-from graphdsl.ir import dump, values
-from graphdsl.ir.dtypes import Array, DTypeLike
+from graphdsl.formats.text.reader import Reader
+from graphdsl.formats.text.writer import ExactWriter, dumps
 from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.shapes import ShapeLike
-from graphdsl.ir.sites import here
-from graphdsl.passes.extracting import part_of
+from graphdsl.ir.text import printer
+from graphdsl.ir.types import conversion
+from graphdsl.ir.types.dtypes import Array, DTypeLike
+from graphdsl.ir.types.shapes import ShapeLike
+from graphdsl.passes.extraction import part_of
 
 _TEXT_KEY = "graphdsl:text"  # a tensor, since the metadata has a limit; no op can have this name
 GRAPHDEF_SUFFIXES = (".pb", ".pbtxt")
@@ -47,9 +48,9 @@ def load(
     """
     file = disk.as_path(path)
     if file.suffix.lower() in GRAPHDEF_SUFFIXES:
-        from graphdsl.formats.graphdef import reading  # it needs an extra
+        from graphdsl.formats.graphdef import reader  # it needs an extra
 
-        return reading.read(file, inputs or [], outputs)
+        return reader.read(file, inputs or [], outputs)
     if (read := _READERS.get(file.suffix.lower())) is None:
         endings = ", ".join([*_READERS, *GRAPHDEF_SUFFIXES])
         raise lookalikes.explained(file) or disk.unreadable(
@@ -79,7 +80,7 @@ class _WeightWriter(ExactWriter):
         return super().line(operation)
 
     def array(self, array: Array) -> str:
-        if array.dtype.hasobject or values.compact(array).size <= _MOST_INLINE:
+        if array.dtype.hasobject or conversion.compact(array).size <= _MOST_INLINE:
             return super().array(array)
         key = self._keys.get(id(array))
         if key is None:
@@ -93,7 +94,7 @@ class _WeightWriter(ExactWriter):
 def _write_tensors(graph: Graph, file: Path) -> None:
     writer = _WeightWriter()
     text = np.frombuffer(writer.text(graph.operations).encode(), np.uint8)
-    metadata = {"format": dump.MAGIC, "version": str(dump.VERSION)}
+    metadata = {"format": printer.MAGIC, "version": str(printer.VERSION)}
     tensors.write(file, {**writer.weights, _TEXT_KEY: text}, metadata)
 
 

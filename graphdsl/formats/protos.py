@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from graphdsl import extras
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import DATA, Array, DType
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import DATA, Array, DType
 
 with extras.importing("tf", "a format of TensorFlow's"):
     from google.protobuf.message import DecodeError

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from graphdsl.formats import disk
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import Array
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array
 
 _CODES = {"BOOL", "BF16", "F16", "F32", "F64", *(f"{s}{n}" for s in "IU" for n in (8, 16, 32, 64))}
 

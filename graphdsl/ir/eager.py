@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from graphdsl.errors import UnimplementedError, ValidationError
-from graphdsl.ir import diagnostics
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.evaluation import evaluate, read_only
-from graphdsl.ir.hosting import is_hosted
-from graphdsl.ir.leaves import Provided, Source
+from graphdsl.host.op import is_hosted
+from graphdsl.ir.check import diagnostics
+from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Provided, Source
+from graphdsl.ir.opdef.signature import Signature, spec_of
+from graphdsl.ir.reference import evaluate, read_only
 from graphdsl.ir.scope import Environment
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.signature import Signature, spec_of
-from graphdsl.ir.sites import misuse
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
 
 
 def _of_value(method: str) -> Callable[..., Any]:

@@ -7,16 +7,18 @@ import re
 from collections.abc import Iterable
 
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
-from graphdsl.ir import diagnostics, dump, guessing, naming, validation
-from graphdsl.ir.hosting import is_hosted
-from graphdsl.ir.inference import named_results
-from graphdsl.ir.leaves import Provided
+from graphdsl.host.op import is_hosted
+from graphdsl.ir import names
+from graphdsl.ir.check import diagnostics, likely_types, validation
+from graphdsl.ir.check.inference import named_results
+from graphdsl.ir.locations import caller, here, misuse, refusal
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Provided
+from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.operators import Views
-from graphdsl.ir.rules import Fault
 from graphdsl.ir.scope import Environment
-from graphdsl.ir.sites import caller, here, misuse, refusal
+from graphdsl.ir.text import printer
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
@@ -38,7 +40,7 @@ class Graph(Environment, Views):
         if signature.fault:
             if not self.defer_errors:
                 raise ValidationError([diagnostics.of_fault(operation, signature)])
-            signature = guessing.best_guess(signature)
+            signature = likely_types.best_guess(signature)
         if signature.spec.regions:
             _check_distinct_variables(operation)
         types = named_results(signature, operation.name) if signature.unnamed else signature.results
@@ -78,7 +80,7 @@ class Graph(Environment, Views):
         """The operation with this full name."""
         found = self._by_name.get(name)
         if found is None:
-            hint = naming.suggestion(str(name), (operation.name for operation in self.operations))
+            hint = names.suggestion(str(name), (operation.name for operation in self.operations))
             raise NotFoundError(here(f"the graph has no op called {name!r}", hint=hint))
         return found
 
@@ -107,7 +109,7 @@ class Graph(Environment, Views):
         return True
 
     def __str__(self) -> str:
-        return dump.Writer().text(self.operations).removesuffix("\n")
+        return printer.Writer().text(self.operations).removesuffix("\n")
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} ops>"

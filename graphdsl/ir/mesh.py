@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from graphdsl.ir import naming
-from graphdsl.ir.fields import Field
+from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.rules import require
-from graphdsl.ir.sites import misuse, refusal
-from graphdsl.ir.sizes.dims import equal
+from graphdsl.ir.opdef.constraints import require
+from graphdsl.ir.opdef.fields import Field
+from graphdsl.ir.types.sizes.dims import equal
 
 Split: TypeAlias = str | tuple[str, ...] | None
 """The mesh's axes over which one axis of a tensor is split."""
@@ -48,7 +48,7 @@ class Mesh:
         """The type rule for `x` split over this mesh."""
         for axis, names in enumerate(map(axes_in, sharding)):
             for name in names:
-                hint = naming.suggestion(name, self.axes) or f"add {name}=1 to the mesh"
+                hint = suggestion(name, self.axes) or f"add {name}=1 to the mesh"
                 require(name in self.axes, f"{self} has no axis {name!r}", hint=hint)
             parts = math.prod(self.axes[name] for name in names)
             if x.rank is not None and parts > 1:

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from graphdsl.errors import FailedPreconditionError
+from graphdsl.ir.locations import Site, here
 from graphdsl.ir.operators import Operators
-from graphdsl.ir.sites import Site, here
-from graphdsl.ir.sizes.dims import Condition, Dim
+from graphdsl.ir.types.sizes.dims import Condition, Dim
 
 if TYPE_CHECKING:
-    from graphdsl.ir.dtypes import Array, DType
+    from graphdsl.ir.opdef.signature import Signature
     from graphdsl.ir.scope import Environment, Scope
-    from graphdsl.ir.shapes import Shape, TensorType
-    from graphdsl.ir.signature import Signature
+    from graphdsl.ir.types.dtypes import Array, DType
+    from graphdsl.ir.types.shapes import Shape, TensorType
 
 
 class Operation:

@@ -7,15 +7,15 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import graphdsl
-from graphdsl.ir.sites import misuse
+from graphdsl.ir.locations import misuse
 
 if TYPE_CHECKING:
     import networkx
 
-    from graphdsl.array.standard import Device
-    from graphdsl.ir.dtypes import DTypeLike
+    from graphdsl.array.array_api import Device
     from graphdsl.ir.graph import Graph
     from graphdsl.ir.nodes import Operand, Output
+    from graphdsl.ir.types.dtypes import DTypeLike
 
     _Binary = Callable[["Operators", Operand], Output]
 
@@ -111,7 +111,7 @@ class Operators:
 
     @property
     def device(self) -> Device:
-        return graphdsl.array.standard.Device(self._output.op.device, self._output.op.env)
+        return graphdsl.array.array_api.Device(self._output.op.device, self._output.op.env)
 
     def to_device(self, device: Device, /, *, stream: None = None) -> Output:
         return graphdsl.asarray(self._output, device=device)
@@ -134,11 +134,11 @@ class Views:
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """A node for each op, keyed by its name, and an edge for each input and control input."""
-        from graphdsl.analysis.network import to_networkx
+        from graphdsl.ir.network import to_networkx
 
         return to_networkx(cast("Graph", self))
 
     def _repr_svg_(self) -> str | None:
-        from graphdsl.analysis.drawing import for_notebook
+        from graphdsl.analysis.pictures import for_notebook
 
         return for_notebook(cast("Graph", self))

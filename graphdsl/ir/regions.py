@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.evaluation import Runner
-from graphdsl.ir.fields import Field
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.leaves import Parameter, Placeholder, Provided
-from graphdsl.ir.naming import Names
+from graphdsl.ir.locations import refusal
+from graphdsl.ir.names import Names
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.op import Effects, Op
-from graphdsl.ir.pruning import declared_symbols, needed
-from graphdsl.ir.rules import Fault, same_type
+from graphdsl.ir.opdef.builtin import Parameter, Placeholder, Provided
+from graphdsl.ir.opdef.constraints import Fault, same_type
+from graphdsl.ir.opdef.fields import Field
+from graphdsl.ir.opdef.op import Effects, Op
+from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.reference import Runner
 from graphdsl.ir.scope import Environment
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.signature import Spec, spec_of
-from graphdsl.ir.sites import refusal
-from graphdsl.ir.sizes.dims import Size, symbols_in
+from graphdsl.ir.traversal import declared_symbols, needed
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, symbols_in
 
 MOST_DEPTH = 32
 

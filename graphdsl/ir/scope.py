@@ -9,13 +9,14 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
 
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.ir import naming, untyped
-from graphdsl.ir.inference import infer
-from graphdsl.ir.lifting import prepare
+from graphdsl.ir import untyped
+from graphdsl.ir.check.inference import infer
+from graphdsl.ir.locations import Site, caller, here, misuse, refusal
+from graphdsl.ir.names import Names, checked
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.signature import Spec
-from graphdsl.ir.sites import Site, caller, here, misuse, refusal
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import Spec
+from graphdsl.ir.operands import prepare
 
 
 class Environment:
@@ -31,7 +32,7 @@ class Environment:
         """The outermost environment, and how many regions lie between."""
         self.random_key: Output | None = None
         self.streams: Counter[str] = Counter()
-        self.region_names = naming.Names("")
+        self.region_names = Names("")
         self.traces: dict[Hashable, Any] = {}
         self.built_in: set[Operation] = set()
         """Ops whose results an importer wrote into other ops, which a feed would not reach."""
@@ -80,19 +81,19 @@ class Scope:
         self.env = env
         self.control_dependencies: tuple[Operation, ...] = ()
         self.device: int | None = None
-        self.names = naming.Names("")
+        self.names = Names("")
         self._name: str | None = None
 
     def with_name(self, name: str) -> Scope:
         """A scope whose ops are called `name`, `name_1`, ... instead of after their types."""
-        return self._with(_name=naming.checked(name))
+        return self._with(_name=checked(name))
 
     def with_sub_scope(self, name: str) -> Scope:
         """A scope whose ops are under `name/`, made unique. A pending `with_name` wins over it."""
-        naming.checked(name)
+        checked(name)
         with self.env.lock:
             prefix = self.names.claim(self._name or name)
-        return self.under(naming.Names(f"{prefix}/"))
+        return self.under(Names(f"{prefix}/"))
 
     def with_control_dependencies(self, ops: Iterable[Operation | Op | Output]) -> Scope:
         """A scope whose ops run only after `ops` have. It replaces any earlier list."""
@@ -113,7 +114,7 @@ class Scope:
             raise refusal(f"a device is an integer from 0 up, not {ordinal!r}")
         return self._with(device=ordinal)
 
-    def under(self, names: naming.Names) -> Scope:
+    def under(self, names: Names) -> Scope:
         """A scope whose ops get their names from `names`."""
         return self._with(names=names, _name=None)
 

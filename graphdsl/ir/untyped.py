@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from graphdsl.errors import GraphError
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.inference import expansion
+from graphdsl.ir.check.inference import expansion
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.rules import Fault, ValueFault
-from graphdsl.ir.signature import Signature
+from graphdsl.ir.opdef.constraints import Fault, ValueFault
+from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array
 
 _MOST_ELEMENTS = 4096
 _UNKNOWN = np.array([np.pi])

@@ -1,29 +1,3 @@
-"""A graph at given sizes, written as StableHLO text. Each primitive op has one rule here."""
+"""Lowering: writes a block of operations, at the sizes of one run, as StableHLO text."""
 
-from graphdsl.lower import (
-    arithmetic,
-    control,
-    elementwise,
-    feeds,
-    indexing,
-    linear,
-    reductions,
-    special,
-    structure,
-    taps,
-    windows,
-)
-
-__all__ = [
-    "arithmetic",
-    "control",
-    "elementwise",
-    "feeds",
-    "indexing",
-    "linear",
-    "reductions",
-    "special",
-    "structure",
-    "taps",
-    "windows",
-]
+from graphdsl.lower import feeds, rules, taps  # noqa: F401  (which registers them)

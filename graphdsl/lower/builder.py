@@ -7,14 +7,15 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from graphdsl.errors import Diagnostic
-from graphdsl.ir import diagnostics, dtypes
-from graphdsl.ir.dtypes import Array, DType
+from graphdsl.ir.check import diagnostics
 from graphdsl.ir.mesh import Sharding
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.op import Op
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.signature import Signature
-from graphdsl.ir.sizes.dims import Size
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array, DType
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.lower import syntax
 from graphdsl.lower.target import Target
 
@@ -27,7 +28,7 @@ class Value:
     """A result in the text. `literal` holds its elements if they are known.
 
     `origins` names the arithmetic that XLA may find behind a float, or is None if that could be
-    anything. `varies` says that it is surely no constant. See `lower/arithmetic.py`.
+    anything. `varies` says that it is surely no constant. See `lower/rules/arithmetic.py`.
     """
 
     name: str

@@ -2,25 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 
-from graphdsl.control.keys import RandomKey
-from graphdsl.control.variables import VariableOp
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
-from graphdsl.ir.dtypes import NUMBER_OR_BOOL
+from graphdsl.ir.check.specialiser import Specialiser
+from graphdsl.ir.locations import here
+from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
-from graphdsl.ir.pruning import declared_symbols, prune
 from graphdsl.ir.regions import nested
-from graphdsl.ir.resolve import distinct_inputs, fetches_of, graph_of
-from graphdsl.ir.shapes import TensorType, read_sizes
-from graphdsl.ir.sites import here
-from graphdsl.ir.sizes.bindings import Bindings
-from graphdsl.ir.specialise import Specialiser
+from graphdsl.ir.traversal import declared_symbols, prune
+from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
+from graphdsl.ir.types.shapes import TensorType, read_sizes
+from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.lower.feeds import FEED_OPS
 from graphdsl.lower.module import Module, lower
-from graphdsl.lower.placing import runs_on_device
+from graphdsl.lower.registry import runs_on_device
 from graphdsl.lower.target import Target
-from graphdsl.taps.probes import DebugOp
-from graphdsl.taps.tapping import running
+from graphdsl.random.keys import RandomKey
+from graphdsl.taps.probes import running
+from graphdsl.taps.taps import DebugOp
+from graphdsl.variables import VariableOp
 
 _ON_HOST = "runs on the host, so it has no StableHLO"
 

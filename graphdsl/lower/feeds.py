@@ -6,14 +6,14 @@ session each is a call to the host.
 
 from collections.abc import Sequence
 
-from graphdsl.feeds.infeed import InfeedDequeue, InfeedDequeueTuple
-from graphdsl.feeds.outfeed import OutfeedEnqueue, OutfeedEnqueueTuple
-from graphdsl.ir.op import Op
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.builder import Value, lowers
-from graphdsl.lower.spoiling import spoiled
+from graphdsl.lower.failures import spoiled
+from graphdsl.lower.lowering import Walk
 from graphdsl.lower.syntax import TOKEN
-from graphdsl.lower.walk import Walk
+from graphdsl.queues.infeed import InfeedDequeue, InfeedDequeueTuple
+from graphdsl.queues.outfeed import OutfeedEnqueue, OutfeedEnqueueTuple
 
 FEED_OPS = (InfeedDequeue, InfeedDequeueTuple, OutfeedEnqueue, OutfeedEnqueueTuple)
 

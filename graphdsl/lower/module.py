@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from graphdsl.array.sharding import sharding_of
-from graphdsl.ir.dtypes import Array
+from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.mesh import Sharding
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.specialise import Specialiser
-from graphdsl.lower import spoiling, syntax
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.lower import failures, syntax
 from graphdsl.lower.builder import OPAQUE, STATUS, Block, Check, Value
-from graphdsl.lower.flow import HostCall
+from graphdsl.lower.control_flow import HostCall
+from graphdsl.lower.lowering import Walk
 from graphdsl.lower.target import Target
-from graphdsl.lower.walk import Walk
-from graphdsl.taps.tapping import Watches
+from graphdsl.taps.probes import Watches
 
 _LOCATIONS = re.compile(r'^#site.*\n| loc\("[^"\n]*"\(#site\d+\)\)', re.MULTILINE)
 
@@ -82,7 +82,7 @@ def lower(
     checks = walk.checks if STATUS in walk.state else []
     if target.standalone:
         walk.location = "unknown"
-        returned = spoiling.results(walk, returned)
+        returned = failures.results(walk, returned)
     elif checks:
         returned.append(walk.state[STATUS])
     extras = [value for _, value in walk.weights.values()]
@@ -90,7 +90,7 @@ def lower(
     extras += [*walk.switches, walk.run_number] if walk.host_calls else []
     lines = [
         *(f"#site{i} = {syntax.location(site)}" for site, i in walk.sites.items()),
-        f"module @graph {spoiling.listing(walk) if target.standalone else ''}{{",
+        f"module @graph {failures.listing(walk) if target.standalone else ''}{{",
         *Block(given + extras, walk.lines, returned).as_function("public @main"),
         *walk.functions,
         "}\n",

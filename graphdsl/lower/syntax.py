@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import Array, DType
+from graphdsl.ir.locations import Site
 from graphdsl.ir.mesh import Mesh, Sharding, axes_in
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sites import Site
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array, DType
+from graphdsl.ir.types.shapes import TensorType
 
 _PREFIXES = {"int": "i", "uint": "ui", "float": "f"}
 _SPECIAL = {dtypes.bool_: "i1", dtypes.bfloat16: "bf16"}

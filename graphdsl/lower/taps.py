@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.builder import RULES, Value, lowers
-from graphdsl.lower.walk import Walk
+from graphdsl.lower.lowering import Walk
 from graphdsl.taps.copies import Copy
-from graphdsl.taps.probes import DebugIdentity, DebugNanCount, DebugNumericSummary, Probe
+from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, Probe
 
 _REDUCTIONS = {"minimum": math.inf, "maximum": -math.inf, "add": 0.0}
 

@@ -6,23 +6,23 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array import arithmetic, reductions
-from graphdsl.array.calling import build, unary
-from graphdsl.array.casting import astype
-from graphdsl.array.differentials import chain
+from graphdsl.array.builders import build, unary
+from graphdsl.array.casts import astype
 from graphdsl.array.exponential import erfc, exp
 from graphdsl.array.families import FloatUnary, Unary
+from graphdsl.array.gradient_ops import chain
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.sources import stop_gradient
 from graphdsl.array.statistics import log_of_total
-from graphdsl.ir.dtypes import FLOAT, Array
-from graphdsl.ir.fields import Input, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import axis_of, expect
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import axis_of, expect
+from graphdsl.ir.opdef.fields import Input, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.types.dtypes import FLOAT, Array
+from graphdsl.ir.types.shapes import TensorType
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
 

@@ -6,25 +6,32 @@ import numpy as np
 
 from graphdsl.array import reductions
 from graphdsl.array.arithmetic import sqrt
-from graphdsl.array.calling import build, common
-from graphdsl.array.casting import astype
+from graphdsl.array.builders import build, common
+from graphdsl.array.casts import astype
 from graphdsl.array.floats import isfinite
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.ranges import arange
-from graphdsl.array.shaping import broadcast_to
+from graphdsl.array.reshapes import broadcast_to
 from graphdsl.array.sources import constant
-from graphdsl.ir.dtypes import BOOL, FLOAT, Array
-from graphdsl.ir.fields import Input, OptionalSideInput, default, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import broadcast, broadcasts_to, expect, require, same_dtype, same_size
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import (
+    broadcast,
+    broadcasts_to,
+    expect,
+    require,
+    same_dtype,
+    same_size,
+)
+from graphdsl.ir.opdef.fields import Input, OptionalSideInput, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import equal, max_size
+from graphdsl.ir.types.dtypes import BOOL, FLOAT, Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import equal, max_size
 from graphdsl.nn.activations import log_probabilities, softmax, softmax_vjp
-from graphdsl.nn.masking import masked_matmul, masked_product
+from graphdsl.nn.masks import masked_matmul, masked_product
 
 
 class Attention(Op):

@@ -5,19 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.calling import build, common
+from graphdsl.array.builders import build, common
 from graphdsl.array.padding import Widths
 from graphdsl.array.promotion import wide_call
-from graphdsl.array.shaping import reshape, transpose
-from graphdsl.ir.dtypes import FLOAT, Array
-from graphdsl.ir.fields import Input, IntsAttr, SizesAttr, default, result
+from graphdsl.array.reshapes import reshape, transpose
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, not_negative, require, same_dtype, same_size
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import Fault, not_negative, require, same_dtype, same_size
+from graphdsl.ir.opdef.fields import Input, IntsAttr, SizesAttr, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import SizeLike, TensorType
-from graphdsl.ir.sizes.dims import Size, equal, max_size, product
+from graphdsl.ir.types.dtypes import FLOAT, Array
+from graphdsl.ir.types.shapes import SizeLike, TensorType
+from graphdsl.ir.types.sizes.dims import Size, equal, max_size, product
 from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
 
 

@@ -5,22 +5,22 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array import reductions
-from graphdsl.array.calling import build, common
-from graphdsl.array.casting import astype
+from graphdsl.array.builders import build, common
+from graphdsl.array.casts import astype
 from graphdsl.array.creation import FullLike
-from graphdsl.array.differentials import MultiplyNoNan, chain
+from graphdsl.array.gradient_ops import MultiplyNoNan, chain
 from graphdsl.array.indexing import can_index, in_range, sample_indices, take_along_axis
 from graphdsl.array.promotion import widened
 from graphdsl.array.ranges import arange
-from graphdsl.ir import dtypes, values
-from graphdsl.ir.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
-from graphdsl.ir.fields import DTypeAttr, Input, SideInput, SizeAttr, default, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import Fault, check_dtype, expect, not_negative, same_size
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import Fault, check_dtype, expect, not_negative, same_size
+from graphdsl.ir.opdef.fields import DTypeAttr, Input, SideInput, SizeAttr, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import SizeLike, TensorType
+from graphdsl.ir.types import conversion, dtypes
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.types.shapes import SizeLike, TensorType
 from graphdsl.nn.activations import balanced, log_probabilities, log_softmax, softmax
 
 
@@ -124,7 +124,7 @@ def cross_entropy(logits: Operand, labels: Operand) -> Output:
     """The loss of each example, from integer classes or from probabilities. It takes no mean."""
     if (
         not isinstance(labels, Output | Op)
-        and values.own_dtype(labels) in FLOAT
+        and conversion.own_dtype(labels) in FLOAT
         and np.asarray(labels).size
     ):
         logits, labels = common(CrossEntropy, logits, labels)

@@ -6,20 +6,20 @@ from typing import Self
 import numpy as np
 
 from graphdsl.array.arithmetic import sqrt
-from graphdsl.array.calling import build, common_or_none
-from graphdsl.array.casting import astype
+from graphdsl.array.builders import build, common_or_none
+from graphdsl.array.casts import astype
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.reductions import mean, sum
 from graphdsl.array.sources import constant, stop_gradient
-from graphdsl.ir.dtypes import FLOAT, Array
-from graphdsl.ir.fields import Input, IntsAttr, OptionalInput, default, result
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import axes_of, broadcasts_to, same_dtype
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import axes_of, broadcasts_to, same_dtype
+from graphdsl.ir.opdef.fields import Input, IntsAttr, OptionalInput, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.types.dtypes import FLOAT, Array
+from graphdsl.ir.types.shapes import TensorType
 
 
 def _type_with(x: Output, *parameters: Output | None) -> TensorType:

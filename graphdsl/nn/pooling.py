@@ -7,24 +7,24 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from graphdsl.array.arithmetic import maximum
-from graphdsl.array.calling import build
+from graphdsl.array.builders import build
 from graphdsl.array.creation import ones, zeros
 from graphdsl.array.logic import where
 from graphdsl.array.padding import Widths, pad
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.ranges import arange
-from graphdsl.array.scattering import scatter_add
-from graphdsl.array.shaping import moveaxis, reshape
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, NUMBER, Array, Family
-from graphdsl.ir.fields import Input, IntsAttr, default, result
+from graphdsl.array.reshapes import moveaxis, reshape
+from graphdsl.array.scatters import scatter_add
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import expect
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import expect
+from graphdsl.ir.opdef.fields import Input, IntsAttr, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import Size, product
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, NUMBER, Array, Family
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, product
 from graphdsl.nn.convolution import conv, conv_transpose
 from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
 

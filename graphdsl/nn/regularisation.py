@@ -1,16 +1,16 @@
 """Dropout."""
 
-from graphdsl.array.asserting import setting
-from graphdsl.array.calling import common
-from graphdsl.array.casting import astype
+from graphdsl.array.assertions import setting
+from graphdsl.array.builders import common
+from graphdsl.array.casts import astype
 from graphdsl.array.logic import Where, where
 from graphdsl.array.promotion import widened
 from graphdsl.array.sources import in_steps
-from graphdsl.control.randomness import drawn_shape, uniform
-from graphdsl.ir.dtypes import FLOAT, at_least_32_bits
+from graphdsl.ir.locations import refusal
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.scope import scope_for
-from graphdsl.ir.sites import refusal
+from graphdsl.ir.types.dtypes import FLOAT, at_least_32_bits
+from graphdsl.random.distributions import drawn_shape, uniform
 
 
 @in_steps

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphdsl.array.padding import Widths, WidthsAttr
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.fields import Field
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.rules import Axis, Fault, require
-from graphdsl.ir.sampling import Gen
-from graphdsl.ir.sizes.dims import Size, max_size
+from graphdsl.ir.opdef.constraints import Axis, Fault, require
+from graphdsl.ir.opdef.fields import Field
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.sizes.dims import Size, max_size
 
 Padding: TypeAlias = str | tuple[tuple[Size, Size], ...]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from graphdsl.ir.probing import is_vague
+from graphdsl.ir.check.unknown_rank import is_vague
+from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.regions import Region, RegionOp
-from graphdsl.ir.signature import Signature
-from graphdsl.ir.sizes.dims import Size, is_unnamed, total
-from graphdsl.passes.expanding import body_of
+from graphdsl.ir.types.sizes.dims import Size, is_unnamed, total
+from graphdsl.passes.expansion import body_of
 
 Counted = dict[Signature | Region, Size | None]
 

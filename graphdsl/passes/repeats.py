@@ -10,10 +10,10 @@ import operator
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from graphdsl.control.variables import ReadVariable
-from graphdsl.ir.leaves import Const
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.values import compact
+from graphdsl.ir.opdef.builtin import Const
+from graphdsl.ir.types.conversion import compact
+from graphdsl.variables import ReadVariable
 
 LEAST_WEIGHTS = 2**19
 """Elements. A call costs some tens of microseconds, which reading this many hides."""

@@ -13,12 +13,12 @@ from graphdsl.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from graphdsl.ir.cancellation import Cancellation
-from graphdsl.ir.dtypes import Array
+from graphdsl.host.context import Cancellation
+from graphdsl.ir.check.specialiser import Specialiser
+from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.sites import here
-from graphdsl.ir.specialise import Specialiser
-from graphdsl.taps.tapping import Watches
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.taps.probes import Watches
 
 Program: TypeAlias = Callable[[Sequence[Any], Cancellation], Sequence[Any]]
 """Takes a value for each of a segment's inputs, and gives one for each of its outputs."""
@@ -53,7 +53,7 @@ def on_host(value: Any, copy: bool | None = True) -> Array:
         if hasattr(value, "block_until_ready"):
             value.block_until_ready()  # reading a result that failed would end the process
             if not (value.is_fully_addressable or value.is_fully_replicated):
-                from graphdsl.runtime.devices import gathered
+                from graphdsl.runtime.xla.devices import gathered
 
                 value = gathered(value)
         return np.array(value, order="C" if copy else "K", copy=copy)

@@ -5,19 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdsl.control.variables import MASTER, is_variable
-from graphdsl.embedding import saving
+from graphdsl.embedding import checkpoints
 from graphdsl.errors import LoadError
 from graphdsl.formats import disk, tensors
-from graphdsl.ir import naming
-from graphdsl.ir.dtypes import HALF, Array, as_dtype
+from graphdsl.host.resources import HostRun
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.resources import HostRun
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sites import Site
-from graphdsl.runtime.interrupts import Held
-from graphdsl.runtime.state import State
-from graphdsl.runtime.turns import in_turn
+from graphdsl.ir.locations import Site
+from graphdsl.ir.names import suggestion
+from graphdsl.ir.types.dtypes import HALF, Array, as_dtype
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.runtime.locks import in_turn
+from graphdsl.runtime.signals import Held
+from graphdsl.runtime.variables import State
+from graphdsl.variables import MASTER, is_variable
 
 FORMAT, VERSION = "graphdsl.checkpoint", 1
 
@@ -27,10 +27,12 @@ _MOST_REPORTED = 20
 
 
 def save(state: State, graph: Graph, path: Path, run: HostRun) -> None:
-    tables, arrays = saving.started(graph, run), dict[str, Array]()
+    tables, arrays = checkpoints.started(graph, run), dict[str, Array]()
     variables = list(filter(is_variable, graph.operations))
     values, draws = state.values(
-        variables, run, also=lambda: arrays.update(saving.values(tables, run) if tables else {})
+        variables,
+        run,
+        also=lambda: arrays.update(checkpoints.values(tables, run) if tables else {}),
     )
     arrays |= {op.name: value for op, value in values.items()}
     metadata = {"format": FORMAT, "version": VERSION, "seed": state.seed, "draws": draws}
@@ -42,7 +44,7 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
     variables = {op.name: op for op in graph.operations if is_variable(op)}
     with tensors.opened(path) as stored:
         sequence, names = _random_state(stored, path), set(stored.names)
-        tables = saving.started(graph, run, () if partial else names)
+        tables = checkpoints.started(graph, run, () if partial else names)
         sources = {name: _stored_as(name, names) for name in variables}
         # An optimiser takes a float32 copy afresh, so a file need not have one.
         masters = {name + MASTER for name, op in variables.items() if op.inputs[0].dtype in HALF}
@@ -51,14 +53,14 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
             for name, op in variables.items()
             if sources[name] in names or not (partial or name in masters)
         }
-        wanted |= saving.wanted(tables, names, partial) if tables else {}
+        wanted |= checkpoints.wanted(tables, names, partial) if tables else {}
         found: dict[str, Array] = {}
         problems: dict[str, str] = {}
         for name, declared in wanted.items():
             try:
                 found[name] = array = stored.read(sources.get(name, name))
             except LookupError as error:
-                hint = "" if problems else naming.suggestion(name, names - wanted.keys())
+                hint = "" if problems else suggestion(name, names - wanted.keys())
                 problems[name] = f"{error.args[0]}{hint and f'; {hint}'}"
                 continue
             if (type_ := TensorType(as_dtype(array.dtype), array.shape)) is not declared:
@@ -80,7 +82,7 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
     def work() -> None:
         with Held():
             if tables:
-                saving.load(tables, found, run)
+                checkpoints.load(tables, found, run)
             for name, cell in cells.items():
                 cell.value = found[name]
             if sequence:

@@ -2,10 +2,10 @@
 
 import threading
 
-from graphdsl.control.variables import is_variable
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.pruning import needed
+from graphdsl.ir.traversal import needed
+from graphdsl.variables import is_variable
 
 
 class Copies:

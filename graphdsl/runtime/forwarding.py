@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphdsl.ir.dtypes import Array
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.taps.copies import Copying
 
 

@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from graphdsl.ir.cancellation import Cancellation
+from graphdsl.host.context import Cancellation
+from graphdsl.host.resources import INTERRUPTIONS, HostRun, Resources
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.resources import INTERRUPTIONS, HostRun, Resources
 from graphdsl.runtime.backend import Program
 from graphdsl.runtime.plan import Plan
-from graphdsl.taps.probes import DebugOp
+from graphdsl.taps.taps import DebugOp
 
 
 def new_publisher(graph: Graph, device: str, limit: int, trusts_files: bool) -> object:
-    from graphdsl.tfdbg.publishing import Publisher  # it needs an extra
+    from graphdsl.tfdbg.publisher import Publisher  # it needs an extra
 
     return Publisher(graph, device, limit, trusts_files)
 

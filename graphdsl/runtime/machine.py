@@ -4,14 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphdsl.ir.dtypes import Array
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.runtime.backend import Program, on_host
-from graphdsl.runtime.feeding import Feeder
-from graphdsl.runtime.interrupts import Held
+from graphdsl.runtime.feeds import Feeder
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan, Programs
-from graphdsl.runtime.state import State
+from graphdsl.runtime.signals import Held
+from graphdsl.runtime.variables import State
 
 EMBEDDING_SHARE = 0.5
 

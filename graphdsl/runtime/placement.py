@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from graphdsl.errors import InvalidArgumentError, NotFoundError
+from graphdsl.host.op import outlives_run
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.hosting import outlives_run
+from graphdsl.ir.locations import here
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.regions import Region, nested
-from graphdsl.ir.sites import here
-from graphdsl.ir.sizes.bindings import Bindings
-from graphdsl.lower.placing import runs_on_device
+from graphdsl.ir.types.sizes.bindings import Bindings
+from graphdsl.lower.registry import runs_on_device
 from graphdsl.runtime.backend import Backend, Program, on_host
 from graphdsl.runtime.forwarding import Forwarded
-from graphdsl.runtime.numpy_backend import NumpyBackend
-from graphdsl.runtime.optimising import Optimisations
-from graphdsl.runtime.recompiling import Recompiles
-from graphdsl.taps.tapping import Watches, inside
+from graphdsl.runtime.interpreter import NumpyBackend
+from graphdsl.runtime.optimisations import Optimisations
+from graphdsl.runtime.recompiles import Recompiles
+from graphdsl.taps.probes import Watches, inside
 
 if TYPE_CHECKING:
-    from graphdsl.runtime.devices import Grid
-    from graphdsl.runtime.jax_backend import JaxBackend
+    from graphdsl.runtime.xla.backend import JaxBackend
+    from graphdsl.runtime.xla.devices import Grid
 
 
 class Placement:
@@ -72,7 +72,7 @@ class Placement:
         """The kinds of array that can be fed as they are."""
 
     def _device(self, ordinal: int) -> "JaxBackend":
-        from graphdsl.runtime.jax_backend import JaxBackend  # importing jax takes a while
+        from graphdsl.runtime.xla.backend import JaxBackend  # importing jax takes a while
 
         with self._lock:
             if ordinal not in self._devices:

@@ -5,24 +5,24 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from graphdsl.control.variables import ReadVariable
-from graphdsl.feeds.infeed import Enqueues
-from graphdsl.feeds.outfeed import FromOutfeed
-from graphdsl.ir.cancellation import Cancellation
-from graphdsl.ir.hosting import is_hosted
-from graphdsl.ir.leaves import Const
+from graphdsl.host.context import Cancellation
+from graphdsl.host.op import is_hosted
+from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.pruning import is_provided, prune, size_sources
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.bindings import Bindings
-from graphdsl.ir.specialise import Specialiser
-from graphdsl.lower.placing import has_known_shapes, runs_on_device
+from graphdsl.ir.opdef.builtin import Const
+from graphdsl.ir.traversal import is_provided, prune, size_sources
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.bindings import Bindings
+from graphdsl.lower.registry import has_known_shapes, runs_on_device
 from graphdsl.passes.repeats import repeated_blocks
+from graphdsl.queues.infeed import Enqueues
+from graphdsl.queues.outfeed import FromOutfeed
 from graphdsl.runtime.backend import Backend, Program, Segment
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.forwarding import copies_of_feeds
 from graphdsl.runtime.placement import Placement
-from graphdsl.taps.tapping import Watches, running, tapped
+from graphdsl.taps.probes import Watches, running, tapped
+from graphdsl.variables import ReadVariable
 
 Programs: TypeAlias = Cache[Cache[Program]]
 """By a plan and some shapes, then by segment, so that a plan of many segments takes one place."""

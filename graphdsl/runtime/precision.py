@@ -5,7 +5,7 @@ import sys
 from typing import Literal, TypeAlias, get_args
 
 from graphdsl.errors import InvalidArgumentError
-from graphdsl.ir.sites import here
+from graphdsl.ir.locations import here
 
 Precision: TypeAlias = Literal["default", "high", "highest"]
 

@@ -7,33 +7,34 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
-from graphdsl.control.keys import digest
+from graphdsl._util import trees
 from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
 from graphdsl.formats import disk
-from graphdsl.ir import nesting
-from graphdsl.ir.cancellation import Cancellation
+from graphdsl.host.context import Cancellation
+from graphdsl.host.resources import HostRun, Resources
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.locations import here
+from graphdsl.ir.lookup import distinct_inputs, fetch_of, outputs_of
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.regions import Region
-from graphdsl.ir.resolve import distinct_inputs, fetch_of, outputs_of
-from graphdsl.ir.resources import HostRun, Resources
-from graphdsl.ir.sites import here
-from graphdsl.ir.sizes.bindings import Bindings
-from graphdsl.passes.freezing import frozen
-from graphdsl.runtime import checkpoints, lockstep
+from graphdsl.ir.types.sizes.bindings import Bindings
+from graphdsl.passes.freezer import frozen
+from graphdsl.random.keys import digest
+from graphdsl.runtime import checkpoints
 from graphdsl.runtime.backend import Program
 from graphdsl.runtime.cache import Cache
-from graphdsl.runtime.feeding import Feeder, keys_of
+from graphdsl.runtime.feeds import Feeder, keys_of
 from graphdsl.runtime.forwarding import forwarded
 from graphdsl.runtime.hosted import new_publisher
 from graphdsl.runtime.machine import SessionMachine
-from graphdsl.runtime.optimising import Optimisations
+from graphdsl.runtime.optimisations import Optimisations
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan, Programs
 from graphdsl.runtime.precision import Precision, resolved
-from graphdsl.runtime.state import State
-from graphdsl.taps.tapping import Watch, Watches
+from graphdsl.runtime.variables import State
+from graphdsl.runtime.xla import multihost
+from graphdsl.taps.probes import Watch, Watches
 
 _MOST_PLANS = 256
 _MOST_PROGRAMS = 256
@@ -127,7 +128,7 @@ class Session:
         self._until_closed: Cancellation = Cancellation(self._closed.is_set)
         self._is_shared: bool = placement.shared_grid is not None
         for method in ("run", "save", "restore", "freeze") if self._is_shared else ():
-            setattr(self, method, lockstep.together(getattr(self, method)))
+            setattr(self, method, multihost.together(getattr(self, method)))
 
     @property
     def platform(self) -> str:
@@ -147,7 +148,7 @@ class Session:
         """
         cancellation = self._start(timeout)
         single, watches = type(fetches) is Output, self._watches
-        flat = (fetches,) if single else tuple(nesting.flatten(fetches))
+        flat = (fetches,) if single else tuple(trees.flatten(fetches))
         try:
             fed = () if feeds is None else tuple(feeds.keys())
             found = self._plans.get((flat, fed, watches))
@@ -165,7 +166,7 @@ class Session:
             return arrays[0]
         each = iter(arrays)
         results = (None if isinstance(x, Operation) else next(each) for x in plan.fetches)
-        return nesting.rebuild(fetches, results)
+        return trees.rebuild(fetches, results)
 
     def compile(
         self, inputs: Sequence[SupportsOutput | str], outputs: Sequence[SupportsOutput | str]
@@ -187,7 +188,7 @@ class Session:
             on_device = plan.backend is not None and plan.backend is not host
             return tuple(results) if on_device else self._placement.to_device(results)
 
-        return lockstep.together(compiled) if self._is_shared else compiled
+        return multihost.together(compiled) if self._is_shared else compiled
 
     def save(self, path: disk.PathLike) -> None:
         """Writes the variables, the embedding tables and the random state as a safetensors file."""
@@ -235,7 +236,7 @@ class Session:
                 )
             limits = limits.with_timeout(timeout)
         if self._is_shared:
-            lockstep.limits.set(limits)
+            multihost.limits.set(limits)
         return limits
 
     def _host_run(self) -> HostRun:
@@ -300,11 +301,11 @@ def trial(
 ) -> Sequence[Output]:
     """A run with only this watch, which leaves the session as it was. It gives what it fetched."""
     cancellation = session._start(timeout)
-    flat = tuple(nesting.flatten(fetches))
+    flat = tuple(trees.flatten(fetches))
     plan, converted, execute = session._plan(flat, keys_of(feeds), (watch,), is_trial=True)
 
     def attempt() -> None:
         execute(converted(feeds.values() if feeds else ()), cancellation)
 
-    (lockstep.together(attempt) if session._is_shared else attempt)()
+    (multihost.together(attempt) if session._is_shared else attempt)()
     return plan.outputs

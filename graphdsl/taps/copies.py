@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.ir.dtypes import DATA, Array
-from graphdsl.ir.fields import Input, result
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.rules import require
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.constraints import require
+from graphdsl.ir.opdef.fields import Input, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.types.dtypes import DATA, Array
+from graphdsl.ir.types.shapes import TensorType
 from graphdsl.taps import urls
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from graphdsl.ir import naming
-from graphdsl.ir.rules import Fault
+from graphdsl.ir import names
+from graphdsl.ir.opdef.constraints import Fault
 
 _SERVER = re.compile(r"grpc://([\w.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})(/[^\0]*)?", re.ASCII)
 _FOLDER = re.compile(r"file://[^\0\ud800-\udfff]+")
-_TENSOR = re.compile(rf"({naming.PATH})(?::([0-9]{{1,9}}))?")
+_TENSOR = re.compile(rf"({names.PATH})(?::([0-9]{{1,9}}))?")
 
 
 class Key(NamedTuple):

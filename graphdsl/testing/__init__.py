@@ -9,7 +9,7 @@ except ModuleNotFoundError as missing:
     ) from missing
 
 from graphdsl.testing.case import Case
-from graphdsl.testing.differences import check_gradients
+from graphdsl.testing.finite_differences import check_gradients
 from graphdsl.testing.properties import check_case, check_op
 from graphdsl.testing.strategies import graphs, op_cases, shapes
 

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import FLOAT, INTEGER, Array, DType
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, Array, DType
 
 Style: TypeAlias = Literal["counting", "small", "special", "wide"]
 

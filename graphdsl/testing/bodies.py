@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from graphdsl.array import arithmetic, reductions
 from graphdsl.array.logic import where
-from graphdsl.array.reordering import flip, roll
-from graphdsl.array.shaping import ensure_shape
-from graphdsl.control.branching import cond
-from graphdsl.control.functions import function
-from graphdsl.control.scanning import scan
-from graphdsl.ir.dtypes import FLOAT
+from graphdsl.array.permutations import flip, roll
+from graphdsl.array.reshapes import ensure_shape
+from graphdsl.control.cond import cond
+from graphdsl.control.function import function
+from graphdsl.control.scan import scan
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.sampling import Gen
+from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import current_scope
+from graphdsl.ir.types.dtypes import FLOAT
 
 _MOST_DEPTH = 3
 

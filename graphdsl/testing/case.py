@@ -4,10 +4,10 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.dump import Writer
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.text.printer import Writer
+from graphdsl.ir.types.dtypes import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

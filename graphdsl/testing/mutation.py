@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphdsl.ir import dtypes
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.inference import infer
-from graphdsl.ir.signature import Spec, spec_of
+from graphdsl.ir.check.inference import infer
+from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.testing.arrays import make_array
 from graphdsl.testing.case import Case
-from graphdsl.testing.drawing import Drawer, by_reference, types_of
+from graphdsl.testing.draws import Drawer, by_reference, types_of
 
 Use: TypeAlias = tuple[Spec, Sequence[Array]]
 

@@ -7,19 +7,19 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from graphdsl.errors import InternalError, InvalidArgumentError, ValidationError
-from graphdsl.ir.dtypes import Array
 from graphdsl.ir.graph import validate
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.op import Op
-from graphdsl.ir.pruning import declared_symbols
-from graphdsl.ir.signature import Signature
-from graphdsl.ir.sizes.bindings import Bindings
-from graphdsl.ir.sizes.dims import symbols_in
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.traversal import declared_symbols
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.sizes.bindings import Bindings
+from graphdsl.ir.types.sizes.dims import symbols_in
 from graphdsl.runtime.session import Session
 from graphdsl.testing import strategies
 from graphdsl.testing.arrays import disagreement
 from graphdsl.testing.case import Case
-from graphdsl.testing.differences import NOT_THE_SLOPE, check_gradients
+from graphdsl.testing.finite_differences import NOT_THE_SLOPE, check_gradients
 
 _Backend = Literal["jax", "numpy"]
 

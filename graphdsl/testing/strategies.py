@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from hypothesis import assume, reject
 from hypothesis import strategies as st
 
-from graphdsl.ir.lifting import prepare
-from graphdsl.ir.op import Op, registry
-from graphdsl.ir.shapes import Shape
-from graphdsl.ir.sites import misuse
+from graphdsl.ir.locations import misuse
+from graphdsl.ir.opdef.op import Op, registry
+from graphdsl.ir.operands import prepare
+from graphdsl.ir.types.shapes import Shape
 from graphdsl.testing import mutation
 from graphdsl.testing.case import Case
-from graphdsl.testing.differences import NOT_THE_SLOPE, Smooth
-from graphdsl.testing.drawing import Drawer
-from graphdsl.testing.growing import Grower
+from graphdsl.testing.draws import Drawer
+from graphdsl.testing.finite_differences import NOT_THE_SLOPE, Smooth
+from graphdsl.testing.random_graphs import Grower
 
 
 @st.composite

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+
 from graphdsl.formats import protos
-from graphdsl.formats.protos import Event, GraphDef
-from graphdsl.ir.dtypes import Array
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.regions import nested
-from graphdsl.taps.probes import DebugOp
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.taps.taps import DebugOp
 from graphdsl.taps.urls import Key, key_of
 from graphdsl.tfdbg.layout import VERSION, VERSION_KEY
 

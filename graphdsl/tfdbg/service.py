@@ -1,7 +1,7 @@
 """The gRPC service `tensorflow.EventListener`, and its reply, which tensorboard lacks."""
 
 from graphdsl import extras
-from graphdsl.messages import Messages
+from graphdsl.formats.protobuf import Messages
 
 with extras.importing("tf", "a grpc:// URL"):
     import grpc

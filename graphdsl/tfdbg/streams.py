@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakSet
 
+import grpc
+from tensorboard.compat.proto.event_pb2 import Event
+
 from graphdsl.errors import GraphError, UnavailableError
-from graphdsl.formats.protos import Event
-from graphdsl.ir.cancellation import Cancellation
-from graphdsl.ir.dtypes import Array
-from graphdsl.ir.resources import POLL_SECONDS
-from graphdsl.ir.sites import here, printable
+from graphdsl.host.context import Cancellation
+from graphdsl.host.resources import POLL_SECONDS
+from graphdsl.ir.locations import here, printable
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.taps import urls
 from graphdsl.tfdbg import events, service
-from graphdsl.tfdbg.service import CHUNK_BYTES, grpc
+from graphdsl.tfdbg.service import CHUNK_BYTES
 
 PATIENCE = 5  # seconds for a server to answer the start of a run
 _MOST_WAITING = 8  # events

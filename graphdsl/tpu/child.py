@@ -12,9 +12,9 @@ from typing import Any
 
 from graphdsl import extras
 from graphdsl.errors import InternalError, InvalidArgumentError, NotFoundError
+from graphdsl.ir.locations import here
 from graphdsl.ir.mesh import Mesh
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sites import here
+from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.module import Module
 
 GENERATIONS = {"v4": (3, 4096), "v5e": (2, 256), "v5p": (3, 8960), "v6e": (2, 256)}

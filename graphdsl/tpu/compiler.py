@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from jax.experimental import topologies
 
-from graphdsl.ir.dtypes import as_dtype
 from graphdsl.ir.mesh import Mesh, ShardingAttr
-from graphdsl.ir.shapes import TensorType
+from graphdsl.ir.types.dtypes import as_dtype
+from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.builder import Check
-from graphdsl.lower.flow import HostCall
+from graphdsl.lower.control_flow import HostCall
 from graphdsl.lower.module import Module
-from graphdsl.runtime import link
-from graphdsl.runtime.devices import Grid, OneDevice
-from graphdsl.runtime.xla_options import EXACT_ROUNDING
+from graphdsl.runtime.xla import link
+from graphdsl.runtime.xla.compile_options import EXACT_ROUNDING
+from graphdsl.runtime.xla.devices import Grid, OneDevice
 
 _COLLECTIVE = re.compile(
     r" (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-start)?\("

@@ -19,7 +19,10 @@ from google.protobuf import text_format
 from hypothesis import HealthCheck, given, settings
 
 from graphdsl.formats import protos
-from graphdsl.formats.graphdef import reading, table  # noqa: F401  (it fills the table)
+from graphdsl.formats.graphdef import (
+    reader,  # noqa: F401  (it fills the table)
+    table,
+)
 from graphdsl.testing import graphs
 
 OPS = [getattr(gd.ops, name) for name in gd.ops.__all__ if name != "PyFunc"]

@@ -11,7 +11,7 @@ import pytest
 from embedding_model import OPTIMIZERS, train
 
 import graphdsl as gd
-from graphdsl.runtime import lockstep
+from graphdsl.runtime.xla import multihost
 
 scene, process, address = sys.argv[1], int(sys.argv[2]), f"127.0.0.1:{sys.argv[3]}"
 folder = Path(sys.argv[4])
@@ -87,7 +87,7 @@ def skew(graph):
         with pytest.raises(kind, match=reason):
             call()
         assert session.run(total, {x: jax.numpy.full((1, 1), 10.0**process)}) == 11
-    lockstep.GRACE_SECONDS = 0.1
+    multihost.GRACE_SECONDS = 0.1
     time.sleep(2 * process)
     if not process:
         with pytest.raises(gd.DeadlineExceededError):

@@ -18,7 +18,8 @@ from graphdsl.cli import app
 from graphdsl.ir.regions import nested
 from graphdsl.lower.target import Target
 from graphdsl.testing import op_cases
-from graphdsl.tpu import child, planning
+from graphdsl.tpu import child
+from graphdsl.tpu.report import module_for
 
 pytestmark = pytest.mark.tpu
 
@@ -35,7 +36,7 @@ def modules_of(op_class):
         op = case.graph.operations[-1]
         kinds = tuple(x.dtype.name for x in (*op.inputs[:2], *op.outputs[:1]))
         try:
-            module, _ = planning.module_for(list(case.feeds), case.fetches, case.dims)
+            module, _ = module_for(list(case.feeds), case.fetches, case.dims)
         except gd.UnimplementedError as error:  # our own check, which the docs describe
             assert "64-bit integers" in str(error) or "runs on the host" in str(error)
         except gd.InvalidArgumentError as error:
@@ -165,7 +166,7 @@ def test_planned_embedding_bytes_are_the_compilers():
         )
         planned.append(gd.embedding.describe(config).total_bytes)
         with gd.Graph():
-            modules.append(planning.module_for([], [gd.variable(gd.zeros(shape))[-1, -1]])[0])
+            modules.append(module_for([], [gd.variable(gd.zeros(shape))[-1, -1]])[0])
     actual = [each["argument_bytes"] for each in child.ask(V5E, None, modules)["results"]]
     assert [(s, a, b) for s, a, b in zip(shapes, planned, actual, strict=True) if a != b] == []
 

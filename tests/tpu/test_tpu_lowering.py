@@ -21,8 +21,8 @@ from programs import loop_of_unsampled_ops
 import graphdsl as gd
 from graphdsl import ops
 from graphdsl.ir.regions import nested
-from graphdsl.lower.flow import HOST_CALL
-from graphdsl.runtime import devices, link
+from graphdsl.lower.control_flow import HOST_CALL
+from graphdsl.runtime.xla import devices, link
 from graphdsl.testing import op_cases
 from graphdsl.testing.arrays import disagreement
 

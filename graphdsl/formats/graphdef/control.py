@@ -6,24 +6,24 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from graphdsl.array.asserting import Assert
-from graphdsl.array.calling import build
+from graphdsl.array.assertions import Assert
+from graphdsl.array.builders import build
 from graphdsl.array.creation import zeros
-from graphdsl.array.shaping import ensure_shape
+from graphdsl.array.reshapes import ensure_shape
 from graphdsl.array.sources import constant, identity
-from graphdsl.control import branching, loops, tracing
-from graphdsl.formats.graphdef.converting import NodeError, Value
+from graphdsl.control import cond, tracing, while_loop
 from graphdsl.formats.graphdef.definitions import Block, Ref
+from graphdsl.formats.graphdef.frames import BRANCHES, FORWARD
 from graphdsl.formats.graphdef.lists import TensorList
-from graphdsl.formats.graphdef.nesting import BRANCHES, FORWARD
 from graphdsl.formats.graphdef.node import Node, measured
 from graphdsl.formats.graphdef.table import converter
-from graphdsl.ir import dtypes
+from graphdsl.formats.graphdef.translation import NodeError, Value
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.scope import current_scope
-from graphdsl.ir.shapes import TensorType
-from graphdsl.ir.sizes.dims import Size, equal
-from graphdsl.passes.knowing import is_plain, passed_on_from
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, equal
+from graphdsl.passes.partial_values import is_plain, passed_on_from
 
 _Built: TypeAlias = tuple[list[Value], list[Operation]]
 """A block's results, and the checks that must run beside them."""
@@ -107,7 +107,7 @@ def _one_of(
 
 
 def _either(node: Node, pred: Output, if_true: _Branch, if_false: _Branch) -> _Built:
-    op = tracing.Named(current_scope(), branching.Cond)
+    op = tracing.Named(current_scope(), cond.Cond)
     traces = [op.trace("if_true"), op.trace("if_false")]
     built: list[_Built | None] = []
     for is_taken, trace, branch in zip((True, False), traces, (if_true, if_false), strict=True):
@@ -131,7 +131,7 @@ def _either(node: Node, pred: Output, if_true: _Branch, if_false: _Branch) -> _B
         _after(trace, [pair[side] for pair in pairs if pair], checks)
         for side, (trace, checks) in enumerate(zip(traces, (our_checks, their_checks), strict=True))
     ]
-    outputs = branching.finish(op, pred, traces, results)
+    outputs = cond.finish(op, pred, traces, results)
     each = iter(outputs)
     values = [_like(x, next(each)) if pair else x for x, pair in zip(ours, pairs, strict=True)]
     return values, [] if any(pairs) else [outputs[0].op]
@@ -225,7 +225,7 @@ def _parameter(trace: tracing.Trace, x: Value) -> Value:
 def _while(node: Node, *start: Value) -> Sequence[Value]:
     body = _block(node, node.attr("body"))
     changing = [i for i, stays in enumerate(_unchanged(body)) if not stays]
-    op = tracing.Named(current_scope(), loops.While)
+    op = tracing.Named(current_scope(), while_loop.While)
     test, turn = op.trace("keep_going"), op.trace("body")
     tested, given = list(start), list(start)
     for i in changing:
@@ -242,7 +242,7 @@ def _while(node: Node, *start: Value) -> Sequence[Value]:
         node.refuse("nothing changes from one turn of the loop to the next")
     first, test.parameters, turn.parameters, last = map(list, zip(*carried.values(), strict=True))
     verdicts = _after(test, [test.call(_truth, verdict)], test_checks)
-    outputs = loops.finish(op, first, test, verdicts, turn, _after(turn, last, checks))
+    outputs = while_loop.finish(op, first, test, verdicts, turn, _after(turn, last, checks))
     if any(old.type != new.type for old, new in zip(first, last, strict=True)):
         node._after.append(outputs[0].op)  # only its run can tell that it keeps its shapes
     final = dict(zip(carried, outputs, strict=False))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from graphdsl.formats import protos
-from graphdsl.formats.graphdef import nesting
+from graphdsl.formats.graphdef import frames
 from graphdsl.formats.graphdef.definitions import (
     Block,
     Definition,
@@ -32,7 +32,7 @@ class Library:
             nodes, parameters, results = of_function(function)
             self.link(nodes)
             after = sorted(function.control_ret.values())
-            self._blocks[name] = nesting.nested(nodes, parameters, results, after)
+            self._blocks[name] = frames.nested(nodes, parameters, results, after)
         return self._blocks[name]
 
     def link(self, nodes: Mapping[str, Definition]) -> None:

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from graphdsl.array.creation import zeros
-from graphdsl.ir.dtypes import DType
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.scope import Environment
-from graphdsl.ir.sizes.dims import Size
+from graphdsl.ir.types.dtypes import DType
+from graphdsl.ir.types.sizes.dims import Size
 
 
 @dataclasses.dataclass(eq=False)

@@ -4,19 +4,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from graphdsl.array.asserting import Assert
-from graphdsl.array.calling import build
+from graphdsl.array.assertions import Assert
+from graphdsl.array.builders import build
 from graphdsl.array.ranges import arange
-from graphdsl.array.shaping import reshape
+from graphdsl.array.reshapes import reshape
 from graphdsl.formats.graphdef.definitions import Definition
-from graphdsl.ir import naming
-from graphdsl.ir.dtypes import INTEGER, Array
+from graphdsl.ir import names
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.sizes.dims import Size
-from graphdsl.passes.knowing import is_plain
+from graphdsl.ir.types.dtypes import INTEGER, Array
+from graphdsl.ir.types.sizes.dims import Size
+from graphdsl.passes.partial_values import is_plain
 
 if TYPE_CHECKING:
-    from graphdsl.formats.graphdef.converting import Frame
+    from graphdsl.formats.graphdef.translation import Frame
 
 _REQUIRED: Any = object()
 GIVE_SHAPES = "give the inputs' shapes, as in inputs={'x': (gd.float32, ('batch', 784))}"
@@ -49,7 +49,7 @@ class Node:
         self._read.add(name)
         if name not in attrs:
             if default is _REQUIRED:
-                self.refuse(f"it lacks the attribute {name}", naming.suggestion(name, attrs))
+                self.refuse(f"it lacks the attribute {name}", names.suggestion(name, attrs))
             return default
         try:
             return _decoded(attrs[name])

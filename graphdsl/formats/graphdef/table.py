@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from graphdsl.ir.sites import misuse
+from graphdsl.ir.locations import misuse
 
 F = TypeVar("F", bound=Callable[..., Any])
 

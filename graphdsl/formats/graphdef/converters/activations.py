@@ -18,7 +18,7 @@ from graphdsl.formats.graphdef.converters.common import (
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.sizes.dims import Size
+from graphdsl.ir.types.sizes.dims import Size
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 

@@ -6,7 +6,7 @@ import graphdsl as gd
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.sizes.dims import Size
+from graphdsl.ir.types.sizes.dims import Size
 
 MOST_PARTS = 2**16
 """How many ops or outputs a number in a file may ask for."""

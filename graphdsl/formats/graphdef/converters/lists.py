@@ -10,7 +10,7 @@ from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Environment
-from graphdsl.ir.sizes.dims import Size
+from graphdsl.ir.types.sizes.dims import Size
 
 _ItemShape = Sequence[Size | None] | None
 

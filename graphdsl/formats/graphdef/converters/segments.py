@@ -19,7 +19,7 @@ from graphdsl.formats.graphdef.converters.elementwise import truncate_divide
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.sizes.dims import Size
+from graphdsl.ir.types.sizes.dims import Size
 
 _NOT_IN_16_BITS = 1 + 2**-20
 

@@ -7,7 +7,7 @@ from graphdsl.formats.graphdef.converters.common import integers, ranked, size
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.sizes.dims import Size
+from graphdsl.ir.types.sizes.dims import Size
 
 
 @converter("Slice")

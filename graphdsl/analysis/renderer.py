@@ -1,0 +1,59 @@
+"""Drawing, which has Graphviz's `dot` render a picture."""
+
+import subprocess
+from dataclasses import dataclass
+
+from graphdsl.errors import (
+    DeadlineExceededError,
+    InternalError,
+    InvalidArgumentError,
+    UnavailableError,
+)
+from graphdsl.formats import disk
+from graphdsl.ir.locations import here, printable
+
+_RENDERED = (".svg", ".png", ".pdf")
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A picture, as Graphviz's DOT text. A notebook shows it as SVG."""
+
+    dot: str
+
+    def svg(self, timeout: float | None = None) -> str:
+        return self._render("svg", timeout).decode()
+
+    def save(self, path: disk.PathLike, timeout: float | None = None) -> None:
+        """Writes `.dot`, which needs no Graphviz, or `.svg`, `.png` or `.pdf`."""
+        file = disk.as_path(path)
+        if (suffix := file.suffix.lower()) not in (".dot", ".gv", *_RENDERED):
+            reason = f"{str(file)!r} must end in .dot, {', '.join(_RENDERED)}"
+            raise InvalidArgumentError(here(reason))
+        content = self._render(suffix[1:], timeout) if suffix in _RENDERED else self.dot.encode()
+        disk.write_bytes(file, content)
+
+    def _render(self, kind: str, timeout: float | None) -> bytes:
+        if not isinstance(timeout, int | float | None):
+            raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
+        try:
+            command = ["dot", f"-T{kind}"]
+            done = subprocess.run(
+                command, input=self.dot.encode(), capture_output=True, timeout=timeout, check=False
+            )
+        except OSError:
+            hint = "install it, as with `apt install graphviz`, or save the picture as .dot"
+            raise UnavailableError(here("Graphviz's `dot` was not found", hint=hint)) from None
+        except subprocess.TimeoutExpired:
+            reason = f"Graphviz took more than {timeout} seconds"
+            raise DeadlineExceededError(here(reason, hint="draw to a smaller depth")) from None
+        if done.returncode:
+            problem = printable(done.stderr.decode(errors="replace").strip()[:300])
+            raise InternalError(here(f"Graphviz could not draw the graph: {problem}"))
+        return done.stdout
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+    def __str__(self) -> str:
+        return self.dot

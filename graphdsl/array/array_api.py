@@ -1,0 +1,158 @@
+"""The parts of the array API standard that build no op: constants, devices and facts of dtypes."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.scope import Environment, Scope, scope_for
+from graphdsl.ir.types import conversion, dtypes
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, DType, DTypeLike
+from graphdsl.ir.types.shapes import MAX_RANK
+
+e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where a tensor is made: a device's ordinal, or None for the session's own.
+
+    It remembers the tensor's graph, so `zeros(shape, device=x.device)` needs no current scope.
+    """
+
+    ordinal: int | None = None
+    env: Environment | None = field(default=None, compare=False, repr=False)
+
+
+def scope_on(device: Device | None, *operands: Any) -> Scope:
+    """Where a function builds, given its `device` argument."""
+    if device is None:
+        return scope_for(operands)
+    if not isinstance(device, Device):
+        raise misuse(f"{device!r} is not a device", hint="pass x.device, or use Scope.with_device")
+    scope = scope_for(operands, fallback=device.env)
+    return scope if scope.device == device.ordinal else scope.with_device(device.ordinal)
+
+
+def dtype_of(value: Any, function: str) -> DType:
+    try:
+        has_one = isinstance(value, Output | np.ndarray | np.generic)
+        return dtypes.as_dtype(value.dtype if has_one else value)
+    except TypeError as error:
+        raise misuse(str(error), function) from None
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    bits: int
+    min: int
+    max: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    bits: int
+    eps: float
+    min: float
+    max: float
+    smallest_normal: float
+    dtype: DType
+
+
+def iinfo(type: DTypeLike | Output, /) -> IntegerInfo:
+    """The range of an integer dtype."""
+    if (dtype := dtype_of(type, "iinfo")) not in INTEGER:
+        raise refusal(f"{dtype} is not an integer dtype", "iinfo")
+    return IntegerInfo(dtype.bits, *dtypes.limits(dtype), dtype)
+
+
+def finfo(type: DTypeLike | Output, /) -> FloatInfo:
+    """The range and precision of a float dtype."""
+    import ml_dtypes  # slow to import
+
+    if (dtype := dtype_of(type, "finfo")) not in FLOAT:
+        raise refusal(f"{dtype} is not a float dtype", "finfo")
+    info = ml_dtypes.finfo(dtype.dtype)
+    eps, low, high, smallest = map(float, (info.eps, info.min, info.max, info.smallest_normal))
+    return FloatInfo(dtype.bits, eps, low, high, smallest, dtype)
+
+
+def can_cast(from_: DTypeLike | Output, to: DTypeLike, /) -> bool:
+    """Whether `from_` promotes to `to`."""
+    target = dtype_of(to, "can_cast")
+    return dtypes.promote(dtype_of(from_, "can_cast"), target) is target
+
+
+def result_type(*arrays_and_dtypes: DTypeLike | Output | float) -> DType:
+    """The dtype that the operands promote to. A Python scalar must fit that of the others."""
+    scalars = [x for x in arrays_and_dtypes if type(x) in (bool, int, float)]
+    found = [
+        dtype_of(x, "result_type") for x in arrays_and_dtypes if type(x) not in (bool, int, float)
+    ]
+    if not found:
+        raise refusal("it needs at least one tensor or dtype", "result_type")
+
+    def promote(a: DType, b: DType) -> DType:
+        if (common := dtypes.promote(a, b)) is None:
+            raise misuse(f"{a} and {b} have no common dtype", "result_type", "use gd.astype")
+        return common
+
+    common = functools.reduce(promote, found)
+    for own in map(conversion.own_dtype, scalars):
+        if (own in FLOAT and common not in FLOAT) or (own in INTEGER and common not in NUMBER):
+            promote(common, own)
+    return common
+
+
+_KINDS = {
+    "bool": ("bool",),
+    "signed integer": ("int",),
+    "unsigned integer": ("uint",),
+    "integral": ("int", "uint"),
+    "real floating": ("float",),
+    "complex floating": (),
+    "numeric": ("int", "uint", "float"),
+}
+
+
+def isdtype(dtype: DTypeLike, kind: DType | str | tuple[DType | str, ...]) -> bool:
+    """Whether `dtype` is the given one, or of a kind such as "integral" or "real floating"."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if not isinstance(kind, str):
+        return dtype_of(dtype, "isdtype") is dtype_of(kind, "isdtype")
+    if kind not in _KINDS:
+        raise refusal(f"{kind!r} is not one of the kinds {list(_KINDS)}", "isdtype")
+    return dtype_of(dtype, "isdtype").kind in _KINDS[kind]
+
+
+class NamespaceInfo:
+    """What the standard lets a program ask about a namespace."""
+
+    def capabilities(self) -> dict[str, Any]:
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
+
+    def default_device(self) -> Device:
+        return Device()
+
+    def devices(self) -> list[Device]:
+        return [Device()]
+
+    def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
+        return {"real floating": dtypes.float32, "integral": dtypes.int32, "indexing": dtypes.int32}
+
+    def dtypes(
+        self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None
+    ) -> dict[str, DType]:
+        standard = (dtype for dtype in NUMBER_OR_BOOL.members if dtype not in dtypes.HALF)
+        return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
+
+
+def __array_namespace_info__() -> NamespaceInfo:
+    """The capabilities, devices and dtypes of this namespace."""
+    return NamespaceInfo()

@@ -1,0 +1,104 @@
+"""Changes of dtype."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl.array.array_api import Device, dtype_of, scope_on
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.constraints import Fault, expect, require
+from graphdsl.ir.opdef.fields import DTypeAttr, Input, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.operands import lift
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import equal
+
+
+class Cast(Op):
+    """Converts each element to `dtype`.
+
+    A float becomes an integer by dropping its fraction. One that is out of range becomes the
+    nearest end of the range, and NaN becomes 0. An integer that is out of range wraps around.
+    """
+
+    x: Input
+    dtype: DTypeAttr
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        if self.dtype not in NUMBER_OR_BOOL:
+            raise Fault(f"a cast gives a number or bool, not {self.dtype}")
+        return TensorType(self.dtype, expect(self.x, NUMBER_OR_BOOL).shape)
+
+    def reference(self, x: Array) -> Array:
+        if self.x.dtype not in FLOAT or self.dtype not in INTEGER:
+            return x.astype(self.dtype.dtype)
+        low, high = (np.array(end, self.dtype.dtype) for end in dtypes.limits(self.dtype))
+        wide = np.nan_to_num(x.astype(np.float64), nan=0.0)
+        inside = wide.astype(self.dtype.dtype)
+        return np.where(wide <= float(low), low, np.where(wide >= float(high), high, inside))
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return astype(dy, self.x.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(NUMBER_OR_BOOL, wide=True), g.dtype(NUMBER_OR_BOOL))
+
+
+class Bitcast(Op):
+    """Reads the same bytes as another dtype.
+
+    A narrower dtype adds a last axis, of the parts of each element. A wider one takes it away.
+    """
+
+    x: Input
+    dtype: DTypeAttr
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        if self.dtype not in NUMBER:
+            raise Fault(f"a bitcast gives a number, not {self.dtype}")
+        old, new = self.x.dtype.bits, self.dtype.bits
+        shape = expect(self.x, NUMBER, min_rank=int(old < new)).shape
+        if old < new:
+            reason = f"the last axis must be {new // old} to make {self.dtype}, not {shape[-1]}"
+            require(equal(shape[-1], new // old), reason, (self.x, -1))
+            return TensorType(self.dtype, shape[:-1])
+        return TensorType(self.dtype, shape if old == new else [*shape, old // new])
+
+    def reference(self, x: Array) -> Array:
+        parts = x.itemsize / self.dtype.dtype.itemsize
+        if parts < 1 and x.shape[-1] * parts != 1:
+            raise ValueError("the last axis is not one element")
+        shape = x.shape[:-1] if parts < 1 else x.shape if parts == 1 else (*x.shape, int(parts))
+        return x.flatten().view(self.dtype.dtype).reshape(shape)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        old, new = g.dtype(NUMBER), g.dtype(NUMBER)
+        shape = [*g.shape(max_rank=2), g.size_of(new.bits // old.bits)]
+        return cls(g.tensor(old, shape) if old.bits < new.bits else g.tensor(old), new)
+
+
+def astype(
+    x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
+) -> Output:
+    """`x` converted to `dtype`, as `ops.Cast` describes."""
+    scope = scope_on(device, x)
+    target = dtype_of(dtype, Cast.OP_NAME)
+    tensor = lift(scope, x, target if target in FLOAT else None, Cast.OP_NAME)
+    unchanged = tensor.dtype is target and (device is None or device == tensor.device)
+    if unchanged and not isinstance(x, Output | Op):
+        tensor.op.exact = None  # its dtype is the user's choice, not a default
+    is_needed = not (unchanged and scope.is_plain) or tensor.op.exact is not None
+    return Cast.create(scope, tensor, target).y if is_needed else tensor
+
+
+def bitcast(x: Operand, dtype: DTypeLike) -> Output:
+    """The bytes of `x` read as `dtype`, as `ops.Bitcast` describes."""
+    return Bitcast.create(scope_for([x]), x, dtype).y

@@ -1,0 +1,252 @@
+"""Ops that find positions. Positions are int32."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+
+from graphdsl.array import reductions
+from graphdsl.array.builders import build, build_all, common
+from graphdsl.array.creation import full
+from graphdsl.array.floats import isnan
+from graphdsl.array.indexing import in_range, take
+from graphdsl.array.logic import where
+from graphdsl.array.ranges import arange
+from graphdsl.array.reshapes import reshape
+from graphdsl.array.scatters import segment_sum
+from graphdsl.array.sorting import sort_keys
+from graphdsl.array.sources import in_steps
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.constraints import Fault, axes_of, expect, require, same_dtype, same_size
+from graphdsl.ir.opdef.fields import Input, OptionalSideInput, default, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMBER_OR_BOOL, Array, int32
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import product, unknown_size
+
+
+class _ArgExtreme(Op, family=True):
+    LARGEST: ClassVar[bool]
+
+    x: Input
+    axis: int | None = None
+    keepdims: bool = False
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        shape = expect(self.x, NUMBER_OR_BOOL).shape
+        axes = axes_of(self.x, None if self.axis is None else [self.axis])
+        for axis in axes:
+            require(
+                shape[axis] >= 1,
+                f"axis {axis} is empty, so it has no position to give",
+                (self.x, axis),
+            )
+        return TensorType(int32, reductions.reduced_shape(shape, axes, self.keepdims))
+
+    def expand(self, scope: Scope) -> Output:
+        x = reshape(self.x, -1) if self.axis is None else self.x
+        axis = (self.axis or 0) % len(x.shape)
+        best = (reductions.max if self.LARGEST else reductions.min)(x, axis=axis, keepdims=True)
+        positions = arange(x.shape[axis])[(..., *[None] * (len(x.shape) - 1 - axis))]
+        candidates = where((x == best) | isnan(x), positions, x.shape[axis])
+        return reshape(reductions.min(candidates, axis=axis), self.y.shape)
+
+    def reference(self, x: Array) -> Array:
+        if self.axis is not None and not x.ndim:
+            raise ValueError("NumPy would let a scalar have an axis")
+        find: Callable[..., Any] = np.argmax if self.LARGEST else np.argmin
+        return np.asarray(find(sort_keys(x), self.axis, keepdims=self.keepdims), np.int32)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER_OR_BOOL, min_size=1)
+        return cls(x, g.axis(x) if x.shape and g.choice([True, True, False]) else None, g.flag())
+
+
+class Argmax(_ArgExtreme):
+    """The position of the first largest element, or of the first NaN."""
+
+    LARGEST = True
+
+
+class Argmin(_ArgExtreme):
+    """The position of the first smallest element, or of the first NaN."""
+
+    LARGEST = False
+
+
+class Searchsorted(Op):
+    """Where each of `x2` would go in `x1`, which is sorted or is put in order by `sorter`."""
+
+    x1: Input
+    x2: Input
+    sorter: OptionalSideInput = default(None)
+    side: Literal["left", "right"] = "left"
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        same_dtype(NUMBER_OR_BOOL, self.x1, self.x2)
+        for vector in (self.x1, self.sorter):
+            if vector is not None and len(vector.shape) != 1:
+                raise Fault(f"{vector.op.name} must have 1 axis, but it is {vector.type}")
+        if self.sorter is not None:
+            expect(self.sorter, INTEGER)
+            same_size((self.x1, 0), (self.sorter, 0), "the lengths of x1 and sorter")
+        return TensorType(int32, self.x2.shape)
+
+    def expand(self, scope: Scope) -> Output:
+        def less(a: Output, b: Output) -> Output:
+            return (a < b) | (isnan(b) & ~isnan(a))
+
+        # A binary search, one bit of the answer at a time. It is expanded at static sizes only.
+        size, passed = int(self.x1.shape[0]), full(self.x2.shape, 0)
+        ordered = self.x1 if self.sorter is None else take(self.x1, self.sorter, axis=0)
+        for bit in reversed(range(size.bit_length())):
+            further = passed + (1 << bit)
+            last = take(ordered, further - 1, axis=0, mode="clip")
+            before = less(last, self.x2) if self.side == "left" else ~less(self.x2, last)
+            passed = where(before & (further <= size), further, passed)
+        return passed
+
+    def reference(self, x1: Array, x2: Array, sorter: Array | None) -> Array:
+        order = None if sorter is None else in_range(sorter[:], len(x1), "raise")
+        return np.asarray(
+            np.searchsorted(sort_keys(x1[:]), sort_keys(x2), self.side, order), np.int32
+        )
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x2 = g.tensor(NUMBER_OR_BOOL)
+        values = g.array(x2.dtype, [g.integer(0, 9)])
+        order = np.argsort(sort_keys(values))
+        x1, sorter = (
+            (g.holding(values), g.holding(order)) if g.flag() else (g.holding(values[order]), None)
+        )
+        return cls(x1, x2, sorter, "right" if g.flag() else "left")
+
+
+class Nonzero(Op):
+    """Where the elements are not zero: a row of positions for each axis. It runs on the host."""
+
+    SIZED_BY_DATA = True
+
+    x: Input
+    positions: Output = result()
+
+    def infer(self) -> TensorType:
+        return TensorType(int32, [len(expect(self.x, NUMBER_OR_BOOL, min_rank=1).shape), None])
+
+    def reference(self, x: Array) -> Array:
+        return np.array(np.nonzero(x[:] != 0), np.int32)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(NUMBER_OR_BOOL, min_rank=1, max_rank=3))
+
+
+class Unique(Op):
+    """The distinct elements in order, with where and how often they occur. It runs on the host.
+
+    Each NaN is distinct. `indices` has the first position of each in the flattened `x`, and
+    `values[inverse_indices]` is `x`.
+    """
+
+    SIZED_BY_DATA = True
+
+    x: Input
+    values: Output = result()
+    indices: Output = result()
+    inverse_indices: Output = result()
+    counts: Output = result()
+
+    def infer(self) -> list[TensorType]:
+        x, count = expect(self.x, DATA), [unknown_size()]
+        types = (x.dtype, count), (int32, count), (int32, x.shape), (int32, count)
+        return [TensorType(*each) for each in types]
+
+    def reference(self, x: Array) -> list[Array]:
+        _, first, inverse, counts = np.unique(
+            sort_keys(x).ravel(), True, True, True, equal_nan=False
+        )
+        return [
+            x.ravel()[first],
+            *(a.astype(np.int32) for a in (first, inverse.reshape(x.shape), counts)),
+        ]
+
+    def vjp(self, scope: Scope, dy: Output, *_: None) -> Any:
+        return reshape(segment_sum(dy, self.indices, product(*self.x.shape)), self.x.shape)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(DATA))
+
+
+class UniqueAllResult(NamedTuple):
+    values: Output
+    indices: Output
+    inverse_indices: Output
+    counts: Output
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Output
+    counts: Output
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Output
+    inverse_indices: Output
+
+
+def argmax(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Output:
+    """The position of the first largest element along an axis, or in the flattened `x`."""
+    return build(Argmax, x, axis, keepdims)
+
+
+def argmin(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Output:
+    """The position of the first smallest element along an axis, or in the flattened `x`."""
+    return build(Argmin, x, axis, keepdims)
+
+
+def searchsorted(
+    x1: Operand,
+    x2: Operand,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Operand | None = None,
+) -> Output:
+    """Where each of `x2` would go in `x1`, which is sorted, or is put in order by `sorter`."""
+    x1, x2 = common(Searchsorted, x1, x2)
+    return build(Searchsorted, x1, x2, sorter, side)
+
+
+@in_steps
+def nonzero(x: Operand, /) -> tuple[Output, ...]:
+    """The positions of the elements that are not zero, one vector for each axis."""
+    return tuple(build(Nonzero, x))
+
+
+def unique_all(x: Operand, /) -> UniqueAllResult:
+    """The distinct elements in order, as `ops.Unique` describes."""
+    return UniqueAllResult(*build_all(Unique, x))
+
+
+def unique_counts(x: Operand, /) -> UniqueCountsResult:
+    """The distinct elements in order, and how often each occurs."""
+    found = unique_all(x)
+    return UniqueCountsResult(found.values, found.counts)
+
+
+def unique_inverse(x: Operand, /) -> UniqueInverseResult:
+    """The distinct elements in order, and for each element of `x` its position among them."""
+    found = unique_all(x)
+    return UniqueInverseResult(found.values, found.inverse_indices)
+
+
+def unique_values(x: Operand, /) -> Output:
+    """The distinct elements, in order."""
+    return unique_all(x).values

@@ -1,0 +1,279 @@
+"""Takes gradients back through operations, by each op's `vjp` or else through what it holds."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from graphdsl.array.casts import astype
+from graphdsl.array.indexing import Rows
+from graphdsl.array.promotion import widened
+from graphdsl.array.sources import Identity, IdentityN
+from graphdsl.autodiff.cotangents import Parts, fitted, gradient_type, is_float, total
+from graphdsl.errors import GraphError, InternalError, MisuseError, UnimplementedError
+from graphdsl.ir.check import diagnostics
+from graphdsl.ir.check.unknown_rank import is_vague
+from graphdsl.ir.locations import speaking_for
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import Body, Spec, spec_of
+from graphdsl.ir.regions import Region
+from graphdsl.ir.scope import Scope, current_scope
+from graphdsl.ir.traversal import size_sources
+from graphdsl.ir.types.dtypes import HALF, float16, float32
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.passes.copies import Copier
+from graphdsl.passes.expansion import body_of
+from graphdsl.passes.reaching import reachable
+from graphdsl.taps.taps import DebugOp
+from graphdsl.variables import ReadVariable
+
+RegionRule: TypeAlias = Callable[[Any, Sequence[Parts], Sequence[bool]], Sequence[Parts]]
+"""From an op, its outputs' gradients and which inputs need one, to the gradients of its inputs."""
+
+REGION_RULES: dict[type[Op], RegionRule] = {}
+
+
+def downstream(
+    operations: Iterable[Operation],
+    sources: Iterable[Output],
+    inputs_of: Callable[[Operation], Sequence[Output]] = lambda op: op.inputs,
+) -> set[Output]:
+    """The float tensors that vary with the sources."""
+    found = set(sources)
+    for operation in operations:
+        if any(x in found for x in inputs_of(operation)):
+            found.update(filter(is_float, operation.outputs))
+    return found
+
+
+def varying(body: Body | Region, wanted: Sequence[bool]) -> set[Output]:
+    """What varies in a region or an expansion with the parameters that are wanted."""
+    return downstream(body.operations, itertools.compress(body.parameters, wanted))
+
+
+def makers_of(
+    results: Iterable[Output], parameters: Sequence[Output], carried: Sequence[Output] = ()
+) -> set[Operation]:
+    """The ops that some results are computed from, if only through their sizes.
+
+    The first parameters come in turn from `carried`, as a loop's do.
+    """
+    given = {x.op: carried[i : i + 1] for i, x in enumerate(parameters)}
+
+    def behind(op: Operation) -> Iterable[Operation]:
+        return (x.op for x in (given[op] if op in given else (*op.inputs, *size_sources(op))))
+
+    return reachable((y.op for y in results), behind)
+
+
+def refuse(operation: Operation, reason: str, hint: str = "") -> UnimplementedError:
+    notes = [
+        diagnostics.typed_call(operation, operation.signature),
+        *([f"hint: {hint}"] if hint else []),
+    ]
+    return UnimplementedError([operation.site.diagnostic(operation.name, reason, notes)])
+
+
+def pull_back(
+    operation: Operation, given: Sequence[Parts], wanted: Sequence[bool], blamed: Operation
+) -> Sequence[Parts]:
+    """The gradients of one operation's inputs. `blamed` is the user's op that it is, or is in."""
+    op_class = operation.signature.spec.op_class
+    if op_class in (Identity, IdentityN, ReadVariable):
+        return list(map(list, given))  # so that rows stay rows
+    if op_class in REGION_RULES:
+        return REGION_RULES[op_class](op_class.wrap(operation), given, wanted)
+    made = NotImplemented
+    if op_class.defines("vjp"):
+        made = _by_rule(op_class.wrap(_in_32_bits(operation)), given, blamed)
+    if made is not NotImplemented:
+        return [
+            [] if g is None or not want else [_as_part(g, x)]
+            for g, x, want in zip(made, operation.inputs, wanted, strict=True)
+        ]
+    if body := body_of(operation.signature):
+        return Replay(body, operation.inputs, blamed).pull_back(given, wanted)
+    if op_class.defines("expand") and any(map(is_vague, operation.signature.operands)):
+        raise _needs_rank(blamed)
+    if op_class.defines("expand"):
+        raise refuse(blamed, f"{operation.type} has no vjp, and cannot be expanded at these sizes")
+    raise refuse(
+        blamed,
+        f"{operation.type} has no gradient",
+        "to treat its result as a constant, use gd.stop_gradient",
+    )
+
+
+def _in_32_bits(operation: Operation) -> Operation:
+    """The op again in float32, if it has 16-bit floats. Its slopes are taken from that.
+
+    A user's `vjp` gets the dtypes that it was written for, and a size that data decides keeps its
+    name.
+    """
+    spec = operation.signature.spec
+    narrow = HALF.members if spec.op_class.HAS_WIDE_VJP else (float16,)
+    is_narrow = any(x.dtype in narrow for x in operation.inputs + operation.outputs)
+    if not (is_narrow and spec.op_class.is_builtin()) or operation.signature.unnamed:
+        return operation
+    if spec.attrs.get("dtype") in HALF.members:
+        spec = spec_of(spec.op_class, {**spec.attrs, "dtype": float32}, spec.arity)
+    return current_scope().apply(spec, tuple(map(widened, operation.inputs)))
+
+
+def _as_part(gradient: Output | Rows, x: Output) -> Output | Rows:
+    if isinstance(gradient, Rows):
+        return Rows(gradient.indices, widened(gradient.values), gradient.mode)
+    return fitted(gradient, x)
+
+
+def _needs_rank(operation: Operation) -> UnimplementedError:
+    return refuse(
+        operation, "its gradient needs the ranks of its inputs", "give them with gd.ensure_shape"
+    )
+
+
+def _by_rule(op: Op, given: Sequence[Parts], blamed: Operation) -> Any:
+    operation, schema = op.op, op.schema
+    flat = [
+        astype(total(parts, y), y.dtype) if is_float(y) else None
+        for parts, y in zip(given, operation.outputs, strict=True)
+    ]
+    gradients = [
+        flat[i] if f.annotation is Output else tuple(flat[i:]) for i, f in enumerate(schema.outputs)
+    ]
+    try:
+        made = op.vjp(current_scope(), *gradients)
+        if made is NotImplemented:
+            return made
+        made = made if isinstance(made, list | tuple) else [made]
+        groups = schema.grouped(operation.inputs, operation.signature.spec.arity)
+        if len(made) != len(groups):
+            raise TypeError(
+                f"it must give {len(groups)} gradients, one for each input, not {len(made)}"
+            )
+        found: list[Any] = []
+        for group, gradient in zip(groups, made, strict=True):
+            if isinstance(group, tuple):
+                found += [None] * len(group) if gradient is None else gradient
+            elif group is not None:
+                found.append(gradient)
+        for gradient, x in zip(found, operation.inputs, strict=True):
+            if (
+                not isinstance(gradient, Rows | None)
+                and is_float(x)
+                and gradient.dtype not in (x.dtype, gradient_type(x).dtype)
+            ):
+                raise TypeError(f"it gives {gradient.type} for {x.type}")
+        return [g.as_output() if isinstance(g, Op | Output) else g for g in found]
+    except Exception as error:
+        if isinstance(error, MisuseError) and any(
+            x.rank is None for x in operation.inputs + operation.outputs
+        ):
+            raise _needs_rank(blamed) from None
+        if isinstance(error, UnimplementedError):
+            raise
+        cause = (
+            error.diagnostics[0].headline
+            if isinstance(error, GraphError) and error.diagnostics
+            else repr(error)
+        )
+        reason = f"the vjp of {operation.type} failed: {cause}"
+        raise InternalError([blamed.site.diagnostic(blamed.name, reason)]) from error
+
+
+class _Repeater(Copier):
+    """Copies only what some results need, which leaves out the effects beside them."""
+
+    def __init__(self, blamed: Operation | None) -> None:
+        super().__init__(current_scope(), fresh_names=True)
+        self._blamed = blamed
+
+    def repeat(self, body: Body | Region, results: Iterable[Output]) -> list[Operation]:
+        makers = makers_of(results, body.parameters) - {x.op for x in body.parameters}
+        operations = [op for op in body.operations if op in makers]
+        self.operations.update(dict.fromkeys(body.operations, ()))  # no control inputs
+        for operation in operations:
+            spec = self.spec(operation)
+            if spec.op_class.effects_of(spec.attrs) != "none":
+                reason = "a gradient has to run this op again, which its effect forbids"
+                hint = "keep it, and any write to its variable, out of the branch, loop or function"
+                raise refuse(self._blamed or operation, reason, hint)
+            self.copy(operation)
+        return operations
+
+    def spec(self, old: Operation) -> Spec:
+        spec = super().spec(old)
+        if issubclass(spec.op_class, DebugOp):  # it has published once
+            return spec_of(spec.op_class, {**spec.attrs, "debug_urls": ()})
+        return spec
+
+    def can_share(self, region: Region, types: Sequence[TensorType | None]) -> bool:
+        same_types = [x.type for x in region.parameters] == list(types)
+        return (
+            same_types
+            and region.effects == "none"
+            and not any(name in self.sizes for name in region.symbols)
+        )
+
+    def fill(self, region: Region) -> Sequence[Output]:
+        self.repeat(region, region.results)
+        return [self.values[x] for x in region.results]
+
+
+class Replay:
+    """A region or an expansion, done again here so that a gradient can use its inner values.
+
+    `outputs` says which of its results are needed. XLA shares the work with the first time.
+    """
+
+    def __init__(
+        self,
+        body: Body | Region,
+        inputs: Sequence[Output | None],
+        blamed: Operation | None = None,
+        outputs: Iterable[Output] | None = None,
+    ) -> None:
+        self._body, self._blamed, self._copier = body, blamed, _Repeater(blamed)
+        given = zip(body.parameters, inputs, strict=True)
+        self._copier.values.update((x, y) for x, y in given if y is not None)
+        self._operations = self._copier.repeat(body, body.results if outputs is None else outputs)
+
+    def __getitem__(self, x: Output) -> Output:
+        return self._copier.values[x]
+
+    def pull_back(self, given: Sequence[Parts], wanted: Sequence[bool]) -> list[Parts]:
+        body, found = self._body, dict[Output, Parts]()
+        active = varying(body, wanted)
+        for y, parts in zip(body.results, given, strict=True):
+            if y in active and parts:
+                found.setdefault(y, []).extend(
+                    p if isinstance(p, Rows) else fitted(p, self[y]) for p in parts
+                )
+        for old in reversed(self._operations):
+            step(old, self._copier.operations[old][0], self._blamed or old, found, active)
+        return [
+            found.get(x, []) if want else []
+            for x, want in zip(body.parameters, wanted, strict=True)
+        ]
+
+
+def step(
+    old: Operation,
+    twin: Operation,
+    blamed: Operation,
+    found: dict[Output, Parts],
+    active: set[Output],
+) -> None:
+    """Moves the gradients in `found` from an op's outputs to its inputs. `twin` has its values."""
+    given = [found.get(y, []) for y in old.outputs]
+    wanted = [x in active for x in old.inputs]
+    if any(given) and any(wanted):
+        with speaking_for(blamed.site), _scope_for(old):
+            for x, parts in zip(old.inputs, pull_back(twin, given, wanted, blamed), strict=True):
+                found.setdefault(x, []).extend(parts)
+
+
+def _scope_for(operation: Operation) -> Scope:
+    name = operation.path.replace("/", ".").lstrip("_-")
+    scope = current_scope().with_sub_scope(name or "op")
+    return scope if operation.device is None else scope.with_device(operation.device)

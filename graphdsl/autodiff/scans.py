@@ -1,0 +1,118 @@
+"""The gradient of a scan: one scan finds the carry before each step, and a second goes back.
+
+A step's inputs are the carry, a row of each of `xs`, and the rest. Its results are the carry and
+the rows to stack. Everything here goes by position among those.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphdsl.array.indexing import Rows
+from graphdsl.autodiff.cotangents import Parts, fitted, is_float, packed, total, unpacked
+from graphdsl.autodiff.reverse import Replay, makers_of, varying
+from graphdsl.control.scan import Scan, scan
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.traversal import declared_symbols
+from graphdsl.passes.reaching import reachable
+
+
+def pull_back(op: Scan, given: Sequence[Parts], wanted: Sequence[bool]) -> list[Parts]:
+    found = _Backwards(op, given, wanted).gradients()
+    return [parts if want else [] for parts, want in zip(found, wanted, strict=True)]
+
+
+def _varying_inputs(op: Scan, wanted: Sequence[bool]) -> list[bool]:
+    """A carry varies if it starts so, or comes to in some step."""
+    step = op.step
+    onward: dict[object, list[object]] = defaultdict(list)
+    for operation in step.operations:
+        onward[operation] += [y for y in operation.outputs if is_float(y)]
+        for x in operation.inputs:
+            onward[x].append(operation)
+    for y, x in zip(step.results[: len(op.carry)], step.parameters, strict=False):
+        onward[y].append(x)
+    active: set[object] = reachable(itertools.compress(step.parameters, wanted), onward.__getitem__)
+    return [x in active for x in step.parameters]
+
+
+def _with_their_carries(op: Scan, results: set[int]) -> set[int]:
+    """Some results, and each carry that they come from in any number of steps."""
+    step, count = op.step, len(op.carry)
+    used = makers_of([step.results[i] for i in results], step.parameters, step.results[:count])
+    return results | {i for i in range(count) if step.parameters[i].op in used}
+
+
+class _Backwards:
+    def __init__(self, op: Scan, given: Sequence[Parts], wanted: Sequence[bool]) -> None:
+        self._op, self._given = op, given
+        self._first_row, self._first_other = len(op.carry), len(op.carry) + len(op.xs)
+        self._varies = _varying_inputs(op, wanted)
+        active = varying(op.step, self._varies)
+        # With no steps, a carry comes out as it went in, whatever a step would make of it.
+        seeded = {
+            i
+            for i, y in enumerate(op.step.results)
+            if given[i] and (y in active or (i < self._first_row and wanted[i]))
+        }
+        self._results = sorted(_with_their_carries(op, seeded))
+        self._summed = set(range(self._first_row))  # the inputs whose gradients are not only rows
+
+    def gradients(self) -> list[Parts]:
+        op, inputs = self._op, self._op.op.inputs
+        start = {i: op.carry[i] for i in self._results if i < self._first_row}
+        carries = scan(self._forward, start, op.xs, reverse=op.reverse)[1] if start else {}
+        sums = {i: total(self._given[i], op.results[i]) for i in start if self._varies[i]}
+        others = (i for i in range(self._first_other, len(inputs)) if self._varies[i])
+        sums |= {i: total([], inputs[i]) for i in others}
+        dys = {i: total(self._given[i], op.results[i]) for i in self._results if i not in start}
+        sums, stacked = scan(self._backward, sums, (carries, op.xs, dys), reverse=not op.reverse)
+        found = [unpacked(stacked.get(i, ())) for i in range(len(inputs))]
+        for i in range(self._first_row, self._first_other):
+            found[i] = [fitted(part, inputs[i]) for part in found[i] if isinstance(part, Output)]
+        for i in sorted(self._summed & sums.keys()):
+            found[i].append(sums[i])
+        return found
+
+    def _arguments(self, carry: dict[int, Output], rows: Sequence[Output]) -> list[Output | None]:
+        return [*map(carry.get, range(self._first_row)), *rows, *self._op.inputs]
+
+    def _replay(self, arguments: Sequence[Output | None], results: Iterable[int]) -> Replay:
+        step = self._op.step
+        return Replay(step, arguments, outputs=[step.results[i] for i in results])
+
+    def _forward(self, carry: dict[int, Output], rows: Sequence[Output]) -> Any:
+        replay = self._replay(self._arguments(carry, rows), carry)
+        return {i: replay[self._op.step.results[i]] for i in carry}, carry
+
+    def _backward(self, sums: dict[int, Output], row: Any) -> Any:
+        """`sums` has the gradient of each carry, and the total so far for each other input."""
+        carry, rows, dys = row
+        seeds = {i: dy for i, dy in sums.items() if i < self._first_row} | dys
+        given: list[Parts] = [[seeds[i]] if i in seeds else [] for i in range(len(self._given))]
+        arguments = self._arguments(carry, rows)
+        found = self._replay(arguments, self._results).pull_back(given, self._varies)
+        new, stacked = dict(sums), {}
+        for i, x in enumerate(arguments):
+            if x is None or not self._varies[i]:
+                continue
+            if i < self._first_row:
+                new[i] = total(found[i], x)
+            elif i < self._first_other:
+                stacked[i] = packed([total(found[i], x)])
+            else:
+                stacked[i] = packed([part for part in found[i] if _can_be_stacked(part)])
+                if rest := [part for part in found[i] if not _can_be_stacked(part)]:
+                    new[i] = sums[i] + total(rest, x)
+                    self._summed.add(i)
+        return new, stacked
+
+
+def _can_be_stacked(part: Output | Rows) -> bool:
+    """Whether it is rows, as many in each step."""
+    if not isinstance(part, Rows) or part.values.rank is None:
+        return False
+    return not any(
+        part.values.op.env.source_of(n) is not None for n in declared_symbols([part.values])
+    )

@@ -1,0 +1,49 @@
+"""Graphs, summaries and differences as JSON."""
+
+from typing import Any
+
+from graphdsl.analysis.differences import GraphDiff
+from graphdsl.analysis.summary import Summary, Totals
+from graphdsl.ir.nodes import Operation
+from graphdsl.ir.text.printer import Writer
+from graphdsl.ir.types.sizes.dims import Size
+
+
+def _size(size: Size | None) -> int | str | None:
+    return size if size is None or isinstance(size, int) else str(size)
+
+
+def operation(op: Operation) -> dict[str, Any]:
+    return {
+        "name": op.name,
+        "type": op.type,
+        "inputs": [x.name for x in op.inputs],
+        "control_inputs": [each.name for each in op.control_inputs],
+        "device": op.device,
+        "attrs": Writer().attributes(op.signature.spec),
+        "outputs": [
+            {"dtype": x.dtype.name, "shape": None if x.rank is None else list(map(_size, x.shape))}
+            for x in op.outputs
+        ],
+        "requires": [str(need.condition) for need in op.signature.requirements],
+        "line": op.line,
+    }
+
+
+def summary(found: Summary) -> dict[str, Any]:
+    def figures(totals: Totals) -> dict[str, Any]:
+        return {name: _size(size) for name, size in vars(totals).items()}
+
+    scopes = {name: figures(totals) for name, totals in found.scopes.items()}
+    return {"scopes": scopes, "total": figures(found.total)}
+
+
+def difference(found: GraphDiff) -> dict[str, Any]:
+    return {
+        "added": list(map(operation, found.added)),
+        "removed": list(map(operation, found.removed)),
+        "changed": [
+            {"name": each.name, "old_name": each.old.name, "differences": each.differences}
+            for each in found.changed
+        ],
+    }

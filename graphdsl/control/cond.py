@@ -1,0 +1,122 @@
+"""Branches."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from graphdsl._util import trees
+from graphdsl.control import tracing
+from graphdsl.ir.eager import Eager
+from graphdsl.ir.locations import refusal
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.constraints import require, same_type
+from graphdsl.ir.opdef.fields import SideInput, SideInputs, result
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.operands import lift
+from graphdsl.ir.regions import RegionAttr, RegionOp
+from graphdsl.ir.scope import scope_for
+from graphdsl.ir.types.dtypes import BOOL, NUMBER, Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, max_size
+
+
+def _disagreement(a: object, b: object, which: str = "") -> str:
+    return f"the branches must agree: {which}if_true gives {a} and if_false gives {b}"
+
+
+class Cond(RegionOp):
+    """The results of `if_true` or of `if_false`. Only that one runs."""
+
+    pred: SideInput
+    true_inputs: SideInputs
+    false_inputs: SideInputs
+    if_true: RegionAttr
+    if_false: RegionAttr
+    results: tuple[Output, ...] = result()
+
+    def arguments(self) -> dict[str, Sequence[Output]]:
+        return {"if_true": self.true_inputs, "if_false": self.false_inputs}
+
+    def check(self) -> None:
+        super().check()
+        if fault := tracing.predicate_fault(self.pred.type, "pred"):
+            raise fault
+        ours, theirs = self.if_true.results, self.if_false.results
+        require(
+            len(ours) == len(theirs),
+            f"if_true gives {len(ours)} tensors, but if_false gives {len(theirs)}",
+        )
+        for position, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+            which = f"for result {position}, " * (len(ours) > 1)
+            reason = _disagreement(a.type, b.type, which)
+            same_type(a.type, b.type, reason, f"they are made at {a.op.site} and {b.op.site}")
+
+    def infer(self) -> list[TensorType]:
+        types = [tracing.open_type(x, self.if_true) for x in self.if_true.results]
+        for position, (type_, other) in enumerate(zip(types, self.if_false.results, strict=False)):
+            if other.rank is None:
+                types[position] = TensorType(type_.dtype, None)
+            elif other.rank and other.rank == type_.shape.rank:
+                pairs = zip(type_.shape, other.shape, strict=True)
+                types[position] = TensorType(
+                    type_.dtype, [None if self.if_false.decides(b) else a for a, b in pairs]
+                )
+        return types
+
+    def reference(
+        self, pred: Array, true_inputs: Sequence[Array], false_inputs: Sequence[Array]
+    ) -> Sequence[Array]:
+        return (
+            self.call(self.if_true, *true_inputs)
+            if pred
+            else self.call(self.if_false, *false_inputs)
+        )
+
+    def total_flops(self, flops: Sequence[Size]) -> Size:
+        return max_size(*flops)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER)
+        a, b = (g.region([], lambda: [g.changed(x)]) for _ in range(2))
+        return cls(g.tensor(BOOL, ()), list(a.captured), list(b.captured), a, b)
+
+
+def cond(pred: Operand, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """What `if_true()` gives if the scalar `pred` is true, and otherwise what `if_false()` gives.
+
+    They give tensors of the same types, in the same lists, tuples and dicts. Only one runs.
+    """
+    tracing.check_call(if_true, "if_true", Cond.OP_NAME)
+    tracing.check_call(if_false, "if_false", Cond.OP_NAME)
+    scope = scope_for([pred])
+    test = lift(scope, pred, None, Cond.OP_NAME)
+    if isinstance(scope.env, Eager):
+        with scope.unnamed:
+            return tracing.lifted(scope, if_true() if tracing.truth(test, "pred") else if_false())
+    op = tracing.Named(scope, Cond)
+    a, b = op.trace("if_true"), op.trace("if_false")
+    a.call(if_true)
+    b.call(if_false)
+    if (first := trees.outline(a.returned)) != (second := trees.outline(b.returned)):
+        raise refusal(_disagreement(first, second), op.name)
+    # A plain number in one branch takes the dtype of the other's tensor.
+    kinds = [
+        next((leaf.dtype for leaf in pair if isinstance(leaf, Output)), None)
+        for pair in zip(trees.leaves(a.returned), trees.leaves(b.returned), strict=True)
+    ]
+    results = [trace.tensors(trace.returned, kinds) for trace in (a, b)]
+    return tracing.like(a.returned, finish(op, test, (a, b), results))
+
+
+def finish(
+    op: tracing.Named,
+    pred: Output,
+    traces: Sequence[tracing.Trace],
+    results: Sequence[Sequence[Output]],
+) -> tuple[Output, ...]:
+    """Closes the two branches, and adds the op."""
+    for trace, each in zip(traces, results, strict=True):
+        tracing.hoist_reads(trace)
+        trace.close(each)
+    a, b = traces
+    return op.add(Cond(pred, a.inputs(op.scope), b.inputs(op.scope), a.region, b.region))

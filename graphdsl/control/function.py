@@ -1,0 +1,115 @@
+"""Functions: one region, shared by every call with the same types."""
+
+import functools
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ParamSpec, Self, TypeVar, cast
+
+import numpy as np
+
+from graphdsl._util import trees
+from graphdsl.control import tracing
+from graphdsl.ir.eager import Eager
+from graphdsl.ir.locations import misuse
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.opdef.fields import SideInputs, result
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.regions import RegionAttr, RegionOp
+from graphdsl.ir.scope import scope_for
+from graphdsl.ir.types.dtypes import NUMBER, Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size
+from graphdsl.variables import Variable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Call(RegionOp):
+    """The results of `body` on `inputs`."""
+
+    inputs: SideInputs
+    body: RegionAttr
+    results: tuple[Output, ...] = result()
+
+    def arguments(self) -> dict[str, Sequence[Output]]:
+        return {"body": self.inputs}
+
+    def infer(self) -> list[TensorType]:
+        return [x.type for x in self.body.results]
+
+    def reference(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        return self.call(self.body, *inputs)
+
+    def total_flops(self, flops: Sequence[Size]) -> Size:
+        return flops[0]
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(NUMBER)
+        body = g.region([x.type], lambda inner: [g.changed(inner), g.changed(inner, x)])
+        return cls([x, *body.captured], body)
+
+
+def _is_tensor(leaf: Any) -> bool:
+    return isinstance(leaf, Output | Op | np.ndarray) and not isinstance(leaf, Variable)
+
+
+def _static_key(leaf: Any, function_name: str) -> Hashable:
+    if isinstance(leaf, Variable):
+        return leaf.op
+    if not isinstance(leaf, Hashable):
+        raise misuse(
+            f"an argument is a tensor or is hashable, and a {type(leaf).__name__} is neither",
+            function_name,
+        )
+    # A number goes by its text, since 0.0 == -0.0 and NaN equals nothing.
+    return (type(leaf), repr(leaf) if isinstance(leaf, float | complex | np.generic) else leaf)
+
+
+def function(body: Callable[P, T]) -> Callable[P, T]:
+    """Makes each call of `body` one op. It is traced once for each graph and input types.
+
+    Tensors and arrays among the arguments are its inputs. Any other value is part of the trace.
+    """
+    name = re.sub(r"[^A-Za-z0-9_]", "", getattr(body, "__name__", "")).strip("_") or "function"
+
+    @functools.wraps(body)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        arguments = [args, kwargs]
+        leaves = trees.leaves(arguments)
+        scope = scope_for(leaves)
+        given = tracing.tensors(scope, [leaf for leaf in leaves if _is_tensor(leaf)], name)
+
+        def called(tensors: Sequence[Output]) -> Any:
+            each = iter(tensors)
+            args, kwargs = tracing.like(
+                arguments, [next(each) if _is_tensor(x) else x for x in leaves]
+            )
+            return body(*args, **kwargs)
+
+        if isinstance(scope.env, Eager):
+            with scope.unnamed:
+                return cast(T, tracing.lifted(scope, called(given)))
+        root = scope.env.root
+        statics = (None if _is_tensor(leaf) else _static_key(leaf, name) for leaf in leaves)
+        structure = repr(tracing.like(arguments, [0] * len(leaves)))
+        key = (call, scope.device, structure, *statics, *(x.type for x in given))
+        trace = root.traces.get(key)
+        # A trace may have used tensors or sizes of a region that has since been finished.
+        if trace is None or not all(
+            x.op.env is scope.env or scope.env.sees(x.op.env) for x in trace.region.captured
+        ):
+            trace = tracing.Trace.start(
+                scope, root.scope.claim(name), [("x", x.type) for x in given]
+            )
+            results = trace.tensors(trace.call(called, trace.parameters))
+            tracing.hoist_reads(trace)
+            trace.close(results)
+            root.traces[key] = trace
+        op = tracing.Named(scope, Call)
+        outputs = op.add(Call(given + trace.inputs(op.scope), trace.region))
+        return cast(T, tracing.like(trace.returned, outputs))
+
+    return call

@@ -1,0 +1,217 @@
+"""The chain of methods that builds a pipeline's ops."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from graphdsl._util import trees
+from graphdsl.array.creation import asarray
+from graphdsl.control import tracing
+from graphdsl.data import groups
+from graphdsl.data.cache import NO_FILES, CacheDatasetV2, DummyMemoryCache
+from graphdsl.data.groups import BatchDatasetV2, RepeatDataset, TakeDataset
+from graphdsl.data.iterators import IteratorGetNext, IteratorV2, MakeIterator
+from graphdsl.data.maps import MapDataset
+from graphdsl.data.prefetch import PrefetchDataset
+from graphdsl.data.recipes import Component, component
+from graphdsl.data.shuffle import DummySeedGenerator, ShuffleDatasetV3
+from graphdsl.data.sources import RangeDataset, TensorSliceDataset, range_count
+from graphdsl.errors import UnimplementedError
+from graphdsl.ir.locations import here, refusal
+from graphdsl.ir.nodes import Operand, Operation, Output
+from graphdsl.ir.opdef.builtin import Parameter
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.operands import lift
+from graphdsl.ir.scope import Scope, entered_scope, scope_for
+from graphdsl.ir.types import dtypes
+
+_TENSORFLOWS_SEED = 87654321  # what tf.data pairs with an op's seed when there is no global one
+_SEEDS = 2**31 - 1  # and it takes a seed modulo this
+
+
+def _plain(value: Operand) -> int | None:
+    return int(value) if isinstance(value, int | np.integer) else None
+
+
+def _number(scope: Scope, value: Operand, what: str, lowest: float = -math.inf) -> Output:
+    if (known := _plain(value)) is not None and known < lowest:
+        raise refusal(f"{what} must be at least {lowest}, not {known}")
+    return lift(scope, value, dtypes.int64, what)
+
+
+@dataclass(frozen=True, eq=False)
+class Iterator:
+    """Run `initializer` to start a pass, or to start again."""
+
+    handle: Output
+    initializer: Operation
+    _dataset: "Dataset"
+
+    def get_next(self) -> Any:
+        """The next element, shaped as the dataset's are. Each call adds an op that takes one."""
+        kinds, shapes = zip(*self._dataset._components, strict=True)
+        taken = IteratorGetNext.create(scope_for([self.handle]), self.handle, kinds, shapes)
+        return tracing.like(self._dataset._structure, taken.components)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """A sequence of elements: tensors, in tuples and dicts. Each method gives a new dataset."""
+
+    handle: Output
+    _structure: Any
+    _components: Sequence[Component]
+    _count: float | None
+
+    @property
+    def _scope(self) -> Scope:
+        return scope_for([self.handle])
+
+    def _then(self, op: Op, **changes: Any) -> "Dataset":
+        return replace(self, handle=self._scope.add(op).outputs[0], **changes)
+
+    def map(self, function: Callable[..., Any]) -> "Dataset":
+        """What `function` builds from each element. It takes a tuple's items as its arguments."""
+        is_spread = type(self._structure) is tuple
+        names = [f"element[{i}]" for i in range(len(self._structure))] if is_spread else ["element"]
+        tracing.check_call(function, "function", MapDataset.OP_NAME, *names)
+        op = tracing.Named(self._scope, MapDataset)
+        trace = op.trace("f")
+        trace.parameters += [
+            Parameter.create(trace.region.scope.with_name("x"), *each).output
+            for each in self._components
+        ]
+        element = tracing.like(self._structure, trace.parameters)
+        results = trace.tensors(trace.call(function, *(element if is_spread else [element])))
+        tracing.hoist_reads(trace)
+        trace.close(results)
+        keyed = trace.region.random_key is not None
+        others = trace.inputs(op.scope)
+        (handle,) = op.add(
+            MapDataset(self.handle, others, trace.region, preserve_cardinality=True, keyed=keyed)
+        )
+        structure = tuple(trace.returned) if isinstance(trace.returned, list) else trace.returned
+        return Dataset(
+            handle, structure, [component(y.dtype, y.shape) for y in results], self._count
+        )
+
+    def cache(self, filename: str = "") -> "Dataset":
+        """Keeps the first complete pass in memory, for the later passes of a `repeat`."""
+        if filename != "":
+            raise UnimplementedError(here(NO_FILES, CacheDatasetV2.OP_NAME))
+        return self._then(
+            CacheDatasetV2(self.handle, "", DummyMemoryCache.create(self._scope.unnamed))
+        )
+
+    def shuffle(
+        self,
+        buffer_size: Operand,
+        seed: Operand | None = None,
+        reshuffle_each_iteration: bool = True,
+    ) -> "Dataset":
+        """Picks at random from the next `buffer_size`. The default seed is from the session's."""
+        scope = self._scope.unnamed
+        size = _number(scope, buffer_size, "the size of shuffle's buffer", 1)
+        first, second = (
+            _number(scope, each, "a seed")
+            for each in ((0, 0) if seed is None else (_TENSORFLOWS_SEED, seed))
+        )
+        if seed is not None:
+            with scope:
+                second %= _SEEDS
+        inputs = self.handle, size, first, second, DummySeedGenerator.create(scope)
+        return self._then(
+            ShuffleDatasetV3(*inputs, reshuffle_each_iteration=reshuffle_each_iteration)
+        )
+
+    def batch(self, batch_size: Operand, drop_remainder: bool = False) -> "Dataset":
+        """Stacks elements. The first axis is static if every batch is known to be full."""
+        size, count = _plain(batch_size), self._count
+        op = BatchDatasetV2(
+            self.handle, _number(self._scope, batch_size, "a batch's size", 1), drop_remainder
+        )
+        is_full = (
+            drop_remainder is True
+            or count == math.inf
+            or (size and count is not None and count % size == 0)
+        )
+        batches = None
+        if size and isinstance(drop_remainder, bool):
+            batches = groups.batch_count(count, size, drop_remainder)
+        components = groups.stacked(self._components, size if is_full else None)
+        return self._then(op, _components=components, _count=batches)
+
+    def repeat(self, count: Operand | None = None) -> "Dataset":
+        """`count` passes, or by default passes without end."""
+        count = -1 if count is None else count
+        op = RepeatDataset(self.handle, _number(self._scope, count, "the count"))
+        passes = _plain(count)
+        known = None if passes is None else groups.repeat_count(self._count, passes)
+        return self._then(op, _count=known)
+
+    def take(self, count: Operand) -> "Dataset":
+        """The first `count` elements."""
+        op = TakeDataset(self.handle, _number(self._scope, count, "the count"))
+        most = _plain(count)
+        known = None if most is None else groups.take_count(self._count, most)
+        return self._then(op, _count=known)
+
+    def prefetch(self, buffer_size: Operand = -1) -> "Dataset":
+        """Has a thread keep `buffer_size` elements ready."""
+        size = _number(self._scope, buffer_size, "the size of prefetch's buffer", -1)
+        return self._then(PrefetchDataset(self.handle, size))
+
+    def make_iterator(self) -> Iterator:
+        scope, (kinds, shapes) = self._scope, zip(*self._components, strict=True)
+        handle = IteratorV2.create(scope, kinds, shapes).handle
+        return Iterator(handle, MakeIterator.create(scope.unnamed, self.handle, handle).op, self)
+
+    def __iter__(self) -> NoReturn:
+        raise refusal("a dataset has no elements until it runs: use make_iterator().get_next()")
+
+    def __repr__(self) -> str:
+        shapes = [
+            f"{d}{'[...]' if shape is None else list(shape)}" for d, shape in self._components
+        ]
+        return f"<Dataset {self.handle.op.name!r} of {', '.join(shapes)}>"
+
+
+def _without_lists(nest: Any, scope: Scope) -> Any:
+    """As in tf.data, tuples and dicts are structure, and a list is one tensor."""
+    if isinstance(nest, dict):
+        return {key: _without_lists(item, scope) for key, item in nest.items()}
+    if isinstance(nest, tuple):
+        return trees.same_kind(nest, [_without_lists(item, scope) for item in nest])
+    with scope.unnamed:
+        return asarray(nest)
+
+
+def from_tensor_slices(tensors: Any) -> Dataset:
+    """The rows of a tensor, or of several in tuples and dicts."""
+    scope = entered_scope() or scope_for(trees.flatten(tensors))
+    structure = _without_lists(tensors, scope)
+    leaves = trees.leaves(structure)
+    handle = TensorSliceDataset.create(scope, leaves).handle
+    rows = [component(x.dtype, x.shape[1:] if x.rank else None) for x in leaves]
+    lengths = (x.shape[0] for x in leaves if x.rank)
+    return Dataset(handle, structure, rows, next((n for n in lengths if isinstance(n, int)), None))
+
+
+def numbers(start: Operand, stop: Operand | None = None, step: Operand = 1) -> Dataset:
+    """The integers of Python's `range`, as int64."""
+    given = [0, start, step] if stop is None else [start, stop, step]
+    scope, (first, last, stride) = scope_for(given), map(_plain, given)
+    if stride == 0:
+        raise refusal("the step cannot be 0", RangeDataset.OP_NAME)
+    ends = [_number(scope, each, "an end of a range") for each in given]
+    op = RangeDataset.create(scope, ends[0], ends[1], ends[2])
+    count = None
+    if first is not None and last is not None and stride is not None:
+        count = range_count(first, last, stride)
+    return Dataset(op.handle, 0, [(dtypes.int64, ())], count)
+
+
+numbers.__name__ = numbers.__qualname__ = "range"

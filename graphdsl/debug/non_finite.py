@@ -1,0 +1,134 @@
+"""Finds the op that first makes a NaN or an infinity."""
+
+from collections.abc import Collection, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from graphdsl.array import reductions
+from graphdsl.array.joins import stack
+from graphdsl.array.reshapes import reshape
+from graphdsl.errors import GraphError, InvalidArgumentError
+from graphdsl.host.resources import HostRun
+from graphdsl.ir.locations import here
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Const, Parameter
+from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.lower import taps
+from graphdsl.lower.builder import lowers
+from graphdsl.runtime.session import Session, trial
+from graphdsl.taps.taps import Probe
+from graphdsl.variables import ReadVariable, VariableOp
+
+_NAN, _HIGH, _LOW = range(3)
+_FLIP_SIGNS = ("Abs", "Divide", "Multiply", "Negative", "Square", "Subtract")
+
+
+class _FoundError(GraphError):
+    """Ends the trial."""
+
+
+class _Hunt:
+    """Is told of each float tensor, in the order in which they are computed."""
+
+    def __init__(self, infinities: bool, ignored: Collection[Operation]) -> None:
+        self._kinds, self._ignored = (_NAN, _HIGH, _LOW) if infinities else (_NAN,), ignored
+        self.culprit: Operation | None = None
+        self.excused: dict[Output, dict[int, Operation]] = {}
+        """For each kind of value that a tensor is allowed, the op that it came from."""
+        self._latest: dict[int, Operation] = {}
+
+    def see(self, x: Output, holds: Array) -> None:
+        op, spec = x.op, x.op.signature.spec
+        self.excused[x] = {}
+        for kind in filter(holds.__getitem__, self._kinds):
+            source = self._source(op, kind)
+            is_stored = spec.op_class.EFFECTS == "writes" and any(
+                y.dtype.referent for y in op.inputs
+            )
+            if source is None or is_stored:
+                is_read = (
+                    spec.op_class is ReadVariable and op.inputs[0].op.type == VariableOp.OP_NAME
+                )
+                self.culprit = source or (op.inputs[0].op if is_read else op)
+                raise _FoundError("")
+            self.excused[x][kind] = self._latest[kind] = source
+
+    def _source(self, op: Operation, kind: int) -> Operation | None:
+        """The constant or ignored op whose value this one may only have handed on."""
+        spec = op.signature.spec
+        is_read = spec.op_class is ReadVariable and op.inputs[0].op in self._ignored
+        if op in self._ignored or is_read or (spec.op_class is Const and kind != _NAN):
+            return op.inputs[0].op if is_read else op
+        if spec.op_class is Parameter or spec.regions:
+            return self._latest.get(kind)
+        kinds = (_HIGH, _LOW) if kind != _NAN and op.type in _FLIP_SIGNS else (kind,)
+        given = (self.excused.get(x, {}).get(each) for x in op.inputs for each in kinds)
+        return next(filter(None, given), None)
+
+
+_hunt: ContextVar[_Hunt] = ContextVar("hunt")
+
+
+class _Health(Probe, family=True):  # a family stays out of the registry, and so out of files
+    """Whether there is a NaN, an infinity, and a negative infinity."""
+
+    ACCEPTS = FLOAT
+
+    def infer(self) -> TensorType:
+        return TensorType(dtypes.bool_, [3])
+
+    def expand(self, scope: Scope) -> Output:
+        return reductions.any(stack(_tests(reshape(self.input, [-1]))), axis=1)
+
+    def reference(self, input: Array) -> Array:
+        return np.array([found.any() for found in _tests(input)])
+
+    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
+        _hunt.get().see(at.inputs[0], value)
+
+
+def _tests(x: Any) -> list[Any]:
+    return [x != x, x == np.inf, x == -np.inf]
+
+
+lowers(_Health)(taps.probe)
+
+
+def _every_float(x: Output) -> Iterable[Spec]:
+    return [spec_of(_Health, {})] if x.dtype in FLOAT else []
+
+
+def first_non_finite(
+    session: Session,
+    fetches: Any,
+    feeds: Mapping[Any, Any] | None = None,
+    *,
+    infinities: bool = True,
+    ignore: Collection[Operation] = (),
+    timeout: float | None = None,
+) -> Operation | None:
+    """The op that would first make a NaN or an infinity in `session.run(fetches, feeds)`, if any.
+
+    It is a placeholder or a variable if that holds one already. An infinite constant, or an op in
+    `ignore`, counts only if its value reaches a fetch or a variable. Without `infinities`, only
+    NaNs count. The session stays as it was.
+    """
+    if not isinstance(ignore, Collection) or not all(isinstance(op, Operation) for op in ignore):
+        raise InvalidArgumentError(here(f"ignore is a list of operations, not {ignore!r}"))
+    if not isinstance(session, Session):
+        reason = f"first_non_finite() takes a Session first, not {session!r}"
+        raise InvalidArgumentError(here(reason))
+    token = _hunt.set(hunt := _Hunt(infinities, set(ignore)))
+    try:
+        ends = trial(session, fetches, feeds, _every_float, timeout)
+    except _FoundError:
+        return hunt.culprit
+    finally:
+        _hunt.reset(token)
+    return next((op for x in ends for op in hunt.excused.get(x, {}).values()), None)

@@ -1,0 +1,1 @@
+"""Writes and reads the whole text form, constants included."""

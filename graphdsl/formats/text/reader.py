@@ -1,0 +1,308 @@
+"""Reads the statements of the text form into a graph."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphdsl.errors import Diagnostic, LoadError, NotFoundError, ValidationError
+from graphdsl.formats.text import expressions, undefined
+from graphdsl.formats.text.scanner import Scanner
+from graphdsl.ir import names
+from graphdsl.ir.check import validation
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.locations import speaking_for
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Const, Source
+from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.op import Op, registry
+from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.operands import lift, prepare
+from graphdsl.ir.regions import MOST_DEPTH, Region, RegionAttr
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.text import literals, printer
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.sizes.dims import Size
+
+_HEADER = re.compile(rf"{printer.MAGIC}[ \t]+([0-9]{{1,9}})")
+_CLOSING_MARK = re.compile(rf"{printer.CLOSING_MARK}(?=[ \t\r]*(?:[#\n]|\Z))")
+_NAME = re.compile(names.PATH)
+_OUTPUT = re.compile(rf"{names.PATH}(?::[0-9]+)?")
+_TYPE = r"\w++\[[^\[\]\n]*+\]"
+_TYPES = re.compile(rf"{_TYPE}|\((?:{_TYPE}(?:, {_TYPE})*+)?\)")
+_KEYWORD = re.compile(r"(\w++)[ \t]*=")
+_NUMBER = re.compile(rf"(?:{literals.FRACTION}|-?{expressions.INTEGER})(?![\w./:-])")
+_AFTER = re.compile(r"after[ \t]")
+_DEVICE = re.compile(r"on[ \t]+device[ \t]")
+_BUILT_IN = re.compile(r"built[ \t]+in\b")
+_ORDINAL = re.compile(expressions.INTEGER)
+_NONE = re.compile(r"None(?![\w./:-])")
+_REGION = re.compile(rf"region[ \t]+({names.PATH})")
+_RETURN = re.compile(r"return(?![\w./-]|[ \t]*[:=])")
+_REGION_NAME = re.compile(rf"@({names.PATH})")
+_MOST_MISMATCHES = 100
+
+
+class Reader:
+    """`stored` gives a tensor that the file keeps beside the text, or raises LookupError."""
+
+    def __init__(
+        self, text: str, file: str, check_types: bool, stored: Callable[[str], Array] | None = None
+    ) -> None:
+        self._scan = Scanner(text, file)
+        self._expressions = expressions.Expressions(self._scan, self._axis_of, stored)
+        self._graph = Graph(defer_errors=True)
+        """The graph, or the region in it that is being read."""
+        self._around: list[Graph] = []
+        self._regions: dict[str, Region] = {}
+        self._names: dict[str, Operation] = {}
+        self._check_types = check_types
+        self._mismatches: list[Diagnostic] = []
+        self._doubtful: set[Operation] = set()  # those at or after a fault, whose types are guesses
+        self._with_literals: set[Graph] = set()
+
+    def read(self) -> Graph:
+        scan = self._scan
+        wanted = f"'{printer.MAGIC} {printer.VERSION}' as the first line"
+        header = scan.need(_HEADER, wanted)
+        if not 1 <= int(header[1]) <= printer.VERSION:
+            reason = f"the format is version {header[1]}, but this graphdsl reads up to"
+            raise scan.error(
+                f"{reason} {printer.VERSION}", header.start(1), ["hint: upgrade graphdsl"]
+            )
+        scan.end_line()
+        while self._around or not scan.take(_CLOSING_MARK):
+            if match := scan.take(_REGION):
+                self._open_region(match[1], match.start(1))
+            elif self._around and (
+                scan.take(_RETURN) or _CLOSING_MARK.match(scan.text, scan.position)
+            ):
+                self._close_region()
+            else:
+                self._statement()
+            scan.end_line()
+        scan.end_line()
+        if not scan.is_done:
+            raise scan.unexpected(f"nothing after '{printer.CLOSING_MARK}'")
+        if self._mismatches:
+            found = self._mismatches + validation.faults(self._graph.operations)
+            raise LoadError(sorted(found, key=lambda each: each.line))
+        return self._graph
+
+    def _open_region(self, name: str, at: int) -> None:
+        if name in self._regions:
+            raise self._scan.error(f"there is already a region called {name!r}", at)
+        if len(self._around) == MOST_DEPTH:
+            raise self._scan.error(f"regions nest at most {MOST_DEPTH} deep", at)
+        self._graph.root.scope.names.reserve(name)
+        self._around.append(self._graph)
+        self._graph = self._regions[name] = Region(self._graph, name)
+
+    def _close_region(self) -> None:
+        scan, region = self._scan, self._graph
+        assert isinstance(region, Region)
+        if _CLOSING_MARK.match(scan.text, scan.position):
+            raise scan.unexpected(f"'return', which ends the region {region.name!r}")
+        results: list[Output] = []
+        while scan.skip(",") if results else not scan.is_at("\n"):
+            results.append(lift(region.scope, self._operand(), None, region.name))
+        region.close(results)
+        self._graph = self._around.pop()
+
+    def _region(self) -> Region:
+        match = self._scan.need(_REGION_NAME, "a region, written @name")
+        region = self._regions.get(match[1])
+        if region is None or region.is_open:
+            raise self._scan.error(
+                f"no region called {match[1]!r} is finished above", match.start()
+            )
+        return region
+
+    def _statement(self) -> None:
+        scan, start = self._scan, self._scan.position
+        name = scan.need(_NAME, f"an op's name or '{printer.CLOSING_MARK}'")[0]
+        scan.op_name = self._graph.scope.names.prefix + name
+        if scan.op_name in self._names:
+            line = self._names[scan.op_name].line
+            raise scan.error(f"there is already an op of this name, at line {line}", start)
+        types_at = types_text = None
+        if scan.skip(":"):
+            types_at = scan.position
+            # Types as we write them are compared as text, which spares reading their sizes.
+            if match := scan.take(_TYPES):
+                types_text = match[0]
+            else:
+                self._types(types_at)
+        if not scan.skip("="):
+            raise scan.unexpected("'='")
+        op_class, arguments = self._call(types_at)
+        scope, site = self._clauses(), scan.site(start)
+        try:
+            with speaking_for(site):
+                operation = scope.apply(*self._prepared(scope, op_class(**arguments)), name)
+        except ValidationError as error:
+            fault = error.diagnostics[0]
+            hints = [line.strip() for line in fault.message.splitlines() if "  hint: " in line]
+            raise scan.error(fault.headline, start, hints) from None
+        if scan.take(_BUILT_IN):
+            self._graph.built_in.add(operation)
+        self._names[operation.name], doubtful = operation, self._doubtful
+        if operation.signature.fault or (
+            doubtful and any(x.op in doubtful for x in operation.inputs)
+        ):
+            doubtful.add(operation)
+        elif types_at and self._check_types and types_text != printer.result_types(operation):
+            self._check(operation, types_at)
+
+    def _prepared(self, scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
+        if type(op) is Const and op.value.flags.c_contiguous:
+            # Nobody else has the array, so it needs no copy, and those who name it can share it.
+            op.value.flags.writeable = False
+            return spec_of(Const, {"value": op.value}), ()
+        return prepare(scope, op)
+
+    def _call(self, types_at: int | None) -> tuple[type[Op], dict[str, Any]]:
+        scan = self._scan
+        match = scan.need(_NAME, "an op's type")
+        op_class = registry.get(match[0])
+        if not scan.is_at("("):
+            raise scan.unexpected("'('", ["hint: an op is written as a call, such as Add(x, 1)"])
+        if op_class is None:
+            hint = names.suggestion(match[0], registry) or "import the module that defines it first"
+            raise scan.error(
+                f"there is no op of type {match[0]!r}", match.start(), [f"hint: {hint}"]
+            )
+        schema, start = op_class.schema, scan.position
+        arguments: dict[str, Any] = {}
+        by_position = iter(schema.inputs + schema.attrs)
+
+        def argument() -> None:
+            at, keyword = scan.position, scan.take(_KEYWORD)
+            field = schema.fields.get(keyword[1]) if keyword else next(by_position, None)
+            if field is None or field.name in arguments or field.name not in schema.call.parameters:
+                twice = " twice" * bool(field and field.name in arguments)
+                which = f"{keyword[1]!r}{twice}" if keyword else "this many arguments"
+                reason = f"{op_class.OP_NAME} does not take {which}"
+                raise scan.error(reason, at, [f"hint: it takes {schema.call}"])
+            arguments[field.name] = self._argument(field)
+
+        scan.listed("()", argument)
+        if issubclass(op_class, Const | Source):
+            types = self._types_again(types_at) if types_at else []
+            declared = types[0] if types else None
+            if op_class is Const and "value" in arguments:
+                arguments["value"] = self._expressions.array(
+                    arguments["value"], declared, start + 1
+                )
+            elif issubclass(op_class, Source) and declared:
+                arguments = {"dtype": declared[0], "shape": declared[1]} | arguments
+        return op_class, arguments
+
+    def _argument(self, field: Declared) -> Any:
+        if field.annotation is RegionAttr:
+            return self._region()
+        if not field.is_input:
+            return self._expressions.value(field.holds_dtypes)
+        if field.annotation.IS_OPTIONAL and self._scan.take(_NONE):
+            return None
+        return (
+            self._scan.listed("[]", self._operand) if field.annotation.IS_LIST else self._operand()
+        )
+
+    def _operand(self) -> Output | float:
+        scan, start = self._scan, self._scan.position
+        number = _NUMBER.match(scan.text, start)
+        if number:
+            if self._graph not in self._with_literals:  # they must not take a later line's name
+                self._with_literals.add(self._graph)
+                for name in self._literal_like:
+                    self._graph.scope.names.reserve(name)
+            scan.move_to(number.end())
+            return int(number[0]) if number[0].lstrip("-").isdigit() else float(number[0])
+        name = scan.need(_OUTPUT, "the name of a tensor")[0]
+        if scan.is_at("("):
+            raise scan.error("calls do not nest: give this one a line and a name of its own", start)
+        return self._output(name, start)
+
+    @functools.cached_property
+    def _literal_like(self) -> set[str]:
+        return {
+            name for name, _ in undefined.definitions(self._scan.text) if name.startswith("Const")
+        }
+
+    def _operation(self, path: str, at: int) -> Operation:
+        name = self._graph.scope.names.prefix + path
+        if name in self._graph and name in self._names:  # a literal has a name, but no line
+            return self._names[name]
+        if any(graph.scope.names.prefix + path in graph for graph in self._around):
+            reason = f"{path!r} is outside the region, which must take it as a Parameter"
+            raise self._scan.error(reason, at)
+        raise undefined.error(self._scan, path, at, self._graph)
+
+    def _output(self, name: str, at: int, operation: Operation | None = None) -> Output:
+        path, colon, index = name.partition(":")
+        operation = operation or self._operation(path, at)
+        assert isinstance(operation.env, Graph)
+        try:
+            return operation.env.output(operation.name + colon + index)
+        except NotFoundError as error:
+            if operation in self._doubtful and (
+                found := validation.faults(operation.env.operations)
+            ):
+                raise LoadError(found) from None
+            reason = error.diagnostics[0].headline.removeprefix(f"{operation.name}: ")
+            raise self._scan.error(reason, at) from None
+
+    def _axis_of(self, name: str, axis: int, at: int) -> Size | None:
+        """Unlike a tensor, a size goes by its op's full name, and is seen inside regions."""
+        op_name = name.partition(":")[0]
+        if op_name == self._scan.op_name:
+            return None
+        is_in_sight = any(op_name in graph for graph in (self._graph, *self._around))
+        if not is_in_sight or op_name not in self._names:
+            raise self._scan.error(f"no op above is called {op_name!r}", at)
+        x = self._output(name, at, self._names[op_name])
+        if axis >= (x.rank or 0):
+            raise self._scan.error(f"{name} is {x.type}, which has no axis {axis}", at)
+        return x.shape[axis]
+
+    def _clauses(self) -> Scope:
+        scan, scope = self._scan, self._graph.scope
+        if scan.take(_AFTER):
+            earlier: list[Operation] = []
+            while not earlier or scan.skip(","):
+                match = scan.need(_NAME, "an op's name")
+                earlier.append(self._operation(match[0], match.start()))
+            scope = scope.with_control_dependencies(earlier)
+        if scan.take(_DEVICE):
+            scope = scope.with_device(int(scan.need(_ORDINAL, "a device's number from 0 up")[0]))
+        return scope
+
+    def _types(self, at: int) -> Sequence[expressions.Declared]:
+        scan, read = self._scan, self._expressions.declared
+        scan.position = at
+        return scan.listed("()", read) if scan.is_at("(") else [read()]
+
+    def _types_again(self, at: int) -> Sequence[expressions.Declared]:
+        position = self._scan.position
+        types = self._types(at)
+        self._scan.position = position
+        return types
+
+    def _check(self, operation: Operation, at: int) -> None:
+        types = self._types_again(at)
+        if len(types) != len(operation.outputs) or not all(map(_fits, types, operation.outputs)):
+            self._doubtful.add(operation)
+            reason = f"the result is {printer.result_types(operation)}, not the type written here"
+            notes = ["hint: correct the type, or leave it out"]
+            if len(self._mismatches) < _MOST_MISMATCHES:
+                self._mismatches += self._scan.error(reason, at, notes).diagnostics
+
+
+def _fits(declared: expressions.Declared, x: Output) -> bool:
+    dtype, shape = declared
+    if shape is None:
+        return dtype is x.dtype
+    return (dtype, len(shape)) == (x.dtype, x.rank) and all(
+        written is None or written == size for written, size in zip(shape, x.shape, strict=True)
+    )

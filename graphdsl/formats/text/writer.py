@@ -1,0 +1,87 @@
+"""The text form in full: every constant, and nothing that would not load."""
+
+import itertools
+from typing import Any
+
+from graphdsl.errors import NotFoundError, UnimplementedError
+from graphdsl.formats.text.reader import Reader
+from graphdsl.formats.text.scanner import MOST_NESTING
+from graphdsl.ir.check import diagnostics
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.locations import misuse
+from graphdsl.ir.nodes import Operation
+from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.op import registry
+from graphdsl.ir.text import literals
+from graphdsl.ir.text.printer import Writer
+from graphdsl.ir.traversal import declared_symbols
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.sizes.dims import Dim
+
+_DEEPEST_SIZE = MOST_NESTING - 8  # which leaves room for the call and the lists around it
+
+
+class _UnwritableError(Exception):
+    pass
+
+
+class ExactWriter(Writer):
+    def line(self, operation: Operation) -> str:
+        op_class = operation.signature.spec.op_class
+        try:
+            loaded = registry[op_class.OP_NAME]
+            if loaded is not op_class and repr(loaded) != repr(op_class):  # a cell may be run again
+                raise _UnwritableError(
+                    f"it would load as {loaded.__module__}.{loaded.__qualname__}"
+                )
+            for name in operation.signature.spec.symbols:
+                if name.startswith("?") and not _has_source(name, operation):
+                    raise _UnwritableError(f"its size {name} is not that of a tensor in this graph")
+            return super().line(operation)
+        except _UnwritableError as error:
+            reason = f"this op cannot be saved: {error}"
+            found = diagnostics.of_values(operation, operation.signature, reason)
+            raise UnimplementedError([found]) from None
+
+    def value(self, value: Any, field: Declared) -> str:
+        text = super().value(value, field)
+        if isinstance(value, Dim) and text.count("(") > _DEEPEST_SIZE:
+            depths = itertools.accumulate((c == "(") - (c == ")") for c in text)
+            if max(depths) > _DEEPEST_SIZE:
+                raise _UnwritableError(f"a size in its {field.name} nests too deeply")
+        return text
+
+    def array(self, array: Array) -> str:
+        return literals.array(array)
+
+    def data(self, data: bytes) -> str:
+        return literals.encoded(data)
+
+    def other(self, value: Any, field: Declared) -> str:
+        kind = "Python code" if callable(value) else f"a {type(value).__name__}"
+        raise _UnwritableError(f"its {field.name} is {kind}, which a file cannot hold")
+
+
+def _has_source(size: str, operation: Operation) -> bool:
+    try:
+        source = operation.env.source_of(size)
+    except NotFoundError:
+        return False
+    return source is None or (source.op is not operation and size in declared_symbols([source]))
+
+
+def dumps(graph: Graph) -> str:
+    """The graph as text that `loads` reads back. It has every constant, and no source lines."""
+    return ExactWriter().text(as_graph(graph, "dumps").operations)
+
+
+def loads(text: str, *, check_types: bool = True) -> Graph:
+    """The graph that `text` describes. An op that is not valid is kept, for `validate` to report.
+
+    Without `check_types`, the types that are written beside results are not held to those inferred.
+    """
+    if not isinstance(text, str):
+        raise misuse(
+            f"loads() takes a str, not a {type(text).__name__}", hint="for a file, use load"
+        )
+    return Reader(text.removeprefix("\ufeff"), "<text>", check_types).read()

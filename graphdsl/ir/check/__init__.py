@@ -1,0 +1,1 @@
+"""Shape inference, validation, and the diagnostics that explain a fault."""

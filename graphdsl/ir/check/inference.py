@@ -1,0 +1,231 @@
+"""Runs an op's rules on its operands' types. Building, validation and runs all come here."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Iterator, Sequence
+
+from graphdsl.errors import GraphError, InternalError, MisuseError, ValidationError
+from graphdsl.ir.check import unknown_rank
+from graphdsl.ir.locations import here
+from graphdsl.ir.mesh import Mesh
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef import constraints
+from graphdsl.ir.opdef.constraints import Fault, Requirement
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import Body, Signature, Spec
+from graphdsl.ir.types.shapes import MAX_RANK, TensorType
+from graphdsl.ir.types.sizes import solver
+from graphdsl.ir.types.sizes.dims import (
+    Dim,
+    Size,
+    follows_from_sizes,
+    symbol,
+    symbols_in,
+    unknown_size,
+)
+
+_MOST_SIGNATURES = 10_000
+_HEAVIEST_SIZE = 1000  # atoms; a longer expression gets a name, and a run finds its value
+_MOST_PREMISES = 4 * MAX_RANK  # sizes weighed against each requirement, however wide the op
+_MOST_BYTES = 2**63 - 1
+
+_signatures: dict[Hashable, Signature] = {}
+
+
+def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
+    """What the rules say of `spec` at these types. A fault is returned in it, not raised."""
+    signature = _signatures.get((spec, operands))
+    if signature is None:
+        signature = instantiate(spec, operands)
+        if any(map(unknown_rank.is_vague, operands)) and not spec.regions:
+            unknown_rank.conclude(signature, lambda types: infer(spec, types))
+        else:
+            _apply_rules(signature)
+        signature.unnamed = any(_unnamed_sizes(signature))
+        if spec.shared:
+            if len(_signatures) > _MOST_SIGNATURES:
+                _signatures.clear()
+            _signatures[spec, operands] = signature
+    return signature
+
+
+def instantiate(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
+    """A signature whose op has stand-ins for inputs, and on which no rule has run."""
+    signature = Signature(spec, operands)
+    signature.op = _stand_in(signature)
+    return signature
+
+
+def _stand_in(signature: Signature) -> Op:
+    op_class, operation = signature.spec.op_class, Operation()
+    operation.name, operation.signature = op_class.OP_NAME, signature
+    operation.outputs = tuple(Output(operation, *each) for each in enumerate(signature.results))
+    parameters = []
+    names = op_class.schema.operand_names(signature.spec.arity)
+    for position, (name, type_) in enumerate(zip(names, signature.operands, strict=True)):
+        source = Operation()
+        source.name, source.position = name, position
+        parameters.append(Output(source, 0, type_))
+    operation.inputs = tuple(parameters)
+    return op_class.wrap(operation)
+
+
+def _apply_rules(signature: Signature) -> None:
+    op = signature.op
+    needs: list[Requirement] = []
+    token = constraints.recorded.set(needs)
+    try:
+        _check_handles(op, signature.operands)
+        op.check()
+        if op.defines("infer"):
+            types = op.infer()
+            results = (types,) if isinstance(types, TensorType) else tuple(types)
+            if not all(isinstance(type_, TensorType) for type_ in results):
+                raise TypeError(f"infer() must give a TensorType for each output, not {types!r}")
+        else:
+            body = expansion(signature)
+            results = tuple(output.type for output in body.results)
+            needs += _inherited(body)
+        _check_limits(results)
+        _check_handles(op, results)
+        signature.requirements = _consistent(needs, signature)
+        set_results(signature, results)
+    except Fault as fault:
+        signature.fault = fault.with_traceback(None)
+    except GraphError:
+        raise
+    except Exception as error:
+        raise _broken(signature, error) from error
+    finally:
+        constraints.recorded.reset(token)
+
+
+def on_mesh(signature: Signature, mesh: Mesh | None) -> Signature:
+    """The signature with what the op needs of a mesh added to its fault and requirements."""
+    if mesh is None or signature.fault or not signature.op.defines("check_on"):
+        return signature
+    stricter, needs = copy.copy(signature), list(signature.requirements)
+    token = constraints.recorded.set(needs)
+    try:
+        signature.op.check_on(mesh)
+        stricter.requirements = _consistent(needs, signature)
+    except Fault as fault:
+        stricter.fault = fault.with_traceback(None)
+    finally:
+        constraints.recorded.reset(token)
+    return stricter
+
+
+def set_results(signature: Signature, results: tuple[TensorType, ...]) -> None:
+    signature.results = results
+    signature.op = _stand_in(signature)
+
+
+def _check_handles(op: Op, types: Sequence[TensorType]) -> None:
+    if not op.HOLDS_VARIABLES and any(type_.dtype.referent for type_ in types):
+        raise Fault("a variable's handle is not a tensor", hint="read it with ReadVariable")
+
+
+def expansion(signature: Signature) -> Body:
+    """The ops that a composite stands for at these types."""
+    if signature.body:
+        return signature.body
+    from graphdsl.ir.graph import Expansion  # it builds ops, whose rules bring us back here
+
+    op = _stand_in(signature)  # one of its own, since another thread may be expanding too
+    env = Expansion(op.op.inputs)
+    token = constraints.recorded.set(
+        constraints.recorded.get([])
+    )  # for when no type rule called us
+    try:
+        with env.scope:
+            built = op.expand(env.scope)
+        outputs = [x.as_output() for x in (built if isinstance(built, Sequence) else [built])]
+    except Fault:
+        raise
+    except Exception as error:
+        if isinstance(error, ValidationError) and not isinstance(error, MisuseError):
+            raise Fault(f"in its expansion, {str(error).splitlines()[0]}") from None
+        raise _broken(signature, error) from error
+    finally:
+        constraints.recorded.reset(token)
+    body = Body(op.op.inputs, env.built, tuple(outputs))
+    if all(operation.signature.spec.shared for operation in env.built):
+        signature.body = body
+    return body
+
+
+def _broken(signature: Signature, error: Exception) -> InternalError:
+    types = ", ".join(map(str, signature.operands))
+    reason = f"the op's definition failed on ({types}) with {type(error).__name__}: {error}"
+    return InternalError(here(reason, signature.spec.op_class.OP_NAME))
+
+
+def _inherited(body: Body) -> Iterator[Requirement]:
+    parameters = set(body.parameters)
+    for operation in body.operations:
+        for need in operation.signature.requirements:
+            sizes = [(operation.inputs[x.op.position], axis) for x, axis in need.sizes]
+            outer = tuple(size for size in sizes if size[0] in parameters)
+            yield Requirement(need.condition, need.reason, outer)
+
+
+def _check_limits(results: Sequence[TensorType]) -> None:
+    for type_ in results:
+        if (type_.shape.rank or 0) > MAX_RANK:
+            raise Fault(f"a tensor has at most {MAX_RANK} axes, not {type_.shape.rank}")
+        span = type_.dtype.bits // 8
+        for size in type_.shape if type_.shape.rank else ():
+            span *= size if isinstance(size, int) and size else 1
+        if span > _MOST_BYTES:
+            raise Fault(f"{type_} is too large to address")
+
+
+def _consistent(needs: list[Requirement], signature: Signature) -> tuple[Requirement, ...]:
+    """The distinct requirements on known sizes. The others wait for the rules to see integers."""
+    distinct: dict[solver.Clause, Requirement] = {}
+    known = _given_symbols(signature)
+    sizes = list(_operand_sizes(signature))[:_MOST_PREMISES]
+    for need in needs:
+        statable = solver.symbols_of((need.condition.clause,)) <= known
+        if statable and not follows_from_sizes(need.condition, sizes):
+            distinct.setdefault(need.condition.clause, need)
+    if 1 < len(distinct) <= MAX_RANK and solver.is_impossible(tuple(distinct)):
+        facts = "; ".join(str(need.condition) for need in distinct.values())
+        blamed = [axis for need in distinct.values() for axis in need.sizes]
+        raise Fault(f"it needs all of these, which no sizes satisfy: {facts}", *blamed)
+    return tuple(distinct.values())
+
+
+def _operand_sizes(signature: Signature) -> Iterator[Size]:
+    return (size for type_ in signature.operands if type_.shape.rank for size in type_.shape)
+
+
+def _given_symbols(signature: Signature) -> set[str]:
+    return signature.spec.symbols.union(*map(symbols_in, _operand_sizes(signature)))
+
+
+def _unnamed_sizes(signature: Signature) -> Iterator[tuple[int, int, Dim]]:
+    known = _given_symbols(signature)
+    for index, type_ in enumerate(signature.results):
+        for axis, size in enumerate(type_.shape if type_.shape.rank else ()):
+            if isinstance(size, Dim) and (
+                size.poly.weight - len(size.poly.symbols) > _HEAVIEST_SIZE
+                or not size.poly.symbols <= known
+            ):
+                yield index, axis, size
+
+
+def named_results(signature: Signature, op_name: str | None) -> tuple[TensorType, ...]:
+    """The result types, with each size that no rule could give named after its op and axis."""
+    shapes = [list(type_.shape) if type_.shape.rank else None for type_ in signature.results]
+    names: dict[Dim, Dim] = {}
+    for index, axis, size in _unnamed_sizes(signature):
+        output = f"{op_name}:{index}" if index else op_name
+        fresh = unknown_size() if op_name is None else symbol(f"?{output}.{axis}")
+        (shapes[index] or [])[axis] = names.setdefault(size, fresh)
+    return tuple(
+        TensorType(type_.dtype, shape) if shape else type_
+        for type_, shape in zip(signature.results, shapes, strict=True)
+    )

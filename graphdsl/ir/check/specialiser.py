@@ -1,0 +1,152 @@
+"""Takes a graph to the sizes of one run, which gives each op a signature on integers."""
+
+from collections.abc import Mapping, Sequence
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.check import diagnostics
+from graphdsl.ir.check.inference import infer, on_mesh, set_results
+from graphdsl.ir.locations import run_site
+from graphdsl.ir.mesh import Mesh
+from graphdsl.ir.names import suggestion
+from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.opdef.constraints import Requirement
+from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.traversal import declared_symbols
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.bindings import Bindings
+from graphdsl.ir.types.sizes.dims import Dim, symbols_in
+
+
+def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
+    text = f"the feed for {output.type} {reason}"
+    diagnostic = output.op.site.diagnostic(output.op.name, text, [*notes, *run_site()])
+    return InvalidArgumentError([diagnostic])
+
+
+def _bad_size(operation: Operation, signature: Signature, reason: str) -> InvalidArgumentError:
+    return InvalidArgumentError([diagnostics.of_values(operation, signature, reason)])
+
+
+def _is_plain(size: Dim | int) -> bool:
+    return isinstance(size, int) or (size.poly.weight == 1 and not size.poly.offset)
+
+
+class Specialiser:
+    """Binds the named sizes from the shapes of some inputs, then types each op that follows."""
+
+    def __init__(
+        self,
+        inputs: Mapping[Output, TensorType],
+        known: Bindings | None = None,
+        mesh: Mesh | None = None,
+    ) -> None:
+        self.mesh = mesh
+        self.inputs, self.sizes = inputs, known.copy() if known else Bindings({})
+        axes = []
+        for x, type_ in self.inputs.items():
+            if x.rank not in (None, len(type_.shape)):
+                raise bad_feed(x, f"has shape {type_.shape}, with another number of axes")
+            axes += [(x, axis) for axis in range(x.rank or 0)]
+        # Plain sizes go first, so that an error blames the axis that was derived from them.
+        axes.sort(key=lambda each: not _is_plain(each[0].shape[each[1]]))
+        for count, (x, axis) in enumerate(axes):
+            if not self.sizes.bind(x.shape[axis], int(self.inputs[x].shape[axis])):
+                raise self._misfit(x, axis, axes[:count])
+        for x, type_ in self.inputs.items() if mesh else ():
+            if x.op.signature.op.defines("check_on") and not x.dtype.referent:
+                self.signature(x.op, (type_,))  # a fed result is still split as its op says
+
+    def _misfit(
+        self, x: Output, axis: int, earlier: Sequence[tuple[Output, int]]
+    ) -> InvalidArgumentError:
+        declared, shape = x.shape[axis], self.inputs[x].shape
+        notes: dict[Dim | int, str] = {}
+        for other, position in earlier:
+            if symbols_in(size := other.shape[position]) & symbols_in(declared):
+                fed = self.inputs[other].shape
+                source = f"{label(other)!r}, {other.type} at {other.op.site}"
+                notes.setdefault(size, f"{size} is {fed[position]} in the feed {fed} for {source}")
+        reason = f"has shape {shape}: axis {axis} is {shape[axis]}, "
+        if isinstance(declared, int):
+            return bad_feed(x, f"{reason}not {declared}")
+        return bad_feed(x, f"{reason}which {declared} cannot be", *notes.values())
+
+    def signature(self, operation: Operation, operands: tuple[TensorType, ...]) -> Signature:
+        """The op's signature at static operand types. It raises if the op is not valid there."""
+        declared = operation.signature
+        spec = declared.spec
+        if spec.symbols:
+            spec = spec.with_sizes(lambda size: self._value(size, operation))
+        elif operands == declared.operands and not declared.unnamed:
+            return declared
+        if spec.regions:
+            self._check(declared.requirements, operation, declared)
+        signature = on_mesh(infer(spec, operands), self.mesh)
+        if signature.fault:
+            found = diagnostics.of_fault(
+                operation, signature, diagnostics.Tracer(self.inputs), self.sizes.values
+            )
+            raise InvalidArgumentError([found])
+        if declared.spec.symbols:
+            # An integer can pass for something else, as a size of -1 does in a reshape.
+            self._check([*declared.requirements, *signature.requirements], operation, signature)
+        if spec.regions:  # they stay symbolic until they are entered, and so does what they give
+            set_results(
+                signature, tuple(self._given_by_region(t, operation) for t in signature.results)
+            )
+        if declared.unnamed:
+            self._learn(operation, signature)
+        return signature
+
+    def _check(
+        self, needs: Sequence[Requirement], operation: Operation, signature: Signature
+    ) -> None:
+        for need in needs:
+            if self.sizes.rules_out(need.condition):
+                reason = f"it requires {need.condition}, which is false in this run"
+                reason = f"{need.reason}; {reason}" if signature.spec.regions else reason
+                raise _bad_size(operation, signature, reason)
+
+    def _given_by_region(self, type_: TensorType, operation: Operation) -> TensorType:
+        if type_.is_static or type_.shape.rank is None:
+            return type_
+        outer = operation.signature.spec.symbols
+        shape = [
+            self._value(n, operation) if isinstance(n, Dim) and n.poly.symbols <= outer else n
+            for n in type_.shape
+        ]
+        if any(isinstance(size, int) and size < 0 for size in shape):
+            reason = f"its result {type_} has a negative size in this run"
+            raise _bad_size(operation, operation.signature, reason)
+        return TensorType(type_.dtype, shape)
+
+    def _learn(self, operation: Operation, signature: Signature) -> None:
+        """Gives their values to the sizes that are named after this op."""
+        for x, type_ in zip(operation.outputs, signature.results, strict=True):
+            if x.rank and type_.is_static and x not in self.inputs:
+                pairs = zip(x.shape, map(int, type_.shape), strict=True)
+                if not all(self.sizes.bind(size, actual) for size, actual in pairs):
+                    reason = (
+                        f"it gives {type_}, but the feeds make its shape {x.shape} something else"
+                    )
+                    raise _bad_size(operation, signature, reason)
+
+    def _value(self, size: Dim, operation: Operation) -> int:
+        try:
+            value = self.sizes.resolve(size)
+        except ZeroDivisionError:
+            reason = f"the size {size} divides by zero in this run"
+            raise _bad_size(operation, operation.signature, reason) from None
+        if value is not None:
+            return value
+        names = size.poly.symbols - self.sizes.values.keys()
+        notes = [diagnostics.typed_call(operation, operation.signature)]
+        notes += [
+            f"the feed for {label(x)!r} says only that {x.shape} is {type_.shape}"
+            for x, type_ in self.inputs.items()
+            if names & declared_symbols([x])
+        ]
+        feed_it = f"feed a tensor that has {min(names)} as the size of an axis"
+        notes.append(f"hint: {suggestion(min(names), self.sizes.values) or feed_it}")
+        reason = f"it needs the size {size}, which the feeds do not determine"
+        raise InvalidArgumentError([operation.site.diagnostic(operation.name, reason, notes)])

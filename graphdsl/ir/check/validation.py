@@ -1,0 +1,107 @@
+"""The validation pass: every independent fault, and none that only follows from another."""
+
+from collections.abc import Iterable, Sequence
+
+from graphdsl.errors import Diagnostic
+from graphdsl.ir.check import diagnostics, error_recovery
+from graphdsl.ir.check.error_recovery import Possible
+from graphdsl.ir.check.inference import on_mesh
+from graphdsl.ir.mesh import Mesh
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.constraints import Requirement
+from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes import solver
+from graphdsl.ir.types.sizes.clashes import find_clashes
+
+_Need = tuple[Operation, Requirement]
+_ANYTHING = (TensorType(dtypes.UNKNOWN, None),)
+
+
+def faults(
+    operations: Iterable[Operation], mesh: Mesh | None = None, inside: set[object] | None = None
+) -> list[Diagnostic]:
+    """`inside` has the regions already reported. One may not run, so its needs cannot clash."""
+    regions_seen = set() if inside is None else inside
+    found: dict[Operation, list[Diagnostic]] = {}
+    doubtful: dict[Output, Possible] = {}  # the values downstream of a fault
+    needs: dict[solver.Clause, _Need] = {}
+    tracer = diagnostics.Tracer()
+    for operation in operations:
+        signature = operation.signature
+        is_doubtful = bool(doubtful) and any(x in doubtful for x in operation.inputs)
+        if signature.spec.regions and (is_doubtful or signature.fault):
+            doubtful.update(dict.fromkeys(operation.outputs, _ANYTHING))
+            if not is_doubtful:
+                found[operation] = _of_regions(operation, mesh, regions_seen)
+            continue
+        if is_doubtful:
+            outcome = error_recovery.downstream(
+                signature.spec, _possible_operands(operation, doubtful)
+            )
+            if not isinstance(outcome, Signature):
+                pairs = zip(operation.outputs, outcome, strict=False)
+                doubtful.update((x, types) for x, types in pairs if types != (x.type,))
+                continue
+            signature = outcome
+        if mesh and not signature.fault:
+            signature = on_mesh(signature, mesh)
+            if misfits := _of_placing(operation, signature, mesh, regions_seen):
+                found[operation] = misfits
+                continue  # its types stand, so what follows is not in doubt
+        if signature.fault:
+            found[operation] = [diagnostics.of_fault(operation, signature, tracer)]
+            possible = error_recovery.after_fault(signature, operation.outputs)
+            doubtful.update(zip(operation.outputs, possible, strict=True))
+        for need in signature.requirements:
+            needs.setdefault(need.condition.clause, (operation, need))
+    for clash in find_clashes(list(needs)) if inside is None else ():
+        *earlier, last = (needs[clause] for clause in clash)
+        found.setdefault(last[0], [_of_clash(last, earlier, tracer)])
+    return [each for op in sorted(found, key=lambda op: op.position) for each in found[op]]
+
+
+def _of_placing(
+    operation: Operation, signature: Signature, mesh: Mesh, seen: set[object]
+) -> list[Diagnostic]:
+    if signature.fault:
+        return [diagnostics.of_fault(operation, signature)]
+    if operation.device is not None:
+        reason = f"it asks for device {operation.device}, but with a mesh every op is on all of it"
+        return [operation.site.diagnostic(operation.name, reason)]
+    fresh = [region for region in dict.fromkeys(signature.spec.regions) if region not in seen]
+    seen.update(fresh)
+    return [each for region in fresh for each in faults(region.operations, mesh, seen)]
+
+
+def _of_regions(operation: Operation, mesh: Mesh | None, seen: set[object]) -> list[Diagnostic]:
+    faulty = [region for region in operation.signature.spec.regions if region.is_faulty]
+    fresh = [region for region in dict.fromkeys(faulty) if region not in seen]
+    seen.update(fresh)
+    inner = [each for region in fresh for each in faults(region.operations, mesh, seen)]
+    return inner if faulty else [diagnostics.of_fault(operation, operation.signature)]
+
+
+def _possible_operands(
+    operation: Operation, doubtful: dict[Output, Possible]
+) -> tuple[Possible, ...]:
+    possible = [doubtful.get(x, (x.type,)) for x in operation.inputs]
+    if any(types[0].dtype is dtypes.UNKNOWN for types in possible):
+        for position, x in enumerate(operation.inputs):
+            # A literal, which the same call made, took its dtype from a guess.
+            if not x.op.inputs and x.op.site is operation.site:
+                possible[position] = (TensorType(dtypes.UNKNOWN, x.shape),)
+    return tuple(possible)
+
+
+def _of_clash(last: _Need, earlier: Sequence[_Need], tracer: diagnostics.Tracer) -> Diagnostic:
+    operation, need = last
+    others = " and ".join(f"{other.name} requires {theirs.condition}" for other, theirs in earlier)
+    notes = [diagnostics.typed_call(operation, operation.signature, need.sizes)]
+    notes += tracer.notes(operation, operation.signature, need.sizes)
+    for other, theirs in earlier:
+        call = diagnostics.typed_call(other, other.signature, theirs.sizes).removeprefix("op: ")
+        notes.append(f"{other.name} is {call} at {other.site}")
+    reason = f"it requires {need.condition}, but {others}, and no sizes satisfy them together"
+    return operation.site.diagnostic(operation.name, reason, notes)

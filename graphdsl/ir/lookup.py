@@ -1,0 +1,72 @@
+"""Reads the outputs, operations and names that users pass as fetches and feeds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.locations import here
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.scope import foreign
+
+
+def fetch_of(graph: Graph, item: Any) -> Output | Operation:
+    """A name or an op stands for its output if it has one, and for the operation if it has none."""
+    if isinstance(item, str):
+        no_outputs = ":" not in item and not graph.operation(item).outputs
+        return graph.operation(item) if no_outputs else graph.output(item)
+    if isinstance(item, Op):
+        item = item.as_output() if item.op.outputs else item.op
+    if not isinstance(item, Output | Operation):
+        reason = f"expected an output, an operation or a name, not a {type(item).__name__}"
+        raise InvalidArgumentError(here(reason))
+    operation = item.op if isinstance(item, Output) else item
+    if operation.env is not graph:
+        raise InvalidArgumentError(here(foreign(operation)))
+    return item.as_node() if isinstance(item, Output) else item
+
+
+def fetches_of(graph: Graph, items: Sequence[Any]) -> list[Output | Operation]:
+    return [fetch_of(graph, item) for item in _listed(items)]
+
+
+def outputs_of(graph: Graph, items: Sequence[Any]) -> list[Output]:
+    found = []
+    for node in fetches_of(graph, items):
+        if isinstance(node, Operation):
+            reason = "a tensor is needed here, not an operation"
+            hint = "use a tensor made under scope.with_control_dependencies([it])"
+            raise InvalidArgumentError(
+                here(reason, node.name, "use one of its .outputs" if node.outputs else hint)
+            )
+        found.append(node)
+    return found
+
+
+def distinct_inputs(graph: Graph, items: Sequence[Any]) -> list[Output]:
+    inputs: dict[Output, None] = {}
+    for x in outputs_of(graph, items):
+        if x in inputs:
+            raise InvalidArgumentError(here(f"{x.name!r} is fed twice", x.op.name))
+        if x.op in graph.built_in:
+            reason = "it cannot be fed: its value was built into other ops"
+            hint = "name it in load(inputs=...) when you load TensorFlow's file"
+            raise InvalidArgumentError(here(reason, x.op.name, hint))
+        inputs[x] = None
+    return list(inputs)
+
+
+def graph_of(*lists: Sequence[Any]) -> Graph:
+    given = (item for items in lists for item in _listed(items))
+    nodes = (item.op if isinstance(item, Output | Op) else item for item in given)
+    env = next((node.env.root for node in nodes if isinstance(node, Operation)), None)
+    if not isinstance(env, Graph):
+        raise InvalidArgumentError(here("the inputs and outputs must be tensors of a Graph"))
+    return env
+
+
+def _listed(items: Sequence[Any]) -> Sequence[Any]:
+    if not isinstance(items, list | tuple):
+        raise InvalidArgumentError(here(f"inputs and outputs are given as lists, not as {items!r}"))
+    return items

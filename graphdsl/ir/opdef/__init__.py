@@ -1,0 +1,1 @@
+"""How an op is declared: its class, its fields and the helpers of its type rule."""

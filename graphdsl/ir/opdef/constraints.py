@@ -1,0 +1,162 @@
+"""What type rules are written with. A rule gives only its reason; the place is added later."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphdsl.errors import GraphError, InvalidArgumentError
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.types.dtypes import DType, Family
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Condition, Size, Truth, broadcast_size, equal
+
+Axis: TypeAlias = tuple[Output, int]
+
+
+class Fault(Exception):
+    """Raised by a rule: the op cannot be valid. `sizes` are the operands' axes that clash."""
+
+    def __init__(self, reason: str, *sizes: Axis, hint: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.sizes, self.hint = reason, sizes, hint
+
+
+class ValueFault(Exception):
+    """Raised by a reference: the types are right but a value is not, such as an index."""
+
+    def __init__(self, reason: str, kind: type[GraphError] = InvalidArgumentError) -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """A fact that an op needs, and that holds for only some sizes."""
+
+    condition: Condition
+    reason: str
+    sizes: tuple[Axis, ...]
+
+
+recorded: ContextVar[list[Requirement]] = ContextVar("recorded")
+
+
+def require(fact: Truth, reason: str, *sizes: Axis, hint: str = "") -> None:
+    """Faults if `fact` is never true, and records it if it depends on the sizes."""
+    if isinstance(fact, Condition):
+        recorded.get().append(Requirement(fact, reason, sizes))
+    elif not fact:
+        raise Fault(reason, *sizes, hint=hint)
+
+
+def expect(x: Output, family: Family | None = None, *, min_rank: int = 0) -> TensorType:
+    """Checks an operand's dtype and rank, and gives its type."""
+    if family and x.dtype not in family:
+        raise Fault(f"{x.op.name} must be {family.description}, not {x.dtype}")
+    if len(x.shape) < min_rank:
+        axes = "1 axis" if min_rank == 1 else f"{min_rank} axes"
+        raise Fault(f"{x.op.name} must have at least {axes}, but it is {x.type}")
+    return x.type
+
+
+def check_dtype(dtype: DType, family: Family) -> None:
+    """Checks a `dtype` attribute."""
+    require(dtype in family, f"the dtype must be {family.description}, not {dtype}")
+
+
+def scalars(*operands: Output | None) -> None:
+    for x in operands:
+        if x is not None and x.shape:
+            raise Fault(f"{x.op.name} must be a scalar, not {x.type}")
+
+
+def handles(dtype: DType, *operands: Output) -> None:
+    """Checks scalars of one dtype, such as a resource."""
+    scalars(*operands)
+    for x in operands:
+        require(x.dtype is dtype, f"{x.op.name} must be a {dtype}, not {x.dtype}")
+
+
+def same_dtype(family: Family, first: Output, *others: Output | None) -> DType:
+    """The dtype that the operands must share."""
+    for other in others:
+        if other is not None and other.dtype is not first.dtype:
+            raise Fault(
+                f"{first.op.name} and {other.op.name} must have the same dtype, "
+                f"not {first.dtype} and {other.dtype}"
+            )
+    return expect(first, family).dtype
+
+
+def same_size(a: Axis, b: Axis, rule: str) -> Size:
+    """The size that two axes must share. `rule` says which axes these are."""
+    left, right = a[0].shape[a[1]], b[0].shape[b[1]]
+    require(equal(left, right), f"{rule} must be equal, but they are {left} and {right}", a, b)
+    return right if isinstance(right, int) else left
+
+
+def same_type(a: TensorType, b: TensorType, reason: str, hint: str = "") -> None:
+    require(a.dtype is b.dtype, reason, hint=hint and "cast one with gd.astype")
+    if a.shape.rank is not None and b.shape.rank is not None:
+        require(a.shape.rank == b.shape.rank, reason, hint=hint)
+        for left, right in zip(a.shape, b.shape, strict=True):
+            require(equal(left, right), reason, hint=hint)
+
+
+def broadcast(*operands: Output, skip_last: int = 0) -> tuple[Size, ...]:
+    """The shape that the operands broadcast to, less their last `skip_last` axes."""
+    axes = range(-max(len(x.shape) for x in operands), -skip_last)
+    return tuple(broadcast_axes(*((x, a) for x in operands if len(x.shape) >= -a)) for a in axes)
+
+
+def broadcast_axes(*axes: Axis) -> Size:
+    """The size that some axes broadcast to."""
+    size: Size = 1
+    sources: list[Axis] = []
+    for x, axis in axes:
+        if (other := x.shape[axis]) == 1 or other == size:
+            continue
+        sources.append((x, axis))
+        if size != 1:
+            fact = equal(size, other) | equal(size, 1) | equal(other, 1)
+            rule = "sizes must be equal, or one of them 1, to broadcast"
+            require(fact, f"{rule}, but they are {size} and {other}", *sources)
+        size = other if size == 1 else broadcast_size(size, other)
+    return size
+
+
+def broadcasts_to(x: Output, shape: Sequence[Size], like: Output | None = None) -> None:
+    """Checks that `x` broadcasts to `shape`, which may be that of an operand `like`."""
+    if len(x.shape) > len(shape):
+        raise Fault(f"{x.op.name} must have at most {len(shape)} axes, but it is {x.type}")
+    for axis in range(-len(x.shape), 0):
+        size, wanted = x.shape[axis], shape[axis]
+        axes = [(x, axis)] if like is None else [(x, axis), (like, axis)]
+        reason = f"{x.op.name} has a size of {size}, which does not broadcast to {wanted}"
+        require(equal(size, wanted) | equal(size, 1), reason, *axes)
+
+
+def axis_of(x: Output, axis: int, *, added: int = 0) -> int:
+    """`axis` counted from the front, in a result with `added` more axes than `x`."""
+    rank = len(x.shape) + added
+    if not -rank <= axis < rank:
+        raise Fault(f"axis {axis} is out of range for {x.type}")
+    return axis % rank
+
+
+def axes_of(x: Output, axes: Sequence[int] | None, *, added: int = 0) -> tuple[int, ...]:
+    """Distinct axes counted from the front. None means all of them."""
+    if axes is None:
+        return tuple(range(len(x.shape)))
+    found = tuple(axis_of(x, axis, added=added) for axis in axes)
+    if len(set(found)) < len(found):
+        raise Fault(f"{list(axes)} names an axis of {x.type} twice")
+    return found
+
+
+def not_negative(shape: Sequence[Size | None]) -> None:
+    for size in shape:
+        if size is not None:
+            hint = "for a size that varies, give a name or None" if size == -1 else ""
+            require(size >= 0, f"a size cannot be negative, but one is {size}", hint=hint)

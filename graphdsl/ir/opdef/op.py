@@ -1,0 +1,207 @@
+"""Op, the base of the one class that declares each op."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeAlias,
+    TypeVar,
+    dataclass_transform,
+)
+
+from graphdsl.ir.locations import misuse
+from graphdsl.ir.names import checked
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.fields import Schema, result
+
+if TYPE_CHECKING:
+    from graphdsl.ir.mesh import Mesh
+    from graphdsl.ir.opdef.samples import Gen
+    from graphdsl.ir.scope import Environment, Scope
+    from graphdsl.ir.types.dtypes import Array
+    from graphdsl.ir.types.shapes import TensorType
+    from graphdsl.ir.types.sizes.dims import Size
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Effects: TypeAlias = Literal["none", "reads", "writes"]
+
+registry: dict[str, type[Op]] = {}
+"""Every op class by its OP_NAME. A user's op never displaces one of ours."""
+
+
+class _OfTheOutput:
+    """Reads a property of the only output. A field of the same name wins over it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, op: Op | None, owner: type) -> Any:
+        return self if op is None else getattr(op.as_output(), self.name)
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(result,))
+class Op:
+    """An op's fields are its inputs, attributes and outputs, and its methods are its rules.
+
+    Every op has a `reference` and a `sample`. A primitive adds `infer`; a composite adds `expand`,
+    from which its types follow. A base class for several ops passes `family=True`.
+    """
+
+    OP_NAME: ClassVar[str]
+    SIZED_BY_DATA: ClassVar[bool] = False
+    """Whether the inputs' values, not only their types, decide the size of a result."""
+    EFFECTS: ClassVar[Effects] = "none"
+    """Whether it reads or changes something outside the graph. Edits leave such ops alone."""
+    HOLDS_VARIABLES: ClassVar[bool] = False
+    """Whether it may take or give a variable's handle."""
+    STAYS_WITH_INPUT: ClassVar[bool] = False
+    """Whether it runs where its one input was made, be that the host or a device."""
+    IS_ELEMENTWISE: ClassVar[bool] = False
+    """Whether each element of its result follows from the same element of each operand."""
+    HAS_WIDE_VJP: ClassVar[bool] = True
+    """Whether one of our ops is differentiated in float32 when its operands are bfloat16. Matrix
+    products are not: bfloat16 has float32's range, they sum in float32, and it is far faster."""
+    schema: ClassVar[Schema]
+
+    op: Operation
+    shape: Any = _OfTheOutput()
+    dtype: Any = _OfTheOutput()
+    rank: Any = _OfTheOutput()
+    size: Any = _OfTheOutput()
+
+    def __init_subclass__(cls, family: bool = False) -> None:
+        cls.OP_NAME = vars(cls).get("OP_NAME", cls.__name__)
+        cls.schema = Schema(cls, [base.schema for base in cls.__bases__ if hasattr(base, "schema")])
+        for name in cls.schema.fields:
+            if name in _RESERVED and not isinstance(vars(Op).get(name), _OfTheOutput):
+                raise misuse(f"a field cannot be called {name!r}, which every op has", cls.OP_NAME)
+        if family:
+            return
+        checked(cls.OP_NAME.lstrip("_"))
+        if not (cls.defines("infer") or cls.defines("expand")) or not cls.defines("reference"):
+            raise misuse("an op needs reference(), and either infer() or expand()", cls.OP_NAME)
+        if cls.OP_NAME not in registry or not registry[cls.OP_NAME].is_builtin():
+            registry[cls.OP_NAME] = cls
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        schema = self.schema
+        given = dict(zip(schema.call.parameters, args, strict=False), **kwargs)
+        if len(given) != len(args) + len(kwargs) or given.keys() != schema.call.parameters.keys():
+            try:
+                bound = schema.call.bind(*args, **kwargs)
+            except TypeError as error:
+                raise misuse(str(error), self.OP_NAME, f"it takes {schema.call}") from None
+            bound.apply_defaults()
+            given = bound.arguments
+        vars(self).update(given)
+
+    @classmethod
+    def create(cls: Callable[P, T], scope: Scope, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Adds this op to `scope`."""
+        if not hasattr(scope, "with_sub_scope"):
+            reason = f"create() takes a Scope first, not {scope!r}"
+            raise misuse(reason, cls.__name__, "pass graph.scope or gd.current_scope()")
+        op: Any = cls(*args, **kwargs)
+        created: T = op.wrap(scope.add(op))
+        return created
+
+    @classmethod
+    def wrap(cls, operation: Operation) -> Self:
+        """An existing operation, with its inputs, attributes and outputs by name."""
+        spec, schema = operation.signature.spec, cls.schema
+        if spec.op_class is not cls:
+            raise misuse(f"this is a {operation.type}, not a {cls.OP_NAME}", operation.name)
+        op = cls.__new__(cls)
+        fields = vars(op)
+        fields.update(spec.attrs, op=operation)
+        for field, operand in zip(
+            schema.inputs, schema.grouped(operation.inputs, spec.arity), strict=True
+        ):
+            fields[field.name] = operand
+        for index, field in enumerate(schema.outputs if operation.outputs else ()):
+            single = field.annotation is Output
+            fields[field.name] = operation.outputs[index] if single else operation.outputs[index:]
+        return op
+
+    @classmethod
+    @functools.cache
+    def defines(cls, rule: str) -> bool:
+        return inspect.getattr_static(cls, rule) is not vars(Op)[rule]
+
+    @classmethod
+    def is_builtin(cls) -> bool:
+        return cls.__module__.startswith("graphdsl.")
+
+    @classmethod
+    def effects_of(cls, attrs: Mapping[str, Any]) -> Effects:
+        return cls.EFFECTS
+
+    def check(self) -> None:
+        """Refuses bad operands and attributes in this op's own terms. It runs before the rest."""
+
+    def check_on(self, mesh: Mesh) -> None:
+        """What it needs of a mesh, over which it splits its result as its `sharding` says."""
+
+    def infer(self) -> TensorType | Sequence[TensorType]:
+        """The types of the outputs, from those of the inputs."""
+        raise NotImplementedError
+
+    def expand(self, scope: Scope) -> Output | Sequence[Output]:
+        """Builds the outputs from other ops. It may branch on anything but a symbolic size."""
+        raise NotImplementedError
+
+    def reference(self, *args: Any, **kwargs: Any) -> Any:
+        """What the op means: its outputs computed by NumPy, from one argument for each input."""
+        raise NotImplementedError
+
+    def vjp(self, *args: Any, **kwargs: Any) -> Any:
+        """The gradient for each input, or None, given a scope and a gradient for each output.
+
+        A gradient may have the shape that its input was broadcast to. A composite that has no such
+        rule is differentiated through its expansion.
+        """
+        return NotImplemented
+
+    def flops(self) -> Size:
+        """How many arithmetic steps it takes. A composite's follow from its expansion."""
+        return 0
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        """A valid use of the op, for property tests."""
+        raise NotImplementedError
+
+    @property
+    def env(self) -> Environment:
+        return self.op.env
+
+    def as_output(self) -> Output:
+        if len(self.op.outputs) != 1:
+            names = ", ".join(f".{field.name}" for field in self.schema.outputs)
+            reason = f"{self.OP_NAME} has {len(self.op.outputs)} outputs, where one is needed"
+            raise misuse(reason, self.op.name, names and f"choose from {names}")
+        return self.op.outputs[0]
+
+    def as_tensor(self) -> Array:
+        return self.as_output().as_tensor()
+
+    def __eq__(self, other: object) -> bool:
+        return self.op is other.op if isinstance(other, Op) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.op)
+
+    def __repr__(self) -> str:
+        return repr(vars(self).get("op") or f"<{self.OP_NAME}, not yet in a graph>")
+
+
+_RESERVED = frozenset([*dir(Op), "op", "schema", "OP_NAME"])

@@ -1,0 +1,127 @@
+"""What operations share: an op with its attributes (Spec), used at some types (Signature)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphdsl.ir.types.dtypes import Array, DType
+from graphdsl.ir.types.sizes.dims import Dim, Size
+
+if TYPE_CHECKING:
+    from graphdsl.ir.nodes import Operation, Output
+    from graphdsl.ir.opdef.constraints import Fault, Requirement
+    from graphdsl.ir.opdef.op import Effects, Op
+    from graphdsl.ir.regions import Region
+    from graphdsl.ir.types.shapes import TensorType
+
+_MOST_SPECS = 10_000
+_LARGEST_SHARED_ARRAY = 64  # bytes
+
+
+class _UnsharedError(Exception):
+    """An attribute that a process-wide cache must not keep alive, such as a weight."""
+
+
+class Spec:
+    """An op class with values for its attributes, and the number of operands in each input."""
+
+    __slots__ = ("arity", "attrs", "effects", "op_class", "regions", "shared", "symbols")
+
+    def __init__(
+        self, op_class: type[Op], attrs: Mapping[str, Any], arity: tuple[int, ...], shared: bool
+    ) -> None:
+        self.op_class, self.arity, self.shared = op_class, arity, shared
+        self.attrs = MappingProxyType(attrs)
+        self.symbols: set[str] = set()
+        map_dims(tuple(attrs.values()), lambda size: self.symbols.update(size.poly.symbols))
+        self.regions: Sequence[Region] = tuple(attrs[name] for name in op_class.schema.regions)
+        self.effects: Effects = op_class.effects_of(attrs)
+        for region in self.regions:
+            self.symbols |= region.symbols
+            if self.effects != "writes" and region.effects != "none":
+                self.effects = region.effects
+
+    def with_sizes(self, value_of: Callable[[Dim], Size]) -> Spec:
+        attrs = {name: map_dims(value, value_of) for name, value in self.attrs.items()}
+        return spec_of(self.op_class, attrs, self.arity)
+
+
+_specs: dict[object, Spec] = {}
+
+
+def spec_of(op_class: type[Op], attrs: Mapping[str, Any], arity: tuple[int, ...] = ()) -> Spec:
+    """A Spec, and the same one for the same arguments, so that its rules need run only once."""
+    try:
+        key = (op_class, arity, *map(_key, attrs.values()))
+    except _UnsharedError:
+        return Spec(op_class, attrs, arity, shared=False)
+    spec = _specs.get(key)
+    if spec is None:
+        if len(_specs) > _MOST_SPECS:
+            _specs.clear()
+        spec = _specs[key] = Spec(op_class, attrs, arity, shared=True)
+    return spec
+
+
+def _key(value: Any) -> object:
+    """Tells apart what `==` does not: 1 from True, 0.0 from -0.0, two ways to write a size."""
+    if value is None or value is ... or type(value) in (int, str, DType):
+        return (type(value), value)
+    if isinstance(value, tuple):
+        return tuple(map(_key, value))
+    if isinstance(value, bool | float):
+        return repr(value)
+    if isinstance(value, Dim):
+        return value.poly
+    if isinstance(value, slice):
+        return (slice, _key((value.start, value.stop, value.step)))
+    if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_SHARED_ARRAY:
+        content = tuple(value.flat) if value.dtype == object else (value.tobytes(),)
+        if sum(map(len, content)) <= _LARGEST_SHARED_ARRAY:
+            return (value.dtype, value.shape, content)
+    raise _UnsharedError
+
+
+def map_dims(value: Any, change: Callable[[Dim], Any]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map_dims(item, change) for item in value)
+    if isinstance(value, slice):
+        return slice(*map_dims((value.start, value.stop, value.step), change))
+    return change(value) if isinstance(value, Dim) else value
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A composite's expansion."""
+
+    parameters: tuple[Output, ...]
+    operations: Sequence[Operation]
+    results: tuple[Output, ...]
+
+
+@dataclass(eq=False)
+class Signature:
+    """A Spec applied to operands of some types, with all that its rules say about that."""
+
+    spec: Spec
+    operands: tuple[TensorType, ...]
+    results: tuple[TensorType, ...] = ()
+    fault: Fault | None = None
+    requirements: tuple[Requirement, ...] = ()
+    unnamed: bool = False
+    """Whether some result has a size that the graph must name, since no rule could give it."""
+    op: Op = field(init=False)
+    """The instance on which rules run. Its inputs are stand-ins, named after their fields."""
+    body: Body | None = None
+
+    def compute(self, operands: Sequence[Array]) -> Sequence[Array]:
+        """Runs the reference."""
+        spec = self.spec
+        values = self.op.reference(*spec.op_class.schema.grouped(operands, spec.arity))
+        values = values if isinstance(values, tuple | list) else (values,)
+        return [np.asarray(v, dtype=object if isinstance(v, bytes) else None) for v in values]

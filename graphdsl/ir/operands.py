@@ -1,0 +1,109 @@
+"""Turns the arguments of a call into a Spec and tensors, adding constants for plain values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphdsl.errors import MisuseError
+from graphdsl.ir import untyped
+from graphdsl.ir.locations import misuse
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.builtin import ArrayAttr, Const, SizeValue
+from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.types import conversion, dtypes
+from graphdsl.ir.types.dtypes import DType
+from graphdsl.ir.types.sizes.dims import Condition, Dim
+
+if TYPE_CHECKING:
+    from graphdsl.ir.scope import Scope
+
+
+def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
+    """Checks an op's attributes, and makes tensors of the plain values among its inputs."""
+    schema, given = op.schema, vars(op)
+    attrs = {}
+    for name, convert in schema.converters.items():
+        try:
+            attrs[name] = convert(given[name])
+        except MisuseError as error:
+            raise misuse(f"{name}: {error.diagnostics[0].headline}", op.OP_NAME) from None
+        except (TypeError, ValueError, OverflowError) as error:
+            raise misuse(f"{name}: {error}", op.OP_NAME) from None
+    groups = [_operands(op, field) for field in schema.inputs]
+    inputs = [x for group in groups for x in group]
+    if not all(type(x) is Output for x in inputs):
+        shares = [
+            field.annotation.SHARES_DTYPE
+            for field, group in zip(schema.inputs, groups, strict=True)
+            for _ in group
+        ]
+        peers = [x for x, shared in zip(inputs, shares, strict=True) if shared]
+        lifted = iter(lift_together(scope, peers, op.OP_NAME))
+        inputs = [
+            next(lifted) if shared else lift(scope, x, _dtype_if_empty(x), op.OP_NAME)
+            for x, shared in zip(inputs, shares, strict=True)
+        ]
+    arity = tuple(map(len, groups)) if schema.arity_varies else ()
+    return spec_of(type(op), attrs, arity), tuple(inputs)
+
+
+def lift(scope: Scope, value: Operand, beside: DType | None, op_name: str) -> Output:
+    """`value` as a tensor, which has the dtype `beside` if it is a plain value that fits."""
+    if isinstance(value, Output | Op):
+        return value.as_output(scope) if isinstance(value, Output) else value.as_output()
+    if isinstance(value, Condition):
+        spec = spec_of(SizeValue, {"value": value.witness, "dtype": dtypes.bool_})
+    elif isinstance(value, Dim):
+        dtype = beside if beside and beside in dtypes.NUMBER else dtypes.int32
+        spec = spec_of(SizeValue, {"value": value, "dtype": dtype})
+    else:
+        try:
+            # 0.0 is left out because the cache would take -0.0 for it.
+            cached = type(value) is int or (type(value) is float and value != 0)
+            make: Callable[..., Spec] = _scalar_spec if cached else _literal_spec
+            spec = make(value, beside)
+        except conversion.ConversionError as error:
+            reason = f"{conversion.summary(value)} cannot be an operand: {error}"
+            raise misuse(reason, op_name) from None
+        x = scope.unnamed.apply(spec, ()).outputs[0]
+        return untyped.mark(x, value) if cached or conversion.is_untyped(value) else x
+    return scope.unnamed.apply(spec, ()).outputs[0]
+
+
+def lift_together(scope: Scope, operands: Sequence[Operand], op_name: str) -> list[Output]:
+    """Lifts operands that should share a dtype: that of their tensors, if they have any."""
+    found = [
+        (x.as_output() if isinstance(x, Op) else x).dtype
+        for x in operands
+        if isinstance(x, Output | Op)
+    ]
+    if not found:
+        found = [conversion.own_dtype(x) for x in operands]
+        found = [dtype for dtype in found if dtype in dtypes.FLOAT] or found
+    common = functools.reduce(lambda a, b: dtypes.promote(a, b) or a, found) if found else None
+    return [lift(scope, x, common, op_name) for x in operands]
+
+
+def _dtype_if_empty(value: Any) -> DType | None:
+    """An empty list has no dtype of its own, and as a side input it is most likely indices."""
+    return dtypes.int32 if isinstance(value, list | tuple) and not value else None
+
+
+def _operands(op: Op, field: Declared) -> Sequence[Any]:
+    value = vars(op)[field.name]
+    if not field.annotation.IS_LIST:
+        return () if value is None and field.annotation.IS_OPTIONAL else (value,)
+    if not isinstance(value, list | tuple):
+        raise misuse(f"{field.name} must be a list of tensors, not {value!r}", op.OP_NAME)
+    return value
+
+
+def _literal_spec(value: Any, beside: DType | None) -> Spec:
+    return spec_of(Const, {"value": ArrayAttr.convert(conversion.to_operand(value, beside))})
+
+
+_scalar_spec = functools.lru_cache(maxsize=1024, typed=True)(_literal_spec)

@@ -1,0 +1,1 @@
+"""Prints a graph in the text form. The reader is in `graphdsl.formats.text`."""

@@ -1,0 +1,65 @@
+"""How the text form spells numbers, strings and arrays, so that every bit comes back."""
+
+import base64
+import json
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from graphdsl.ir.types import conversion
+from graphdsl.ir.types.dtypes import FLOAT, Array, as_dtype
+
+FRACTION = (
+    r"-?(?:(?:[0-9]++\.[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?|[0-9]++[eE][+-]?[0-9]++|nan|inf)"
+)
+NUMBER = re.compile(rf"{FRACTION}|-?[0-9]++")
+
+_MOST_SPELLED_OUT = 256  # elements; more are written as bytes
+_MOST_REPEATED = 8  # equal elements; more are written as one
+
+
+def scalar(value: Any) -> str:
+    if isinstance(value, bytes):
+        try:
+            value = value.decode()
+        except UnicodeDecodeError:
+            return encoded(value)
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=not value.isprintable())
+    if isinstance(value, bool | np.bool_):
+        return str(bool(value))
+    if isinstance(value, int | np.integer):
+        return str(int(value))
+    return "-nan" if value != value and math.copysign(1, value) < 0 else repr(float(value))
+
+
+def encoded(data: bytes) -> str:
+    return f'base64"{base64.b64encode(data).decode()}"'
+
+
+def array(elements: Array) -> str:
+    """The elements, for a reader that knows their dtype and shape."""
+    if elements.size == 0:
+        return "[]"
+    held = conversion.uniform(elements) if elements.size > _MOST_REPEATED else elements
+    if held.dtype.hasobject:
+        return _nested(held.tolist())
+    if held.size <= _MOST_SPELLED_OUT:
+        if as_dtype(held.dtype) not in FLOAT:
+            return _nested(held.tolist())
+        # The fewest digits that name each float. A NaN's payload is among what they can miss.
+        short = np.array([_shortest(item) for item in held.flat]).reshape(held.shape)
+        with np.errstate(all="ignore"):
+            if short.astype(held.dtype).tobytes() == held.tobytes():
+                return _nested(short.tolist())
+    return encoded(held.tobytes())
+
+
+def _shortest(item: Any) -> float:
+    return math.copysign(math.nan, item) if item != item else float(str(item))
+
+
+def _nested(item: Any) -> str:
+    return f"[{', '.join(map(_nested, item))}]" if isinstance(item, list) else scalar(item)

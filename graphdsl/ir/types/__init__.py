@@ -1,0 +1,1 @@
+"""The types of tensors: dtypes, shapes and symbolic sizes."""

@@ -1,0 +1,330 @@
+"""Dim, a size that is an expression, and Condition, a fact about sizes that may not hold."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, SupportsIndex, TypeAlias
+
+from graphdsl.errors import MisuseError
+from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.types.sizes import algebra, simplification, solver
+from graphdsl.ir.types.sizes.notation import UNNAMED, to_text
+from graphdsl.ir.types.sizes.polynomial import Poly
+from graphdsl.ir.types.sizes.solver import Clause, Constraint
+
+
+def _arithmetic(combine: Callable[[Poly, Poly], Poly]) -> Callable[[Dim, Size], Size]:
+    def method(self: Dim, other: Size) -> Size:
+        right = _integer_like(other)
+        if right is None:
+            return self._leave_to(other)  # type: ignore[no-any-return]
+        return from_poly(combine(self.poly, to_poly(right)))
+
+    return method
+
+
+def _remainder(top: Poly, bottom: Poly) -> Poly:
+    return top - bottom * algebra.divide(top, bottom)
+
+
+def _ordering(sign: str) -> Callable[[Dim, Size], Truth]:
+    def method(self: Dim, other: Size) -> Truth:
+        right = _integer_like(other)
+        if right is None:
+            return NotImplemented  # type: ignore[no-any-return]
+        return _compare(self, sign, right)
+
+    return method
+
+
+class Dim:
+    """A size that depends on named sizes, each of which is an integer from 0 up.
+
+    Arithmetic is that of integers, and gives an `int` when the names cancel. `==` is true when the
+    two sides are proved equal for all sizes. An ordering gives a `bool` if it is the same for all
+    sizes, and a `Condition` if not.
+    """
+
+    __array_ufunc__ = None  # so that a NumPy integer on the left leaves the arithmetic to us
+
+    def __init__(self, poly: Poly) -> None:
+        self.poly = poly
+
+    __add__ = __radd__ = _arithmetic(operator.add)
+    __mul__ = __rmul__ = _arithmetic(operator.mul)
+    __sub__ = _arithmetic(operator.sub)
+    __rsub__ = _arithmetic(lambda a, b: b - a)
+    __floordiv__ = _arithmetic(simplification.divide)
+    __rfloordiv__ = _arithmetic(lambda a, b: simplification.divide(b, a))
+    __mod__ = _arithmetic(_remainder)
+    __rmod__ = _arithmetic(lambda a, b: _remainder(b, a))
+    __lt__, __le__ = _ordering("<"), _ordering("<=")
+    __gt__, __ge__ = _ordering(">"), _ordering(">=")
+
+    def _leave_to(self, other: object) -> Any:
+        """Lets a tensor take the operation. With a plain number it would not give a size."""
+        if isinstance(other, numbers.Real | Dim):
+            raise self._refusal("used in arithmetic that gives a fraction")
+        return NotImplemented
+
+    __truediv__ = __rtruediv__ = _leave_to
+
+    def __neg__(self) -> Size:
+        return 0 - self
+
+    def __pos__(self) -> Size:
+        return self
+
+    def __abs__(self) -> Size:
+        return max_size(self, -self)
+
+    def __divmod__(self, other: Size) -> tuple[Size, Size]:
+        return self // other, self % other
+
+    def __pow__(self, exponent: int) -> Size:
+        if not isinstance(exponent, int) or exponent < 0:
+            raise self._refusal(f"raised to the power {exponent!r}")
+        return product(*[self] * exponent)
+
+    def __eq__(self, other: object) -> bool:
+        right = _integer_like(other)
+        if right is None:
+            return NotImplemented
+        return hash(self) == hash(right) and solver.is_zero(self.poly - to_poly(right))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Comes from values, not form, so that sizes proved equal hash alike."""
+        points = (solver.scattered(self.poly.symbols, 0, bits) for bits in (4, 40, 1000))
+        try:
+            values = tuple(algebra.evaluate(self.poly, point) for point in points)
+        except ZeroDivisionError:
+            return 0
+        return hash(values[0] if len(set(values)) == 1 else values)
+
+    def __bool__(self) -> bool:
+        return bool(unequal(self, 0))
+
+    def __index__(self) -> int:
+        raise self._refusal("used as a Python number")
+
+    def _refusal(self, use: str) -> MisuseError:
+        return misuse(
+            f"the size {self} has no value until a run, so it cannot be {use}",
+            hint="use it in a shape, a slice or arithmetic with a tensor; make it a tensor with "
+            "gd.constant(size, dtype=...); or get a number with shape.evaluate({...})",
+        )
+
+    @cached_property
+    def _text(self) -> str:
+        return to_text(self.poly)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class Condition:
+    """A fact that holds for some sizes and not for others. `|` joins alternatives."""
+
+    def __init__(self, clause: Clause, text: Callable[[], str]) -> None:
+        self.clause, self._text = clause, text
+
+    def __or__(self, other: Truth) -> Truth:
+        if not isinstance(other, Condition):
+            return other or self
+        return _decided(self.clause + other.clause, lambda: f"{self} or {other}")
+
+    __ror__ = __or__
+
+    @property
+    def witness(self) -> Size:
+        """A size that is 0 exactly where the condition is false."""
+        gaps = ((from_poly(poly), relation) for poly, relation in self.clause)
+        return total(
+            abs(gap)
+            if relation == "!="
+            else max_size(0, gap + 1 if relation == ">=" else 1 - abs(gap))
+            for gap, relation in gaps
+        )
+
+    def __bool__(self) -> bool:
+        raise misuse(
+            f"whether {self} depends on sizes that have no value until a run",
+            hint="for the larger or smaller of two sizes use gd.max_size or gd.min_size; "
+            "to choose between tensors use gd.where",
+        )
+
+    def __repr__(self) -> str:
+        return self._text()
+
+
+Size: TypeAlias = int | Dim
+Truth: TypeAlias = bool | Condition
+
+
+_LITERALS = ("None", "True", "False", "nan", "inf")  # the text form could not tell them from sizes
+
+
+def dim(name: str) -> Dim:
+    """The size called `name`. One name is one size throughout a graph."""
+    if not isinstance(name, str) or not name.isidentifier() or name in _LITERALS:
+        raise refusal(
+            f"{name!r} cannot name a size: a name is a Python identifier other than "
+            + ", ".join(_LITERALS),
+            hint='for an expression, do arithmetic on gd.dim, as in gd.dim("n") + 1',
+        )
+    return symbol(name)
+
+
+def symbol(name: str) -> Dim:
+    return Dim(algebra.symbol(name))
+
+
+_serial = itertools.count()
+
+
+def unknown_size() -> Dim:
+    """A size that a rule cannot work out. In a graph it is named after the op that has it."""
+    return symbol(f"{UNNAMED}{next(_serial)}")
+
+
+def is_unnamed(size: Size) -> bool:
+    return any(name.startswith(UNNAMED) for name in symbols_in(size))
+
+
+def _integer_like(value: Any) -> Size | None:
+    if isinstance(value, Dim | int):
+        return value
+    try:
+        return operator.index(value) if isinstance(value, SupportsIndex) else None
+    except TypeError:
+        return None
+
+
+def as_size(value: Any) -> Size:
+    """Reads an integer, a name or a Dim."""
+    size = dim(value) if isinstance(value, str) else _integer_like(value)
+    if size is None or isinstance(size, bool):
+        raise TypeError(f"a size is an integer, a name or a Dim, not {value!r}")
+    return size
+
+
+def to_poly(size: Size) -> Poly:
+    return size.poly if isinstance(size, Dim) else Poly.of(int(size))
+
+
+def from_poly(poly: Poly) -> Size:
+    poly = simplification.tidied(poly)
+    return Dim(poly) if poly.constant is None else poly.constant
+
+
+def symbols_in(size: Size) -> frozenset[str]:
+    return size.poly.symbols if isinstance(size, Dim) else frozenset()
+
+
+def evaluate(size: Size, sizes: Mapping[str, int]) -> int | None:
+    """The value of `size`, or None if `sizes` lacks what decides it."""
+    if isinstance(size, int):
+        return size
+    if size.poly.symbols <= sizes.keys():
+        return algebra.evaluate(size.poly, sizes)
+    return given(size.poly, sizes).constant
+
+
+def given(poly: Poly, sizes: Mapping[str, int]) -> Poly:
+    known = {each: Poly.of(sizes[each.name]) for each in poly.atoms if each.name in sizes}
+    return algebra.substitute(poly, known)
+
+
+def substituted(size: Size, sizes: Mapping[str, Size]) -> Size:
+    """`size` with other sizes in place of some names, all at once."""
+    if isinstance(size, int) or sizes.keys().isdisjoint(size.poly.symbols):
+        return size
+    known = {each: to_poly(sizes[each.name]) for each in size.poly.atoms if each.name in sizes}
+    return from_poly(algebra.substitute(size.poly, known))
+
+
+def name_of(size: Size) -> str | None:
+    """The name of a size that is nothing but a name."""
+    name = next(iter(symbols_in(size)), None)
+    return name if name and to_poly(size) == algebra.symbol(name) else None
+
+
+def product(*sizes: Size) -> Size:
+    return math.prod(sizes)
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    """The sum, in time that is linear in the number of sizes."""
+    return from_poly(Poly(term for size in sizes for term in to_poly(size).terms))
+
+
+def max_size(first: Size, *others: Size) -> Size:
+    """The largest of some sizes. Python's `max` raises where it cannot tell."""
+    return from_poly(
+        simplification.extremum("max", [to_poly(as_size(s)) for s in (first, *others)])
+    )
+
+
+def min_size(first: Size, *others: Size) -> Size:
+    """The smallest of some sizes. Python's `min` raises where it cannot tell."""
+    return from_poly(
+        simplification.extremum("min", [to_poly(as_size(s)) for s in (first, *others)])
+    )
+
+
+def broadcast_size(a: Size, b: Size) -> Size:
+    """The size that `a` and `b` broadcast to, given that they do."""
+    if a == b or equal(a, 1) is False:
+        return b if isinstance(b, int) and b != 1 else a
+    if equal(b, 1) is False:
+        return b
+    return from_poly(algebra.broadcast([to_poly(a), to_poly(b)]))
+
+
+def equal(a: Size, b: Size) -> Truth:
+    """True or False if that is so for all sizes, and otherwise the condition `a == b`."""
+    return a == b or _compare(a, "==", b)
+
+
+def unequal(a: Size, b: Size) -> Truth:
+    """True or False if that is so for all sizes, and otherwise the condition `a != b`."""
+    return a != b and _compare(a, "!=", b)
+
+
+def follows_from_sizes(fact: Truth, sizes: Iterable[Size]) -> bool:
+    """Whether `fact` must hold, given that tensors have these sizes, so that none is negative."""
+    if not isinstance(fact, Condition):
+        return fact
+    doubtful = {
+        size.poly: None for size in sizes if isinstance(size, Dim) and size.poly.bounds[0] < 0
+    }
+    premises = [(Constraint(poly, ">="),) for poly in doubtful]
+    denial = [(each.negated(),) for each in fact.clause]
+    return bool(premises) and solver.is_impossible((*premises, *denial))
+
+
+def _compare(a: Size, sign: str, b: Size) -> Truth:
+    if isinstance(a, int) and isinstance(b, int) and sign in ("==", "!="):
+        return (a == b) == (sign == "==")
+    gap = to_poly(b) - to_poly(a) if "<" in sign else to_poly(a) - to_poly(b)
+    if sign in ("==", "!="):
+        constraint = Constraint(gap, "==" if sign == "==" else "!=")
+        a, b = (b, a) if isinstance(a, int) else (a, b)
+    else:
+        constraint = Constraint(gap if "=" in sign else gap - 1, ">=")
+    return _decided((constraint,), lambda: f"{a} {sign} {b}")
+
+
+def _decided(clause: Clause, text: Callable[[], str]) -> Truth:
+    if solver.is_impossible(tuple((each.negated(),) for each in clause)):
+        return True
+    return False if solver.is_impossible((clause,)) else Condition(clause, text)

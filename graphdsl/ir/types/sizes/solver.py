@@ -1,0 +1,259 @@
+"""Finds sizes that meet some constraints, or proves that there are none.
+
+Every question about sizes comes here: a fact always holds when its negation has no solution. Trying
+a few points settles most questions. The rest are split into cases until each is plainly impossible.
+"""
+
+import contextlib
+import enum
+import functools
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+from graphdsl.ir.types.sizes import algebra
+from graphdsl.ir.types.sizes.polynomial import Atom, Poly
+
+Relation: TypeAlias = Literal["==", "!=", ">="]
+Point: TypeAlias = dict[str, int]
+
+EFFORT = 300  # small cases to try before a question is left open
+_IDENTITY_EFFORT = 300_000  # identities among floor divisions always come to an end
+_LARGEST_SPLIT = 1000
+
+
+class Constraint(NamedTuple):
+    """`poly` stands in `relation` to zero."""
+
+    poly: Poly
+    relation: Relation
+
+    def negated(self) -> "Constraint":
+        if self.relation == ">=":
+            return Constraint(-self.poly - 1, ">=")
+        return Constraint(self.poly, "!=" if self.relation == "==" else "==")
+
+    def holds_at(self, point: Mapping[str, int]) -> bool:
+        try:
+            value = algebra.evaluate(self.poly, point)
+        except ZeroDivisionError:
+            return False
+        return value >= 0 if self.relation == ">=" else (value == 0) == (self.relation == "==")
+
+
+Clause: TypeAlias = tuple[Constraint, ...]  # at least one holds
+Problem: TypeAlias = tuple[Clause, ...]  # all hold
+_Change: TypeAlias = dict[Atom, Poly]
+_Trail: TypeAlias = "tuple[_Change, _Trail] | None"
+
+
+class Verdict(enum.Enum):
+    IMPOSSIBLE = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+def symbols_of(problem: Problem) -> frozenset[str]:
+    return frozenset().union(*(each.poly.symbols for clause in problem for each in clause))
+
+
+def satisfies(point: Mapping[str, int], problem: Problem) -> bool:
+    return all(any(each.holds_at(point) for each in clause) for clause in problem)
+
+
+def scattered(names: Iterable[str], seed: int, bits: int) -> Point:
+    """Arbitrary sizes of up to `bits` bits, the same on every call."""
+    return {
+        name: pow(zlib.crc32(f"{seed} {name}".encode()) | 1, 5 + bits // 16) // 8 % (1 << bits)
+        for name in names
+    }
+
+
+@functools.lru_cache(maxsize=4096)
+def is_impossible(problem: Problem, effort: int = EFFORT) -> bool:
+    return solve(problem, effort) is Verdict.IMPOSSIBLE
+
+
+def is_zero(poly: Poly) -> bool:
+    periodic = all(each.kind == "symbol" or each.divisor for each in poly.atoms)
+    return is_impossible(((Constraint(poly, "!="),),), _IDENTITY_EFFORT if periodic else EFFORT)
+
+
+def is_not_negative(poly: Poly) -> bool:
+    return is_impossible(((Constraint(poly, ">=").negated(),),))
+
+
+def solve(problem: Problem, effort: int = EFFORT) -> Point | Verdict:
+    """Sizes, none negative, that meet every clause; or why there are none to give."""
+    names = symbols_of(problem)
+    start = _simplified(problem)
+    if start is None:
+        return Verdict.IMPOSSIBLE
+    for point in _likely_points(problem, names):
+        if satisfies(point, problem):
+            return point
+    # Breadth first, so that small solutions come early and cases that meet again are merged.
+    cases: dict[Problem, _Trail] = {start: None}
+    while cases:
+        parents, cases = cases, {}
+        for parent, trail in parents.items():
+            if satisfies(origin := dict.fromkeys(names, 0), parent):
+                with contextlib.suppress(ZeroDivisionError):
+                    if satisfies(point := _traced_back(origin, trail), problem):
+                        return point
+                return Verdict.UNKNOWN
+            cost = 1 + sum(each.poly.weight for clause in parent for each in clause) // 16
+            for change, unchanged in _split(parent):
+                if (effort := effort - cost) < 0:
+                    return Verdict.UNKNOWN
+                try:
+                    case = _simplified(_changed(unchanged, change))
+                except ZeroDivisionError:
+                    return Verdict.UNKNOWN
+                if case is not None:
+                    cases.setdefault(case, (change, trail))
+    return Verdict.IMPOSSIBLE
+
+
+def _likely_points(problem: Problem, names: frozenset[str]) -> Iterator[Point]:
+    bits = 16 + max((each.poly.bits for clause in problem for each in clause), default=0)
+    for size in (math.factorial(16) << bits, 1, 0):
+        yield dict.fromkeys(names, size)
+    for seed, width in enumerate((bits, bits, 2, 3, 4, 6, bits, bits)):
+        yield scattered(names, seed, width)
+    # For an equation such as a*b*c == 12, solve for one size with the others at 1.
+    ones = dict.fromkeys(names, 1)
+    for poly, relation in problem[0] if problem else ():
+        for name in sorted(poly.symbols)[:4] if relation == "==" else ():
+            with contextlib.suppress(ZeroDivisionError):
+                at_1, at_2 = (algebra.evaluate(poly, ones | {name: size}) for size in (1, 2))
+                yield ones | {name: max(1 - at_1 // (at_2 - at_1), 0)}
+
+
+def _traced_back(point: Point, trail: _Trail) -> Point:
+    while trail:
+        change, trail = trail
+        point |= {old.name: algebra.evaluate(new, point) for old, new in change.items() if old.name}
+    return point
+
+
+def _changed(problem: Problem, change: _Change) -> Problem:
+    return tuple(
+        tuple(Constraint(algebra.substitute(poly, change), relation) for poly, relation in clause)
+        for clause in problem
+    )
+
+
+def _simplified(problem: Problem) -> Problem | None:
+    """The problem without what is plainly true, or None if some of it is plainly false."""
+    clauses: dict[Clause, None] = {}
+    products: list[Poly] = []
+    for clause in problem:
+        # A known product, such as b*n == 12, is put in wherever it appears later.
+        reduced = [
+            _reduced(functools.reduce(_remainder, products, poly), relation)
+            for poly, relation in clause
+        ]
+        if any(each is True for each in reduced):
+            continue
+        undecided = tuple(dict.fromkeys(each for each in reduced if not isinstance(each, bool)))
+        if not undecided:
+            return None
+        clauses[undecided] = None
+        poly, relation = undecided[0]
+        if len(undecided) == 1 and relation == "==" and len(poly.terms[0][0]) > 1:
+            products.append(poly)
+    return tuple(clauses)
+
+
+def _remainder(poly: Poly, zero: Poly) -> Poly:
+    return algebra.long_division(poly, zero)[1]
+
+
+def _reduced(poly: Poly, relation: Relation) -> Constraint | bool:
+    """The constraint in lowest terms, or its truth where bounds or divisibility give that."""
+    common = math.gcd(*(c for _, c in poly.variable_terms)) or 1
+    if relation != ">=" and poly.offset % common:
+        return relation == "!="
+    if common > 1:
+        poly = Poly((monomial, c // common) for monomial, c in poly.terms)
+    low, high = poly.bounds
+    if relation == ">=":
+        if low >= 0 or high < 0:
+            return low >= 0
+        cleared = _without_floor(poly)
+        return _reduced(cleared, relation) if cleared else Constraint(poly, relation)
+    if low > 0 or high < 0 or low == high:
+        return (low == high == 0) == (relation == "==")
+    return Constraint(poly if poly.terms[0][1] > 0 else -poly, relation)
+
+
+def _without_floor(poly: Poly) -> Poly | None:
+    """Clears the only floor from `poly >= 0`, as `n // 4 >= 2` is `n >= 8`."""
+    floors = [(each, c) for each, c in poly.lone_atoms() if each.divisor]
+    if len(floors) != 1 or abs(floors[0][1]) != 1:
+        return None
+    ((floor, sign),) = floors
+    top, divisor = floor.args
+    slack = (divisor - 1) * (sign < 0)
+    return top * sign + (poly - Poly.of(floor) * sign) * divisor + slack
+
+
+def _split(problem: Problem) -> Iterable[tuple[_Change, Problem]]:
+    """Cases that cover the problem's solutions, each as a change to make and clauses to meet."""
+    certain = [clause[0] for clause in problem if len(clause) == 1]
+    for poly, relation in sorted(certain, key=lambda each: each.relation != "=="):
+        for size, rest in _isolated(poly, either_sign=relation == "=="):
+            if relation == "==":
+                return [({size: rest}, (*problem, (Constraint(rest, ">="),)))]
+            if relation == ">=" and rest.bounds[0] >= 0:
+                return [({size: rest + Poly.of(size)}, problem)]  # it now stands for the excess
+        if relation == "==" and _without_floor(poly):
+            others = tuple(clause for clause in problem if clause != ((poly, relation),))
+            return [({}, ((Constraint(poly, ">="),), (Constraint(-poly, ">="),), *others))]
+    for clause in problem:
+        if len(clause) > 1:
+            others = tuple(other for other in problem if other is not clause)
+            return [({}, ((choice,), *others)) for choice in clause]
+    atoms = sorted({each for poly, _ in certain for each in poly.atoms}, key=lambda a: a.order)
+    for each in atoms:
+        if each.kind in ("min", "max", "broadcast"):
+            return _by_argument(each, problem)
+        if each.divisor and (cases := _by_remainder(each.args[0], each.divisor)):
+            return [(change, problem) for change in cases]
+    size = atoms[0]
+    return [({size: Poly.of(0)}, problem), ({size: Poly.of(size) + 1}, problem)]
+
+
+def _isolated(poly: Poly, either_sign: bool) -> Iterator[tuple[Atom, Poly]]:
+    """Each way to write `poly` as `size - rest`, with a symbol that `rest` does not hold."""
+    for size, coefficient in poly.lone_atoms():
+        if size.name and (coefficient == 1 or (either_sign and coefficient == -1)):
+            rest = Poly.of(size) - poly * coefficient
+            if size.name not in rest.symbols:
+                yield size, rest
+
+
+def _by_argument(choice: Atom, problem: Problem) -> Iterator[tuple[_Change, Problem]]:
+    first, *others = choice.args
+    if choice.kind == "broadcast":
+        for arg in choice.args:
+            rest = algebra.broadcast(other for other in choice.args if other is not arg)
+            yield {choice: rest}, (*problem, (Constraint(arg - 1, "=="),))
+        none_is_one = [(Constraint(arg - 1, "!="),) for arg in choice.args]
+        yield {choice: algebra.extremum("max", choice.args)}, (*problem, *none_is_one)
+        return
+    rest = algebra.extremum(choice.kind, others)
+    first_wins = Constraint(first - rest if choice.kind == "max" else rest - first, ">=")
+    yield {choice: first}, (*problem, (first_wins,))
+    yield {choice: rest}, (*problem, (first_wins.negated(),))
+
+
+def _by_remainder(top: Poly, divisor: int) -> list[_Change]:
+    """Writes a symbol as `p*k + r` for each r, which in the end takes p out of the divisor."""
+    prime = next((p for p in range(2, _LARGEST_SPLIT) if divisor % p == 0), None)
+    for monomial, coefficient in top.variable_terms:
+        if prime and coefficient % prime and monomial[0].name:
+            size = monomial[0]
+            return [{size: Poly.of(size) * prime + remainder} for remainder in range(prime)]
+    return []

@@ -1,0 +1,48 @@
+"""How an exported module, which cannot raise, shows that a check has failed."""
+
+import math
+from collections.abc import Sequence
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.locations import here
+from graphdsl.ir.types import dtypes
+from graphdsl.lower import syntax
+from graphdsl.lower.builder import STATUS, Builder, Value
+
+
+def spoiled(b: Builder, values: Sequence[Value]) -> list[Value]:
+    """The values as they leave the module: NaN or an integer's far end, if a check has failed."""
+    if STATUS not in b.state:
+        return list(values)
+    b.lets_bools_out |= any(x.dtype is dtypes.bool_ for x in values)
+    has_failed = b.map("not", b.all_is_well())
+    return [
+        x if x.dtype is dtypes.bool_ else b.select(has_failed, _implausible(x.dtype), x)
+        for x in values
+    ]
+
+
+def _implausible(dtype: dtypes.DType) -> float:
+    lowest, highest = dtypes.limits(dtype)
+    return math.nan if dtype in dtypes.FLOAT else lowest or highest
+
+
+def results(b: Builder, values: Sequence[Value]) -> list[Value]:
+    """What `main` gives. It refuses a module in which a failure could go unseen."""
+    given = spoiled(b, values)
+    if b.target.gives_status:
+        status = b.state.get(STATUS) or b.constant(0, STATUS)
+        return [*given, b.convert(b.reshape(b.slice(status, [range(1)]), ()), dtypes.int32)]
+    if b.checks and (b.lets_bools_out or not (given or b.target.has_feeds)):
+        kind = "a bool has no value that" if b.lets_bools_out else "no result"
+        reason = f"a check can fail, and {kind} would show it: {b.checks[0].description}"
+        hint = 'pass status=True (--status); or for an index, use mode="clip", which is no check'
+        raise InvalidArgumentError(here(reason, hint=hint))
+    return given
+
+
+def listing(b: Builder) -> str:
+    """The module's attribute that says what each check is."""
+    lines = (f"{number}: {check.description}" for number, check in enumerate(b.checks, 1))
+    items = ",\n".join(f"  {syntax.string(line)}" for line in lines)
+    return f"attributes {{graphdsl.checks = [\n{items}\n]}} " if b.checks else ""

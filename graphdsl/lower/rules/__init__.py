@@ -1,0 +1,13 @@
+"""The StableHLO of each primitive. Importing a module registers its rules."""
+
+from graphdsl.lower.rules import (  # noqa: F401
+    arithmetic,
+    control,
+    elementwise,
+    indexing,
+    linalg,
+    reductions,
+    special,
+    structure,
+    windows,
+)

@@ -1,0 +1,174 @@
+"""Rules for branches, loops, functions and variables."""
+
+from collections.abc import Sequence
+
+from graphdsl.control.cond import Cond
+from graphdsl.control.function import Call
+from graphdsl.control.scan import Scan
+from graphdsl.control.while_loop import While
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.lower import syntax
+from graphdsl.lower.builder import RULES, STATUS, Builder, Value, lowers
+from graphdsl.lower.lowering import Walk
+from graphdsl.lower.rules.indexing import position_dtype, scatter, scatter_rows
+from graphdsl.variables import (
+    Assign,
+    AssignAdd,
+    AssignRows,
+    AssignScatter,
+    AssignScatterAdd,
+    NoOp,
+    ReadVariable,
+    RowWrite,
+)
+
+_BOOL = TensorType(dtypes.bool_, ())
+
+RULES[NoOp] = lambda b, op, out: []
+RULES[ReadVariable] = lambda b, op, out, variable: b.state[variable]
+
+
+def _types(op: Op) -> list[TensorType]:
+    return [x.type for x in op.op.outputs]
+
+
+@lowers(Cond, even_if_empty=True)
+def _cond(
+    b: Walk,
+    op: Cond,
+    out: TensorType,
+    pred: Value,
+    true_inputs: Sequence[Value],
+    false_inputs: Sequence[Value],
+) -> Sequence[Value]:
+    def if_true() -> list[Value]:
+        return b.region(op.if_true, true_inputs, _types(op))
+
+    def if_false() -> list[Value]:
+        return b.region(op.if_false, false_inputs, _types(op))
+
+    if pred.literal is not None:
+        return if_true() if pred.literal else if_false()
+    return b.branch(pred, if_true, if_false)
+
+
+@lowers(While, even_if_empty=True)
+def _while(
+    b: Walk,
+    op: While,
+    out: TensorType,
+    state: Sequence[Value],
+    test_inputs: Sequence[Value],
+    body_inputs: Sequence[Value],
+) -> Sequence[Value]:
+    def test(values: Sequence[Value]) -> Value:
+        return b.region(op.keep_going, [*values, *test_inputs], [_BOOL])[0]
+
+    def turn(values: Sequence[Value]) -> list[Value]:
+        return b.region(op.body, [*values, *body_inputs], _types(op))
+
+    def tested(values: Sequence[Value]) -> list[Value]:
+        return [test(values), *values]
+
+    inputs = [*test_inputs, *body_inputs]
+    if b.target.standalone and op.keep_going.effects == "none" and not b.can_fail(test, state):
+        return b.loop(state, turn, inputs, test=test)  # the form that compilers expect
+    # StableHLO's own test can have no effects, so ours ends each turn, and its answer is state.
+    return b.loop(tested(state), lambda values: tested(turn(values[1:])), inputs)[1:]
+
+
+@lowers(Scan, even_if_empty=True)
+def _scan(
+    b: Walk,
+    op: Scan,
+    out: TensorType,
+    carry: Sequence[Value],
+    xs: Sequence[Value],
+    inputs: Sequence[Value],
+) -> Sequence[Value]:
+    length, count = xs[0].shape[0], len(carry)
+    stacks = [b.zeros(type_) for type_ in _types(op)[count:]]
+    if not length:
+        return [*carry, *stacks]
+
+    def starts(x: Value, position: Value) -> list[Value]:
+        return [position, *[b.like(0, position)] * (len(x.shape) - 1)]
+
+    def row_of(x: Value, position: Value) -> Value:
+        one = TensorType(x.dtype, [1, *x.shape[1:]])
+        sizes = f"slice_sizes = {syntax.array(one.shape)}"
+        return b.reshape(
+            b.generic("dynamic_slice", [x, *starts(x, position)], [one], sizes)[0], x.shape[1:]
+        )
+
+    def step(values: list[Value]) -> list[Value]:
+        done, old, filled = values[0], values[1 : 1 + count], values[1 + count :]
+        position = b.map("subtract", b.like(length - 1, done), done) if op.reverse else done
+        types = [*(x.type for x in old), *(TensorType(y.dtype, y.shape[1:]) for y in filled)]
+        results = b.region(op.step, [*old, *(row_of(x, position) for x in xs), *inputs], types)
+        updated = (
+            b.call(
+                "dynamic_update_slice",
+                [y, b.reshape(row, [1, *row.shape]), *starts(y, position)],
+                y.type,
+            )
+            for y, row in zip(filled, results[count:], strict=True)
+        )
+        return [b.map("add", done, 1), *results[:count], *updated]
+
+    start = [b.scalar(0, position_dtype(length)), *carry, *stacks]
+    return b.loop(start, step, inputs, length)[1:]
+
+
+@lowers(Call, even_if_empty=True)
+def _call(b: Walk, op: Call, out: TensorType, inputs: Sequence[Value]) -> Sequence[Value]:
+    sizes = [b.specialiser.sizes.values.get(name) for name in sorted(op.body.symbols)]
+    return b.function(
+        (op.body, *sizes),
+        op.body.name,
+        inputs,
+        lambda values: b.region(op.body, values, _types(op)),
+    )
+
+
+def _write(b: Builder, variable: Value, new: Value) -> Value:
+    kept = b.select(b.all_is_well(), new, b.state[variable]) if STATUS in b.state else new
+    return _store(b, variable, kept)
+
+
+def _store(b: Builder, variable: Value, new: Value) -> Value:
+    b.state[variable] = b.split(new, b.shardings.get(variable))
+    return b.state[variable]
+
+
+@lowers(Assign)
+def _assign(b: Builder, op: Op, out: TensorType, variable: Value, update: Value) -> Value:
+    return _write(b, variable, update)
+
+
+@lowers(AssignAdd)
+def _assign_add(b: Builder, op: Op, out: TensorType, variable: Value, update: Value) -> Value:
+    return _write(b, variable, b.map("add", b.state[variable], b.broadcast(update, out.shape)))
+
+
+@lowers(AssignScatter, AssignScatterAdd, even_if_empty=True)
+def _assign_scatter(
+    b: Builder,
+    op: RowWrite,
+    out: TensorType,
+    variable: Value,
+    indices: Value,
+    updates: Value,
+) -> Value:
+    adds = isinstance(op, AssignScatterAdd)
+    new = scatter(b, b.state[variable], indices, updates, op.mode, adds, guarded=True)
+    return _store(b, variable, new)
+
+
+@lowers(AssignRows)
+def _assign_rows(
+    b: Builder, op: Op, out: TensorType, variable: Value, indices: Value, rows: Value
+) -> Value:
+    return _store(b, variable, scatter_rows(b, b.state[variable], indices, rows))

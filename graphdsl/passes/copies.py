@@ -1,0 +1,182 @@
+"""Copier, on which every edit is built."""
+
+import copy
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, MutableMapping, Sequence
+
+from graphdsl.errors import ValidationError
+from graphdsl.ir.check import validation
+from graphdsl.ir.check.inference import instantiate
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Placeholder
+from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.regions import Region, RegionOp, parameter_spec
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Dim, Size, name_of, substituted
+
+
+class Copier:
+    """Copies operations into a scope, and keeps track of what each old thing has become.
+
+    Types are inferred again, so a copy's may differ from the original's. With `fresh_names`,
+    a name that the scope already has gets a suffix.
+    """
+
+    def __init__(self, scope: Scope, fresh_names: bool = False) -> None:
+        self.scope = scope
+        self.values: dict[Output, Output] = {}
+        self.operations: dict[Operation, Sequence[Operation]] = {}
+        """What stands for each op as a control input: nothing, if it need no longer run."""
+        self.sizes: MutableMapping[str, Size] = {}
+        self._heads: dict[str, str] | None = {} if fresh_names else None
+        self._outermost = self
+        self._regions: dict[Hashable, Region] = {}
+
+    @property
+    def graph(self) -> Graph:
+        assert isinstance(self.scope.env, Graph)
+        return self.scope.env
+
+    def copy(
+        self, old: Operation, inputs: Iterable[Output] | None = None, path: str | None = None
+    ) -> Operation:
+        """Copies `old`, by default with its own name and the copies of its inputs."""
+        given = [self.values[x] for x in old.inputs] if inputs is None else inputs
+        new = self.add(old, self.spec(old), given, path)
+        self.merge(old, new)
+        return new
+
+    def merge(self, old: Operation, new: Operation) -> None:
+        """Has `new` stand for `old`, but for outputs that something else already stands for."""
+        self.operations[old] = (new,)
+        for x, y in zip(old.outputs, new.outputs, strict=False):
+            if x not in self.values:
+                self.bind(x, y)
+        if len(new.outputs) < len(old.outputs):  # a faulty op may not know how many it has
+            raise ValidationError(validation.faults([new]))
+
+    def add(
+        self, like: Operation, spec: Spec, inputs: Iterable[Output], path: str | None = None
+    ) -> Operation:
+        """Adds any op, with the name, source line and clauses of `like`."""
+        scope = self.scope
+        if like.control_inputs:
+            earlier = (new for old in like.control_inputs for new in self.operations[old])
+            scope = scope.with_control_dependencies([*scope.control_dependencies, *earlier])
+        if like.device is not None:
+            scope = scope.with_device(like.device)
+        path, inputs = self._free(path or like.path), tuple(inputs)
+        if spec.regions:
+            spec = self._with_regions(like, spec, inputs, scope.names.prefix + path)
+        new = scope.apply(spec, inputs, path, like.site)
+        if like in like.env.built_in:
+            scope.env.built_in.add(new)
+        return new
+
+    def _free(self, path: str) -> str:
+        if self._heads is None:
+            return path
+        head, slash, rest = path.partition("/")
+        if head not in self._heads:
+            self._heads[head] = self.scope.unnamed.claim(head).removeprefix(self.scope.names.prefix)
+        return self._heads[head] + slash + rest
+
+    def _with_regions(
+        self, old: Operation, spec: Spec, inputs: Sequence[Output], name: str
+    ) -> Spec:
+        op = instantiate(spec, tuple(x.type for x in inputs)).op
+        assert isinstance(op, RegionOp)
+        attrs, top = dict(spec.attrs), self._outermost
+        for field, types in op.parameter_types().items():
+            region = attrs[field]
+            if self.can_share(region, types):
+                continue
+            if (key := (region, *types)) not in self._regions:
+                if region.name.startswith(f"{old.name}/"):
+                    new_name = name + region.name.removeprefix(old.name)
+                else:  # a function, which other ops may share
+                    new_name = top.scope.names.reserve(top._free(region.name))
+                self._regions[key] = self._copied_region(region, types, new_name)
+            attrs[field] = self._regions[key]
+        return spec_of(spec.op_class, attrs, spec.arity)
+
+    def can_share(self, region: Region, types: Sequence[TensorType | None]) -> bool:
+        """Whether a copy of an op may hold the same region as the original."""
+        return False
+
+    def _copied_region(self, old: Region, types: Sequence[TensorType | None], name: str) -> Region:
+        new, inner = Region(self.scope.env, name), copy.copy(self)
+        inner.scope, inner.values, inner.operations = new.scope, {}, {}
+        inner.sizes, inner._heads = ChainMap({}, self.sizes), None
+        for position, x in enumerate(old.parameters):
+            type_ = types[position] if position < len(types) else None
+            spec = inner.spec(x.op) if type_ is None else parameter_spec(type_)
+            inner.merge(x.op, inner.add(x.op, spec, ()))
+        new.close(inner.fill(old))
+        return new
+
+    def fill(self, region: Region) -> Sequence[Output]:
+        """Copies what follows a region's parameters, and gives the new results."""
+        for operation in region.operations[len(region.parameters) :]:
+            self.copy(operation)
+        return [self.values[x] for x in region.results]
+
+    def bind(self, old: Output, new: Output) -> None:
+        self.values[old] = new
+        if old.op.signature.unnamed and old.rank and old.rank == new.rank:
+            for size, now in zip(old.shape, new.shape, strict=True):
+                if (name := name_of(size)) and name.startswith("?"):
+                    self.sizes.setdefault(name, now)
+
+    def spec(self, old: Operation) -> Spec:
+        spec = old.signature.spec
+        return spec.with_sizes(self.size) if spec.symbols else spec
+
+    def size(self, old: Dim) -> Size:
+        return substituted(old, self.sizes)
+
+
+def editing() -> Copier:
+    """A copier into a new graph, which `finished` then gives."""
+    return Copier(Graph(defer_errors=True).scope)
+
+
+def finished(copier: Copier, original: Graph) -> Graph:
+    """The new graph. Its faults are raised, all at once, unless the original defers them."""
+    graph = copier.graph
+    graph.defer_errors = original.defer_errors
+    if not graph.defer_errors and any(op.signature.fault for op in graph.operations):
+        raise ValidationError(validation.faults(graph.operations))
+    return graph
+
+
+def name_for(x: Output, op_stays: bool) -> str:
+    """A name for a new op that gives `x`: that of its old op, if it can be."""
+    if not op_stays and not x.index:
+        return x.op.path
+    name = f"{x.op.path}/output_{x.index}"
+    graph = x.op.env
+    while isinstance(graph, Graph) and graph.scope.names.prefix + name in graph:
+        name += "_"
+    return name
+
+
+def sinks(graph: Graph) -> list[Operation]:
+    """The ops that no other op needs."""
+    operations = graph.operations
+    used = {x.op for op in operations for x in op.inputs}
+    used.update(each for op in operations for each in op.control_inputs)
+    return [op for op in operations if op not in used]
+
+
+def results(graph: Graph) -> list[Output]:
+    """The tensors that a graph is taken to compute, when nobody names any."""
+    return [x for op in sinks(graph) if op.type != Placeholder.OP_NAME for x in op.outputs]
+
+
+def is_interface(operation: Operation) -> bool:
+    """Whether an op matters even if no other reads it: users feed it, or it has an effect."""
+    spec = operation.signature.spec
+    return spec.op_class is Placeholder or spec.effects == "writes"

@@ -1,0 +1,113 @@
+"""Cuts a part out of a graph."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.locations import here
+from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
+from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.opdef.builtin import Placeholder
+from graphdsl.ir.opdef.signature import Spec
+from graphdsl.ir.operands import prepare
+from graphdsl.ir.regions import parameter_spec
+from graphdsl.ir.traversal import declared_symbols, needed
+from graphdsl.ir.types.dtypes import DTypeLike
+from graphdsl.ir.types.shapes import ShapeLike
+from graphdsl.ir.types.sizes.dims import Dim, name_of, symbol
+from graphdsl.passes import copies
+
+
+def extract(
+    inputs: Sequence[SupportsOutput], outputs: Sequence[SupportsOutput | Operation]
+) -> Graph:
+    """A new graph of what `outputs` need, in which each of `inputs` is a placeholder."""
+    return part_of(graph_of(inputs, outputs), inputs, outputs)
+
+
+def part_of(
+    graph: Graph,
+    inputs: Sequence[Any] | Mapping[Any, tuple[DTypeLike, ShapeLike]],
+    outputs: Sequence[Any] | None,
+    into: copies.Copier | None = None,
+) -> Graph:
+    """`extract` by names too, with new types for the inputs, and by default to the graph's ends.
+
+    With `into`, the part is exactly what a run executes, and is not checked.
+    """
+    given = distinct_inputs(graph, list(inputs) if isinstance(inputs, Mapping) else inputs)
+    types = dict(zip(given, inputs.values(), strict=True)) if isinstance(inputs, Mapping) else {}
+    fetches = copies.sinks(graph) if outputs is None else fetches_of(graph, outputs)
+    kept = set(needed(fetches, given))
+    if not into:
+        kept.update(needed(size_givers(graph, kept, given), given))
+    cut: dict[Operation, list[Output]] = {}
+    for x in given:
+        cut.setdefault(x.op, []).append(x)
+    copier = into or copies.editing()
+    retyped = {x: _retyped(x, type_, copier) for x, type_ in types.items()}
+    taken = declared_symbols(x for op in graph.operations for x in op.outputs) if given else set()
+
+    def carried(size: Dim) -> Any:
+        """An input's size. One that is named after an op left behind gets a name of its own."""
+        for name in sorted(size.poly.symbols):
+            if name.startswith("?") and name not in copier.sizes:
+                fresh = re.sub(r"\W|^(?=\d)", "_", name[1:])
+                while fresh in taken:
+                    fresh += "_"
+                taken.add(fresh)
+                copier.sizes[name] = symbol(fresh)
+        return copier.size(size)
+
+    def placeholder(x: Output) -> Output:
+        if x in retyped and not x.dtype.referent:
+            spec = retyped[x]
+        elif x.op.signature.spec.op_class is Placeholder:
+            spec = x.op.signature.spec.with_sizes(carried)
+        elif x.dtype.referent:
+            if not into:
+                raise InvalidArgumentError(
+                    here("a variable cannot be an input", x.op.name, "cut at a read of it")
+                )
+            spec = parameter_spec(x.type)
+        else:
+            shape = None if x.rank is None else x.shape
+            spec = prepare(copier.scope, Placeholder(x.dtype, shape))[0].with_sizes(carried)
+        name = copies.name_for(x, x.op in kept)
+        return copier.scope.apply(spec, (), name, x.op.site).outputs[0]
+
+    for operation in sorted(kept | cut.keys(), key=lambda op: op.position):
+        copier.operations[operation] = ()
+        for x in cut.get(operation, ()):
+            copier.bind(x, placeholder(x))
+        if operation in kept:
+            copier.copy(operation)
+    return copier.graph if into else copies.finished(copier, graph)
+
+
+def size_givers(graph: Graph, kept: set[Operation], given: Sequence[Output]) -> list[Output]:
+    """The placeholders that are needed only for the named sizes in their shapes."""
+    fed = [op.outputs[0] for op in graph.operations if op.signature.spec.op_class is Placeholder]
+    missing = {name for op in kept for name in op.signature.spec.symbols if name[0] != "?"}
+    missing -= declared_symbols([*given, *(x for x in fed if x.op in kept)])
+    found = []
+    for x in fed:
+        if names := missing & declared_symbols([x]):
+            missing -= names
+            found.append(x)
+    return found
+
+
+def _retyped(x: Output, type_: Any, copier: copies.Copier) -> Spec:
+    """The placeholder for an input's new type. The sizes that it had by name follow."""
+    if not isinstance(type_, tuple | list) or len(type_) != 2:
+        reason = f"an input's type is a dtype and a shape, not {type_!r}"
+        raise InvalidArgumentError(here(reason, x.op.name))
+    spec = prepare(copier.scope, Placeholder(*type_))[0]
+    shape = spec.attrs["shape"]
+    for old, size in zip(x.shape, shape, strict=True) if shape and x.rank == len(shape) else ():
+        if (name := name_of(old)) and size is not None:
+            copier.sizes.setdefault(name, size)
+    return spec

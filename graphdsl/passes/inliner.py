@@ -1,0 +1,142 @@
+"""Copies one graph into another."""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphdsl.array.reshapes import EnsureShape
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.locations import here, refusal
+from graphdsl.ir.lookup import distinct_inputs, outputs_of
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.builtin import Placeholder
+from graphdsl.ir.operands import lift
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.traversal import declared_symbols, needed
+from graphdsl.ir.types.sizes.dims import (
+    Dim,
+    Size,
+    equal,
+    from_poly,
+    is_unnamed,
+    name_of,
+    substituted,
+    symbols_in,
+    to_poly,
+    unknown_size,
+)
+from graphdsl.ir.types.sizes.polynomial import Poly
+from graphdsl.passes import copies
+from graphdsl.random.keys import RandomKey, split
+
+
+def inline(
+    graph: Graph, inputs: Mapping[Any, Operand], outputs: Sequence[Any] | None = None
+) -> list[Output]:
+    """Copies what `outputs` need into the current scope, with `inputs` in place of named tensors.
+
+    It gives the copies of `outputs`, which default to the results that no op reads. The graph's
+    named sizes take their values from the given tensors, whatever those call theirs.
+    """
+    as_graph(graph, "inline")
+    if not isinstance(inputs, Mapping):
+        raise InvalidArgumentError(here("inputs are a dict from names to tensors"))
+    scope = scope_for(inputs.values()).unnamed
+    olds = distinct_inputs(graph, list(inputs))
+    results = copies.results(graph) if outputs is None else outputs_of(graph, outputs)
+    operations = needed(results, olds)
+    if missing := [op.name for op in operations if op.signature.spec.op_class is Placeholder]:
+        raise InvalidArgumentError(here(f"inputs must give a tensor for {', '.join(missing)}"))
+    copier = _Inliner(scope)
+    copier.operations.update((x.op, ()) for x in olds)
+    news = (
+        lift(scope, new, old.dtype, "inline")
+        for old, new in zip(olds, inputs.values(), strict=True)
+    )
+    copier.take(dict(zip(olds, news, strict=True)))
+    made = declared_symbols(x for op in operations for x in op.outputs)
+    for operation in operations:  # so that a size that is missing stops us before any copy
+        operation.signature.spec.with_sizes(
+            lambda n: n if any(name[0] == "?" for name in n.poly.symbols & made) else copier.size(n)
+        )
+    for operation in operations:
+        if operation.signature.spec.op_class is RandomKey:  # so that it can be inside a region
+            copier.merge(operation, split(scope).op)
+        else:
+            copier.copy(operation)
+    return [copier.values[x] for x in results]
+
+
+class _Inliner(copies.Copier):
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope, fresh_names=True)
+        self._whole: dict[Poly, Size] = {}  # for a size such as m + n, whose parts stay unknown
+        self._open: dict[str, Size] = {}
+        self._holders: dict[str, set[str]] = defaultdict(set)  # the open sizes with each unknown
+
+    def take(self, inputs: dict[Output, Output]) -> None:
+        """Binds the graph's sizes from the given tensors, and requires that those fit."""
+        for old, new in inputs.items():
+            if old.dtype is not new.dtype or (
+                None not in (old.rank, new.rank) and old.rank != new.rank
+            ):
+                raise refusal(f"it is {old.type}, so it cannot be given {new.type}", old.op.name)
+            if new.rank is None and old.rank is not None:
+                inputs[old] = EnsureShape.create(self.scope, new, [None] * old.rank).y
+        axes = [
+            pair
+            for old, new in inputs.items()
+            if old.rank
+            for pair in zip(old.shape, new.shape, strict=True)
+        ]
+        self._whole = {to_poly(declared): given for declared, given in reversed(axes)}
+        self.sizes = {name: given for size, given in reversed(axes) if (name := name_of(size))}
+        for name in sorted(declared_symbols(inputs) - self.sizes.keys()):
+            self._hold(name, unknown_size())
+        for declared, given in sorted(axes, key=lambda pair: to_poly(pair[0]).weight):
+            self._solve(substituted(declared, ChainMap(self._open, self.sizes)), given)
+        self.sizes.update(self._open)
+        for old, new in inputs.items():
+            wanted = [self._known(size) for size in old.shape] if old.rank else []
+            facts = [n is None or equal(n, new.shape[axis]) for axis, n in enumerate(wanted)]
+            if any(fact is False for fact in facts):
+                sizes = ", ".join(
+                    f"{name} = {n}" for name, n in self.sizes.items() if not is_unnamed(n)
+                )
+                reason = f"it is {old.type}, so it cannot be given {new.type}"
+                raise refusal(f"{reason}{sizes and f', where {sizes}'}", old.op.name)
+            proved = all(fact is True for fact in facts)
+            self.values[old] = new if proved else EnsureShape.create(self.scope, new, wanted).y
+
+    def _solve(self, declared: Size, given: Size) -> None:
+        """Finds one unknown from `declared == given`, if it is a term by itself."""
+        poly = to_poly(declared)
+        for atom, coefficient in poly.lone_atoms():
+            if not atom.name or not is_unnamed(Dim(poly.of(atom))):
+                continue
+            rest = poly - poly.of(atom) * coefficient
+            if atom.name not in rest.symbols:
+                found = {atom.name: (given - from_poly(rest)) // coefficient}
+                for name in self._holders.pop(atom.name, ()):
+                    self._hold(name, substituted(self._open[name], found))
+                return
+
+    def _hold(self, name: str, size: Size) -> None:
+        self._open[name] = size
+        for unknown in symbols_in(size):
+            self._holders[unknown].add(name)
+
+    def _known(self, old: Size) -> Size | None:
+        if isinstance(old, int):
+            return old
+        if old.poly.symbols <= self.sizes.keys() and not is_unnamed(
+            new := substituted(old, self.sizes)
+        ):
+            return new
+        return self._whole.get(old.poly)
+
+    def size(self, old: Dim) -> Size:
+        if (new := self._known(old)) is None:
+            raise refusal(f"the graph uses the size {old}, which the given inputs do not determine")
+        return new

@@ -1,0 +1,178 @@
+"""Puts other tensors in the place of some."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from graphdsl.array.sources import Identity
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.graph import Graph, as_graph
+from graphdsl.ir.locations import here
+from graphdsl.ir.lookup import distinct_inputs, outputs_of
+from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import ArrayAttr, Const, Placeholder
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.traversal import declared_symbols, is_provided, size_sources
+from graphdsl.ir.types import conversion
+from graphdsl.ir.types.sizes.dims import name_of
+from graphdsl.passes import copies
+from graphdsl.passes.reaching import needs_of, reachable
+
+_IDENTITY = spec_of(Identity, {})
+
+
+def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
+    """A new graph in which the ops that read each old tensor read its replacement instead.
+
+    A replacement is a tensor of the same graph, its name, or an array. It may be computed from the
+    tensor that it replaces. Otherwise the old name now gives the replacement, and the ops that only
+    the old tensor needed are gone.
+    """
+    as_graph(graph, "replace")
+    if not isinstance(replacements, Mapping):
+        raise InvalidArgumentError(here("replacements are a dict from old tensors to new ones"))
+    olds = distinct_inputs(graph, list(replacements))
+    news = (_replacement(graph, *pair) for pair in zip(olds, replacements.values(), strict=True))
+    return _Replacer(graph, {a: b for a, b in zip(olds, news, strict=True) if a is not b}).result()
+
+
+def _replacement(graph: Graph, old: Output, new: Any) -> Output | Spec:
+    tensor = outputs_of(graph, [new])[0] if isinstance(new, Output | Op | str) else None
+    if bool(old.dtype.referent) != (tensor is not None and bool(tensor.dtype.referent)):
+        hint = "replace one of its reads, or use Session.freeze"
+        raise InvalidArgumentError(
+            here("only a variable can stand for a variable", old.op.name, hint)
+        )
+    if tensor is not None:
+        return tensor
+    try:
+        return spec_of(Const, {"value": ArrayAttr.convert(conversion.to_operand(new, old.dtype))})
+    except conversion.ConversionError as error:
+        reason = f"{conversion.summary(new)} cannot replace it: {error}"
+        raise InvalidArgumentError(here(reason, old.op.name)) from None
+
+
+class _Replacer:
+    def __init__(self, graph: Graph, news: dict[Output, Output | Spec]) -> None:
+        self._graph, self._news, self._copier = graph, news, copies.editing()
+        self._constants: dict[Output, Output] = {}
+        tensors = {old: new for old, new in news.items() if isinstance(new, Output)}
+        self._makers = _makers(graph, tensors)
+        """The ops from which a replacement is computed, which go on reading the old tensor."""
+        wanted = {new.op for new in tensors.values()}
+        wanted.update(old.op for old, makers in self._makers.items() if old.op in makers)
+        self._gone = {
+            old.op for old in news if len(old.op.outputs) == 1 and not old.dtype.referent
+        } - wanted
+        declared = declared_symbols(
+            op.outputs[0]
+            for op in graph.operations
+            if op.signature.spec.op_class is Placeholder and op.outputs[0] not in news
+        )
+        self._resized = {
+            name: (old.op, axis)
+            for old in news
+            if old.op.signature.spec.op_class is Placeholder and old.op in self._gone
+            for axis, size in enumerate(old.shape if old.rank else ())
+            if (name := name_of(size)) and name not in declared
+        }
+
+    def _source(self, x: Output, reader: Operation) -> Output | Spec:
+        return x if reader in self._makers.get(x, ()) else self._news.get(x, x)
+
+    def _needs(self, operation: Operation) -> Iterator[Operation]:
+        yield from operation.control_inputs
+        for x in operation.outputs if operation in self._gone else operation.inputs:
+            source = self._news[x] if operation in self._gone else self._source(x, operation)
+            if isinstance(source, Output):
+                yield source.op
+            elif x.op is not operation:
+                yield x.op
+        if operation not in self._gone:
+            yield from (x.op for x in size_sources(operation))
+            sized = operation.signature.spec.symbols & self._resized.keys()
+            yield from (self._resized[name][0] for name in sorted(sized))
+
+    def result(self) -> Graph:
+        """Copies each op after what it now needs, which may have been made later."""
+        operations = self._graph.operations
+        roots = {*copies.sinks(self._graph), *self._gone}
+        roots.update(op for op in operations if copies.is_interface(op))
+        live = reachable(roots, self._needs)
+        done, before = self._copier.operations, _effect_order(op for op in operations if op in live)
+
+        def earlier(operation: Operation) -> Iterator[Operation]:
+            return itertools.chain(before.get(operation, ()), self._needs(operation))
+
+        for root in operations:
+            path = {root: earlier(root)} if root in live and root not in done else {}
+            stack = list(path)
+            while stack:
+                need = next((each for each in path[stack[-1]] if each not in done), None)
+                if need is None:
+                    del path[stack[-1]]
+                    self._copy(stack.pop())
+                elif need in path:
+                    names = " needs ".join(
+                        op.name for op in [*stack[stack.index(need) :][:8], need]
+                    )
+                    raise InvalidArgumentError(here(f"the replacements make a cycle: {names}"))
+                else:
+                    path[need] = earlier(need)
+                    stack.append(need)
+        return copies.finished(self._copier, self._graph)
+
+    def _tensor(self, x: Output, source: Output | Spec) -> Output:
+        if isinstance(source, Output):
+            return self._copier.values[source]
+        if x not in self._constants:
+            name = copies.name_for(x, x.op not in self._gone)
+            self._constants[x] = self._copier.add(x.op, source, (), name).outputs[0]
+        return self._constants[x]
+
+    def _copy(self, operation: Operation) -> None:
+        copier = self._copier
+        if operation not in self._gone:
+            inputs = [self._tensor(x, self._source(x, operation)) for x in operation.inputs]
+            copier.copy(operation, inputs)
+            return
+        (old,) = operation.outputs
+        new = self._tensor(old, self._news[old])
+        is_named = old in self._constants
+        copier.merge(operation, new.op if is_named else copier.add(operation, _IDENTITY, [new]))
+        for axis, size in enumerate(old.shape if old.rank and old.rank == new.rank else ()):
+            if (name := name_of(size)) in self._resized and self._resized[name] == (old.op, axis):
+                copier.sizes[name] = new.shape[axis]
+
+
+def _effect_order(operations: Iterable[Operation]) -> dict[Operation, list[Operation]]:
+    """For each op with effects, the latest before it on the same variables, or else on the host."""
+    latest: dict[Output | None, Operation] = {}
+    before = {}
+    for operation in operations:
+        if operation.signature.spec.effects != "none" and not is_provided(operation):
+            subjects: list[Output | None] = [x for x in operation.inputs if x.dtype.referent]
+            subjects += [None] if not subjects or operation.signature.spec.regions else []
+            before[operation] = [latest[each] for each in subjects if each in latest]
+            latest.update(dict.fromkeys(subjects, operation))
+    return before
+
+
+def _makers(graph: Graph, news: dict[Output, Output]) -> dict[Output, set[Operation]]:
+    """For each old tensor, a set that has every op on a way from it to its replacement."""
+    affected = {old.op for old in news}
+    for operation in graph.operations:
+        if not affected.isdisjoint(needs_of(operation)):
+            affected.add(operation)
+
+    def ancestors(last: Operation, first: int) -> set[Operation]:
+        return reachable(
+            [last], lambda op: (x for x in needs_of(op) if x.position >= first and x in affected)
+        )
+
+    # The outputs of one op share a walk, which goes back to the first tensor that they replace.
+    latest_first = sorted(news, key=lambda old: -old.op.position)
+    firsts = {news[old].op: old.op.position for old in latest_first}
+    found = {last: ancestors(last, first) for last, first in firsts.items()}
+    return {old: found[new.op] for old, new in news.items()}

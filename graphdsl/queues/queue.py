@@ -1,0 +1,87 @@
+"""A device's two queues, and the items in them."""
+
+import itertools
+import threading
+from collections import deque
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from graphdsl.host.resources import HostRun, RefusedRead
+from graphdsl.ir.nodes import Operation
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
+
+
+class Item(NamedTuple):
+    arrays: Sequence[Array]
+    types: tuple[TensorType, ...]
+    sender: Operation
+
+
+class Queue:
+    def __init__(self, name: str, capacity: int) -> None:
+        self._name, self._capacity = name, capacity
+        self._items, self._numbers = deque[tuple[int, Item]](), itertools.count()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def put(self, item: Item, run: HostRun) -> None:
+        if run.is_trial:
+            return
+        with self._lock:
+            if len(self._items) >= self._capacity:
+                run.wait_for_room(self._changed, lambda: self._capacity - len(self._items))
+            self._items.append((next(self._numbers), item))
+            if len(self._items) == 1:  # or no consumer is waiting
+                self._changed.notify_all()
+
+    def take(self, types: tuple[TensorType, ...], run: HostRun) -> Sequence[Array]:
+        """The next item, which stays where it is if it has other types."""
+        with self._changed:
+            run.wait(self._changed, lambda: self._items)
+            _, item = self._items[0]
+            if item.types != types:
+                sender = f"{item.sender.name!r} at {item.sender.site}"
+                raise RefusedRead(
+                    f"it reads {_listed(types)}, but the next item in {self._name} is "
+                    f"{_listed(item.types)}, from {sender}; the item is still there"
+                )
+            run.take(self._items, self._changed, sum(array.nbytes for array in item.arrays))
+            self._changed.notify_all()
+        return item.arrays
+
+
+def _listed(types: Sequence[TensorType]) -> str:
+    return f"({', '.join(map(str, types))})" if types[1:] else str(types[0])
+
+
+def queue_of(run: HostRun, kind: Literal["infeed", "outfeed"], ordinal: int) -> Queue:
+    resources = run.resources
+    found: Queue | None = resources.kept.get((kind, ordinal))
+    if found is None:
+        if ordinal not in (devices := resources.devices()):
+            listed = ", ".join(f"{number} ({name})" for number, name in devices.items())
+            raise RefusedRead(f"there is no device {ordinal}; the devices are {listed}")
+        name = f"the {kind} of device {ordinal}"
+        found = resources.get((kind, ordinal), lambda: Queue(name, resources.queue_capacity))
+    return found
+
+
+def own_device(run: HostRun, at: Operation) -> int:
+    """The device on which an op of a program runs."""
+    return run.resources.device if at.scope.device is None else at.scope.device
+
+
+def named_device(ordinal: int, at: Operation) -> int:
+    """The device that an op on the host means."""
+    if ordinal >= 0:
+        return ordinal
+    if at.device is None:
+        raise RefusedRead(
+            f"the device ordinal {ordinal} means the device of the op's scope, which has none: "
+            "give an ordinal from 0 up, or build the op under Scope.with_device"
+        )
+    return at.device

@@ -1,5 +1,0 @@
-"""Random tensors: new in each run, and the same sequence for the same `Session(seed=)`."""
-
-from graphdsl.control.randomness import integers, normal, uniform
-
-__all__ = ["integers", "normal", "uniform"]

@@ -1,0 +1,181 @@
+"""Distributions."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from graphdsl.array.arithmetic import clip, maximum, minimum, sqrt
+from graphdsl.array.array_api import dtype_of
+from graphdsl.array.assertions import setting
+from graphdsl.array.casts import astype, bitcast
+from graphdsl.array.creation import zeros
+from graphdsl.array.exponential import log1p
+from graphdsl.array.reshapes import Sizes, broadcast_to
+from graphdsl.array.sources import in_steps
+from graphdsl.array.trigonometry import cos
+from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.constraints import check_dtype, require
+from graphdsl.ir.opdef.fields import DTypeAttr, SizeAttr, default
+from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, Array, DType, DTypeLike
+from graphdsl.ir.types.shapes import SizeLike, TensorType
+from graphdsl.random.keys import Draw, key_of, new_stream
+
+_PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+
+
+class _FloatDraw(Draw, family=True):
+    dtype: DTypeAttr = default(dtypes.float32)
+
+    def infer(self) -> TensorType:
+        check_dtype(self.dtype, FLOAT)
+        return TensorType(self.dtype, self.shape)
+
+    def unit(self, dtype: DType, part: str = "") -> Output:
+        """As many bits as the dtype holds exactly, so that none rounds up to 1."""
+        top = self.bits(part) >> (64 - _PRECISION[dtype])
+        whole = astype(top, dtypes.int64 if dtype.bits == 64 else dtypes.int32)
+        return astype(whole, dtype) * 2.0 ** -_PRECISION[dtype]
+
+    def numpy_unit(self, key: Array, dtype: DType, part: str = "") -> Array:
+        top = self.numpy_bits(key, part) >> (64 - _PRECISION[dtype])
+        return np.asarray(top / 2 ** _PRECISION[dtype])
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(dtypes.uint64, ()), g.shape(), "0", g.dtype(FLOAT))
+
+
+class RandomUniform(_FloatDraw):
+    """Random floats from 0 up to but without 1."""
+
+    def expand(self, scope: Scope) -> Output:
+        return self.unit(self.dtype)
+
+    def reference(self, key: Array) -> Array:
+        return self.numpy_unit(key, self.dtype).astype(self.dtype.dtype)
+
+
+class RandomNormal(_FloatDraw):
+    """Random floats with mean 0 and variance 1, by the Box-Muller transform."""
+
+    @property
+    def wide(self) -> DType:
+        return dtypes.at_least_32_bits(self.dtype)
+
+    def expand(self, scope: Scope) -> Output:
+        radius = sqrt(-2 * log1p(-self.unit(self.wide)))
+        return astype(radius * cos(2 * math.pi * self.unit(self.wide, ":angle")), self.dtype)
+
+    def reference(self, key: Array) -> Array:
+        radius = np.sqrt(-2 * np.log1p(-self.numpy_unit(key, self.wide)))
+        angle = 2 * np.pi * self.numpy_unit(key, self.wide, ":angle")
+        return np.asarray(radius * np.cos(angle)).astype(self.dtype.dtype)
+
+
+class RandomIntegers(Draw):
+    """Random integers from `low` up to but without `high`."""
+
+    low: SizeAttr
+    high: SizeAttr
+    dtype: DTypeAttr = default(dtypes.int32)
+
+    def infer(self) -> TensorType:
+        check_dtype(self.dtype, INTEGER)
+        lowest, highest = dtypes.limits(self.dtype)
+        require(self.high > self.low, f"there is no integer from {self.low} up to {self.high}")
+        for end in (self.low, self.high - 1):
+            fits = not isinstance(end, int) or lowest <= end <= highest
+            require(fits, f"{end} does not fit in {self.dtype}")
+        return TensorType(self.dtype, self.shape)
+
+    def expand(self, scope: Scope) -> Output:
+        # It is expanded at static sizes only. Unsigned arithmetic wraps round to the right bits.
+        low, span = int(self.low), int(self.high - self.low)
+        offsets = self.bits() if span == 2**64 else self.bits() % span
+        return astype(bitcast(offsets + low % 2**64, dtypes.int64), self.dtype)
+
+    def reference(self, key: Array) -> Array:
+        if self.high <= self.low:
+            raise ValueError("the range is empty")
+        offsets = self.numpy_bits(key).astype(object) % int(self.high - self.low)
+        return np.array(offsets + self.low, self.dtype.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        dtype = g.dtype(INTEGER)
+        low = 0 if dtype.kind == "uint" else -g.size()
+        return cls(g.tensor(dtypes.uint64, ()), g.shape(), "0", low, g.size(1), dtype)
+
+
+def _draw(op_class: type[_FloatDraw], scope: Scope, shape: Sizes, dtype: DTypeLike) -> Output:
+    return scope.add(op_class(key_of(scope), shape, new_stream(scope), dtype)).outputs[0]
+
+
+def drawn_shape(shape: Sizes, *parameters: Output) -> Sizes:
+    """The shape that has a draw for each element of the parameters, too."""
+    if all(x.rank == 0 for x in parameters):
+        return shape
+    like = zeros(shape, dtype=parameters[0].dtype)
+    for x in parameters:
+        # Of a tensor whose rank is unknown, nothing can be asked but that it fits.
+        like = like + (broadcast_to(x, like.shape) if x.rank is None else x)
+    return list(like.shape)
+
+
+def _dtypes(op_class: type[Draw], dtype: DTypeLike, *parameters: Operand) -> tuple[DType, DType]:
+    """That of the result, which a wider parameter promotes, and that to compute in."""
+    own = dtype_of(dtype, op_class.OP_NAME)
+    for x in parameters:
+        own = (isinstance(x, Output) and dtypes.promote(own, x.dtype)) or own
+    return own, dtypes.at_least_32_bits(own) if own in FLOAT else dtypes.float32
+
+
+def _is(value: Operand, number: int) -> bool:
+    return isinstance(value, int | float) and value == number
+
+
+@in_steps
+def uniform(
+    shape: Sizes = (), low: Operand = 0.0, high: Operand = 1.0, *, dtype: DTypeLike = dtypes.float32
+) -> Output:
+    """Floats spread evenly from `low` to `high`, new in each run. All three shapes broadcast."""
+    with scope_for([low, high]) as scope:
+        if _is(low, 0) and _is(high, 1):
+            return _draw(RandomUniform, scope, shape, dtype)
+        own, wide = _dtypes(RandomUniform, dtype, low, high)
+        start, end = setting(low, wide, "uniform", "low"), setting(high, wide, "uniform", "high")
+        unit = astype(_draw(RandomUniform, scope, drawn_shape(shape, start, end), dtype), wide)
+        # The ends may be too far apart to subtract, and rounding must not pass them.
+        mixed = unit * end + (1 - unit) * start
+        return astype(clip(mixed, minimum(start, end), maximum(start, end)), own)
+
+
+@in_steps
+def normal(
+    shape: Sizes = (),
+    mean: Operand = 0.0,
+    stddev: Operand = 1.0,
+    *,
+    dtype: DTypeLike = dtypes.float32,
+) -> Output:
+    """Normally distributed floats, new in each run. All three shapes broadcast."""
+    with scope_for([mean, stddev]) as scope:
+        if _is(mean, 0) and _is(stddev, 1):
+            return _draw(RandomNormal, scope, shape, dtype)
+        own, wide = _dtypes(RandomNormal, dtype, mean, stddev)
+        centre = setting(mean, wide, "normal", "mean")
+        spread = setting(stddev, wide, "normal", "stddev", 0)
+        x = astype(_draw(RandomNormal, scope, drawn_shape(shape, centre, spread), dtype), wide)
+        return astype(x * spread + centre, own)
+
+
+def integers(
+    shape: Sizes, low: SizeLike, high: SizeLike, *, dtype: DTypeLike = dtypes.int32
+) -> Output:
+    """Integers from `low` up to but without `high`, new in each run."""
+    scope = scope_for(())
+    return RandomIntegers.create(scope, key_of(scope), shape, new_stream(scope), low, high, dtype).y

@@ -1,0 +1,79 @@
+"""Hands a part of a graph to another compiler, or to a JAX program."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, overload
+
+from graphdsl.ir.lookup import graph_of, outputs_of
+from graphdsl.ir.nodes import Operation, SupportsOutput
+from graphdsl.lower.export import Standalone, at_sizes
+from graphdsl.runtime.precision import Precision, resolved
+
+_Inputs = Sequence[SupportsOutput]
+_Outputs = Sequence[SupportsOutput | Operation]
+_Dims = Mapping[str, int] | None
+
+
+@overload
+def to_stablehlo(
+    inputs: _Inputs,
+    outputs: _Outputs,
+    dims: _Dims = None,
+    *,
+    precision: Precision | None = None,
+    status: bool = False,
+) -> str: ...
+@overload
+def to_stablehlo(
+    inputs: _Inputs,
+    outputs: _Outputs,
+    dims: _Dims = None,
+    *,
+    version: str,
+    precision: Precision | None = None,
+    status: bool = False,
+) -> bytes: ...
+def to_stablehlo(
+    inputs: _Inputs,
+    outputs: _Outputs,
+    dims: _Dims = None,
+    *,
+    version: str | None = None,
+    precision: Precision | None = None,
+    status: bool = False,
+) -> str | bytes:
+    """The text of a self-contained StableHLO module, whose `main` maps inputs to outputs.
+
+    `dims` gives every size that is not static. An operation among the outputs, such as an outfeed,
+    runs but gives no result. With a `version` of StableHLO, such as "1.0.0", it gives a portable
+    artifact for that version. `precision` is as for a session.
+
+    A module cannot raise, so a failed check makes every float NaN, and every integer the far end of
+    its dtype. With `status`, a last int32 result is 0 or the number of the check that failed.
+    """
+    part = Standalone(inputs, outputs, allows_feeds=True, gives_status=status)
+    text = part.lowered(at_sizes(part.inputs, dims), resolved(precision)).text
+    if version is None:
+        return text
+    from graphdsl.runtime.xla import link  # it imports JAX
+
+    return link.portable(text, version)
+
+
+def to_jax(
+    inputs: _Inputs,
+    outputs: Sequence[SupportsOutput],
+    *,
+    precision: Precision | None = None,
+    status: bool = False,
+) -> Callable[..., tuple[Any, ...]]:
+    """A JAX function from an array for each input to a tuple of the outputs.
+
+    It works under `jax.jit`, `jax.vmap`, `jax.export` and, by graphdsl's gradients, `jax.grad`.
+    `precision`, `status` and failed checks are as for `to_stablehlo`.
+    """
+    from graphdsl.runtime.xla.function import function_of  # it imports JAX
+
+    resolved(precision)  # a bad one is refused now, and JAX's setting is read at each trace
+    tensors = outputs_of(graph_of(inputs, outputs), outputs)
+    part = Standalone(inputs, tensors, allows_feeds=False, gives_status=status)
+    return function_of(part, precision)

@@ -1,0 +1,50 @@
+"""Warns, once, when a session compiles the same ops for shape after shape."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+from graphdsl.ir.locations import caller
+from graphdsl.ir.nodes import Output, label
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import name_of
+from graphdsl.runtime.backend import Segment
+
+_MANY = 20
+
+_Types: TypeAlias = Mapping[Output, TensorType]
+
+
+class Recompiles:
+    def __init__(self) -> None:
+        self._seen: WeakKeyDictionary[Segment, list[_Types]] = WeakKeyDictionary()
+        self._has_warned = False
+
+    def note(self, segment: Segment, types: _Types) -> None:
+        if self._has_warned or types in (seen := self._seen.setdefault(segment, [])):
+            return
+        seen.append(types)
+        if len(seen) >= _MANY:
+            self._has_warned, site = True, caller()
+            text = (
+                f"this session has compiled the same ops for {len(seen)} shapes: "
+                f"{'; '.join(dict(_varying(seen)).values())}. "
+                "Pad the data to a few sizes, or use backend='numpy', which compiles nothing"
+            )
+            warnings.warn_explicit(text, UserWarning, site.file, site.line)
+
+
+def _varying(seen: Sequence[_Types]) -> Iterator[tuple[object, str]]:
+    """Each size that has had several values, with its description. The first input's comes last."""
+    for x in reversed(list(seen[0])):
+        shapes = [types[x].shape for types in seen]
+        if len(set(map(len, shapes))) > 1:
+            yield x, f"the rank of {label(x)!r} varies"
+            continue
+        for axis, sizes in enumerate(zip(*shapes, strict=True)):
+            place, size = f"axis {axis} of {label(x)!r}", x.shape[axis] if x.rank else (x, axis)
+            if x.rank and not (name_of(x.shape[axis]) or "").startswith("?"):
+                place = f"{size} ({place})"
+            if min(sizes) != max(sizes):
+                yield size, f"{place} varies from {min(sizes)} to {max(sizes)}"

@@ -1,0 +1,157 @@
+"""The one JAX primitive through which our StableHLO text enters a jitted function."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+from jax.extend import core
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func, stablehlo
+from jax.interpreters import mlir
+
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.locations import here
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.lower.control_flow import HostCall, on_the_wire
+from graphdsl.lower.module import Module
+from graphdsl.runtime.xla.callbacks import answering
+from graphdsl.runtime.xla.devices import Grid, OneDevice
+
+
+def abstract(type_: TensorType) -> Any:
+    return jax.core.ShapedArray(tuple(type_.shape), type_.dtype.dtype)
+
+
+class _Linked:
+    """The primitive's parameter. JAX caches those, and only a callable one by a weak reference."""
+
+    def __init__(self, module: Module, on_mesh: bool) -> None:
+        self.on_mesh = on_mesh and bool(module.host_calls)
+        self.text, self.results = module.text, [abstract(type_) for type_ in module.results]
+        self.host_calls = module.host_calls
+
+    def __call__(self, context: Any, *operands: Any) -> Sequence[Any]:
+        return _splice(context, operands, self)
+
+
+def _called(module: Any, *names: str) -> list[Any]:
+    found = []
+
+    def visit(operation: Any) -> Any:
+        if operation.name.removeprefix("stablehlo.") in names:
+            found.append(operation)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
+
+
+def _call_back(context: Any, operation: Any, call: HostCall) -> None:
+    flag, report = call.flag, TensorType(dtypes.int32, ())
+    given = [
+        abstract(on_the_wire(type_))
+        for type_ in (report, *call.operands)
+        if not isinstance(type_, int)
+    ]
+    made = [abstract(on_the_wire(type_)) for type_ in (flag, *call.results)]
+    with ir.InsertionPoint(operation):
+        results, _, _ = mlir.emit_python_callback(
+            context.replace(avals_in=given, avals_out=made),
+            answering(call),
+            None,
+            list(operation.operands),
+            given,
+            made,
+            has_side_effect=True,
+            returns_token=False,
+        )
+    for old, new in zip(operation.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    operation.erase()
+
+
+def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[Any]:
+    module, outer = ir.Module.parse(linked.text), context.module_context
+    for operation in _called(module, "custom_call") if linked.host_calls else ():
+        number = int(ir.StringAttr(operation.attributes["backend_config"]).value)
+        _call_back(context, operation, linked.host_calls[number])
+    for operation in _called(module, "custom_call", "send", "recv") if linked.on_mesh else ():
+        first_device = ["<mesh<[], device_ids=[0]>, []>"] * len(operation.results)
+        attribute = f"#sdy.sharding_per_value<[{', '.join(first_device)}]>"
+        operation.attributes["sdy.sharding"] = ir.Attribute.parse(attribute)
+    main: Any = ir.SymbolTable(module.operation)["main"]
+    types = main.type.results
+    name = mlir.merge_mlir_modules(outer.module, "graph", module, dst_symtab=outer.symbol_table)
+    return list(func.CallOp(types, ir.FlatSymbolRefAttr.get(name), operands).results)
+
+
+_call_module = core.Primitive("graphdsl_module")
+_call_module.multiple_results = True
+_call_module.def_abstract_eval(lambda *operands, linked: linked.results)
+mlir.register_lowering(_call_module, lambda *given, linked: linked(*given), cacheable=False)
+
+
+def call(module: Module, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """For a function that JAX is tracing."""
+    return tuple(_call_module.bind(*operands, linked=_Linked(module, on_mesh=False)))
+
+
+def cache_programs_in(folder: str) -> None:
+    compilation_cache.reset_cache()  # or the first compile of the process would have settled it
+    compilation_cache.set_cache_dir(folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def portable(text: str, version: str) -> bytes:
+    """A module as bytes that StableHLO reads from that version on."""
+    oldest, newest = stablehlo.get_minimum_version(), stablehlo.get_current_version()
+    is_version = isinstance(version, str) and re.fullmatch(r"([0-9]{1,4}\.){2}[0-9]{1,4}", version)
+    if not is_version or not _parts(oldest) <= _parts(version) <= _parts(newest):
+        reason = f"a version of StableHLO is from {oldest!r} to {newest!r} here, not {version!r}"
+        raise InvalidArgumentError(here(reason))
+    try:
+        return bytes(stablehlo.serialize_portable_artifact_str(text, version))
+    except ValueError:
+        reason = f"StableHLO {version} lacks something that this graph needs"
+        raise InvalidArgumentError(here(reason, hint=f"try a later one, up to {newest}")) from None
+
+
+def _parts(version: str) -> list[int]:
+    return list(map(int, version.split(".")))
+
+
+def lowered(module: Module, devices: OneDevice | Grid) -> Any:
+    """The module's `main`, lowered by JAX and ready to compile."""
+    function, arguments = jitted(module, devices)
+    with jax.enable_x64(True), devices.entered():
+        return function.lower(*arguments)
+
+
+def jitted(module: Module, devices: OneDevice | Grid) -> tuple[Any, list[Any]]:
+    """The module's `main` as a jitted function, and the types of its arguments."""
+    linked = _Linked(module, devices.mesh is not None and devices.mesh.size > 1)
+
+    def graphdsl_program(*operands: Any) -> Sequence[Any]:
+        return tuple(_call_module.bind(*operands, linked=linked))
+
+    given = [(tuple(type_.shape), type_.dtype.dtype) for type_ in module.arguments]
+    given += [(array.shape, array.dtype) for array in module.weights]
+    given += [((), dtypes.bool_.dtype)] * len(module.switches)
+    given += [((), dtypes.int32.dtype)] * bool(module.host_calls)
+    whole = devices.sharding(None)
+    taken = list(map(devices.sharding, module.shardings))
+    taken += [whole] * (len(given) - len(taken))
+    # On a mesh, XLA chooses for all but the variables and the status word.
+    made = [taken[position] for position in module.written]
+    made += [None if devices.mesh else whole] * (len(module.results) - len(made))
+    made[len(made) - bool(module.checks) :] = [whole] * bool(module.checks)
+    function = jax.jit(
+        graphdsl_program,
+        in_shardings=tuple(taken),
+        out_shardings=tuple(made),
+        donate_argnums=module.written,
+    )
+    return function, [jax.ShapeDtypeStruct(*each) for each in given]

@@ -1,0 +1,123 @@
+"""Keeps several processes in step. They meet before each collective, and at the end of each call.
+
+A collective pairs with whichever one the others run next. So without this, a process that skipped a
+step, as after a bad feed or a timeout, would mix its data with that of their next step.
+"""
+
+import contextlib
+import functools
+import hashlib
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from graphdsl.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    GraphError,
+    InvalidArgumentError,
+)
+from graphdsl.host.context import Cancellation
+from graphdsl.ir.locations import here
+from graphdsl.ir.types.conversion import compact
+from graphdsl.runtime.backend import translated
+from graphdsl.runtime.xla.callbacks import in_background
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+GRACE_SECONDS = 5.0
+_FAILED = bytes(16)
+_abandoned = threading.Event()
+
+limits: ContextVar[Cancellation] = ContextVar("limits")
+"""Those of the call in progress."""
+
+
+class _ToldError(CancelledError):
+    """Every process learns of this at one meeting, so none has to be told."""
+
+
+class _MismatchError(InvalidArgumentError):
+    """The same."""
+
+
+def checksum(values: Iterable[Any]) -> list[object]:
+    """Of the arrays on the host, which every process must have alike."""
+    return [
+        (x.shape, zlib.crc32(compact(x).tobytes()) if isinstance(x, np.ndarray) else None)
+        for x in values
+    ]
+
+
+def meet(*next_step: object) -> None:
+    """Waits for the others, and raises in all unless all are about to do the same."""
+    said = _heard(hashlib.sha256(repr(next_step).encode()).digest()[:16])
+    if _FAILED in said:
+        raise _ToldError(
+            here(f"this call failed in process {said.index(_FAILED)}, which has the cause")
+        )
+    if len(set(said)) > 1:
+        reason = "the processes differ in their ops, their shapes, or a value that is not split"
+        hint = "feed parts of one size straight into gd.shard, and give all else the same values"
+        raise _MismatchError(here(reason, hint=hint))
+
+
+def _heard(own: bytes) -> list[bytes]:
+    from graphdsl.runtime.xla.devices import from_each_process  # JAX has been imported by now
+
+    if _abandoned.is_set():
+        raise FailedPreconditionError(
+            here("this process gave up waiting for the others: start again")
+        )
+    outcome = in_background(from_each_process, np.frombuffer(own, np.uint8))
+    try:
+        _wait(outcome)
+    except BaseException:
+        _abandoned.set()
+        raise
+    try:
+        return [row.tobytes() for row in outcome.result()]
+    except (RuntimeError, ValueError) as error:
+        raise translated(error, "run") from error
+
+
+def _wait(outcome: Future[Any]) -> None:
+    """There is no way back from giving up, so a timeout leaves the others a little longer."""
+    ends = None
+    while not wait([outcome], 0.05).done:
+        try:
+            limits.get(Cancellation(bool)).check_now()
+        except (CancelledError, DeadlineExceededError):
+            if time.monotonic() > (ends := ends or time.monotonic() + GRACE_SECONDS):
+                raise
+
+
+def together(function: Callable[P, T]) -> Callable[P, T]:
+    """If the call fails in one process, it fails in all."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        token = limits.set(Cancellation(bool))
+        try:
+            result = function(*args, **kwargs)
+        except (_ToldError, _MismatchError):
+            raise
+        except BaseException:
+            with contextlib.suppress(GraphError):
+                _heard(_FAILED)
+            raise
+        else:
+            meet("the end")
+            return result
+        finally:
+            limits.reset(token)
+
+    return call
