@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import graphdsl as gd
 from benchmarks.timing import paired, report, seconds
-from tests import graphdefs, keras_models
+from tests.support import graphdefs, keras_models
 
 ROUNDS = 21
 

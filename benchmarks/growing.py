@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.timing import report, seconds
-from tests.large_graphs import Model, chain, fan, forget, jobs
+from tests.support.large_graphs import Model, chain, fan, forget, jobs
 
 
 def per_op(build: Callable[..., Model], size: int) -> dict[str, float]:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import graphdsl as gd
 from benchmarks.timing import compare
-from tests import keras_models
+from tests.support import keras_models
 
 
 def with_tensorflow(path: Path) -> None:

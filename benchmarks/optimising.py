@@ -12,7 +12,7 @@ import graphdsl as gd
 from benchmarks import encoders
 from benchmarks.timing import compare
 from examples.sentence_similarity import download
-from tests import keras_models
+from tests.support import keras_models
 
 
 def switch(name: str, title: str, work: Callable[[Any], Callable[[], object]], rounds: int) -> None:

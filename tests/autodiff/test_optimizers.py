@@ -8,7 +8,7 @@ from helpers import assert_same, floats
 
 import graphdsl as gd
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 def adam(w, g, state, t):

@@ -1,4 +1,4 @@
-"""Scores the importer on a folder or zip of cases: python tests/graphdefs.py PATH [BACKEND]
+"""Scores the importer on a folder or zip of cases: python tests/support/graphdefs.py PATH [BACKEND]
 
 A case is a folder with graph.pb or graph.pbtxt; case.json, which lists `feeds`, `fetches` and
 `ops`; and io.npz, with TensorFlow's in0, in1, ... and out0, out1, ...
@@ -16,7 +16,7 @@ import numpy as np
 
 import graphdsl as gd
 
-PUBLISHED = Path(__file__).parents[2] / "shared" / "graphdef"
+PUBLISHED = Path(__file__).parents[3] / "shared" / "graphdef"
 LOOSE = ("dl4j__conv_4",)  # by its publishers' own tolerance
 
 

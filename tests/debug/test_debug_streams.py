@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from debugging import Recorder, serving
+from debug_server import Recorder, serving
 from helpers import floats
 
 import graphdsl as gd

@@ -202,7 +202,7 @@ def test_a_terminal_gets_colour_and_a_spinner():
 
 
 def test_the_manuals_session():
-    page = (Path(__file__).parents[1] / "docs" / "command-line.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
     Path("model.gdsl").write_text(re.search(r"```text\n(.*?)```", page, re.DOTALL)[1])
     steps = re.findall(r"^\$ graphdsl (.*)\n((?:[^$`].*\n)*)", page, re.MULTILINE)
     assert len(steps) > 4

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import graphdsl as gd
 from graphdsl.random import keys
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 which, amount = st.integers(0, 1), st.integers(-3, 3)
 programs = st.recursive(

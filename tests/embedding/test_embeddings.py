@@ -265,7 +265,7 @@ def test_a_layer_resumes_from_a_checkpoint_on_another_mesh_and_from_a_saved_grap
 
 
 def test_the_frozen_checkpoint_and_one_that_does_not_fit(graph, tmp_path):
-    sample = Path(__file__).parent / "samples" / "v1-embedding.safetensors"
+    sample = Path(__file__).parents[1] / "samples" / "v1-embedding.safetensors"
     layer, session = Layer({"x": Table("t", 5, 2, embedding.Adagrad())}), gd.Session(graph, "numpy")
     table = layer.read("t")
     session.restore(sample)

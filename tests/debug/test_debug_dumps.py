@@ -18,7 +18,7 @@ from graphdsl.formats import protos
 from graphdsl.testing import graphs
 from graphdsl.testing.arrays import disagreement
 
-SAMPLE = Path(__file__).parent / "samples" / "v1-dump"
+SAMPLE = Path(__file__).parents[1] / "samples" / "v1-dump"
 
 
 def dumped(folder):

@@ -1,4 +1,4 @@
-"""What `compile_for` refuses before it starts the compiler. tests/tpu has the rest."""
+"""What `compile_for` refuses before it starts the compiler. test_tpu_compiler.py has the rest."""
 
 import importlib.util
 

@@ -15,7 +15,7 @@ from graphdsl import embedding, ops
 from graphdsl.embedding import Config, Table, describe
 from graphdsl.embedding.layout import Layout
 
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 def config_of(*shapes, optimizer=OPTIMIZERS[0], **options):

@@ -12,7 +12,7 @@ import pytest
 from graphdsl import ops
 from graphdsl.ir.opdef.op import registry
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def python(*arguments):
@@ -27,7 +27,7 @@ def python(*arguments):
 
 @pytest.mark.slow
 def test_mypy_rejects_the_wrong_calls_and_no_others(tmp_path):
-    path = ROOT / "tests" / "typing" / "calls.py"
+    path = Path(__file__).with_name("typed_calls.py")
     report = python("-m", "mypy", "--cache-dir", tmp_path, "--follow-imports=silent", path).stdout
     lines = enumerate(path.read_text().splitlines(), 1)
     wanted = {

@@ -14,7 +14,7 @@ from helpers import assert_same, floats, text
 import graphdsl as gd
 from graphdsl.ir.opdef.op import registry
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 @pytest.fixture(params=[".gdsl", ".safetensors"])
