@@ -13,8 +13,8 @@ from graphdsl.formats.graphdef import (
     frames,
     table,
 )
-from graphdsl.ir.opdef.builtin import Provided, Source
-from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.builtin import ImplicitInput, Source
+from graphdsl.ir.opdef.fields import OpField
 from graphdsl.ir.opdef.op import Op, registry
 from graphdsl.lower.builder import RULES
 
@@ -38,7 +38,7 @@ def function_row(prefix: str, name: str, function: Any) -> str:
 
 
 def op_row(op_class: type[Op]) -> str:
-    def shown(field: Declared) -> str:
+    def shown(field: OpField) -> str:
         name = f"[{field.name}]" if field.is_input and field.annotation.IS_LIST else field.name
         return f"{name}={field.default!r}" if field.has_default else name
 
@@ -46,13 +46,13 @@ def op_row(op_class: type[Op]) -> str:
     groups = (", ".join(map(shown, fields)) for fields in (schema.inputs, schema.attrs))
     call = f"{op_class.OP_NAME}({'; '.join(groups).rstrip('; ')})"
     outputs = ", ".join(f"`{field.name}`" for field in schema.outputs)
-    lowered = op_class in RULES or issubclass(op_class, Source | Provided)
+    lowered = op_class in RULES or issubclass(op_class, Source | ImplicitInput)
     kind = "primitive" if lowered else "composite" if op_class.defines("expand") else "host"
     return f"| `{call}` | {outputs} | {kind} | {prose(op_class)} |"
 
 
 def prose(documented: Any) -> str:
-    return " ".join((documented.__doc__ or "").split()).replace("|", "\\|")
+    return " ".join((documented.__doc__ or "").partition(">>>")[0].split()).replace("|", "\\|")
 
 
 def lines() -> Iterator[str]:

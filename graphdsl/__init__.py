@@ -1,440 +1,51 @@
 """Build a symbolic graph, check its shapes, lower it to StableHLO and run it with JAX."""
 
-from graphdsl import data, debug, embedding, extend, nn, ops, optimizers, random
-from graphdsl.analysis.differences import diff_graphs
-from graphdsl.analysis.pictures import draw
-from graphdsl.analysis.summary import summarize
-from graphdsl.array.arithmetic import (
-    abs,
-    add,
-    clip,
-    conj,
-    divide,
-    floor_divide,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    positive,
-    pow,
-    real,
-    reciprocal,
-    remainder,
-    sign,
-    sqrt,
-    square,
-    subtract,
+from graphdsl import (
+    data as data,
+    debug as debug,
+    embedding as embedding,
+    extend as extend,
+    ops as ops,
+    optimizers as optimizers,
 )
-from graphdsl.array.array_api import (
-    __array_namespace_info__,
-    can_cast,
-    e,
-    finfo,
-    iinfo,
-    inf,
-    isdtype,
-    nan,
-    newaxis,
-    pi,
-    result_type,
-)
-from graphdsl.array.callback import py_func
-from graphdsl.array.casts import astype, bitcast
-from graphdsl.array.contraction import einsum, tensordot, vecdot
-from graphdsl.array.creation import (
-    asarray,
-    empty,
-    empty_like,
-    from_dlpack,
-    full,
-    full_like,
-    imag,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from graphdsl.array.cumulative import cumulative_prod, cumulative_sum, diff
-from graphdsl.array.dynamic_slices import dynamic_slice, dynamic_update_slice
-from graphdsl.array.exponential import erf, erfc, exp, expm1, log, log1p, log2, log10, logaddexp
-from graphdsl.array.floats import (
-    check_numerics,
-    copysign,
-    isfinite,
-    isinf,
-    isnan,
-    nextafter,
-    signbit,
-)
-from graphdsl.array.grids import eye, meshgrid, tril, triu
-from graphdsl.array.indexing import take, take_along_axis
-from graphdsl.array.joins import concat, split, stack, unstack
-from graphdsl.array.linalg import matmul
-from graphdsl.array.logic import (
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    equal,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    not_equal,
-    where,
-)
-from graphdsl.array.padding import pad
-from graphdsl.array.permutations import flip, roll
-from graphdsl.array.ranges import arange, linspace
-from graphdsl.array.reductions import all, any, max, mean, min, prod, sum
-from graphdsl.array.repetition import repeat, tile
-from graphdsl.array.reshapes import (
-    broadcast_arrays,
-    broadcast_to,
-    ensure_shape,
-    expand_dims,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    reshape,
-    squeeze,
-    transpose,
-)
-from graphdsl.array.rounding import ceil, floor, round, trunc
-from graphdsl.array.scatters import scatter, scatter_add, segment_sum
-from graphdsl.array.search import (
-    argmax,
-    argmin,
-    nonzero,
-    searchsorted,
-    unique_all,
-    unique_counts,
-    unique_inverse,
-    unique_values,
-)
-from graphdsl.array.sharding import shard
-from graphdsl.array.sorting import argsort, sort, top_k
-from graphdsl.array.sources import constant, identity, placeholder, stop_gradient
-from graphdsl.array.statistics import count_nonzero, logsumexp, std, var
-from graphdsl.array.trigonometry import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cos,
-    cosh,
-    hypot,
-    sin,
-    sinh,
-    tan,
-    tanh,
-)
-from graphdsl.autodiff.gradients import gradients
-from graphdsl.control.cond import cond
-from graphdsl.control.function import function
-from graphdsl.control.scan import scan
-from graphdsl.control.while_loop import while_loop
+from graphdsl._namespace import *  # noqa: F403
+from graphdsl._util.exports import declare_exports
+from graphdsl.analysis.differences import diff_graphs as diff_graphs
+from graphdsl.analysis.pictures import draw as draw
+from graphdsl.analysis.summary import summarize as summarize
+from graphdsl.array.array_api import __array_namespace_info__ as __array_namespace_info__
+from graphdsl.autodiff.gradients import gradients as gradients
 from graphdsl.errors import (
-    CancelledError,
-    DeadlineExceededError,
-    Diagnostic,
-    FailedPreconditionError,
-    GraphError,
-    InternalError,
-    InvalidArgumentError,
-    LoadError,
-    NotFoundError,
-    OutOfRangeError,
-    ResourceExhaustedError,
-    UnavailableError,
-    UnimplementedError,
-    ValidationError,
+    CancelledError as CancelledError,
+    DeadlineExceededError as DeadlineExceededError,
+    Diagnostic as Diagnostic,
+    FailedPreconditionError as FailedPreconditionError,
+    GraphError as GraphError,
+    InternalError as InternalError,
+    InvalidArgumentError as InvalidArgumentError,
+    LoadError as LoadError,
+    NotFoundError as NotFoundError,
+    OutOfRangeError as OutOfRangeError,
+    ResourceExhaustedError as ResourceExhaustedError,
+    UnavailableError as UnavailableError,
+    UnimplementedError as UnimplementedError,
+    ValidationError as ValidationError,
 )
-from graphdsl.formats.files import load, save
-from graphdsl.formats.text.writer import dumps, loads
-from graphdsl.ir.eager import Eager
-from graphdsl.ir.graph import Graph, validate
-from graphdsl.ir.mesh import Mesh
-from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.scope import Scope, current_scope, name_scope
-from graphdsl.ir.types.dtypes import (
-    DType,
-    bfloat16,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    resource,
-    string,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-    variant,
-)
-from graphdsl.ir.types.dtypes import bool_ as bool
-from graphdsl.ir.types.shapes import Shape
-from graphdsl.ir.types.sizes.dims import Dim, dim, max_size, min_size
-from graphdsl.passes.extraction import extract
-from graphdsl.passes.inliner import inline
-from graphdsl.passes.replacement import replace
-from graphdsl.passes.simplification import simplify
-from graphdsl.runtime.export import to_jax, to_stablehlo
-from graphdsl.runtime.optimisations import use_compile_cache
-from graphdsl.runtime.session import Session
-from graphdsl.tpu.report import compile_for
-from graphdsl.variables import Variable, variable
+from graphdsl.formats.files import load as load, save as save
+from graphdsl.formats.text.writer import dumps as dumps, loads as loads
+from graphdsl.ir.eager import Eager as Eager
+from graphdsl.ir.graph import Graph as Graph, validate as validate
+from graphdsl.ir.mesh import Mesh as Mesh
+from graphdsl.ir.nodes import Operation as Operation, Output as Output
+from graphdsl.passes.extraction import extract as extract
+from graphdsl.passes.inliner import inline as inline
+from graphdsl.passes.replacement import replace as replace
+from graphdsl.passes.simplification import simplify as simplify
+from graphdsl.runtime.export import to_jax as to_jax, to_stablehlo as to_stablehlo
+from graphdsl.runtime.optimisations import use_compile_cache as use_compile_cache
+from graphdsl.runtime.session import Session as Session
+from graphdsl.tpu.report import compile_for as compile_for
 
 __array_api_version__ = "2024.12"
 
-__all__ = [
-    "CancelledError",
-    "DType",
-    "DeadlineExceededError",
-    "Diagnostic",
-    "Dim",
-    "Eager",
-    "FailedPreconditionError",
-    "Graph",
-    "GraphError",
-    "InternalError",
-    "InvalidArgumentError",
-    "LoadError",
-    "Mesh",
-    "NotFoundError",
-    "Operation",
-    "OutOfRangeError",
-    "Output",
-    "ResourceExhaustedError",
-    "Scope",
-    "Session",
-    "Shape",
-    "UnavailableError",
-    "UnimplementedError",
-    "ValidationError",
-    "Variable",
-    "__array_namespace_info__",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asarray",
-    "asin",
-    "asinh",
-    "astype",
-    "atan",
-    "atan2",
-    "atanh",
-    "bfloat16",
-    "bitcast",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "bool",
-    "broadcast_arrays",
-    "broadcast_to",
-    "can_cast",
-    "ceil",
-    "check_numerics",
-    "clip",
-    "compile_for",
-    "concat",
-    "cond",
-    "conj",
-    "constant",
-    "copysign",
-    "cos",
-    "cosh",
-    "count_nonzero",
-    "cumulative_prod",
-    "cumulative_sum",
-    "current_scope",
-    "data",
-    "debug",
-    "diff",
-    "diff_graphs",
-    "dim",
-    "divide",
-    "draw",
-    "dumps",
-    "dynamic_slice",
-    "dynamic_update_slice",
-    "e",
-    "einsum",
-    "embedding",
-    "empty",
-    "empty_like",
-    "ensure_shape",
-    "equal",
-    "erf",
-    "erfc",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "extend",
-    "extract",
-    "eye",
-    "finfo",
-    "flip",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "function",
-    "gradients",
-    "greater",
-    "greater_equal",
-    "hypot",
-    "identity",
-    "iinfo",
-    "imag",
-    "inf",
-    "inline",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "isdtype",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "linspace",
-    "load",
-    "loads",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "matmul",
-    "matrix_transpose",
-    "max",
-    "max_size",
-    "maximum",
-    "mean",
-    "meshgrid",
-    "min",
-    "min_size",
-    "minimum",
-    "moveaxis",
-    "multiply",
-    "name_scope",
-    "nan",
-    "negative",
-    "newaxis",
-    "nextafter",
-    "nn",
-    "nonzero",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "ops",
-    "optimizers",
-    "pad",
-    "permute_dims",
-    "pi",
-    "placeholder",
-    "positive",
-    "pow",
-    "prod",
-    "py_func",
-    "random",
-    "real",
-    "reciprocal",
-    "remainder",
-    "repeat",
-    "replace",
-    "reshape",
-    "resource",
-    "result_type",
-    "roll",
-    "round",
-    "save",
-    "scan",
-    "scatter",
-    "scatter_add",
-    "searchsorted",
-    "segment_sum",
-    "shard",
-    "sign",
-    "signbit",
-    "simplify",
-    "sin",
-    "sinh",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "stop_gradient",
-    "string",
-    "subtract",
-    "sum",
-    "summarize",
-    "take",
-    "take_along_axis",
-    "tan",
-    "tanh",
-    "tensordot",
-    "tile",
-    "to_jax",
-    "to_stablehlo",
-    "top_k",
-    "transpose",
-    "tril",
-    "triu",
-    "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "unique_all",
-    "unique_counts",
-    "unique_inverse",
-    "unique_values",
-    "unstack",
-    "use_compile_cache",
-    "validate",
-    "var",
-    "variable",
-    "variant",
-    "vecdot",
-    "where",
-    "while_loop",
-    "zeros",
-    "zeros_like",
-]
+declare_exports(globals(), "__array_namespace_info__")

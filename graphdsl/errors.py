@@ -1,10 +1,11 @@
 """The errors that graphdsl raises."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+import attrs
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Diagnostic:
     """One fault, with the op that has it and the line that made the op."""
 

@@ -1,69 +1,44 @@
 """What an op, or a converter for one of TensorFlow's, is declared with. Ours use the same names."""
 
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl._util.exports import declare_exports
+from graphdsl.formats.graphdef.node import Node as Node
+from graphdsl.formats.graphdef.table import converter as converter
 from graphdsl.ir.opdef.constraints import (
-    Fault,
-    ValueFault,
-    axes_of,
-    axis_of,
-    broadcast,
-    expect,
-    require,
-    same_dtype,
-    same_size,
+    Fault as Fault,
+    ValueFault as ValueFault,
+    axes_of as axes_of,
+    axis_of as axis_of,
+    broadcast as broadcast,
+    expect as expect,
+    require as require,
+    same_dtype as same_dtype,
+    same_size as same_size,
 )
 from graphdsl.ir.opdef.fields import (
-    AxesAttr,
-    DTypeAttr,
-    Input,
-    Inputs,
-    IntsAttr,
-    OptionalInput,
-    SideInput,
-    SizeAttr,
-    SizesAttr,
-    default,
-    result,
+    AxesAttr as AxesAttr,
+    DTypeAttr as DTypeAttr,
+    Input as Input,
+    Inputs as Inputs,
+    IntsAttr as IntsAttr,
+    OptionalInput as OptionalInput,
+    SideInput as SideInput,
+    SizeAttr as SizeAttr,
+    SizesAttr as SizesAttr,
+    default as default,
+    result as result,
 )
-from graphdsl.ir.opdef.op import Op
-from graphdsl.ir.opdef.samples import Gen
-from graphdsl.ir.types.dtypes import BITS, BOOL, DATA, FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL
-from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import equal
+from graphdsl.ir.opdef.op import Op as Op
+from graphdsl.ir.opdef.samples import Gen as Gen
+from graphdsl.ir.types.dtypes import (
+    BITS as BITS,
+    BOOL as BOOL,
+    DATA as DATA,
+    FLOAT as FLOAT,
+    INTEGER as INTEGER,
+    NUMBER as NUMBER,
+    NUMBER_OR_BOOL as NUMBER_OR_BOOL,
+)
+from graphdsl.ir.types.shapes import TensorType as TensorType
+from graphdsl.ir.types.sizes.dims import equal as equal
 
-__all__ = [
-    "BITS",
-    "BOOL",
-    "DATA",
-    "FLOAT",
-    "INTEGER",
-    "NUMBER",
-    "NUMBER_OR_BOOL",
-    "AxesAttr",
-    "DTypeAttr",
-    "Fault",
-    "Gen",
-    "Input",
-    "Inputs",
-    "IntsAttr",
-    "Node",
-    "Op",
-    "OptionalInput",
-    "SideInput",
-    "SizeAttr",
-    "SizesAttr",
-    "TensorType",
-    "ValueFault",
-    "axes_of",
-    "axis_of",
-    "broadcast",
-    "converter",
-    "default",
-    "equal",
-    "expect",
-    "require",
-    "result",
-    "same_dtype",
-    "same_size",
-]
+declare_exports(globals())

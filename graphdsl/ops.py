@@ -1,440 +1,308 @@
 """Every op class, under its OP_NAME."""
 
+from graphdsl import variables
+from graphdsl._util.exports import declare_exports
+from graphdsl.array import reductions
 from graphdsl.array.arithmetic import (
-    Abs,
-    Add,
-    Clip,
-    Divide,
-    FloorDivide,
-    Maximum,
-    Minimum,
-    Multiply,
-    Negative,
-    Positive,
-    Pow,
-    Reciprocal,
-    Remainder,
-    Sign,
-    Sqrt,
-    Square,
-    Subtract,
-    TruncateDivide,
-    TruncateRemainder,
+    Abs as Abs,
+    Add as Add,
+    Clip as Clip,
+    Divide as Divide,
+    FloorDivide as FloorDivide,
+    Maximum as Maximum,
+    Minimum as Minimum,
+    Multiply as Multiply,
+    Negative as Negative,
+    Positive as Positive,
+    Pow as Pow,
+    Reciprocal as Reciprocal,
+    Remainder as Remainder,
+    Sign as Sign,
+    Sqrt as Sqrt,
+    Square as Square,
+    Subtract as Subtract,
+    TruncateDivide as TruncateDivide,
+    TruncateRemainder as TruncateRemainder,
 )
-from graphdsl.array.assertions import Assert, CheckSetting
-from graphdsl.array.callback import PyFunc
-from graphdsl.array.casts import Bitcast, Cast
-from graphdsl.array.contraction import Einsum, Tensordot, Vecdot
-from graphdsl.array.creation import Full, FullLike
-from graphdsl.array.cumulative import CumulativeProd, CumulativeSum, Diff
-from graphdsl.array.dynamic_slices import DynamicSlice, DynamicUpdateSlice
-from graphdsl.array.exponential import Erf, Erfc, Exp, Expm1, Log, Log1p, Log2, Log10, Logaddexp
+from graphdsl.array.assertions import Assert as Assert, CheckSetting as CheckSetting
+from graphdsl.array.callback import PyFunc as PyFunc
+from graphdsl.array.casts import Bitcast as Bitcast, Cast as Cast
+from graphdsl.array.contraction import Einsum as Einsum, Tensordot as Tensordot, Vecdot as Vecdot
+from graphdsl.array.creation import Full as Full, FullLike as FullLike
+from graphdsl.array.cumulative import (
+    CumulativeProd as CumulativeProd,
+    CumulativeSum as CumulativeSum,
+    Diff as Diff,
+)
+from graphdsl.array.dynamic_slices import (
+    DynamicSlice as DynamicSlice,
+    DynamicUpdateSlice as DynamicUpdateSlice,
+)
+from graphdsl.array.exponential import (
+    Erf as Erf,
+    Erfc as Erfc,
+    Exp as Exp,
+    Expm1 as Expm1,
+    Log as Log,
+    Log1p as Log1p,
+    Log2 as Log2,
+    Log10 as Log10,
+    Logaddexp as Logaddexp,
+)
 from graphdsl.array.floats import (
-    CheckNumerics,
-    Copysign,
-    Isfinite,
-    Isinf,
-    Isnan,
-    Nextafter,
-    Signbit,
+    CheckNumerics as CheckNumerics,
+    Copysign as Copysign,
+    Isfinite as Isfinite,
+    Isinf as Isinf,
+    Isnan as Isnan,
+    Nextafter as Nextafter,
+    Signbit as Signbit,
 )
-from graphdsl.array.gradient_ops import ChainProduct, MultiplyNoNan, Recurrence, SumLike, Unslice
-from graphdsl.array.grids import Eye, Meshgrid, Tril, Triu
-from graphdsl.array.indexing import Gather, Take, TakeAlongAxis
-from graphdsl.array.joins import Concat, Split, SplitAt, Stack, Unconcat, Unstack
-from graphdsl.array.linalg import MatMul
+from graphdsl.array.gradient_ops import (
+    ChainProduct as ChainProduct,
+    MultiplyNoNan as MultiplyNoNan,
+    Recurrence as Recurrence,
+    SumLike as SumLike,
+    Unslice as Unslice,
+)
+from graphdsl.array.grids import Eye as Eye, Meshgrid as Meshgrid, Tril as Tril, Triu as Triu
+from graphdsl.array.indexing import Gather as Gather, Take as Take, TakeAlongAxis as TakeAlongAxis
+from graphdsl.array.joins import (
+    Concat as Concat,
+    Split as Split,
+    SplitAt as SplitAt,
+    Stack as Stack,
+    Unconcat as Unconcat,
+    Unstack as Unstack,
+)
+from graphdsl.array.linalg import MatMul as MatMul
 from graphdsl.array.logic import (
-    BitwiseAnd,
-    BitwiseInvert,
-    BitwiseLeftShift,
-    BitwiseOr,
-    BitwiseRightShift,
-    BitwiseXor,
-    Equal,
-    Greater,
-    GreaterEqual,
-    Less,
-    LessEqual,
-    LogicalAnd,
-    LogicalNot,
-    LogicalOr,
-    LogicalXor,
-    NotEqual,
-    Where,
+    BitwiseAnd as BitwiseAnd,
+    BitwiseInvert as BitwiseInvert,
+    BitwiseLeftShift as BitwiseLeftShift,
+    BitwiseOr as BitwiseOr,
+    BitwiseRightShift as BitwiseRightShift,
+    BitwiseXor as BitwiseXor,
+    Equal as Equal,
+    Greater as Greater,
+    GreaterEqual as GreaterEqual,
+    Less as Less,
+    LessEqual as LessEqual,
+    LogicalAnd as LogicalAnd,
+    LogicalNot as LogicalNot,
+    LogicalOr as LogicalOr,
+    LogicalXor as LogicalXor,
+    NotEqual as NotEqual,
+    Where as Where,
 )
-from graphdsl.array.padding import Pad
-from graphdsl.array.permutations import Flip, Roll
-from graphdsl.array.ranges import Arange, ArangeByTensor, Linspace
-from graphdsl.array.reductions import All, Max, Mean, Min, Prod, Sum
-from graphdsl.array.reductions import AnyTrue as Any
-from graphdsl.array.repetition import Repeat, RepeatByTensor, Tile
+from graphdsl.array.padding import Pad as Pad
+from graphdsl.array.permutations import Flip as Flip, Roll as Roll
+from graphdsl.array.ranges import (
+    Arange as Arange,
+    ArangeByTensor as ArangeByTensor,
+    Linspace as Linspace,
+)
+from graphdsl.array.reductions import (
+    All as All,
+    Max as Max,
+    Mean as Mean,
+    Min as Min,
+    Prod as Prod,
+    Sum as Sum,
+)
+from graphdsl.array.repetition import (
+    Repeat as Repeat,
+    RepeatByTensor as RepeatByTensor,
+    Tile as Tile,
+)
 from graphdsl.array.reshapes import (
-    BroadcastArrays,
-    BroadcastTo,
-    EnsureShape,
-    ExpandDims,
-    MatrixTranspose,
-    Moveaxis,
-    Reshape,
-    Squeeze,
-    Transpose,
+    BroadcastArrays as BroadcastArrays,
+    BroadcastTo as BroadcastTo,
+    EnsureShape as EnsureShape,
+    ExpandDims as ExpandDims,
+    MatrixTranspose as MatrixTranspose,
+    Moveaxis as Moveaxis,
+    Reshape as Reshape,
+    Squeeze as Squeeze,
+    Transpose as Transpose,
 )
-from graphdsl.array.rounding import Ceil, Floor, Round, Trunc
-from graphdsl.array.scatters import Scatter, ScatterAdd, SegmentSum
-from graphdsl.array.search import Argmax, Argmin, Nonzero, Searchsorted, Unique
-from graphdsl.array.sharding import Shard
-from graphdsl.array.slicing import Slice
-from graphdsl.array.sorting import Sort, TopK
-from graphdsl.array.sources import Identity, IdentityN, StopGradient
-from graphdsl.array.statistics import CountNonzero, Logsumexp, Std, Var
-from graphdsl.array.subscript import BooleanMask, Index
+from graphdsl.array.rounding import Ceil as Ceil, Floor as Floor, Round as Round, Trunc as Trunc
+from graphdsl.array.scatters import (
+    Scatter as Scatter,
+    ScatterAdd as ScatterAdd,
+    SegmentSum as SegmentSum,
+)
+from graphdsl.array.search import (
+    Argmax as Argmax,
+    Argmin as Argmin,
+    Nonzero as Nonzero,
+    Searchsorted as Searchsorted,
+    Unique as Unique,
+)
+from graphdsl.array.sharding import Shard as Shard
+from graphdsl.array.slicing import Slice as Slice
+from graphdsl.array.sorting import Sort as Sort, TopK as TopK
+from graphdsl.array.sources import (
+    Identity as Identity,
+    IdentityN as IdentityN,
+    StopGradient as StopGradient,
+)
+from graphdsl.array.statistics import (
+    CountNonzero as CountNonzero,
+    Logsumexp as Logsumexp,
+    Std as Std,
+    Var as Var,
+)
+from graphdsl.array.subscript import BooleanMask as BooleanMask, Index as Index
 from graphdsl.array.trigonometry import (
-    Acos,
-    Acosh,
-    Asin,
-    Asinh,
-    Atan,
-    Atan2,
-    Atanh,
-    Cos,
-    Cosh,
-    Hypot,
-    Sin,
-    Sinh,
-    Tan,
-    Tanh,
+    Acos as Acos,
+    Acosh as Acosh,
+    Asin as Asin,
+    Asinh as Asinh,
+    Atan as Atan,
+    Atan2 as Atan2,
+    Atanh as Atanh,
+    Cos as Cos,
+    Cosh as Cosh,
+    Hypot as Hypot,
+    Sin as Sin,
+    Sinh as Sinh,
+    Tan as Tan,
+    Tanh as Tanh,
 )
-from graphdsl.control.cond import Cond
-from graphdsl.control.function import Call
-from graphdsl.control.scan import Scan
-from graphdsl.control.while_loop import While
+from graphdsl.control.cond import Cond as Cond
+from graphdsl.control.function import Call as Call
+from graphdsl.control.scan import Scan as Scan
+from graphdsl.control.while_loop import While as While
 from graphdsl.data.cache import (
-    AnonymousMemoryCache,
-    CacheDataset,
-    CacheDatasetV2,
-    DeleteMemoryCache,
-    DummyMemoryCache,
+    AnonymousMemoryCache as AnonymousMemoryCache,
+    CacheDataset as CacheDataset,
+    CacheDatasetV2 as CacheDatasetV2,
+    DeleteMemoryCache as DeleteMemoryCache,
+    DummyMemoryCache as DummyMemoryCache,
 )
-from graphdsl.data.groups import BatchDatasetV2, RepeatDataset, TakeDataset
-from graphdsl.data.iterators import AnonymousIterator, IteratorGetNext, IteratorV2, MakeIterator
-from graphdsl.data.maps import MapDataset
-from graphdsl.data.prefetch import PrefetchDataset
-from graphdsl.data.shuffle import DummySeedGenerator, ShuffleDatasetV3
-from graphdsl.data.sources import RangeDataset, TensorSliceDataset
+from graphdsl.data.groups import (
+    BatchDatasetV2 as BatchDatasetV2,
+    RepeatDataset as RepeatDataset,
+    TakeDataset as TakeDataset,
+)
+from graphdsl.data.iterators import (
+    AnonymousIterator as AnonymousIterator,
+    IteratorGetNext as IteratorGetNext,
+    IteratorV2 as IteratorV2,
+    MakeIterator as MakeIterator,
+)
+from graphdsl.data.maps import MapDataset as MapDataset
+from graphdsl.data.prefetch import PrefetchDataset as PrefetchDataset
+from graphdsl.data.shuffle import (
+    DummySeedGenerator as DummySeedGenerator,
+    ShuffleDatasetV3 as ShuffleDatasetV3,
+)
+from graphdsl.data.sources import (
+    RangeDataset as RangeDataset,
+    TensorSliceDataset as TensorSliceDataset,
+)
 from graphdsl.embedding.enqueue_ops import (
-    EnqueueTPUEmbeddingArbitraryTensorBatch,
-    EnqueueTPUEmbeddingIntegerBatch,
-    EnqueueTPUEmbeddingSparseBatch,
+    EnqueueTPUEmbeddingArbitraryTensorBatch as EnqueueTPUEmbeddingArbitraryTensorBatch,
+    EnqueueTPUEmbeddingIntegerBatch as EnqueueTPUEmbeddingIntegerBatch,
+    EnqueueTPUEmbeddingSparseBatch as EnqueueTPUEmbeddingSparseBatch,
 )
-from graphdsl.embedding.layer_ops import EmbeddingLookup, EmbeddingUpdate, StartEmbedding
+from graphdsl.embedding.layer_ops import (
+    EmbeddingLookup as EmbeddingLookup,
+    EmbeddingUpdate as EmbeddingUpdate,
+    StartEmbedding as StartEmbedding,
+)
 from graphdsl.embedding.setup_ops import (
-    CollateTPUEmbeddingMemory,
-    ConfigureTPUEmbedding,
-    ConfigureTPUEmbeddingHost,
-    ConfigureTPUEmbeddingMemory,
-    ConnectTPUEmbeddingHosts,
-    ExecuteTPUEmbeddingPartitioner,
-    FinalizeTPUEmbedding,
-    FinalizeTPUEmbeddingV2,
-    IsTPUEmbeddingInitialized,
+    CollateTPUEmbeddingMemory as CollateTPUEmbeddingMemory,
+    ConfigureTPUEmbedding as ConfigureTPUEmbedding,
+    ConfigureTPUEmbeddingHost as ConfigureTPUEmbeddingHost,
+    ConfigureTPUEmbeddingMemory as ConfigureTPUEmbeddingMemory,
+    ConnectTPUEmbeddingHosts as ConnectTPUEmbeddingHosts,
+    ExecuteTPUEmbeddingPartitioner as ExecuteTPUEmbeddingPartitioner,
+    FinalizeTPUEmbedding as FinalizeTPUEmbedding,
+    FinalizeTPUEmbeddingV2 as FinalizeTPUEmbeddingV2,
+    IsTPUEmbeddingInitialized as IsTPUEmbeddingInitialized,
 )
-from graphdsl.embedding.step_ops import RecvTPUEmbeddingActivations, SendTPUEmbeddingGradients
+from graphdsl.embedding.step_ops import (
+    RecvTPUEmbeddingActivations as RecvTPUEmbeddingActivations,
+    SendTPUEmbeddingGradients as SendTPUEmbeddingGradients,
+)
 from graphdsl.embedding.transfer_ops import (
-    LoadTPUEmbeddingAdagradParameters,
-    LoadTPUEmbeddingADAMParameters,
-    LoadTPUEmbeddingFTRLParameters,
-    LoadTPUEmbeddingStochasticGradientDescentParameters,
-    RetrieveTPUEmbeddingAdagradParameters,
-    RetrieveTPUEmbeddingADAMParameters,
-    RetrieveTPUEmbeddingFTRLParameters,
-    RetrieveTPUEmbeddingStochasticGradientDescentParameters,
+    LoadTPUEmbeddingAdagradParameters as LoadTPUEmbeddingAdagradParameters,
+    LoadTPUEmbeddingADAMParameters as LoadTPUEmbeddingADAMParameters,
+    LoadTPUEmbeddingFTRLParameters as LoadTPUEmbeddingFTRLParameters,
+    LoadTPUEmbeddingStochasticGradientDescentParameters as LoadTPUEmbeddingStochasticGradientDescentParameters,
+    RetrieveTPUEmbeddingAdagradParameters as RetrieveTPUEmbeddingAdagradParameters,
+    RetrieveTPUEmbeddingADAMParameters as RetrieveTPUEmbeddingADAMParameters,
+    RetrieveTPUEmbeddingFTRLParameters as RetrieveTPUEmbeddingFTRLParameters,
+    RetrieveTPUEmbeddingStochasticGradientDescentParameters as RetrieveTPUEmbeddingStochasticGradientDescentParameters,
 )
-from graphdsl.ir.opdef.builtin import Const, Parameter, Placeholder, SizeValue
-from graphdsl.nn.activations import Gelu, LogSoftmax, Relu, Sigmoid, Softmax
-from graphdsl.nn.attention import Attention
-from graphdsl.nn.convolution import Conv, ConvKernel, ConvTranspose
-from graphdsl.nn.labels import CrossEntropy, OneHot
-from graphdsl.nn.masks import MaskedMatMul
-from graphdsl.nn.normalisation import BatchNorm, LayerNorm
-from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax
+from graphdsl.ir.opdef.builtin import (
+    Const as Const,
+    Parameter as Parameter,
+    Placeholder as Placeholder,
+    SizeValue as SizeValue,
+)
+from graphdsl.nn.activations import (
+    Gelu as Gelu,
+    LogSoftmax as LogSoftmax,
+    Relu as Relu,
+    Sigmoid as Sigmoid,
+    Softmax as Softmax,
+)
+from graphdsl.nn.attention import Attention as Attention
+from graphdsl.nn.convolution import (
+    Conv as Conv,
+    ConvKernel as ConvKernel,
+    ConvTranspose as ConvTranspose,
+)
+from graphdsl.nn.labels import CrossEntropy as CrossEntropy, OneHot as OneHot
+from graphdsl.nn.masks import MaskedMatMul as MaskedMatMul
+from graphdsl.nn.normalisation import BatchNorm as BatchNorm, LayerNorm as LayerNorm
+from graphdsl.nn.pooling import (
+    AvgPool as AvgPool,
+    MaxPool as MaxPool,
+    MaxPoolArgmax as MaxPoolArgmax,
+)
 from graphdsl.queues.infeed import (
-    InfeedDequeue,
-    InfeedDequeueTuple,
-    InfeedEnqueue,
-    InfeedEnqueuePrelinearizedBuffer,
-    InfeedEnqueueTuple,
-    Prelinearize,
-    PrelinearizeTuple,
+    InfeedDequeue as InfeedDequeue,
+    InfeedDequeueTuple as InfeedDequeueTuple,
+    InfeedEnqueue as InfeedEnqueue,
+    InfeedEnqueuePrelinearizedBuffer as InfeedEnqueuePrelinearizedBuffer,
+    InfeedEnqueueTuple as InfeedEnqueueTuple,
+    Prelinearize as Prelinearize,
+    PrelinearizeTuple as PrelinearizeTuple,
 )
 from graphdsl.queues.outfeed import (
-    OutfeedDequeue,
-    OutfeedDequeueTuple,
-    OutfeedDequeueTupleV2,
-    OutfeedDequeueV2,
-    OutfeedEnqueue,
-    OutfeedEnqueueTuple,
+    OutfeedDequeue as OutfeedDequeue,
+    OutfeedDequeueTuple as OutfeedDequeueTuple,
+    OutfeedDequeueTupleV2 as OutfeedDequeueTupleV2,
+    OutfeedDequeueV2 as OutfeedDequeueV2,
+    OutfeedEnqueue as OutfeedEnqueue,
+    OutfeedEnqueueTuple as OutfeedEnqueueTuple,
 )
-from graphdsl.random.distributions import RandomIntegers, RandomNormal, RandomUniform
-from graphdsl.random.keys import RandomBits, RandomKey
-from graphdsl.taps.copies import Copy, CopyHost
-from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary
+from graphdsl.random.distributions import (
+    RandomIntegers as RandomIntegers,
+    RandomNormal as RandomNormal,
+    RandomUniform as RandomUniform,
+)
+from graphdsl.random.keys import RandomBits as RandomBits, RandomKey as RandomKey
+from graphdsl.taps.copies import Copy as Copy, CopyHost as CopyHost
+from graphdsl.taps.taps import (
+    DebugIdentity as DebugIdentity,
+    DebugNanCount as DebugNanCount,
+    DebugNumericSummary as DebugNumericSummary,
+)
 from graphdsl.variables import (
-    Assign,
-    AssignAdd,
-    AssignScatter,
-    AssignScatterAdd,
-    NoOp,
-    ReadVariable,
+    Assign as Assign,
+    AssignAdd as AssignAdd,
+    AssignScatter as AssignScatter,
+    AssignScatterAdd as AssignScatterAdd,
+    NoOp as NoOp,
+    ReadVariable as ReadVariable,
 )
-from graphdsl.variables import VariableOp as Variable
 
-__all__ = [
-    "Abs",
-    "Acos",
-    "Acosh",
-    "Add",
-    "All",
-    "AnonymousIterator",
-    "AnonymousMemoryCache",
-    "Any",
-    "Arange",
-    "ArangeByTensor",
-    "Argmax",
-    "Argmin",
-    "Asin",
-    "Asinh",
-    "Assert",
-    "Assign",
-    "AssignAdd",
-    "AssignScatter",
-    "AssignScatterAdd",
-    "Atan",
-    "Atan2",
-    "Atanh",
-    "Attention",
-    "AvgPool",
-    "BatchDatasetV2",
-    "BatchNorm",
-    "Bitcast",
-    "BitwiseAnd",
-    "BitwiseInvert",
-    "BitwiseLeftShift",
-    "BitwiseOr",
-    "BitwiseRightShift",
-    "BitwiseXor",
-    "BooleanMask",
-    "BroadcastArrays",
-    "BroadcastTo",
-    "CacheDataset",
-    "CacheDatasetV2",
-    "Call",
-    "Cast",
-    "Ceil",
-    "ChainProduct",
-    "CheckNumerics",
-    "CheckSetting",
-    "Clip",
-    "CollateTPUEmbeddingMemory",
-    "Concat",
-    "Cond",
-    "ConfigureTPUEmbedding",
-    "ConfigureTPUEmbeddingHost",
-    "ConfigureTPUEmbeddingMemory",
-    "ConnectTPUEmbeddingHosts",
-    "Const",
-    "Conv",
-    "ConvKernel",
-    "ConvTranspose",
-    "Copy",
-    "CopyHost",
-    "Copysign",
-    "Cos",
-    "Cosh",
-    "CountNonzero",
-    "CrossEntropy",
-    "CumulativeProd",
-    "CumulativeSum",
-    "DebugIdentity",
-    "DebugNanCount",
-    "DebugNumericSummary",
-    "DeleteMemoryCache",
-    "Diff",
-    "Divide",
-    "DummyMemoryCache",
-    "DummySeedGenerator",
-    "DynamicSlice",
-    "DynamicUpdateSlice",
-    "Einsum",
-    "EmbeddingLookup",
-    "EmbeddingUpdate",
-    "EnqueueTPUEmbeddingArbitraryTensorBatch",
-    "EnqueueTPUEmbeddingIntegerBatch",
-    "EnqueueTPUEmbeddingSparseBatch",
-    "EnsureShape",
-    "Equal",
-    "Erf",
-    "Erfc",
-    "ExecuteTPUEmbeddingPartitioner",
-    "Exp",
-    "ExpandDims",
-    "Expm1",
-    "Eye",
-    "FinalizeTPUEmbedding",
-    "FinalizeTPUEmbeddingV2",
-    "Flip",
-    "Floor",
-    "FloorDivide",
-    "Full",
-    "FullLike",
-    "Gather",
-    "Gelu",
-    "Greater",
-    "GreaterEqual",
-    "Hypot",
-    "Identity",
-    "IdentityN",
-    "Index",
-    "InfeedDequeue",
-    "InfeedDequeueTuple",
-    "InfeedEnqueue",
-    "InfeedEnqueuePrelinearizedBuffer",
-    "InfeedEnqueueTuple",
-    "IsTPUEmbeddingInitialized",
-    "Isfinite",
-    "Isinf",
-    "Isnan",
-    "IteratorGetNext",
-    "IteratorV2",
-    "LayerNorm",
-    "Less",
-    "LessEqual",
-    "Linspace",
-    "LoadTPUEmbeddingADAMParameters",
-    "LoadTPUEmbeddingAdagradParameters",
-    "LoadTPUEmbeddingFTRLParameters",
-    "LoadTPUEmbeddingStochasticGradientDescentParameters",
-    "Log",
-    "Log1p",
-    "Log2",
-    "Log10",
-    "LogSoftmax",
-    "Logaddexp",
-    "LogicalAnd",
-    "LogicalNot",
-    "LogicalOr",
-    "LogicalXor",
-    "Logsumexp",
-    "MakeIterator",
-    "MapDataset",
-    "MaskedMatMul",
-    "MatMul",
-    "MatrixTranspose",
-    "Max",
-    "MaxPool",
-    "MaxPoolArgmax",
-    "Maximum",
-    "Mean",
-    "Meshgrid",
-    "Min",
-    "Minimum",
-    "Moveaxis",
-    "Multiply",
-    "MultiplyNoNan",
-    "Negative",
-    "Nextafter",
-    "NoOp",
-    "Nonzero",
-    "NotEqual",
-    "OneHot",
-    "OutfeedDequeue",
-    "OutfeedDequeueTuple",
-    "OutfeedDequeueTupleV2",
-    "OutfeedDequeueV2",
-    "OutfeedEnqueue",
-    "OutfeedEnqueueTuple",
-    "Pad",
-    "Parameter",
-    "Placeholder",
-    "Positive",
-    "Pow",
-    "PrefetchDataset",
-    "Prelinearize",
-    "PrelinearizeTuple",
-    "Prod",
-    "PyFunc",
-    "RandomBits",
-    "RandomIntegers",
-    "RandomKey",
-    "RandomNormal",
-    "RandomUniform",
-    "RangeDataset",
-    "ReadVariable",
-    "Reciprocal",
-    "Recurrence",
-    "RecvTPUEmbeddingActivations",
-    "Relu",
-    "Remainder",
-    "Repeat",
-    "RepeatByTensor",
-    "RepeatDataset",
-    "Reshape",
-    "RetrieveTPUEmbeddingADAMParameters",
-    "RetrieveTPUEmbeddingAdagradParameters",
-    "RetrieveTPUEmbeddingFTRLParameters",
-    "RetrieveTPUEmbeddingStochasticGradientDescentParameters",
-    "Roll",
-    "Round",
-    "Scan",
-    "Scatter",
-    "ScatterAdd",
-    "Searchsorted",
-    "SegmentSum",
-    "SendTPUEmbeddingGradients",
-    "Shard",
-    "ShuffleDatasetV3",
-    "Sigmoid",
-    "Sign",
-    "Signbit",
-    "Sin",
-    "Sinh",
-    "SizeValue",
-    "Slice",
-    "Softmax",
-    "Sort",
-    "Split",
-    "SplitAt",
-    "Sqrt",
-    "Square",
-    "Squeeze",
-    "Stack",
-    "StartEmbedding",
-    "Std",
-    "StopGradient",
-    "Subtract",
-    "Sum",
-    "SumLike",
-    "Take",
-    "TakeAlongAxis",
-    "TakeDataset",
-    "Tan",
-    "Tanh",
-    "TensorSliceDataset",
-    "Tensordot",
-    "Tile",
-    "TopK",
-    "Transpose",
-    "Tril",
-    "Triu",
-    "Trunc",
-    "TruncateDivide",
-    "TruncateRemainder",
-    "Unconcat",
-    "Unique",
-    "Unslice",
-    "Unstack",
-    "Var",
-    "Variable",
-    "Vecdot",
-    "Where",
-    "While",
-]
+Any = reductions.AnyTrue
+Variable = variables.VariableOp
+
+declare_exports(globals())

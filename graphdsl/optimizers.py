@@ -17,9 +17,9 @@ from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.reshapes import ensure_shape
 from graphdsl.array.sparse_rows import joined, summed
-from graphdsl.autodiff.cotangents import Parts, is_float, total
+from graphdsl.autodiff.cotangents import Cotangents, is_float, total
 from graphdsl.autodiff.gradients import ancestors, differentiate, float_tensor
-from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
 from graphdsl.ir.scope import Scope, current_scope, scope_for
 from graphdsl.ir.types.dtypes import HALF, Array, at_least_32_bits
@@ -58,9 +58,7 @@ class _Optimizer:
         if variables is None:
             made = ancestors(float_tensor(loss, scope_for([loss]), "the loss"))
             handles = (
-                op.outputs[0]
-                for op in made
-                if op.type == VariableOp.OP_NAME and op.attrs["trainable"]
+                op.outputs[0] for op in made if op.is_a(VariableOp) and op.attrs["trainable"]
             )
             variables = [Variable(handle) for handle in handles if is_float(handle)]
         with scope_for([loss]).unnamed:
@@ -89,7 +87,7 @@ class _Optimizer:
     def _setting(self, name: str, value: object, below: float = _LARGEST) -> float:
         if not isinstance(value, numbers.Real) or value < 0 or not value < below:
             reason = f"{name} must be from 0 up to but without {below:g}, not {value!r:.40}"
-            raise refusal(reason, type(self).__name__)
+            raise validation_error(reason, type(self).__name__)
         return float(value)
 
     def _checked(self, variables: Sequence[Variable]) -> Sequence[Variable]:
@@ -99,18 +97,20 @@ class _Optimizer:
         ):
             raise misuse("variables are given as a list of what gd.variable makes", name)
         if (whole := next((v for v in variables if not is_float(v)), None)) is not None:
-            raise refusal(
+            raise validation_error(
                 f"{whole.op.name!r} is {whole.type}, and only floats can be trained", name
             )
         if not variables:
-            raise refusal("there is no trainable variable to change", name)
+            raise validation_error("there is no trainable variable to change", name)
         if len({v.op for v in variables}) < len(variables):
-            raise refusal("a variable is listed twice", name)
+            raise validation_error("a variable is listed twice", name)
         return variables
 
-    def _apply(self, pairs: Sequence[tuple[Parts, Variable]], operand: object) -> Operation:
+    def _apply(self, pairs: Sequence[tuple[Cotangents, Variable]], operand: object) -> Operation:
         if not pairs:
-            raise refusal("the loss has no gradient for any of the variables", type(self).__name__)
+            raise validation_error(
+                "the loss has no gradient for any of the variables", type(self).__name__
+            )
         outer = scope_for([operand])
         with outer.unnamed.with_sub_scope(type(self).__name__):
             # Every change is worked out before the first write, so a failure leaves all as it was.
@@ -119,7 +119,7 @@ class _Optimizer:
         step = NoOp.create(outer.with_control_dependencies([*outer.control_dependencies, *writes]))
         return step.op
 
-    def _planned(self, parts: Parts, v: Variable) -> list[Callable[[], Output]]:
+    def _planned(self, parts: Cotangents, v: Variable) -> list[Callable[[], Output]]:
         wide = at_least_32_bits(v.dtype)
         rate = setting(self.learning_rate, wide, type(self).__name__, "learning rate", 0)
         rows = [part for part in parts if isinstance(part, Rows)]

@@ -13,10 +13,10 @@ from graphdsl.array.scatters import added_to_rows, check_rows, with_rows
 from graphdsl.array.sharding import shard, sharding_of
 from graphdsl.array.sources import constant_array
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
 from graphdsl.ir.nodes import Operand, Operation, Output
-from graphdsl.ir.opdef.builtin import Const, Placeholder, Provided
+from graphdsl.ir.opdef.builtin import Const, ImplicitInput, Placeholder
 from graphdsl.ir.opdef.constraints import Fault, broadcasts_to, expect, same_type
 from graphdsl.ir.opdef.fields import Input, SideInput, default, result
 from graphdsl.ir.opdef.op import Effects, Op
@@ -41,11 +41,11 @@ class Cell:
         """The latest run to have asked for the variable."""
 
 
-class VariableOp(Provided):
+class VariableOp(ImplicitInput):
     """The handle of a variable. `initial` is computed only when a session first needs the value."""
 
     OP_NAME = "Variable"
-    HOLDS_VARIABLES = True
+    HOLDS_VARIABLES = IS_SHARDED = True
 
     initial: Input
     trainable: bool = True
@@ -64,7 +64,7 @@ class VariableOp(Provided):
 
 
 def is_variable(operation: Operation) -> bool:
-    return operation.signature.spec.op_class is VariableOp
+    return operation.is_a(VariableOp)
 
 
 class _Access(Op, family=True):
@@ -261,11 +261,15 @@ def variable(
             start = start if sharding is None else shard(start, sharding)
         ancestors = needed([start], (), False) if isinstance(scope.env, Graph) else []
         for op in ancestors:
-            if op.type == Placeholder.OP_NAME:
-                raise refusal(f"its initial value needs a feed for {op.name!r}", name or "Variable")
-            if op.signature.spec.effects == "writes" and any(x.dtype.referent for x in op.inputs):
+            if op.is_a(Placeholder):
+                raise validation_error(
+                    f"its initial value needs a feed for {op.name!r}", name or "Variable"
+                )
+            if op.writes_variable:
                 reason = f"its initial value needs {op.name!r}, which writes a variable"
-                raise refusal(reason, name or "Variable", "make it outside the control dependency")
+                raise validation_error(
+                    reason, name or "Variable", "make it outside the control dependency"
+                )
     else:
         start = constant_array(initial, dtype, name or "Variable")
     return declare(

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+import attrs
 import numpy as np
 
 from graphdsl.analysis.matcher import Fingerprints, is_named_by_user, match
@@ -12,14 +12,14 @@ from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.builtin import Placeholder
 from graphdsl.ir.text.printer import Writer, result_types
+from graphdsl.ir.traversal import sinks
 from graphdsl.ir.types import conversion
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.passes.copies import sinks
 
 _SIZE_OF_AN_OP = re.compile(rf"(?<=\?){names.PATH}(?=(?::[0-9]+)?\.[0-9])")
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Change:
     """An op that is in both graphs, and the old and new text of each thing that differs in it.
 
@@ -35,7 +35,7 @@ class Change:
         return self.new.name
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class GraphDiff:
     """The ops added, removed and changed. It is false when there are none."""
 
@@ -66,7 +66,7 @@ def diff_graphs(a: Graph, b: Graph) -> GraphDiff:
 
 def _renamed(a: Graph, b: Graph, pairs: Mapping[Operation, Operation]) -> Iterator[Operation]:
     """The ops that users feed or fetch, if their new numbers are not a mere shift."""
-    fed = [[op for op in graph.operations if op.type == Placeholder.OP_NAME] for graph in (a, b)]
+    fed = [[op for op in graph.operations if op.is_a(Placeholder)] for graph in (a, b)]
     for olds, news in (fed, map(sinks, (a, b))):
         shuffled = {op.name for op in olds} == {op.name for op in news}
         for old in olds:
@@ -94,9 +94,7 @@ class _Comparison:
         found.added.extend(op for op in b.operations if op not in kept)
         found.removed.extend(op for op in a.operations if op not in pairs)
         for old, new in pairs.items():
-            for regions in zip(
-                old.signature.spec.regions, new.signature.spec.regions, strict=False
-            ):
+            for regions in zip(old.spec.regions, new.spec.regions, strict=False):
                 if regions not in self._seen:
                     self._seen.add(regions)
                     self.add(*regions)
@@ -117,16 +115,16 @@ class _Comparison:
             yield "name", (old.name, new.name)
         if old.type != new.type:
             yield "op", (old.type, new.type)
-        regrouped = old.type == new.type and old.signature.spec.arity != new.signature.spec.arity
+        regrouped = old.type == new.type and old.spec.arity != new.spec.arity
         if regrouped or not self._are_paired(old.inputs, new.inputs):
             before, after = (self._operands(op) for op in both)
             yield "inputs", (before, f"{after} (new)" if before == after else after)
-        ours, theirs = (self._exact.attributes(op.signature.spec) for op in both)
+        ours, theirs = (self._exact.attributes(op.spec) for op in both)
         for name in ours | theirs:
             if not self._same(ours.get(name, ""), theirs.get(name, "")):
                 yield name, self._values(old, new, name)
-        regions = zip(old.signature.spec.regions, new.signature.spec.regions, strict=False)
-        for name, (a, b) in zip(new.signature.spec.op_class.schema.regions, regions, strict=False):
+        regions = zip(old.spec.regions, new.spec.regions, strict=False)
+        for name, (a, b) in zip(new.op_class.schema.regions, regions, strict=False):
             if not self._are_paired([*a.parameters, *a.results], [*b.parameters, *b.results]):
                 before, after = (
                     f"({_listed(r.parameters)}) gives ({_listed(r.results)})" for r in (a, b)
@@ -143,7 +141,7 @@ class _Comparison:
             yield "type", (result_types(old), result_types(new))
 
     def _operands(self, op: Operation) -> str:
-        spec = op.signature.spec
+        spec = op.spec
         call = self._brief.call(spec, [label(x) for x in op.inputs], hidden=list(spec.attrs))
         return call.removeprefix(op.type)
 
@@ -153,7 +151,7 @@ class _Comparison:
             texts = self._brief.array(a), self._brief.array(b)
             return texts if texts[0] != texts[1] else _first_difference(a, b)
         before, after = (
-            self._brief.value(op.attrs[name], op.signature.spec.op_class.schema.fields[name])
+            self._brief.value(op.attrs[name], op.op_class.schema.fields[name])
             if name in op.attrs
             else "none"
             for op in (old, new)

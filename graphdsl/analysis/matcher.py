@@ -7,12 +7,13 @@ from typing import Any
 
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.opdef.builtin import Parameter, Placeholder
-from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.builtin import Const, Parameter, Placeholder
+from graphdsl.ir.opdef.fields import OpField
+from graphdsl.ir.regions import Region
 from graphdsl.ir.text.printer import Writer
+from graphdsl.ir.traversal import predecessors
 from graphdsl.ir.types import conversion
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.passes.reaching import needs_of
 
 _NUMBERING = re.compile(r"(?:_[0-9]+)+(?=/|$|[.:][0-9])")
 
@@ -31,7 +32,7 @@ class Fingerprints(Writer):
     def data(self, data: bytes) -> str:
         return repr(data)
 
-    def other(self, value: Any, field: Declared) -> str:
+    def other(self, value: Any, field: OpField) -> str:
         return (
             f"{super().other(value, field)} at {id(value):#x}" if callable(value) else repr(value)
         )
@@ -51,9 +52,7 @@ class _Matcher:
 
     def __init__(self, a: Sequence[Operation], b: Sequence[Operation], writer: Writer) -> None:
         self._a, self._b = a, b
-        self._is_same_call = (
-            len({sum(op.type == Parameter.OP_NAME for op in ops) for ops in (a, b)}) == 1
-        )
+        self._is_same_call = len({sum(op.is_a(Parameter) for op in ops) for ops in (a, b)}) == 1
         self._partner: dict[Operation, Operation] = {}
         self._matched: list[Operation] = []
         self._kind: dict[Operation, int] = {}  # the name without its numbers, and the type
@@ -68,13 +67,13 @@ class _Matcher:
             return numbers.setdefault(key, len(numbers))
 
         for op in self._readers:
-            attrs = writer.attributes(op.signature.spec).items()
-            needs = needs_of(op)
+            attrs = writer.attributes(op.spec).items()
+            needs = predecessors(op)
             self._kind[op] = number(_stem(op), op.type)
             self._label[op] = label = number(
                 self._kind[op], *((k, _NUMBERING.sub("", v)) for k, v in attrs)
             )
-            leaves = (self._label[each] if each.type == "Const" else None for each in needs)
+            leaves = (self._label[each] if each.is_a(Const) else None for each in needs)
             self._weights[op] = number("weights", label, *leaves)
             sources = (self._upstream[each] for each in needs)
             self._upstream[op] = number("up", label, *sources, *(x.index for x in op.inputs))
@@ -88,9 +87,13 @@ class _Matcher:
         up, down = self._upstream, self._downstream
         numbered = {_stem(op) for op in self._readers if _stem(op) != op.path}
         alike: list[_Key] = [self._weights.get, self._label.get, self._kind.get]
+        blocks = {op.env for op in self._readers if op.is_a(Parameter) and self._is_same_call}
+        places = {
+            x.op: i for b in blocks if isinstance(b, Region) for i, x in enumerate(b.parameters)
+        }
         certain: list[_Key] = [
-            lambda op: op.position if op.type == Parameter.OP_NAME and self._is_same_call else None,
-            lambda op: op.name if op.type == Placeholder.OP_NAME and is_named_by_user(op) else None,
+            places.get,
+            lambda op: op.name if op.is_a(Placeholder) and is_named_by_user(op) else None,
             lambda op: (up[op], down[op]),
             up.get,
             down.get,
@@ -143,7 +146,7 @@ class _Matcher:
             old, start = self._matched[start], start + 1
             new = self._partner[old]
             for key in keys:
-                for x, y in zip(needs_of(old), needs_of(new), strict=False):
+                for x, y in zip(predecessors(old), predecessors(new), strict=False):
                     if x not in self._partner and y not in self._partner and key(x) == key(y):
                         self._join(x, y)
                 theirs: dict[Hashable, deque[Operation]] = {}

@@ -4,7 +4,8 @@ import html
 import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+import attrs
 
 from graphdsl.analysis.renderer import Drawing
 from graphdsl.analysis.summary import check_depth, scopes_of
@@ -13,8 +14,10 @@ from graphdsl.ir.check import validation
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.locations import printable
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.regions import RegionOp, nested
+from graphdsl.ir.opdef.builtin import Const, Parameter
+from graphdsl.ir.regions import RegionOp
 from graphdsl.ir.text.printer import Writer
+from graphdsl.ir.traversal import nested
 
 _MOST_IN_NOTEBOOK = 150  # nodes
 _NOTEBOOK_SECONDS = 10
@@ -32,12 +35,12 @@ node [fontname="Helvetica" fontsize=11 shape=box style="rounded,filled" height=0
 edge [fontname="Helvetica" fontsize=9 color="#777777" fontcolor="#444444" arrowsize=0.6]"""
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class _Box:
     """A scope that is drawn open, around its nodes."""
 
-    boxes: dict[str, "_Box"] = field(default_factory=dict)
-    nodes: list[str] = field(default_factory=list)
+    boxes: dict[str, "_Box"] = attrs.field(factory=dict)
+    nodes: list[str] = attrs.field(factory=list)
 
 
 def draw(graph: Graph, depth: int | None = None) -> Drawing:
@@ -91,7 +94,7 @@ def _folded(
 def _node(name: str, members: Sequence[Operation], faults: dict[str, str], writer: Writer) -> str:
     first, is_folded = members[0], name.endswith("/")
     detail = f"{len(members):,} op{'s' * (len(members) > 1)}" if is_folded else first.type
-    if not is_folded and first.type == "Const":
+    if not is_folded and first.is_a(Const):
         detail = writer.array(first.attrs["value"]).replace("...", first.type)
     rows = [f"<b>{_text(name)}</b>"]
     if detail != name.rstrip("0123456789").rstrip("_"):
@@ -123,7 +126,7 @@ def _lines(box: _Box, serial: Iterator[int]) -> Iterator[str]:
 
 def _flows(operation: Operation) -> list[tuple[Output, Operation]]:
     """Tensors and their readers. Those of an op with regions go in, and come back as results."""
-    regions = operation.signature.spec.regions
+    regions = operation.spec.regions
     if not regions:
         return [(x, operation) for x in operation.inputs]
     op = type(operation.signature.op).wrap(operation)
@@ -152,7 +155,7 @@ def _edges(operations: Sequence[Operation], ids: dict[Operation, str]) -> Iterat
         ordered.update(((ids[each], ids[operation]), None) for each in operation.control_inputs)
         for x in operation.outputs:
             # An arrow to nothing carries the type of a result.
-            if x not in read and operation.type != "Parameter":
+            if x not in read and not operation.is_a(Parameter):
                 carried.setdefault((ids[operation], f"{ids[operation]}_end"), {})[x] = None
     for (source, target), tensors in carried.items():
         if target.endswith("_end"):
@@ -166,3 +169,6 @@ def _edges(operations: Sequence[Operation], ids: dict[Operation, str]) -> Iterat
             label = f"label=<{'<br/>'.join(f' {_text(each)}' for each in shown)}> weight=20"
             yield f"{source} -> {target} [{label if new else ''}]"
     yield from (f"{a} -> {b} [style=dashed]" for a, b in ordered if a != b)
+
+
+Graph._repr_svg_ = for_notebook

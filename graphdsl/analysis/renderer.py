@@ -1,7 +1,8 @@
 """Drawing, which has Graphviz's `dot` render a picture."""
 
 import subprocess
-from dataclasses import dataclass
+
+import attrs
 
 from graphdsl.errors import (
     DeadlineExceededError,
@@ -15,7 +16,7 @@ from graphdsl.ir.locations import here, printable
 _RENDERED = (".svg", ".png", ".pdf")
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Drawing:
     """A picture, as Graphviz's DOT text. A notebook shows it as SVG."""
 

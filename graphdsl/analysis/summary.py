@@ -1,13 +1,14 @@
 """Totals for each scope: ops, parameters, bytes and arithmetic."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import attrs
 
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const
-from graphdsl.ir.regions import nested
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.sizes.dims import Size, total
 from graphdsl.passes.flops import Counted, flops_of
 from graphdsl.variables import VariableOp
@@ -17,7 +18,7 @@ _MOST_SCOPES = 32
 _HEADINGS = ("Scope", "Ops", "Parameters", "Parameter bytes", "Result bytes", "FLOPs")
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Totals:
     """A figure is None where a fault, an unknown rank or a host op's data hides a part of it."""
 
@@ -28,7 +29,7 @@ class Totals:
     flops: Size | None
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Summary:
     """`scopes` has the totals of each scope by its path, with all that is under it."""
 
@@ -61,7 +62,7 @@ def summarize(graph: Graph, depth: int | None = 1) -> Summary:
     everything: list[Totals] = []
     scopes: dict[str, list[Totals]] = {}
     operations = as_graph(graph, "summarize").operations
-    initial = {op.inputs[0].op for op in operations if op.type == VariableOp.OP_NAME}
+    initial = {op.inputs[0].op for op in operations if op.is_a(VariableOp)}
     for operation in nested(operations):
         own = Totals(1, 0, 0, 0, 0) if operation in initial else _of(operation, flops)
         if operation.env is not graph:  # the op that holds a region accounts for its work
@@ -82,7 +83,7 @@ def _of(operation: Operation, flops: Counted) -> Totals:
     signature, outputs = operation.signature, operation.outputs
     if signature.fault:
         return Totals(1, 0, 0, None, None)
-    if signature.spec.op_class in (Const, VariableOp):
+    if signature.spec.is_a(Const, VariableOp):
         counted = operation.attrs.get("trainable", outputs[0].rank)  # a scalar is a mere literal
         return Totals(
             1, outputs[0].size if counted else 0, _bytes(outputs[0]) if counted else 0, 0, 0

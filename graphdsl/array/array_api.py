@@ -2,12 +2,12 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
+import attrs
 import numpy as np
 
-from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.scope import Environment, Scope, scope_for
 from graphdsl.ir.types import conversion, dtypes
@@ -17,7 +17,7 @@ from graphdsl.ir.types.shapes import MAX_RANK
 e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Device:
     """Where a tensor is made: a device's ordinal, or None for the session's own.
 
@@ -25,7 +25,7 @@ class Device:
     """
 
     ordinal: int | None = None
-    env: Environment | None = field(default=None, compare=False, repr=False)
+    env: Environment | None = attrs.field(default=None, eq=False, repr=False)
 
 
 def scope_on(device: Device | None, *operands: Any) -> Scope:
@@ -46,7 +46,7 @@ def dtype_of(value: Any, function: str) -> DType:
         raise misuse(str(error), function) from None
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class IntegerInfo:
     bits: int
     min: int
@@ -54,7 +54,7 @@ class IntegerInfo:
     dtype: DType
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class FloatInfo:
     bits: int
     eps: float
@@ -67,7 +67,7 @@ class FloatInfo:
 def iinfo(type: DTypeLike | Output, /) -> IntegerInfo:
     """The range of an integer dtype."""
     if (dtype := dtype_of(type, "iinfo")) not in INTEGER:
-        raise refusal(f"{dtype} is not an integer dtype", "iinfo")
+        raise validation_error(f"{dtype} is not an integer dtype", "iinfo")
     return IntegerInfo(dtype.bits, *dtypes.limits(dtype), dtype)
 
 
@@ -76,7 +76,7 @@ def finfo(type: DTypeLike | Output, /) -> FloatInfo:
     import ml_dtypes  # slow to import
 
     if (dtype := dtype_of(type, "finfo")) not in FLOAT:
-        raise refusal(f"{dtype} is not a float dtype", "finfo")
+        raise validation_error(f"{dtype} is not a float dtype", "finfo")
     info = ml_dtypes.finfo(dtype.dtype)
     eps, low, high, smallest = map(float, (info.eps, info.min, info.max, info.smallest_normal))
     return FloatInfo(dtype.bits, eps, low, high, smallest, dtype)
@@ -95,7 +95,7 @@ def result_type(*arrays_and_dtypes: DTypeLike | Output | float) -> DType:
         dtype_of(x, "result_type") for x in arrays_and_dtypes if type(x) not in (bool, int, float)
     ]
     if not found:
-        raise refusal("it needs at least one tensor or dtype", "result_type")
+        raise validation_error("it needs at least one tensor or dtype", "result_type")
 
     def promote(a: DType, b: DType) -> DType:
         if (common := dtypes.promote(a, b)) is None:
@@ -127,7 +127,7 @@ def isdtype(dtype: DTypeLike, kind: DType | str | tuple[DType | str, ...]) -> bo
     if not isinstance(kind, str):
         return dtype_of(dtype, "isdtype") is dtype_of(kind, "isdtype")
     if kind not in _KINDS:
-        raise refusal(f"{kind!r} is not one of the kinds {list(_KINDS)}", "isdtype")
+        raise validation_error(f"{kind!r} is not one of the kinds {list(_KINDS)}", "isdtype")
     return dtype_of(dtype, "isdtype").kind in _KINDS[kind]
 
 

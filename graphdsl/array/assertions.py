@@ -9,7 +9,7 @@ from graphdsl.array.builders import build
 from graphdsl.array.casts import astype
 from graphdsl.array.families import FloatUnary
 from graphdsl.array.promotion import widened
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import ValueFault, expect
@@ -97,9 +97,9 @@ def setting(
 ) -> Output:
     """A setting of `owner` as `dtype`. A plain value is checked now, and a tensor in each run."""
     tensor = astype(value, dtype)
-    known = tensor.op.attrs["value"] if tensor.op.type == Const.OP_NAME else None
+    known = tensor.op.attrs["value"] if tensor.op.is_a(Const) else None
     if isinstance(value, Output | Op) or known is None:
         return build(CheckSetting, tensor, f"{owner}'s {name}", low, high)
     if (wrong := known[~_is_within(known, low, high)]).size:
-        raise refusal(f"{_wanted(name, low, high)}, not {wrong[0]:g}", owner)
+        raise validation_error(f"{_wanted(name, low, high)}, not {wrong[0]:g}", owner)
     return tensor

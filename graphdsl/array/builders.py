@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 from graphdsl.array.casts import astype
 from graphdsl.array.promotion import promoted
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.op import Op, unchecked
 from graphdsl.ir.opdef.signature import spec_of
 from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope, scope_for
@@ -24,7 +24,7 @@ def build_all(
     """Adds an op where a function should, and gives its outputs."""
     given = [*args, *kwargs.values()]
     operands = (x for each in given for x in (each if isinstance(each, list | tuple) else [each]))
-    return scope_for(operands).add(op_class(*args, **kwargs)).outputs
+    return scope_for(operands).add(unchecked(op_class, args, kwargs)).outputs
 
 
 def build(op_class: Callable[P, Op], /, *args: P.args, **kwargs: P.kwargs) -> Output:

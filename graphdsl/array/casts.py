@@ -91,10 +91,8 @@ def astype(
     """`x` converted to `dtype`, as `ops.Cast` describes."""
     scope = scope_on(device, x)
     target = dtype_of(dtype, Cast.OP_NAME)
-    tensor = lift(scope, x, target if target in FLOAT else None, Cast.OP_NAME)
+    tensor = lift(scope, x, target if target in FLOAT else None, Cast.OP_NAME, is_typed=True)
     unchanged = tensor.dtype is target and (device is None or device == tensor.device)
-    if unchanged and not isinstance(x, Output | Op):
-        tensor.op.exact = None  # its dtype is the user's choice, not a default
     is_needed = not (unchanged and scope.is_plain) or tensor.op.exact is not None
     return Cast.create(scope, tensor, target).y if is_needed else tensor
 

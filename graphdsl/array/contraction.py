@@ -17,7 +17,7 @@ from graphdsl.array.joins import some
 from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import broadcast_to, moveaxis, reshape, transpose
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import (
     Axis,
@@ -263,7 +263,9 @@ def tensordot(
     if isinstance(axes, int | np.integer) and axes >= 0:
         axes = (range(-axes, 0), range(axes))
     if not isinstance(axes, list | tuple) or len(axes) != 2:
-        raise refusal(f"axes is a count or two lists of axes, not {axes!r}", Tensordot.OP_NAME)
+        raise validation_error(
+            f"axes is a count or two lists of axes, not {axes!r}", Tensordot.OP_NAME
+        )
     x1, x2 = common(Tensordot, x1, x2)
     return build(Tensordot, x1, x2, *axes)
 

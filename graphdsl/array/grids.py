@@ -11,7 +11,6 @@ from graphdsl.array.casts import astype
 from graphdsl.array.logic import where
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import broadcast_to, reshape
-from graphdsl.ir import untyped
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import Fault, check_dtype, expect, not_negative
 from graphdsl.ir.opdef.fields import DTypeAttr, Input, SideInputs, SizeAttr, default, result
@@ -132,8 +131,8 @@ def eye(
     """A matrix with ones on its `k`th diagonal above the main one."""
     columns = n_rows if n_cols is None else n_cols
     chosen = dtypes.float32 if dtype is None else dtype
-    y = Eye.create(scope_on(device), n_rows, columns, k, chosen).y
-    return untyped.mark(y, [0, 1]) if dtype is None else y
+    exact = np.array([0.0, 1.0]) if dtype is None else None
+    return scope_on(device).add(Eye(n_rows, columns, k, chosen), exact).outputs[0]
 
 
 def tril(x: Operand, /, *, k: SizeLike = 0) -> Output:

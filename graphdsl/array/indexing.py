@@ -1,9 +1,9 @@
 """Indexing by tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, get_args
 
+import attrs
 import numpy as np
 
 from graphdsl.array.builders import build
@@ -32,7 +32,7 @@ Mode: TypeAlias = Literal["raise", "clip", "strict"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 
 
-@dataclass(frozen=True, eq=False)
+@attrs.frozen(eq=False)
 class Rows:
     """A gradient that is zero but for the rows `indices`, to which `values` are added."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from graphdsl.array.builders import build, build_all, common
 from graphdsl.array.reshapes import expand_dims, reshape
 from graphdsl.array.slicing import along
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import Fault, axis_of, require, same_dtype, same_size
 from graphdsl.ir.opdef.fields import Input, Inputs, SideInputs, SizesAttr, result
@@ -271,5 +271,7 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Output, ...]:
     count = tensor.shape[axis] if known else 0
     if not isinstance(count, int):
         hint = "if you know the size, give it as the count in ops.Unstack.create"
-        raise refusal(f"the number of slices must be static, not {count}", Unstack.OP_NAME, hint)
+        raise validation_error(
+            f"the number of slices must be static, not {count}", Unstack.OP_NAME, hint
+        )
     return build_all(Unstack, tensor, count, axis)

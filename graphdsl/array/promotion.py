@@ -8,7 +8,7 @@ import numpy as np
 
 from graphdsl.array.casts import Cast, astype
 from graphdsl.ir import untyped
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output, label
 from graphdsl.ir.operands import lift_together
 from graphdsl.ir.scope import Scope
@@ -32,7 +32,7 @@ def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
             "and would spoil a float64 result"
         )
         hint = "make it from float64, as in gd.sqrt(np.float64(2)), or accept it with gd.astype"
-        raise refusal(reason, op_name, hint)
+        raise validation_error(reason, op_name, hint)
     return [
         x if common is None or x.dtype is common else Cast.create(scope.unnamed, x, common).y
         for x in tensors

@@ -11,9 +11,9 @@ from graphdsl.array.creation import asarray
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import promoted, widened
 from graphdsl.array.sources import in_steps
-from graphdsl.ir import untyped
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import (
     ValueFault,
     check_dtype,
@@ -25,8 +25,9 @@ from graphdsl.ir.opdef.constraints import (
 from graphdsl.ir.opdef.fields import DTypeAttr, Input, SizeAttr, default, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
-from graphdsl.ir.scope import Scope
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.conversion import to_array
 from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
 from graphdsl.ir.types.shapes import SizeLike, TensorType
 from graphdsl.ir.types.sizes.dims import Dim, max_size
@@ -151,7 +152,7 @@ class Linspace(Op):
 
 
 def _by_default(exact: Array) -> Output:
-    return untyped.mark(asarray(exact, dtype=dtypes.float32), exact)
+    return scope_for(()).add(Const(to_array(exact, dtypes.float32)), exact).outputs[0]
 
 
 def _is_numpy_scalar(value: Any) -> bool:
@@ -190,7 +191,7 @@ def arange(
                 exact = _spaced(*given)
                 return asarray(exact, dtype=dtype) if dtype is not None else _by_default(exact)
             except ValueFault as fault:
-                raise refusal(str(fault), Arange.OP_NAME) from None
+                raise validation_error(str(fault), Arange.OP_NAME) from None
         if dtype is not None and dtype_of(dtype, Arange.OP_NAME) in FLOAT:
             given = [asarray(each, dtype=dtype) for each in given]
         numbers = ArangeByTensor.create(scope, *promoted(scope, Arange.OP_NAME, *given)).y
@@ -217,7 +218,7 @@ def linspace(
         if dtype is not None and dtype_of(dtype, Linspace.OP_NAME) in INTEGER:
             if len(plain) < 3 or not isinstance(num, int | np.integer) or num < 0:
                 reason = "for an integer dtype, the ends and the count must be plain numbers"
-                raise refusal(reason, Linspace.OP_NAME)
+                raise validation_error(reason, Linspace.OP_NAME)
             return asarray(
                 np.floor(np.linspace(plain[0], plain[1], plain[2], endpoint)), dtype=dtype
             )

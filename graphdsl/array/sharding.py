@@ -17,6 +17,8 @@ from graphdsl.ir.types.shapes import TensorType
 class Shard(Op):
     """Gives its input, split over the session's mesh if there is one."""
 
+    IS_SHARDED = True
+
     x: Input
     sharding: ShardingAttr
     y: Output = result()
@@ -49,5 +51,4 @@ def shard(x: Operand, sharding: ShardingLike) -> Output:
 
 def sharding_of(x: Output) -> Sharding | None:
     """What the op that makes `x` declares: a Shard, or a variable."""
-    op_class = x.op.signature.spec.op_class
-    return x.op.attrs.get("sharding") if op_class.defines("check_on") else None
+    return x.op.attrs["sharding"] if x.op.op_class.IS_SHARDED else None

@@ -87,8 +87,10 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None
         raise misuse(
             f"{value!r} is already a tensor", Const.OP_NAME, "use gd.identity or gd.astype"
         )
-    x = Const.create(scope, constant_array(value, dtype, name or Const.OP_NAME)).output
-    return untyped.mark(x, value) if dtype is None and conversion.is_untyped(value) else x
+    array, exact = constant_array(value, dtype, name or Const.OP_NAME), None
+    if dtype is None and conversion.is_untyped(value):
+        exact = untyped.exact_literal(value, dtypes.as_dtype(array.dtype))
+    return scope.add(Const(array), exact).outputs[0]
 
 
 def constant_array(value: Any, dtype: DTypeLike | None, op_name: str) -> Array:

@@ -11,8 +11,9 @@ from graphdsl.array.indexing import Gather, can_index, in_range, sample_indices
 from graphdsl.array.reshapes import expand_dims, moveaxis
 from graphdsl.array.search import Nonzero
 from graphdsl.array.slicing import Slice, check_position, key_item, sample_key_item, spelled_out
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import Fault, broadcast, expect, require
 from graphdsl.ir.opdef.fields import Field, Input, SideInputs, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -163,7 +164,9 @@ def _without_masks(
 
     skipped = len(x.shape) - sum(map(width, items))
     if skipped < 0:
-        raise refusal(f"the mask and the other indices have more axes than {x.type}", Index.OP_NAME)
+        raise validation_error(
+            f"the mask and the other indices have more axes than {x.type}", Index.OP_NAME
+        )
     axis, result_items = 0, []
     for item, original in zip(items, written, strict=True):
         span = skipped if item is ... else width(item)
@@ -179,7 +182,7 @@ def _without_masks(
 
 
 def _positions(mask: Output, indexed: Sequence[Any], original: Any) -> Iterator[Output]:
-    if isinstance(original, Output | Op) or mask.op.type != "Const" or mask.shape != indexed:
+    if isinstance(original, Output | Op) or not mask.op.is_a(Const) or mask.shape != indexed:
         return iter(build(BooleanMask, mask, indexed))
     # A plain mask on static axes needs no trip to the host, and gives a static size.
     return (asarray(each.astype(np.int32)) for each in np.nonzero(mask.op.attrs["value"]))

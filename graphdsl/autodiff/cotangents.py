@@ -16,7 +16,7 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.dtypes import FLOAT, DType, at_least_32_bits
 from graphdsl.ir.types.shapes import TensorType
 
-Parts: TypeAlias = list[Output | Rows]
+Cotangents: TypeAlias = list[Output | Rows]
 
 
 def is_float(x: Output) -> bool:
@@ -31,7 +31,7 @@ def gradient_type(x: Output) -> TensorType:
     return TensorType(at_least_32_bits(value_dtype(x)), x.shape)
 
 
-def total(parts: Parts, x: Output) -> Output:
+def total(parts: Cotangents, x: Output) -> Output:
     """The gradient of `x` as one tensor, which also takes the place of the parts."""
     dense = [part for part in parts if isinstance(part, Output)]
     result = sum(dense[1:], dense[0]) if dense else filled(x, 0)
@@ -56,12 +56,12 @@ def filled(x: Output, value: int) -> Output:
     )
 
 
-def packed(parts: Parts) -> list[Any]:
+def packed(parts: Cotangents) -> list[Any]:
     """Parts as tensors in lists and dicts, which can pass in and out of a region."""
     return [{p.mode: (p.indices, p.values)} if isinstance(p, Rows) else p for p in parts]
 
 
-def unpacked(flat: Sequence[Any]) -> Parts:
+def unpacked(flat: Sequence[Any]) -> Cotangents:
     rows = (
         Rows(i, values, mode)
         for p in flat

@@ -10,18 +10,18 @@ from graphdsl.autodiff import (
     control_flow,  # noqa: F401  (it adds its rules)
     reverse,
 )
-from graphdsl.autodiff.cotangents import Parts, filled, is_float, total, value_dtype
+from graphdsl.autodiff.cotangents import Cotangents, filled, is_float, total, value_dtype
 from graphdsl.errors import UnimplementedError, ValidationError
 from graphdsl.ir.check import validation
 from graphdsl.ir.eager import Eager
-from graphdsl.ir.locations import here, misuse, refusal
+from graphdsl.ir.locations import here, misuse, validation_error
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.opdef.builtin import ImplicitInput
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope, foreign, scope_for
-from graphdsl.ir.traversal import is_provided, needed
+from graphdsl.ir.traversal import needed, reachable
 from graphdsl.passes.copies import Copier
-from graphdsl.passes.reaching import reachable
 
 
 def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
@@ -38,7 +38,7 @@ def _inputs_of(operation: Operation) -> Sequence[Output]:
     env = operation.env
     if isinstance(env, Region) and not operation.inputs:
         return [env.stands_for[x] for x in operation.outputs if x in env.stands_for]
-    return () if is_provided(operation) else operation.inputs
+    return () if operation.is_a(ImplicitInput) else operation.inputs
 
 
 def ancestors(y: Output) -> list[Operation]:
@@ -54,15 +54,17 @@ def float_tensor(x: Any, scope: Scope, role: str) -> Output:
     if isinstance(node.op.env, Eager):
         raise UnimplementedError(here("eager mode keeps no graph to differentiate", "gradients"))
     if node.op.env is not scope.env and not scope.env.sees(node.op.env):
-        raise refusal(f"the tensor {foreign(node.op)}", "gradients")
+        raise validation_error(f"the tensor {foreign(node.op)}", "gradients")
     if not is_float(node):
-        raise refusal(f"{role} must be a float, but {node.name} is {node.type}", "gradients")
+        raise validation_error(
+            f"{role} must be a float, but {node.name} is {node.type}", "gradients"
+        )
     return node
 
 
 def differentiate(
-    y: Any, xs: Any, keeps_rows: Callable[[Parts], bool], rounds: bool = False
-) -> list[Parts]:
+    y: Any, xs: Any, keeps_rows: Callable[[Cotangents], bool], rounds: bool = False
+) -> list[Cotangents]:
     """For each of `xs`: one tensor, or, where `keeps_rows` says so, the parts as they are.
 
     They have at least 32 bits, unless it `rounds` each tensor to the dtype of its `x`.
@@ -79,9 +81,9 @@ def differentiate(
     draft = Region(scope.env, scope.names.prefix.removesuffix("/"), is_draft=True)
     active = reverse.downstream(operations, sources, _inputs_of)
     with draft.scope:
-        found: dict[Output, Parts] = {end: [filled(end, 1)]}
+        found: dict[Output, Cotangents] = {end: [filled(end, 1)]}
         for operation in reversed(operations):
-            if operation.inputs and not is_provided(operation):
+            if operation.inputs and not operation.is_a(ImplicitInput):
                 reverse.step(operation, operation, operation, found, active)
             for x in () if operation.inputs else _inputs_of(operation):
                 found.setdefault(x, []).extend(found.get(operation.outputs[0], ()))
@@ -96,19 +98,16 @@ def differentiate(
 
 
 class _LiveCopier(Copier):
-    def fill(self, region: Region) -> Sequence[Output]:
-        for operation in region.live:
-            self.copy(operation)
-        return [self.values[x] for x in region.results]
+    def kept(self, region: Region) -> Sequence[Operation]:
+        return region.live.operations
 
 
-def _adopted(draft: Region, scope: Scope, results: Sequence[Parts]) -> list[Parts]:
+def _adopted(draft: Region, scope: Scope, results: Sequence[Cotangents]) -> list[Cotangents]:
     copier = _LiveCopier(scope)
     copier.values.update((inner, x) for x, inner in draft.captured.items())
     parts = [part for each in results for part in each]
     tensors = [x for p in parts for x in ([p.indices, p.values] if isinstance(p, Rows) else [p])]
-    for operation in needed([x for x in tensors if x.op.env is draft], draft.captured.values()):
-        copier.copy(operation)
+    copier.copy_all(needed([x for x in tensors if x.op.env is draft], draft.captured.values()))
 
     def moved(part: Output | Rows) -> Output | Rows:
         if isinstance(part, Rows):

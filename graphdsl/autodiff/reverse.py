@@ -8,26 +8,24 @@ from graphdsl.array.casts import astype
 from graphdsl.array.indexing import Rows
 from graphdsl.array.promotion import widened
 from graphdsl.array.sources import Identity, IdentityN
-from graphdsl.autodiff.cotangents import Parts, fitted, gradient_type, is_float, total
+from graphdsl.autodiff.cotangents import Cotangents, fitted, gradient_type, is_float, total
 from graphdsl.errors import GraphError, InternalError, MisuseError, UnimplementedError
 from graphdsl.ir.check import diagnostics
-from graphdsl.ir.check.unknown_rank import is_vague
-from graphdsl.ir.locations import speaking_for
+from graphdsl.ir.check.unknown_rank import is_incomplete
+from graphdsl.ir.locations import attributed_to
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.op import Op
-from graphdsl.ir.opdef.signature import Body, Spec, spec_of
+from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope, current_scope
-from graphdsl.ir.traversal import size_sources
+from graphdsl.ir.traversal import Block, reachable, size_sources
 from graphdsl.ir.types.dtypes import HALF, float16, float32
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.passes.copies import Copier
 from graphdsl.passes.expansion import body_of
-from graphdsl.passes.reaching import reachable
-from graphdsl.taps.taps import DebugOp
 from graphdsl.variables import ReadVariable
 
-RegionRule: TypeAlias = Callable[[Any, Sequence[Parts], Sequence[bool]], Sequence[Parts]]
+RegionRule: TypeAlias = Callable[[Any, Sequence[Cotangents], Sequence[bool]], Sequence[Cotangents]]
 """From an op, its outputs' gradients and which inputs need one, to the gradients of its inputs."""
 
 REGION_RULES: dict[type[Op], RegionRule] = {}
@@ -46,7 +44,7 @@ def downstream(
     return found
 
 
-def varying(body: Body | Region, wanted: Sequence[bool]) -> set[Output]:
+def varying(body: Block, wanted: Sequence[bool]) -> set[Output]:
     """What varies in a region or an expansion with the parameters that are wanted."""
     return downstream(body.operations, itertools.compress(body.parameters, wanted))
 
@@ -66,20 +64,20 @@ def makers_of(
     return reachable((y.op for y in results), behind)
 
 
-def refuse(operation: Operation, reason: str, hint: str = "") -> UnimplementedError:
+def no_gradient(operation: Operation, reason: str, hint: str = "") -> UnimplementedError:
     notes = [
         diagnostics.typed_call(operation, operation.signature),
         *([f"hint: {hint}"] if hint else []),
     ]
-    return UnimplementedError([operation.site.diagnostic(operation.name, reason, notes)])
+    return UnimplementedError([operation.location.diagnostic(operation.name, reason, notes)])
 
 
 def pull_back(
-    operation: Operation, given: Sequence[Parts], wanted: Sequence[bool], blamed: Operation
-) -> Sequence[Parts]:
+    operation: Operation, given: Sequence[Cotangents], wanted: Sequence[bool], blamed: Operation
+) -> Sequence[Cotangents]:
     """The gradients of one operation's inputs. `blamed` is the user's op that it is, or is in."""
-    op_class = operation.signature.spec.op_class
-    if op_class in (Identity, IdentityN, ReadVariable):
+    op_class = operation.op_class
+    if operation.is_a(Identity, IdentityN, ReadVariable):
         return list(map(list, given))  # so that rows stay rows
     if op_class in REGION_RULES:
         return REGION_RULES[op_class](op_class.wrap(operation), given, wanted)
@@ -93,11 +91,13 @@ def pull_back(
         ]
     if body := body_of(operation.signature):
         return Replay(body, operation.inputs, blamed).pull_back(given, wanted)
-    if op_class.defines("expand") and any(map(is_vague, operation.signature.operands)):
+    if op_class.defines("expand") and any(map(is_incomplete, operation.signature.operands)):
         raise _needs_rank(blamed)
     if op_class.defines("expand"):
-        raise refuse(blamed, f"{operation.type} has no vjp, and cannot be expanded at these sizes")
-    raise refuse(
+        raise no_gradient(
+            blamed, f"{operation.type} has no vjp, and cannot be expanded at these sizes"
+        )
+    raise no_gradient(
         blamed,
         f"{operation.type} has no gradient",
         "to treat its result as a constant, use gd.stop_gradient",
@@ -110,7 +110,7 @@ def _in_32_bits(operation: Operation) -> Operation:
     A user's `vjp` gets the dtypes that it was written for, and a size that data decides keeps its
     name.
     """
-    spec = operation.signature.spec
+    spec = operation.spec
     narrow = HALF.members if spec.op_class.HAS_WIDE_VJP else (float16,)
     is_narrow = any(x.dtype in narrow for x in operation.inputs + operation.outputs)
     if not (is_narrow and spec.op_class.is_builtin()) or operation.signature.unnamed:
@@ -127,12 +127,12 @@ def _as_part(gradient: Output | Rows, x: Output) -> Output | Rows:
 
 
 def _needs_rank(operation: Operation) -> UnimplementedError:
-    return refuse(
+    return no_gradient(
         operation, "its gradient needs the ranks of its inputs", "give them with gd.ensure_shape"
     )
 
 
-def _by_rule(op: Op, given: Sequence[Parts], blamed: Operation) -> Any:
+def _by_rule(op: Op, given: Sequence[Cotangents], blamed: Operation) -> Any:
     operation, schema = op.op, op.schema
     flat = [
         astype(total(parts, y), y.dtype) if is_float(y) else None
@@ -146,7 +146,7 @@ def _by_rule(op: Op, given: Sequence[Parts], blamed: Operation) -> Any:
         if made is NotImplemented:
             return made
         made = made if isinstance(made, list | tuple) else [made]
-        groups = schema.grouped(operation.inputs, operation.signature.spec.arity)
+        groups = schema.grouped(operation.inputs, operation.spec.arity)
         if len(made) != len(groups):
             raise TypeError(
                 f"it must give {len(groups)} gradients, one for each input, not {len(made)}"
@@ -178,7 +178,7 @@ def _by_rule(op: Op, given: Sequence[Parts], blamed: Operation) -> Any:
             else repr(error)
         )
         reason = f"the vjp of {operation.type} failed: {cause}"
-        raise InternalError([blamed.site.diagnostic(blamed.name, reason)]) from error
+        raise InternalError([blamed.location.diagnostic(blamed.name, reason)]) from error
 
 
 class _Repeater(Copier):
@@ -188,24 +188,23 @@ class _Repeater(Copier):
         super().__init__(current_scope(), fresh_names=True)
         self._blamed = blamed
 
-    def repeat(self, body: Body | Region, results: Iterable[Output]) -> list[Operation]:
-        makers = makers_of(results, body.parameters) - {x.op for x in body.parameters}
-        operations = [op for op in body.operations if op in makers]
-        self.operations.update(dict.fromkeys(body.operations, ()))  # no control inputs
-        for operation in operations:
-            spec = self.spec(operation)
-            if spec.op_class.effects_of(spec.attrs) != "none":
-                reason = "a gradient has to run this op again, which its effect forbids"
-                hint = "keep it, and any write to its variable, out of the branch, loop or function"
-                raise refuse(self._blamed or operation, reason, hint)
-            self.copy(operation)
-        return operations
+    def kept(self, region: Block, results: Iterable[Output] | None = None) -> list[Operation]:
+        makers = makers_of(region.results if results is None else results, region.parameters)
+        makers -= {x.op for x in region.parameters}
+        self.operations.update(dict.fromkeys(region.operations, ()))  # no control inputs
+        return [op for op in region.operations if op in makers]
+
+    def visit(self, old: Operation) -> None:
+        if old.op_class.effects_of(self.spec(old).attrs) != "none":
+            reason = "a gradient has to run this op again, which its effect forbids"
+            hint = "keep it, and any write to its variable, out of the branch, loop or function"
+            raise no_gradient(self._blamed or old, reason, hint)
+        self.copy(old)
 
     def spec(self, old: Operation) -> Spec:
         spec = super().spec(old)
-        if issubclass(spec.op_class, DebugOp):  # it has published once
-            return spec_of(spec.op_class, {**spec.attrs, "debug_urls": ()})
-        return spec
+        replayed = spec.op_class.attrs_for_replay(spec.attrs)
+        return spec if replayed is spec.attrs else spec_of(spec.op_class, replayed, spec.arity)
 
     def can_share(self, region: Region, types: Sequence[TensorType | None]) -> bool:
         same_types = [x.type for x in region.parameters] == list(types)
@@ -214,10 +213,6 @@ class _Repeater(Copier):
             and region.effects == "none"
             and not any(name in self.sizes for name in region.symbols)
         )
-
-    def fill(self, region: Region) -> Sequence[Output]:
-        self.repeat(region, region.results)
-        return [self.values[x] for x in region.results]
 
 
 class Replay:
@@ -228,7 +223,7 @@ class Replay:
 
     def __init__(
         self,
-        body: Body | Region,
+        body: Block,
         inputs: Sequence[Output | None],
         blamed: Operation | None = None,
         outputs: Iterable[Output] | None = None,
@@ -236,13 +231,14 @@ class Replay:
         self._body, self._blamed, self._copier = body, blamed, _Repeater(blamed)
         given = zip(body.parameters, inputs, strict=True)
         self._copier.values.update((x, y) for x, y in given if y is not None)
-        self._operations = self._copier.repeat(body, body.results if outputs is None else outputs)
+        self._operations = self._copier.kept(body, outputs)
+        self._copier.copy_all(self._operations)
 
     def __getitem__(self, x: Output) -> Output:
         return self._copier.values[x]
 
-    def pull_back(self, given: Sequence[Parts], wanted: Sequence[bool]) -> list[Parts]:
-        body, found = self._body, dict[Output, Parts]()
+    def pull_back(self, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Cotangents]:
+        body, found = self._body, dict[Output, Cotangents]()
         active = varying(body, wanted)
         for y, parts in zip(body.results, given, strict=True):
             if y in active and parts:
@@ -261,14 +257,14 @@ def step(
     old: Operation,
     twin: Operation,
     blamed: Operation,
-    found: dict[Output, Parts],
+    found: dict[Output, Cotangents],
     active: set[Output],
 ) -> None:
     """Moves the gradients in `found` from an op's outputs to its inputs. `twin` has its values."""
     given = [found.get(y, []) for y in old.outputs]
     wanted = [x in active for x in old.inputs]
     if any(given) and any(wanted):
-        with speaking_for(blamed.site), _scope_for(old):
+        with attributed_to(blamed.location), _scope_for(old):
             for x, parts in zip(old.inputs, pull_back(twin, given, wanted, blamed), strict=True):
                 found.setdefault(x, []).extend(parts)
 

@@ -10,15 +10,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphdsl.array.indexing import Rows
-from graphdsl.autodiff.cotangents import Parts, fitted, is_float, packed, total, unpacked
+from graphdsl.autodiff.cotangents import Cotangents, fitted, is_float, packed, total, unpacked
 from graphdsl.autodiff.reverse import Replay, makers_of, varying
 from graphdsl.control.scan import Scan, scan
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.traversal import declared_symbols
-from graphdsl.passes.reaching import reachable
+from graphdsl.ir.traversal import declared_symbols, reachable
 
 
-def pull_back(op: Scan, given: Sequence[Parts], wanted: Sequence[bool]) -> list[Parts]:
+def pull_back(op: Scan, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Cotangents]:
     found = _Backwards(op, given, wanted).gradients()
     return [parts if want else [] for parts, want in zip(found, wanted, strict=True)]
 
@@ -45,7 +44,7 @@ def _with_their_carries(op: Scan, results: set[int]) -> set[int]:
 
 
 class _Backwards:
-    def __init__(self, op: Scan, given: Sequence[Parts], wanted: Sequence[bool]) -> None:
+    def __init__(self, op: Scan, given: Sequence[Cotangents], wanted: Sequence[bool]) -> None:
         self._op, self._given = op, given
         self._first_row, self._first_other = len(op.carry), len(op.carry) + len(op.xs)
         self._varies = _varying_inputs(op, wanted)
@@ -59,7 +58,7 @@ class _Backwards:
         self._results = sorted(_with_their_carries(op, seeded))
         self._summed = set(range(self._first_row))  # the inputs whose gradients are not only rows
 
-    def gradients(self) -> list[Parts]:
+    def gradients(self) -> list[Cotangents]:
         op, inputs = self._op, self._op.op.inputs
         start = {i: op.carry[i] for i in self._results if i < self._first_row}
         carries = scan(self._forward, start, op.xs, reverse=op.reverse)[1] if start else {}
@@ -90,7 +89,9 @@ class _Backwards:
         """`sums` has the gradient of each carry, and the total so far for each other input."""
         carry, rows, dys = row
         seeds = {i: dy for i, dy in sums.items() if i < self._first_row} | dys
-        given: list[Parts] = [[seeds[i]] if i in seeds else [] for i in range(len(self._given))]
+        given: list[Cotangents] = [
+            [seeds[i]] if i in seeds else [] for i in range(len(self._given))
+        ]
         arguments = self._arguments(carry, rows)
         found = self._replay(arguments, self._results).pull_back(given, self._varies)
         new, stacked = dict(sums), {}

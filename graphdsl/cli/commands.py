@@ -1,6 +1,5 @@
 """The commands, each a thin layer over the library."""
 
-import dataclasses
 import functools
 import importlib
 import os
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import attrs
 import numpy as np
 import typer
 
@@ -24,8 +24,8 @@ from graphdsl.ir.lookup import fetches_of
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.builtin import Placeholder
-from graphdsl.ir.traversal import declared_symbols, needed
-from graphdsl.passes import copies, simplification
+from graphdsl.ir.traversal import declared_symbols, needed, sinks
+from graphdsl.passes import simplification
 from graphdsl.runtime.dump import VARIABLE
 from graphdsl.runtime.export import to_stablehlo
 from graphdsl.runtime.precision import Precision
@@ -97,7 +97,7 @@ def _for_running(file: Path, inputs: list[str] | None, outputs: list[str] | None
 
 
 def _ends(graph: Graph) -> list[str]:
-    return list(map(label, copies.results(graph)))
+    return list(map(label, list(graph.results)))
 
 
 def _mesh(axes: list[str] | None) -> Mesh | None:
@@ -106,7 +106,7 @@ def _mesh(axes: list[str] | None) -> Mesh | None:
 
 def _steps(graph: Graph) -> list[str]:
     """The ends that give no result, such as a training step."""
-    return [op.name for op in copies.sinks(graph) if not op.outputs]
+    return [op.name for op in sinks(graph) if not op.outputs]
 
 
 @app.command()
@@ -231,7 +231,7 @@ def _arguments(
 ) -> list[Output]:
     """The inputs, then the placeholders."""
     arguments = [graph.output(each.partition("=")[0]) for each in inputs or ()]
-    arguments += [op.outputs[0] for op in needed(ends, arguments) if op.type == Placeholder.OP_NAME]
+    arguments += [op.outputs[0] for op in needed(ends, arguments) if op.is_a(Placeholder)]
     if missing := sorted(declared_symbols(arguments) - dims.keys()):
         raise typer.BadParameter(f"give a value for {', '.join(missing)}", param_hint="--dim")
     return arguments
@@ -258,7 +258,7 @@ def compile_(
             "Compiling",
             lambda: compile_for(target, arguments, ends, dims, grid, precision=precision),
         )
-        say_json(dataclasses.asdict(report)) if as_json else say(str(report))
+        say_json(attrs.asdict(report)) if as_json else say(str(report))
     raise typer.Exit(0 if report.fits else Exit.FAULTS)
 
 
@@ -300,5 +300,5 @@ def convert(
     with reporting(source):
         graph = _part(source, inputs, outputs, check_types=not retype)
         if simplify:
-            graph = simplification.simplify(graph, outputs or copies.sinks(graph))
+            graph = simplification.simplify(graph, outputs or sinks(graph))
         save(graph, destination)

@@ -20,7 +20,7 @@ def operation(op: Operation) -> dict[str, Any]:
         "inputs": [x.name for x in op.inputs],
         "control_inputs": [each.name for each in op.control_inputs],
         "device": op.device,
-        "attrs": Writer().attributes(op.signature.spec),
+        "attrs": Writer().attributes(op.spec),
         "outputs": [
             {"dtype": x.dtype.name, "shape": None if x.rank is None else list(map(_size, x.shape))}
             for x in op.outputs

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import dataclasses
 import enum
 import json
 import os
@@ -12,10 +11,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import Any, TextIO, TypeVar
 
+import attrs
 import typer
 
 from graphdsl.errors import GraphError, InternalError, LoadError, ValidationError
-from graphdsl.ir.locations import Site, printable, speaking_for
+from graphdsl.ir.locations import Location, attributed_to, printable
 from graphdsl.runtime.xla.callbacks import in_background
 
 T = TypeVar("T")
@@ -63,17 +63,17 @@ def say_json(content: Any) -> None:
 @contextlib.contextmanager
 def reporting(subject: object, as_json: bool = False) -> Iterator[None]:
     """Turns our errors into messages and exit codes. One with no place is about `subject`."""
-    site = Site(str(subject))
+    location = Location(str(subject))
     try:
-        with speaking_for(site):
+        with attributed_to(location):
             yield
     except MemoryError:
-        say(str(site.diagnostic("", "there is not enough memory")), _ERROR, sys.stderr)
+        say(str(location.diagnostic("", "there is not enough memory")), _ERROR, sys.stderr)
         raise typer.Exit(Exit.FAILED) from None
     except GraphError as error:
-        found = error.diagnostics or [site.diagnostic("", str(error))]
+        found = error.diagnostics or [location.diagnostic("", str(error))]
         if as_json:
-            say_json({"ok": False, "diagnostics": list(map(dataclasses.asdict, found))})
+            say_json({"ok": False, "diagnostics": list(map(attrs.asdict, found))})
         else:
             say("\n\n".join(map(str, found)), _ERROR, sys.stderr)
         codes = {

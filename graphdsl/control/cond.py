@@ -6,7 +6,7 @@ from typing import Any, Self
 from graphdsl._util import trees
 from graphdsl.control import tracing
 from graphdsl.ir.eager import Eager
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import require, same_type
 from graphdsl.ir.opdef.fields import SideInput, SideInputs, result
@@ -48,7 +48,9 @@ class Cond(RegionOp):
         for position, (a, b) in enumerate(zip(ours, theirs, strict=True)):
             which = f"for result {position}, " * (len(ours) > 1)
             reason = _disagreement(a.type, b.type, which)
-            same_type(a.type, b.type, reason, f"they are made at {a.op.site} and {b.op.site}")
+            same_type(
+                a.type, b.type, reason, f"they are made at {a.op.location} and {b.op.location}"
+            )
 
     def infer(self) -> list[TensorType]:
         types = [tracing.open_type(x, self.if_true) for x in self.if_true.results]
@@ -98,7 +100,7 @@ def cond(pred: Operand, if_true: Callable[[], Any], if_false: Callable[[], Any])
     a.call(if_true)
     b.call(if_false)
     if (first := trees.outline(a.returned)) != (second := trees.outline(b.returned)):
-        raise refusal(_disagreement(first, second), op.name)
+        raise validation_error(_disagreement(first, second), op.name)
     # A plain number in one branch takes the dtype of the other's tensor.
     kinds = [
         next((leaf.dtype for leaf in pair if isinstance(leaf, Output)), None)

@@ -11,7 +11,7 @@ from graphdsl.array.joins import stack
 from graphdsl.control import tracing
 from graphdsl.control.while_loop import carried_key, check_state, kept, next_eager_state, next_state
 from graphdsl.ir.eager import Eager
-from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import ValueFault, require, same_size
 from graphdsl.ir.opdef.fields import SideInputs, result
@@ -133,7 +133,7 @@ def scan(
         with scope.unnamed:
             scanned.append(full([length], False))
     if not scanned or any(x.rank == 0 for x in scanned):
-        raise refusal(
+        raise validation_error(
             "xs must hold tensors with a first axis, unless a length is given",
             Scan.OP_NAME,
             "a list counts as several tensors; for one, use gd.asarray",
@@ -163,7 +163,7 @@ def _eager_scan(
     scope: Scope, step: Callable[..., Any], carry: Any, xs: Sequence[Output], reverse: bool
 ) -> tuple[Any, Any]:
     if len({len(x) for x in xs}) > 1 or not len(xs[0]):
-        raise refusal(
+        raise validation_error(
             "in eager mode, the first axes of xs must be equal and not empty", Scan.OP_NAME
         )
     order, ys = -1 if reverse else 1, []
@@ -173,6 +173,6 @@ def _eager_scan(
         ys.append(y)
     if len(outlines := set(map(trees.outline, ys))) > 1:
         reason = f"the steps give y in different structures: {' and '.join(sorted(outlines))}"
-        raise refusal(reason, Scan.OP_NAME)
+        raise validation_error(reason, Scan.OP_NAME)
     columns = zip(*map(trees.leaves, ys[::order]), strict=True)
     return carry, tracing.like(ys[0], [stack(column) for column in columns])

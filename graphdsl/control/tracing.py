@@ -2,19 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+import attrs
 
 from graphdsl._util import trees
 from graphdsl.array.sources import Identity
-from graphdsl.ir.check.inference import infer
-from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import spec_of
 from graphdsl.ir.operands import lift, prepare
-from graphdsl.ir.regions import Region, parameter_spec
+from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DType
@@ -23,7 +23,7 @@ from graphdsl.random import keys
 from graphdsl.variables import ReadVariable
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Trace:
     """A region as it is being made, and then what each use of it must supply."""
 
@@ -98,19 +98,18 @@ def hoist_reads(*traces: Trace) -> None:
         for x in operation.inputs:
             if x.dtype.referent:
                 readers.setdefault(x, []).append(operation)
-    pairs = [
-        pair for trace in traces for pair in trace.region.captured.items() if pair[1] in readers
+    captures = [
+        (trace.region, x, inner)
+        for trace in traces
+        for x, inner in trace.region.captured.items()
+        if inner in readers
     ]
     written = {
-        x for x, inner in pairs if any(op.type != ReadVariable.OP_NAME for op in readers[inner])
+        x for _, x, inner in captures if not all(op.is_a(ReadVariable) for op in readers[inner])
     }
-    for x, inner in pairs:
-        if x.dtype.referent and x not in written:
-            value_type = TensorType(x.dtype.referent, x.shape)
-            inner.op.signature = infer(parameter_spec(value_type), ())
-            (inner.type,) = inner.op.signature.results
-            for operation in readers[inner]:
-                operation.signature = infer(spec_of(Identity, {}), (inner.type,))
+    for region, x, inner in captures:
+        if x not in written:
+            region.pass_by_value(inner, readers[inner], spec_of(Identity, {}))
 
 
 class Named:
@@ -149,9 +148,9 @@ def predicate_fault(type_: TensorType, what: str) -> Fault | None:
 def truth(x: Any, what: str) -> bool:
     """The value of an eager predicate."""
     if not isinstance(x, Output):
-        raise refusal(f"{what} must be a bool scalar, not {x!r}")
+        raise validation_error(f"{what} must be a bool scalar, not {x!r}")
     if fault := predicate_fault(x.type, what):
-        raise refusal(fault.reason, hint=fault.hint)
+        raise validation_error(fault.reason, hint=fault.hint)
     return bool(x.as_tensor())
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 from graphdsl._util import trees
 from graphdsl.control import tracing
 from graphdsl.ir.eager import Eager
-from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import Fault, ValueFault, require, same_type
 from graphdsl.ir.opdef.fields import SideInputs, result
@@ -34,7 +34,10 @@ def check_state(state: Sequence[Output], results: Sequence[Output]) -> None:
     )
     for position, (old, new) in enumerate(zip(state, results, strict=True)):
         same_type(
-            old.type, new.type, f"{_changes(position, old.type, new.type)} at {new.op.site}", _KEEP
+            old.type,
+            new.type,
+            f"{_changes(position, old.type, new.type)} at {new.op.location}",
+            _KEEP,
         )
 
 
@@ -98,7 +101,9 @@ class While(RegionOp):
 
 def _check_structure(state: Any, returned: Any, op_name: str) -> None:
     if (old := trees.outline(state)) != (new := trees.outline(returned)):
-        raise refusal(f"a loop's state keeps its structure, but {old} becomes {new}", op_name)
+        raise validation_error(
+            f"a loop's state keeps its structure, but {old} becomes {new}", op_name
+        )
 
 
 def next_state(
@@ -116,7 +121,7 @@ def next_eager_state(scope: Scope, state: Any, returned: Any, op_name: str) -> A
     try:
         check_state(start, results)
     except Fault as fault:
-        raise refusal(fault.reason, op_name, fault.hint) from None
+        raise validation_error(fault.reason, op_name, fault.hint) from None
     return tracing.like(state, results)
 
 

@@ -1,6 +1,13 @@
 """Datasets: recipes for sequences of elements, which a session's iterators run."""
 
-from graphdsl.data.dataset import Dataset, Iterator, from_tensor_slices
-from graphdsl.data.dataset import numbers as range
+from graphdsl._util.exports import declare_exports
+from graphdsl.data import dataset
+from graphdsl.data.dataset import (
+    Dataset as Dataset,
+    Iterator as Iterator,
+    from_tensor_slices as from_tensor_slices,
+)
 
-__all__ = ["Dataset", "Iterator", "from_tensor_slices", "range"]
+range = dataset.numbers
+
+declare_exports(globals())

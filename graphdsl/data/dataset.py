@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+import attrs
 import numpy as np
 
 from graphdsl._util import trees
@@ -20,7 +20,7 @@ from graphdsl.data.recipes import Component, component
 from graphdsl.data.shuffle import DummySeedGenerator, ShuffleDatasetV3
 from graphdsl.data.sources import RangeDataset, TensorSliceDataset, range_count
 from graphdsl.errors import UnimplementedError
-from graphdsl.ir.locations import here, refusal
+from graphdsl.ir.locations import here, validation_error
 from graphdsl.ir.nodes import Operand, Operation, Output
 from graphdsl.ir.opdef.builtin import Parameter
 from graphdsl.ir.opdef.op import Op
@@ -38,11 +38,11 @@ def _plain(value: Operand) -> int | None:
 
 def _number(scope: Scope, value: Operand, what: str, lowest: float = -math.inf) -> Output:
     if (known := _plain(value)) is not None and known < lowest:
-        raise refusal(f"{what} must be at least {lowest}, not {known}")
+        raise validation_error(f"{what} must be at least {lowest}, not {known}")
     return lift(scope, value, dtypes.int64, what)
 
 
-@dataclass(frozen=True, eq=False)
+@attrs.frozen(eq=False)
 class Iterator:
     """Run `initializer` to start a pass, or to start again."""
 
@@ -57,7 +57,7 @@ class Iterator:
         return tracing.like(self._dataset._structure, taken.components)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class Dataset:
     """A sequence of elements: tensors, in tuples and dicts. Each method gives a new dataset."""
 
@@ -71,7 +71,7 @@ class Dataset:
         return scope_for([self.handle])
 
     def _then(self, op: Op, **changes: Any) -> "Dataset":
-        return replace(self, handle=self._scope.add(op).outputs[0], **changes)
+        return attrs.evolve(self, handle=self._scope.add(op).outputs[0], **changes)
 
     def map(self, function: Callable[..., Any]) -> "Dataset":
         """What `function` builds from each element. It takes a tuple's items as its arguments."""
@@ -170,7 +170,9 @@ class Dataset:
         return Iterator(handle, MakeIterator.create(scope.unnamed, self.handle, handle).op, self)
 
     def __iter__(self) -> NoReturn:
-        raise refusal("a dataset has no elements until it runs: use make_iterator().get_next()")
+        raise validation_error(
+            "a dataset has no elements until it runs: use make_iterator().get_next()"
+        )
 
     def __repr__(self) -> str:
         shapes = [
@@ -205,7 +207,7 @@ def numbers(start: Operand, stop: Operand | None = None, step: Operand = 1) -> D
     given = [0, start, step] if stop is None else [start, stop, step]
     scope, (first, last, stride) = scope_for(given), map(_plain, given)
     if stride == 0:
-        raise refusal("the step cannot be 0", RangeDataset.OP_NAME)
+        raise validation_error("the step cannot be 0", RangeDataset.OP_NAME)
     ends = [_number(scope, each, "an end of a range") for each in given]
     op = RangeDataset.create(scope, ends[0], ends[1], ends[2])
     count = None

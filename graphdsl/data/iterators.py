@@ -114,10 +114,10 @@ class IteratorGetNext(HostOp):
         with alone(iterator.free, iterator.users, run):
             if iterator.cursor is None:
                 reason = "the iterator has not been started: run its initializer first"
-                raise FailedPreconditionError([at.site.diagnostic(at.name, reason)])
+                raise FailedPreconditionError([at.location.diagnostic(at.name, reason)])
             if not (waiting := iterator.waiting):
                 if (element := iterator.cursor.next(run)) is None:
-                    raise OutOfRangeError([at.site.diagnostic(at.name, "End of sequence")])
+                    raise OutOfRangeError([at.location.diagnostic(at.name, "End of sequence")])
                 waiting.append((next(iterator.numbers), element))
             with iterator.free:
                 self._check(element := waiting[0][1])

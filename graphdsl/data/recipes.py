@@ -1,8 +1,9 @@
 """Recipe, the value of a dataset in a run; Cursor, one pass over it; and the base of their ops."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
+
+import attrs
 
 from graphdsl.host.op import HostOp, Opaque, unboxed
 from graphdsl.host.resources import HostRun
@@ -78,7 +79,7 @@ class Over(Cursor):
         self.source.close()
 
 
-@dataclass(frozen=True, eq=False)
+@attrs.frozen(eq=False)
 class Recipe(Opaque):
     DTYPE = dtypes.variant
 
@@ -118,7 +119,7 @@ class DatasetOp(HostOp, family=True):
         )
         if depth > _LONGEST_CHAIN:
             raise ValueFault(f"a pipeline has at most {_LONGEST_CHAIN} steps after its source")
-        return [replace(made, depth=depth).boxed()]
+        return [attrs.evolve(made, depth=depth).boxed()]
 
 
 def dataset_in(box: Array) -> Recipe:

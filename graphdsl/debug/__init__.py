@@ -1,7 +1,8 @@
 """Looks inside a session's runs."""
 
-from graphdsl.debug.dumps import DumpedTensor, read_dump
-from graphdsl.debug.non_finite import first_non_finite
-from graphdsl.debug.watches import watch
+from graphdsl._util.exports import declare_exports
+from graphdsl.debug.dumps import DumpedTensor as DumpedTensor, read_dump as read_dump
+from graphdsl.debug.non_finite import first_non_finite as first_non_finite
+from graphdsl.debug.watches import watch as watch
 
-__all__ = ["DumpedTensor", "first_non_finite", "read_dump", "watch"]
+declare_exports(globals())

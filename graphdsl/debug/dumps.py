@@ -5,9 +5,10 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import attrs
 
 from graphdsl.formats import disk
 from graphdsl.ir.types.dtypes import Array
@@ -17,7 +18,7 @@ from graphdsl.tfdbg import layout
 _METADATA = re.compile(rf"{layout.METADATA}[0-9]+_([0-9]{{1,20}})(-[0-9]+)?")
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class DumpedTensor:
     """What one debug op published of the tensor `name`, at `time` in Unix microseconds.
 
@@ -28,7 +29,7 @@ class DumpedTensor:
     debug_op: str
     time: int
     path: Path
-    _starts: Sequence[int] = field(repr=False, compare=False)
+    _starts: Sequence[int] = attrs.field(repr=False, eq=False)
 
     @property
     def run(self) -> int:

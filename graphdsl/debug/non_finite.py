@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphdsl.array import reductions
+from graphdsl.array.arithmetic import Abs, Divide, Multiply, Negative, Square, Subtract
 from graphdsl.array.joins import stack
 from graphdsl.array.reshapes import reshape
 from graphdsl.errors import GraphError, InvalidArgumentError
@@ -26,7 +27,7 @@ from graphdsl.taps.taps import Probe
 from graphdsl.variables import ReadVariable, VariableOp
 
 _NAN, _HIGH, _LOW = range(3)
-_FLIP_SIGNS = ("Abs", "Divide", "Multiply", "Negative", "Square", "Subtract")
+_FLIP_SIGNS = (Abs, Divide, Multiply, Negative, Square, Subtract)
 
 
 class _FoundError(GraphError):
@@ -44,7 +45,7 @@ class _Hunt:
         self._latest: dict[int, Operation] = {}
 
     def see(self, x: Output, holds: Array) -> None:
-        op, spec = x.op, x.op.signature.spec
+        op, spec = x.op, x.op.spec
         self.excused[x] = {}
         for kind in filter(holds.__getitem__, self._kinds):
             source = self._source(op, kind)
@@ -52,22 +53,20 @@ class _Hunt:
                 y.dtype.referent for y in op.inputs
             )
             if source is None or is_stored:
-                is_read = (
-                    spec.op_class is ReadVariable and op.inputs[0].op.type == VariableOp.OP_NAME
-                )
+                is_read = spec.is_a(ReadVariable) and op.inputs[0].op.is_a(VariableOp)
                 self.culprit = source or (op.inputs[0].op if is_read else op)
                 raise _FoundError("")
             self.excused[x][kind] = self._latest[kind] = source
 
     def _source(self, op: Operation, kind: int) -> Operation | None:
         """The constant or ignored op whose value this one may only have handed on."""
-        spec = op.signature.spec
-        is_read = spec.op_class is ReadVariable and op.inputs[0].op in self._ignored
-        if op in self._ignored or is_read or (spec.op_class is Const and kind != _NAN):
+        spec = op.spec
+        is_read = spec.is_a(ReadVariable) and op.inputs[0].op in self._ignored
+        if op in self._ignored or is_read or (spec.is_a(Const) and kind != _NAN):
             return op.inputs[0].op if is_read else op
-        if spec.op_class is Parameter or spec.regions:
+        if spec.is_a(Parameter) or spec.regions:
             return self._latest.get(kind)
-        kinds = (_HIGH, _LOW) if kind != _NAN and op.type in _FLIP_SIGNS else (kind,)
+        kinds = (_HIGH, _LOW) if kind != _NAN and op.is_a(*_FLIP_SIGNS) else (kind,)
         given = (self.excused.get(x, {}).get(each) for x in op.inputs for each in kinds)
         return next(filter(None, given), None)
 

@@ -5,8 +5,9 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
+
+import attrs
 
 from graphdsl.errors import InvalidArgumentError, NotFoundError
 from graphdsl.host.op import outlives_run
@@ -16,8 +17,9 @@ from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Spec, spec_of
-from graphdsl.ir.regions import Region, nested
+from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import foreign
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.runtime.session import Session, watching
@@ -32,7 +34,7 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 _NOT_OPTIONS = ("device_name", "tensor_name", "debug_urls")
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class _ByName:
     patterns: tuple[str, ...]
     debug_ops: tuple[tuple[type[DebugOp], tuple[tuple[str, Any], ...]], ...]
@@ -82,7 +84,7 @@ def _watchable(operations: Sequence[Operation]) -> list[Output]:
     """Every tensor, whether or not a run needs it, but those in a dataset's function."""
     found, seen = list(operations), set[Region]()
     for operation in found:
-        for region in () if outlives_run(operation) else operation.signature.spec.regions:
+        for region in () if outlives_run(operation) else operation.spec.regions:
             found += () if region in seen else region.operations
             seen.add(region)
     return [x for operation in found for x in operation.outputs]

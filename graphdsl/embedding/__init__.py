@@ -1,20 +1,15 @@
 """Large tables of embeddings, with TensorFlow's TPUEmbedding protocol, on any JAX device."""
 
-from graphdsl.embedding.config import Config, Feature, Table
-from graphdsl.embedding.description import describe
-from graphdsl.embedding.layer import Bags, Layer
-from graphdsl.embedding.optimizers import FTRL, SGD, Adagrad, Adam, Dynamic
+from graphdsl._util.exports import declare_exports
+from graphdsl.embedding.config import Config as Config, Feature as Feature, Table as Table
+from graphdsl.embedding.description import describe as describe
+from graphdsl.embedding.layer import Bags as Bags, Layer as Layer
+from graphdsl.embedding.optimizers import (
+    FTRL as FTRL,
+    SGD as SGD,
+    Adagrad as Adagrad,
+    Adam as Adam,
+    Dynamic as Dynamic,
+)
 
-__all__ = [
-    "FTRL",
-    "SGD",
-    "Adagrad",
-    "Adam",
-    "Bags",
-    "Config",
-    "Dynamic",
-    "Feature",
-    "Layer",
-    "Table",
-    "describe",
-]
+declare_exports(globals())

@@ -7,7 +7,7 @@ from graphdsl.embedding import wire
 from graphdsl.embedding.config import Config
 from graphdsl.host.op import HostOp
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.opdef.constraints import require, scalars
+from graphdsl.ir.opdef.constraints import Fault, require, scalars
 from graphdsl.ir.opdef.fields import Field
 from graphdsl.ir.opdef.op import Effects
 from graphdsl.ir.types import dtypes
@@ -26,6 +26,11 @@ class ConfigAttr(Field[bytes | Config | str, bytes]):
 class EmbeddingOp(HostOp, family=True):
     EFFECTS: ClassVar[Effects] = "writes"
     RUNS_PROGRAMS = True
+
+    def obstacle_to(self, purpose: str) -> Fault | None:
+        reason = "it uses embedding tables, which a frozen graph cannot hold"
+        hint = "fetch a table with Layer.read, and take its rows from a constant"
+        return Fault(reason, hint=hint) if purpose == "freeze" else None
 
     @property
     def configuration(self) -> Config:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+import attrs
 import numpy as np
 
 from graphdsl.embedding.config import Table
@@ -26,7 +26,7 @@ class Lookup(NamedTuple):
     scales: Array
 
 
-@dataclass(eq=False, repr=False)
+@attrs.define(eq=False, repr=False)
 class Batch(Opaque):
     DTYPE = dtypes.variant
 
@@ -42,7 +42,7 @@ class Batch(Opaque):
         return "<a batch of ids>"
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Source:
     """One input of a step. `name` is what errors call it."""
 

@@ -13,7 +13,7 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import here
 from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.reference import runner
-from graphdsl.ir.regions import nested
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
@@ -27,7 +27,7 @@ def _names(table: Table) -> list[str]:
 
 def started(graph: Graph, run: HostRun, stored: Collection[str] = ()) -> Engine | None:
     """The tables, if there are any. A Layer's are started now. `stored` must not go unread."""
-    ops = [op for op in nested(graph.operations) if isinstance(op.signature.op, EmbeddingOp)]
+    ops = [op for op in nested(graph.operations) if op.is_a(EmbeddingOp)]
     for op in ops:
         engine, start = reserved(run), op.signature.op
         if isinstance(start, StartEmbedding) and (

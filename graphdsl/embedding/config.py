@@ -4,11 +4,12 @@ import functools
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+import attrs
 
 from graphdsl.embedding.optimizers import KINDS, SGD, Dynamic, Optimizer
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 
 Mode: TypeAlias = Literal["inference", "training", "backward_pass_only"]
 Strategy: TypeAlias = Literal["div", "mod"]
@@ -19,7 +20,7 @@ _PLAIN = SGD()
 
 def _check(is_valid: object, reason: str) -> None:
     if not is_valid:
-        raise refusal(reason)
+        raise validation_error(reason)
 
 
 def _is_text(name: object) -> bool:
@@ -32,7 +33,11 @@ def _count(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:
     _check(is_valid, f"{name} must be an integer from {least} to {most:,}, not {value!r}")
 
 
-@dataclass(frozen=True)
+def _frozen(items: Sequence[Any]) -> Sequence[Any]:
+    return tuple(items) if isinstance(items, list) else items
+
+
+@attrs.frozen
 class Table:
     """`vocabulary_size` rows of `dimension` float32s. `num_features` is for a Config by table."""
 
@@ -42,7 +47,7 @@ class Table:
     optimizer: Optimizer = _PLAIN
     num_features: int = 0
 
-    def __post_init__(self) -> None:
+    def __attrs_post_init__(self) -> None:
         _check(_is_text(self.name), f"a table's name is printable text, not {self.name!r}")
         _count(f"the vocabulary_size of {self.name!r}", self.vocabulary_size, 1, 2**48)
         _count(f"the dimension of {self.name!r}", self.dimension, 1)
@@ -55,23 +60,22 @@ class Table:
         return {"parameters": 0.0, **self.optimizer.SLOTS}
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Feature:
     """An input whose activations have the shape `[*input_shape, table.dimension]`."""
 
     name: str
     table: Table
-    input_shape: Sequence[int]
+    input_shape: Sequence[int] = attrs.field(converter=_frozen)
 
-    def __post_init__(self) -> None:
+    def __attrs_post_init__(self) -> None:
         _check(_is_text(self.name), f"a feature's name is printable text, not {self.name!r}")
         _check(isinstance(self.table, Table), f"a feature has a Table, not {self.table!r}")
         reason = f"the input_shape of {self.name!r} must list 1 size or more"
-        _check(isinstance(self.input_shape, list | tuple) and self.input_shape, reason)
+        _check(isinstance(self.input_shape, tuple) and self.input_shape, reason)
         for size in self.input_shape:
             _count(f"a size in the input_shape of {self.name!r}", size, 1)
         _count(f"the number of samples of {self.name!r}", math.prod(self.input_shape), 1)
-        object.__setattr__(self, "input_shape", tuple(self.input_shape))
 
 
 class Activation(NamedTuple):
@@ -82,28 +86,26 @@ class Activation(NamedTuple):
     shape: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Config:
     """Tables with either `features`, or else a batch size and each table's `num_features`.
 
     `bytes(config)` is TensorFlow's message. Hosts and cores of 0 mean those of the session.
     """
 
-    tables: Sequence[Table]
-    features: Sequence[Feature] = ()
-    _: KW_ONLY
-    batch_size_per_tensor_core: int = 0
-    mode: Mode = "training"
-    sharding_strategy: Strategy = "div"
-    num_hosts: int = 0
-    num_tensor_cores: int = 0
+    tables: Sequence[Table] = attrs.field(converter=_frozen)
+    features: Sequence[Feature] = attrs.field(default=(), converter=_frozen)
+    batch_size_per_tensor_core: int = attrs.field(default=0, kw_only=True)
+    mode: Mode = attrs.field(default="training", kw_only=True)
+    sharding_strategy: Strategy = attrs.field(default="div", kw_only=True)
+    num_hosts: int = attrs.field(default=0, kw_only=True)
+    num_tensor_cores: int = attrs.field(default=0, kw_only=True)
 
-    def __post_init__(self) -> None:
+    def __attrs_post_init__(self) -> None:
         for field, kind in (("tables", Table), ("features", Feature)):
             items = getattr(self, field)
-            is_list = isinstance(items, list | tuple) and all(isinstance(x, kind) for x in items)
+            is_list = isinstance(items, tuple) and all(isinstance(x, kind) for x in items)
             _check(is_list, f"{field} is a list of {kind.__name__}s, not {items!r}")
-            object.__setattr__(self, field, tuple(items))
         _check(self.tables, "a configuration has at least one table")
         _check(
             len(set(self.names)) == len(self.names), f"two of the tables {self.names} have one name"

@@ -1,9 +1,9 @@
 """Reads a string of the set-up, for people and for tests."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 
 from graphdsl.embedding import strings, wire
@@ -33,7 +33,7 @@ class Allocation(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True, repr=False)
+@attrs.frozen(repr=False)
 class Description:
     """A plan has `shards`, and a host's memory has `allocations`. It prints as a table."""
 

@@ -1,9 +1,9 @@
 """Layer: tables and features, with no protocol to follow."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
+import attrs
 import numpy as np
 
 from graphdsl.array.creation import full
@@ -13,18 +13,18 @@ from graphdsl.embedding.config import Config, Feature, Strategy, Table
 from graphdsl.embedding.layer_ops import EmbeddingLookup, EmbeddingUpdate, StartEmbedding
 from graphdsl.embedding.transfer_ops import LOADS, RETRIEVES
 from graphdsl.errors import NotFoundError
-from graphdsl.ir.locations import here, misuse, refusal
+from graphdsl.ir.locations import here, misuse, validation_error
 from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
 from graphdsl.ir.operands import lift
-from graphdsl.ir.regions import nested
 from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types import dtypes
 
 _NONE = np.empty(0, np.float32)
 
 
-@dataclass(frozen=True, eq=False)
+@attrs.frozen(eq=False)
 class Bags:
     """Several ids for each sample, whose rows are combined into one.
 
@@ -77,7 +77,9 @@ class Layer:
         )
         if hidden := next(inner, None):
             reason = "the loss uses this lookup, but a gradient cannot reach it in its region"
-            raise refusal(reason, hidden.name, "look it up outside, or minimise in there too")
+            raise validation_error(
+                reason, hidden.name, "look it up outside, or minimise in there too"
+            )
         lookups = [EmbeddingLookup.wrap(op) for op in made if self._is_lookup(op)]
         with scope.unnamed:
             activations = [x for each in lookups for x in each.activations]
@@ -85,11 +87,13 @@ class Layer:
             found = differentiate(loss, activations + reads, keeps_rows=lambda parts: not parts)
         if any(found[len(activations) :]):
             hint = "use a lookup, or wrap it in gd.stop_gradient"
-            raise refusal("the loss reads a whole table, which cannot be trained so", hint=hint)
+            raise validation_error(
+                "the loss reads a whole table, which cannot be trained so", hint=hint
+            )
         # A gradient of zeros would still move the rows of Adam and FTRL.
         slopes = {place: cast(Output, parts[0]) for place, parts in enumerate(found) if parts}
         if not slopes:
-            raise refusal("the loss is not computed from a lookup of this layer")
+            raise validation_error("the loss is not computed from a lookup of this layer")
         features = [feature for each in lookups for feature in each.features]
         return EmbeddingUpdate.create(
             scope,
@@ -102,9 +106,7 @@ class Layer:
         ).op
 
     def _is_lookup(self, operation: Operation) -> bool:
-        return (
-            operation.type == EmbeddingLookup.OP_NAME and operation.attrs["config"] == self._bytes
-        )
+        return operation.is_a(EmbeddingLookup) and operation.attrs["config"] == self._bytes
 
     def read(self, table: str) -> Output:
         """The whole of the table with this name."""
@@ -131,7 +133,9 @@ class Layer:
 
     def _started(self, scope: Scope) -> Scope:
         if scope.env.root.traces.setdefault(Layer, self) is not self:
-            raise refusal("a graph has one layer", hint="give the first all of the features")
+            raise validation_error(
+                "a graph has one layer", hint="give the first all of the features"
+            )
         start = StartEmbedding.create(scope.unnamed, self._bytes)
         return scope.with_control_dependencies([*scope.control_dependencies, start])
 

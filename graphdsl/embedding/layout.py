@@ -1,8 +1,8 @@
 """Where each id's row lies among hosts and devices, and how many bytes that takes."""
 
 import math
-from dataclasses import dataclass
 
+import attrs
 import numpy as np
 
 from graphdsl.embedding.config import Config, Strategy, Table
@@ -34,7 +34,7 @@ def shard_ids(size: int, strategy: Strategy, shards: int, shard: int) -> range:
     return range(start, start + each + (shard < longer))
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Layout:
     """A table is one array. Each host's shard is a block of it, cut evenly among its devices."""
 

@@ -3,12 +3,13 @@
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, TypeAlias
+
+import attrs
 
 from graphdsl.array.arithmetic import clip, sign, sqrt
 from graphdsl.array.logic import where
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import ValueFault
 
@@ -21,7 +22,7 @@ _ALLOW_ZERO = "to warm up from 0, use multiply_linear_by_lr=True"
 _RANGES = {"beta1": (0, 1), "beta2": (0, 1), "lr_power": (-_LARGEST, 0)}
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Dynamic:
     """A learning rate that each step gives, at this position in its list of rates."""
 
@@ -32,7 +33,7 @@ def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and value <= math.inf  # which NaN is not
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Optimizer:
     """`gradient_limits` clips the gradient before the update, and `limits` the row after it."""
 
@@ -42,18 +43,18 @@ class Optimizer:
     """The state beside the parameters, each with its usual first value."""
 
     learning_rate: float | Dynamic = 0.01
-    _: KW_ONLY
-    limits: Limits = (None, None)
-    gradient_limits: Limits = (None, None)
+    limits: Limits = attrs.field(default=(None, None), kw_only=True)
+    gradient_limits: Limits = attrs.field(default=(None, None), kw_only=True)
 
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+    def __attrs_post_init__(self) -> None:
+        for field in attrs.fields(type(self)):
+            name, value = field.name, getattr(self, field.name)
             if name.endswith("limits"):
                 is_valid = isinstance(value, tuple) and len(value) == 2
                 given = [bound for bound in value if bound is not None] if is_valid else []
                 is_valid = is_valid and all(map(_is_number, given)) and given == sorted(given)
                 wanted = "a lower and an upper bound, each a number or None"
-            elif isinstance(getattr(type(self), name), bool):
+            elif isinstance(field.default, bool):
                 is_valid, wanted = isinstance(value, bool), "True or False"
             else:
                 low, high = _RANGES.get(name, (0, _LARGEST))
@@ -63,7 +64,9 @@ class Optimizer:
                 else:
                     is_valid = _is_number(value) and low <= value <= high
             if not is_valid:
-                raise refusal(f"{name} must be {wanted}, not {value!r}", type(self).__name__)
+                raise validation_error(
+                    f"{name} must be {wanted}, not {value!r}", type(self).__name__
+                )
 
     @property
     def divides_by_rate(self) -> bool:
@@ -91,7 +94,7 @@ def _within(x: Output, limits: Limits) -> Output:
     return x if limits == (None, None) else clip(x, *limits)
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class SGD(Optimizer):
     """Gradient descent."""
 
@@ -101,7 +104,7 @@ class SGD(Optimizer):
         return [rows[0] - rate * g]
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Adagrad(Optimizer):
     """Adagrad, with no epsilon."""
 
@@ -113,7 +116,7 @@ class Adagrad(Optimizer):
         return [rows[0] - where(g == 0, 0, rate * g / sqrt(sums)), sums]
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Adam(Optimizer):
     """Adam with no correction of bias. The moments of a row move only when it is looked up."""
 
@@ -132,7 +135,7 @@ class Adam(Optimizer):
         return [w - where(m == 0, 0, rate * m / root), m, v]
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class FTRL(Optimizer):
     """Follow the regularised leader, in which `l1` sets small weights to zero."""
 
@@ -145,10 +148,10 @@ class FTRL(Optimizer):
     beta: float = 0.0
     multiply_linear_by_lr: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         if self.learning_rate == 0 and self.divides_by_rate:
-            raise refusal(f"{_DIVIDES} 0", "FTRL", _ALLOW_ZERO)
+            raise validation_error(f"{_DIVIDES} 0", "FTRL", _ALLOW_ZERO)
 
     @property
     def divides_by_rate(self) -> bool:

@@ -18,7 +18,7 @@ _UPDATES = (SendTPUEmbeddingGradients, EmbeddingUpdate)
 
 
 def is_table_op(operation: Operation) -> bool:
-    return isinstance(operation.signature.op, (*_LOOKUPS, *_UPDATES, StartEmbedding))
+    return operation.is_a(*_LOOKUPS, *_UPDATES, StartEmbedding)
 
 
 def _layout(operation: Operation, mesh: Mesh | None) -> Layout:
@@ -59,7 +59,7 @@ def pieces(
         table = layout.config.tables[index]
         graph = TableGraph(table, layout.rows(table), mesh)
         counts = [sizes.get("ids", math.prod(shape)) for shape in shapes]
-        if isinstance(operation.signature.op, _UPDATES):
+        if operation.is_a(*_UPDATES):
             ids = min(bucket(sum(counts)), ids_at_once(table))
             yield graph.update(list(map(len, shapes))), _sizes(shapes, ids)
         else:

@@ -1,8 +1,9 @@
 """A Config as TensorFlow's TPUEmbeddingConfiguration. What we would not honour is refused."""
 
-import dataclasses
 import functools
 from typing import Any, get_args
+
+import attrs
 
 from graphdsl.embedding.config import Config, Feature, Mode, Strategy, Table
 from graphdsl.embedding.optimizers import KINDS, SGD, Dynamic, Optimizer
@@ -42,7 +43,7 @@ _LIMITS, _ENDS = ("limits", "gradient_limits"), ("lower", "upper")
 
 
 def _own_fields(kind: type[Optimizer]) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)[len(dataclasses.fields(Optimizer)) :]]
+    return [field.name for field in attrs.fields(kind)[len(attrs.fields(Optimizer)) :]]
 
 
 def written(config: Config) -> bytes:
@@ -100,7 +101,7 @@ def read(content: bytes) -> Config:
         ]
         _refuse_unknown(message)
         # A table is known by its value, so those without names get the ones that errors use.
-        tables = [dataclasses.replace(t, name=t.name or f"#{i}") for i, t in enumerate(tables)]
+        tables = [attrs.evolve(t, name=t.name or f"#{i}") for i, t in enumerate(tables)]
         for each in message.feature_descriptor:
             if each.table_id not in range(len(tables)):
                 raise Fault(

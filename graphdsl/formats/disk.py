@@ -16,7 +16,7 @@ from graphdsl.errors import (
     NotFoundError,
     ResourceExhaustedError,
 )
-from graphdsl.ir.locations import Site, here, misuse
+from graphdsl.ir.locations import Location, here, misuse
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -35,7 +35,9 @@ def as_path(path: PathLike) -> Path:
 
 
 def unreadable(path: Path, reason: str, hint: str = "") -> LoadError:
-    return LoadError([Site(str(path)).diagnostic("", reason, [f"hint: {hint}"] if hint else [])])
+    return LoadError(
+        [Location(str(path)).diagnostic("", reason, [f"hint: {hint}"] if hint else [])]
+    )
 
 
 def decoded(data: bytes, file: Path) -> str:
@@ -43,9 +45,9 @@ def decoded(data: bytes, file: Path) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         before = error.object[: error.start]
-        site = Site(str(file), before.count(b"\n") + 1, len(before) - before.rfind(b"\n"))
+        location = Location(str(file), before.count(b"\n") + 1, len(before) - before.rfind(b"\n"))
         reason = f"this is not UTF-8 text: it has the byte {error.object[error.start]:#04x}"
-        raise LoadError([site.diagnostic("", reason, ["hint: save it as UTF-8"])]) from None
+        raise LoadError([location.diagnostic("", reason, ["hint: save it as UTF-8"])]) from None
 
 
 @contextlib.contextmanager

@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
+import attrs
 import numpy as np
 
 from graphdsl.formats import disk
@@ -14,7 +14,7 @@ from graphdsl.ir.types.dtypes import Array
 _CODES = {"BOOL", "BF16", "F16", "F32", "F64", *(f"{s}{n}" for s in "IU" for n in (8, 16, 32, 64))}
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Stored:
     """An open file. `read` raises LookupError, with a message, for a name that it cannot give."""
 

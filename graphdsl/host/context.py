@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+
+import attrs
 
 from graphdsl.errors import CancelledError, DeadlineExceededError
 from graphdsl.ir.locations import here
 
 
-@dataclass
+@attrs.define
 class Cancellation:
     """The reasons for which a run should stop early."""
 

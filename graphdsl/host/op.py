@@ -11,7 +11,6 @@ from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.opdef.op import Effects, Op
-from graphdsl.ir.opdef.signature import Spec
 from graphdsl.ir.types.dtypes import Array, DType
 
 T = TypeVar("T")
@@ -21,6 +20,7 @@ class HostOp(Op, family=True):
     """An op whose meaning is a `kernel`, which is given the run and the operation first."""
 
     EFFECTS: ClassVar[Effects] = "reads"
+    NEEDS_STATE = True
     COMMITS: ClassVar[bool] = True
     """Whether its write keeps a run that stops early from putting back the items that it took."""
     RUNS_PROGRAMS: ClassVar[bool] = False
@@ -35,18 +35,13 @@ class HostOp(Op, family=True):
         raise NotImplementedError
 
 
-def is_hosted(spec: Spec) -> bool:
-    """Whether an op needs a session to run its kernel."""
-    return spec.effects != "none" and issubclass(spec.op_class, HostOp)
-
-
 def runs_programs(operation: Operation) -> bool:
     return isinstance(op := operation.signature.op, HostOp) and op.RUNS_PROGRAMS
 
 
 def outlives_run(operation: Operation) -> bool:
     """Whether its regions are called later, perhaps on another thread, as a dataset's are."""
-    return issubclass(operation.signature.spec.op_class, HostOp)
+    return operation.is_a(HostOp)
 
 
 class Opaque:

@@ -8,8 +8,9 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import attrs
 
 from graphdsl.errors import (
     CancelledError,
@@ -39,7 +40,7 @@ _GRACE_SECONDS, _GRACE_ITEMS = 0.25, 64
 _MOST_UNDONE = 2**28  # bytes, with a kilobyte for each item
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Resources:
     """What a session keeps for ops, each under a key of the op's choosing."""
 
@@ -52,8 +53,8 @@ class Resources:
     machine: Machine
     is_closed: Callable[[], bool]
     new_publisher: Callable[[], Any]
-    kept: dict[Hashable, Any] = field(default_factory=dict)
-    threads: set[threading.Thread] = field(default_factory=set)
+    kept: dict[Hashable, Any] = attrs.field(factory=dict)
+    threads: set[threading.Thread] = attrs.field(factory=set)
     """Those that are running, or about to. Each must end soon after the session is closed."""
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:

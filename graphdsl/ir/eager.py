@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from graphdsl.errors import UnimplementedError, ValidationError
-from graphdsl.host.op import is_hosted
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.builtin import Provided, Source
+from graphdsl.ir.opdef.builtin import Source
 from graphdsl.ir.opdef.signature import Signature, spec_of
 from graphdsl.ir.reference import evaluate, read_only
 from graphdsl.ir.scope import Environment
@@ -57,9 +56,13 @@ class EagerOperation(Operation):
     """It holds its inputs and outputs weakly, so that a value is freed with its last user."""
 
     __slots__ = ("_given", "_made", "values")
-    values: Sequence[Array]
+    values: list[Array]
     _made: weakref.WeakValueDictionary[int, EagerOutput]
     _given: list[tuple[weakref.ref[Output], Output]]
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "values", [])  # `Eager.accept` fills it
+        object.__setattr__(self, "_made", weakref.WeakValueDictionary())
 
     @property
     def inputs(self) -> tuple[Output, ...]:
@@ -69,10 +72,10 @@ class EagerOperation(Operation):
 
     @inputs.setter
     def inputs(self, operands: tuple[Output, ...]) -> None:
-        self._given = [(weakref.ref(x), _remains(x)) for x in operands]
+        object.__setattr__(self, "_given", [(weakref.ref(x), _remains(x)) for x in operands])
 
     @property
-    def outputs(self) -> tuple[Output, ...]:  # type: ignore[override]
+    def outputs(self) -> tuple[Output, ...]:
         types = (
             TensorType(t.dtype, v.shape)
             for t, v in zip(self.signature.results, self.values, strict=True)
@@ -82,15 +85,19 @@ class EagerOperation(Operation):
 
 def _remains(x: Output) -> Output:
     """An output's name and type, without its value, inputs or attributes."""
-    source = Operation()
-    source.name, source.env, source.scope, source.site = x.op.name, x.op.env, x.op.scope, x.op.site
-    source.signature = Signature(spec_of(x.op.signature.spec.op_class, {}), ())
-    source.inputs = source.outputs = ()
+    old = x.op
+    bare = Signature(spec_of(old.op_class, {}), ())
+    source = Operation(old.name, bare, (), (), old.scope, old.location, old.position)
     return Output(source, x.index, x.type)
 
 
 class Eager(Environment):
-    """Runs each op by its NumPy reference as soon as it is made. `as_tensor()` gives the value."""
+    """Runs each op by its NumPy reference as soon as it is made. `as_tensor()` gives the value.
+
+    >>> with gd.Eager():
+    ...     gd.sum(gd.arange(4)).as_tensor()
+    array(6, dtype=int32)
+    """
 
     NODE = EagerOperation
 
@@ -98,12 +105,10 @@ class Eager(Environment):
         assert isinstance(operation, EagerOperation)
         signature = operation.signature
         spec = signature.spec
-        needs_session = issubclass(spec.op_class, Source | Provided) or is_hosted(spec)
-        if needs_session or spec.symbols or spec.regions:
+        if spec.is_a(Source) or spec.needs_state or spec.symbols or spec.regions:
             reason = "eager mode has no placeholders, named sizes, regions or ops with state"
             raise UnimplementedError([diagnostics.of_values(operation, signature, reason)])
         if signature.fault:
             raise ValidationError([diagnostics.of_fault(operation, signature)])
         results = evaluate(operation, signature, [x.as_tensor() for x in operation.inputs])
-        operation.values = [read_only(value) for value in results]
-        operation._made = weakref.WeakValueDictionary()
+        operation.values.extend(map(read_only, results))

@@ -4,51 +4,63 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
-from graphdsl.host.op import is_hosted
-from graphdsl.ir import names
+from graphdsl.ir import names, network
 from graphdsl.ir.check import diagnostics, likely_types, validation
 from graphdsl.ir.check.inference import named_results
-from graphdsl.ir.locations import caller, here, misuse, refusal
+from graphdsl.ir.locations import here, misuse, validation_error
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.builtin import Provided
-from graphdsl.ir.opdef.constraints import Fault
-from graphdsl.ir.operators import Views
+from graphdsl.ir.opdef.builtin import Placeholder
+from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.scope import Environment
 from graphdsl.ir.text import printer
+from graphdsl.ir.traversal import sinks
+from graphdsl.ir.types.shapes import TensorType
+
+if TYPE_CHECKING:
+    import networkx
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
-class Graph(Environment, Views):
+class Graph(Environment):
     """Operations in the order they were made, which is also an order in which they can run.
 
     An op that can never be valid raises from the line that makes it. With `defer_errors`, it is
     added instead, and `validate` reports every such op at once.
+
+    >>> with gd.Graph() as graph:
+    ...     y = gd.exp(gd.placeholder(gd.float32, ["n"], name="x"))
+    >>> print(graph)
+    graphdsl 1
+    x: float32[n] = Placeholder()
+    Exp: float32[n] = Exp(x)
+    end graph
     """
+
+    _repr_svg_: ClassVar[Callable[[Graph], str | None]]
+    """The picture that a notebook shows. `graphdsl.analysis` supplies it."""
 
     def __init__(self, defer_errors: bool = False) -> None:
         super().__init__()
         self.defer_errors = defer_errors
         self._by_name: dict[str, Operation] = {}
 
+    def result_types(self, signature: Signature, name: str) -> Sequence[TensorType]:
+        if signature.fault and self.defer_errors:
+            signature = likely_types.best_guess(signature)
+        return named_results(signature, name)
+
     def accept(self, operation: Operation) -> None:
         signature = operation.signature
-        if signature.fault:
-            if not self.defer_errors:
-                raise ValidationError([diagnostics.of_fault(operation, signature)])
-            signature = likely_types.best_guess(signature)
+        if signature.fault and not self.defer_errors:
+            raise ValidationError([diagnostics.of_fault(operation, signature)])
         if signature.spec.regions:
             _check_distinct_variables(operation)
-        types = named_results(signature, operation.name) if signature.unnamed else signature.results
-        if len(types) == 1:
-            operation.outputs = (Output(operation, 0, types[0]),)
-        else:
-            operation.outputs = tuple(Output(operation, *each) for each in enumerate(types))
-        operation.position = len(self._by_name)
         self._by_name[operation.name] = operation
 
     def added_after(self, count: int) -> list[Operation]:
@@ -73,8 +85,23 @@ class Graph(Environment, Views):
 
     @property
     def operations(self) -> tuple[Operation, ...]:
+        """Every operation, in the order in which they were made."""
         with self.lock:
             return tuple(self._by_name.values())
+
+    @property
+    def parameters(self) -> Sequence[Output]:
+        """The outputs of its placeholders."""
+        return [op.outputs[0] for op in self.operations if op.is_a(Placeholder)]
+
+    @property
+    def results(self) -> Sequence[Output]:
+        """The outputs of the ops that no other op needs, placeholders aside."""
+        return [x for op in sinks(self) if not op.is_a(Placeholder) for x in op.outputs]
+
+    def to_networkx(self) -> networkx.MultiDiGraph[str]:
+        """A node for each op, keyed by its name, and an edge for each input and control input."""
+        return network.to_networkx(self)
 
     def operation(self, name: str) -> Operation:
         """The operation with this full name."""
@@ -117,15 +144,25 @@ class Graph(Environment, Views):
 
 def _check_distinct_variables(operation: Operation) -> None:
     """A rule sees only types, so it cannot tell that a region is given one variable twice."""
-    spec = operation.signature.spec
+    spec = operation.spec
     for group in spec.op_class.schema.grouped(operation.inputs, spec.arity):
         handles = [x for x in group if x.dtype.referent] if isinstance(group, tuple) else []
         if len(set(handles)) < len(handles):
-            raise refusal("a region is given the same variable twice", operation.name)
+            raise validation_error("a region is given the same variable twice", operation.name)
 
 
 def validate(graph: Graph, mesh: Mesh | None = None) -> None:
-    """Raises one ValidationError that lists every independent fault in the graph, on `mesh`."""
+    """Raises one ValidationError that lists every independent fault in the graph.
+
+    That includes requirements of different ops that no sizes can satisfy together. With `mesh`, it
+    also checks that each sharding fits that mesh.
+
+    >>> with gd.Graph(defer_errors=True) as graph:
+    ...     y = gd.ones((2, 3)) @ gd.ones((4, 5))
+    >>> gd.validate(graph)
+    Traceback (most recent call last):
+    graphdsl.errors.ValidationError: ...
+    """
     if found := validation.faults(as_graph(graph, "validate").operations, as_mesh(mesh)):
         raise ValidationError(found)
 
@@ -134,23 +171,3 @@ def as_graph(graph: Graph, function: str) -> Graph:
     if not isinstance(graph, Graph):
         raise misuse(f"{function}() takes a Graph, not a {type(graph).__name__}")
     return graph
-
-
-class Expansion(Environment):
-    """Receives the ops that one composite expands into."""
-
-    def __init__(self, parameters: Iterable[Output]) -> None:
-        super().__init__()
-        self.built: list[Operation] = []
-        for parameter in parameters:
-            parameter.op.env, parameter.op.scope, parameter.op.site = self, self.scope, caller()
-
-    def accept(self, operation: Operation) -> None:
-        signature = operation.signature
-        if issubclass(signature.spec.op_class, Provided) or is_hosted(signature.spec):
-            raise Fault("an expansion cannot have an op that needs a session's state")
-        if signature.fault:
-            raise Fault(f"in its expansion, {operation.type}: {signature.fault.reason}")
-        types = named_results(signature, None) if signature.unnamed else signature.results
-        operation.outputs = tuple(Output(operation, *each) for each in enumerate(types))
-        self.built.append(operation)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from types import CodeType, FrameType
 
+import attrs
 import numpy as np
 
 from graphdsl import errors
@@ -17,11 +18,16 @@ from graphdsl.errors import Diagnostic, MisuseError, ValidationError
 
 # NumPy is passed over too, since it calls back into us from np.ones(x.shape) and the like.
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (errors.__file__, np.__file__))
-_LIBRARIES += (contextlib.__file__, "<frozen importlib")
-_MOST_SITES = 10_000
+_LIBRARIES += (
+    contextlib.__file__,
+    "<frozen importlib",
+    "<attrs generated",
+    attrs.evolve.__code__.co_filename,
+)
+_MOST_LOCATIONS = 10_000
 
 
-class Site:
+class Location:
     """A place in a file, such as the line of a saved graph that holds an op."""
 
     __slots__ = ("column", "file", "line", "source")
@@ -42,7 +48,7 @@ class Site:
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-class _Instruction(Site):
+class _Instruction(Location):
     """A place in the user's code. Its line is looked up only when asked for."""
 
     __slots__ = ("_code", "_offset")
@@ -87,14 +93,14 @@ def _line_table(key: _Identity) -> tuple[list[int], list[int | None]]:
     return [start for start, _, _ in ranges], [line for _, _, line in ranges]
 
 
-_sites: dict[tuple[int, int], Site] = {}
-_pinned: ContextVar[Site | None] = ContextVar("pinned", default=None)
+_locations: dict[tuple[int, int], Location] = {}
+_pinned: ContextVar[Location | None] = ContextVar("pinned", default=None)
 
 
 @contextlib.contextmanager
-def speaking_for(site: Site) -> Iterator[None]:
-    """Ops and errors that are made in this block point to `site` instead of to their caller."""
-    token = _pinned.set(site)
+def attributed_to(location: Location) -> Iterator[None]:
+    """Ops and errors that are made in this block point to `location` instead of to their caller."""
+    token = _pinned.set(location)
     try:
         yield
     finally:
@@ -105,24 +111,20 @@ def is_users(file: str) -> bool:
     return not file.startswith(_LIBRARIES)
 
 
-def caller(skip: int = 1) -> Site:
+def caller(skip: int = 1) -> Location:
     """The nearest call from outside graphdsl, at least `skip` frames up."""
     if pinned := _pinned.get():
         return pinned
     frame: FrameType = sys._getframe(skip)
-    while frame.f_back and (
-        (file := frame.f_code.co_filename).startswith(_LIBRARIES)
-        # The __init__ that dataclasses writes for one of our classes has no file.
-        or (file == "<string>" and frame.f_globals.get("__name__", "").startswith("graphdsl."))
-    ):
+    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
         frame = frame.f_back
     key = (id(frame.f_code), frame.f_lasti)
-    site = _sites.get(key)
-    if site is None:
-        if len(_sites) > _MOST_SITES:
-            _sites.clear()
-        site = _sites[key] = _Instruction(frame.f_code, frame.f_lasti)
-    return site
+    location = _locations.get(key)
+    if location is None:
+        if len(_locations) > _MOST_LOCATIONS:
+            _locations.clear()
+        location = _locations[key] = _Instruction(frame.f_code, frame.f_lasti)
+    return location
 
 
 def here(reason: str, op_name: str = "", hint: str = "") -> list[Diagnostic]:
@@ -130,7 +132,7 @@ def here(reason: str, op_name: str = "", hint: str = "") -> list[Diagnostic]:
     return [caller().diagnostic(op_name, reason, [f"hint: {hint}"] if hint else [])]
 
 
-def refusal(reason: str, op_name: str = "", hint: str = "") -> ValidationError:
+def validation_error(reason: str, op_name: str = "", hint: str = "") -> ValidationError:
     return ValidationError(here(reason, op_name, hint))
 
 
@@ -138,6 +140,6 @@ def misuse(reason: str, op_name: str = "", hint: str = "") -> MisuseError:
     return MisuseError(here(reason, op_name, hint))
 
 
-def run_site() -> list[str]:
+def run_location() -> list[str]:
     """A note for an error that points at an op's line, and so not at the call that ran it."""
-    return [f"the run is at {site}"] if (site := caller()).line else []
+    return [f"the run is at {location}"] if (location := caller()).line else []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import require
@@ -38,9 +38,13 @@ class Mesh:
             raise misuse("a mesh has at least one axis", hint="one is Mesh(data=2, model=2)")
         for name, size in axes.items():
             if not _is_name(name):
-                raise refusal(f"a mesh's axis is named in ASCII as in Python, not {name!r}")
+                raise validation_error(
+                    f"a mesh's axis is named in ASCII as in Python, not {name!r}"
+                )
             if isinstance(size, bool) or not isinstance(size, numbers.Integral) or size < 1:
-                raise refusal(f"the axis {name!r} must have 1 device or more, not {size!r}")
+                raise validation_error(
+                    f"the axis {name!r} must have 1 device or more, not {size!r}"
+                )
         self.axes = MappingProxyType({name: int(size) for name, size in axes.items()})
         self.size = math.prod(self.axes.values())
 

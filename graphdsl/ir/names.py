@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 
 _LEGAL = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-]*")
 _LONGEST_COMPARED = 200
@@ -15,7 +15,7 @@ PATH = r"[A-Za-z0-9._][A-Za-z0-9_.\-/]*"
 def checked(name: str) -> str:
     if not isinstance(name, str) or not _LEGAL.fullmatch(name):
         nested = isinstance(name, str) and "/" in name
-        raise refusal(
+        raise validation_error(
             f"{name!r} is not a legal name: a name has ASCII letters, digits, '.', '_' and '-', "
             "and does not start with '_' or '-'",
             hint="for a nested name, use gd.name_scope or Scope.with_sub_scope" if nested else "",

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphdsl.ir.graph import Graph
+from graphdsl.ir.traversal import Block
 
 if TYPE_CHECKING:
     import networkx
 
 
-def to_networkx(graph: Graph) -> networkx.MultiDiGraph[str]:
+def to_networkx(block: Block) -> networkx.MultiDiGraph[str]:
     import networkx
 
     view: networkx.MultiDiGraph[str] = networkx.MultiDiGraph()
-    for operation in graph.operations:
+    for operation in block.operations:
         name = operation.name
         view.add_node(name, op=operation, type=operation.type)
         for position, x in enumerate(operation.inputs):

@@ -2,63 +2,94 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+import attrs
+
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.ir.locations import Site, here
+from graphdsl.ir.locations import Location, here
 from graphdsl.ir.operators import Operators
 from graphdsl.ir.types.sizes.dims import Condition, Dim
 
 if TYPE_CHECKING:
-    from graphdsl.ir.opdef.signature import Signature
+    from graphdsl.ir.opdef.op import Op
+    from graphdsl.ir.opdef.signature import Signature, Spec
     from graphdsl.ir.scope import Environment, Scope
     from graphdsl.ir.types.dtypes import Array, DType
     from graphdsl.ir.types.shapes import Shape, TensorType
 
 
+@attrs.frozen(eq=False, repr=False)
 class Operation:
-    """One use of an op, with its inputs and its results. It never changes once made."""
+    """One use of an op in a graph, with its inputs and its outputs. It cannot be changed.
 
-    __slots__ = (
-        "env",
-        "exact",
-        "inputs",
-        "name",
-        "outputs",
-        "position",
-        "scope",
-        "signature",
-        "site",
-    )
+    Functions such as `gd.add` make operations. Reach one as `x.op`, or by `Graph.operation`.
+
+    >>> with gd.Graph():
+    ...     op = gd.sum(gd.placeholder(gd.float32, ["n", 3]), axis=0).op
+    >>> op.type, op.attrs["axis"], op.is_a(gd.ops.Sum)
+    ('Sum', (0,), True)
+    """
 
     name: str
-    env: Environment
-    inputs: tuple[Output, ...]
-    outputs: tuple[Output, ...]
-    position: int
-    scope: Scope
+    """The full name, which is unique in its graph."""
     signature: Signature
-    site: Site
+    inputs: tuple[Output, ...]
+    result_types: Sequence[TensorType]
+    scope: Scope
+    location: Location
+    position: int
+    """Operations that were made later have greater positions."""
+    exact: Array | float | None = None
+    """The float64 values of a result that is float32 only by default: see `ir/untyped.py`."""
+    outputs: tuple[Output, ...] = attrs.field(init=False)
 
-    def __init__(self) -> None:
-        self.exact: Array | float | None = None
-        """The float64 values of a result that is float32 only by default: see `ir/untyped.py`."""
+    def __attrs_post_init__(self) -> None:
+        types = self.result_types
+        if len(types) == 1:
+            _set_outputs(self, (Output(self, 0, types[0]),))
+        else:
+            _set_outputs(self, tuple([Output(self, *each) for each in enumerate(types)]))
+
+    def is_a(self, *op_classes: builtins.type[Op]) -> bool:
+        """Whether the op is one of these classes, or belongs to a family among them."""
+        return not self.signature.spec.op_class.KINDS.isdisjoint(op_classes)
+
+    @property
+    def op_class(self) -> builtins.type[Op]:
+        """The class that declares the op, as in `gd.ops`."""
+        return self.signature.spec.op_class
+
+    @property
+    def spec(self) -> Spec:
+        """The op's class together with its attributes."""
+        return self.signature.spec
 
     @property
     def type(self) -> str:
+        """The op's name in dumps and files, such as "MatMul"."""
         return self.signature.spec.op_class.OP_NAME
 
     @property
     def attrs(self) -> Mapping[str, Any]:
+        """The values of the op's attributes, by name."""
         return self.signature.spec.attrs
 
     @property
+    def env(self) -> Environment:
+        """The graph, region or eager environment that the operation belongs to."""
+        return self.scope.env
+
+    @property
     def control_inputs(self) -> tuple[Operation, ...]:
+        """The operations that must run first, although this one reads none of their outputs."""
         return self.scope.control_dependencies
 
     @property
     def device(self) -> int | None:
+        """The device that `Scope.with_device` chose for it, if any."""
         return self.scope.device
 
     @property
@@ -67,19 +98,38 @@ class Operation:
         return self.name.removeprefix(self.env.scope.names.prefix)
 
     @property
+    def writes_variable(self) -> bool:
+        """Whether it may change a variable that it is given, by itself or in a region."""
+        return self.spec.effects == "writes" and any(x.dtype.referent for x in self.inputs)
+
+    @property
     def file(self) -> str:
-        return self.site.file
+        """The source file in which the op was made, or the graph file that it came from."""
+        return self.location.file
 
     @property
     def line(self) -> int:
-        return self.site.line
+        """The line of `file`."""
+        return self.location.line
 
     def __repr__(self) -> str:
         return f"<{self.type} {self.name!r}>"
 
 
+_set_outputs = vars(Operation)["outputs"].__set__  # the slot itself, which is not frozen
+
+
 class Output(Operators):
-    """A tensor: one result of an operation."""
+    """A tensor: one result of an operation. It has a dtype and a shape, but no value yet.
+
+    It takes NumPy's operators and indexing, each of which adds an op to its graph.
+
+    >>> with gd.Graph():
+    ...     x = gd.placeholder(gd.float32, ["n", 3])
+    ...     y = x[1:] @ x.T
+    >>> y.dtype, y.shape[1]
+    (float32, n)
+    """
 
     __slots__ = ("index", "op", "type")
 
@@ -88,32 +138,37 @@ class Output(Operators):
 
     @property
     def name(self) -> str:
+        """The op's name and the output's index, as in "dense/MatMul:0"."""
         return f"{self.op.name}:{self.index}"
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return self.type.dtype
 
     @property
     def shape(self) -> Shape:
+        """Its sizes, each an integer or a symbolic `Dim`."""
         return self.type.shape
 
     @property
     def rank(self) -> int | None:
+        """The number of axes, or None if that is unknown."""
         return self.type.shape.rank
 
     ndim = rank
 
     @property
     def size(self) -> int | Dim | None:
+        """The number of elements, or None if the rank is unknown."""
         return self.type.shape.size
 
     def as_output(self, scope: Scope | None = None) -> Output:
-        """The tensor that this is as an operand."""
+        """The tensor to use as an operand. A variable gives a read of itself here."""
         return self
 
     def as_node(self) -> Output:
-        """The output that this is as a fetch or a feed."""
+        """The output to use as a fetch or a feed. A variable gives its handle here."""
         return self
 
     def as_tensor(self) -> Array:

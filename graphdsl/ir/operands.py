@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from graphdsl.errors import MisuseError
 from graphdsl.ir import untyped
+from graphdsl.ir.check.inference import infer
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.builtin import ArrayAttr, Const, SizeValue
-from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.fields import OpField
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.types import conversion, dtypes
@@ -51,10 +52,16 @@ def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
     return spec_of(type(op), attrs, arity), tuple(inputs)
 
 
-def lift(scope: Scope, value: Operand, beside: DType | None, op_name: str) -> Output:
-    """`value` as a tensor, which has the dtype `beside` if it is a plain value that fits."""
+def lift(
+    scope: Scope, value: Operand, beside: DType | None, op_name: str, is_typed: bool = False
+) -> Output:
+    """`value` as a tensor, which has the dtype `beside` if it is a plain value that fits.
+
+    `is_typed` says that the user chose that dtype, so that it is no default.
+    """
     if isinstance(value, Output | Op):
         return value.as_output(scope) if isinstance(value, Output) else value.as_output()
+    exact = None
     if isinstance(value, Condition):
         spec = spec_of(SizeValue, {"value": value.witness, "dtype": dtypes.bool_})
     elif isinstance(value, Dim):
@@ -69,9 +76,9 @@ def lift(scope: Scope, value: Operand, beside: DType | None, op_name: str) -> Ou
         except conversion.ConversionError as error:
             reason = f"{conversion.summary(value)} cannot be an operand: {error}"
             raise misuse(reason, op_name) from None
-        x = scope.unnamed.apply(spec, ()).outputs[0]
-        return untyped.mark(x, value) if cached or conversion.is_untyped(value) else x
-    return scope.unnamed.apply(spec, ()).outputs[0]
+        if not is_typed and (cached or conversion.is_untyped(value)):
+            exact = untyped.exact_literal(value, infer(spec, ()).results[0].dtype)
+    return scope.unnamed.apply(spec, (), None, None, exact).outputs[0]
 
 
 def lift_together(scope: Scope, operands: Sequence[Operand], op_name: str) -> list[Output]:
@@ -93,7 +100,7 @@ def _dtype_if_empty(value: Any) -> DType | None:
     return dtypes.int32 if isinstance(value, list | tuple) and not value else None
 
 
-def _operands(op: Op, field: Declared) -> Sequence[Any]:
+def _operands(op: Op, field: OpField) -> Sequence[Any]:
     value = vars(op)[field.name]
     if not field.annotation.IS_LIST:
         return () if value is None and field.annotation.IS_OPTIONAL else (value,)

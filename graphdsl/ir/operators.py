@@ -1,4 +1,4 @@
-"""The convenience methods of Output and Graph: the one place where `ir` reaches up."""
+"""The operators and array methods of Output: the one place where `ir` imports the ops above it."""
 
 from __future__ import annotations
 
@@ -10,10 +10,7 @@ import graphdsl
 from graphdsl.ir.locations import misuse
 
 if TYPE_CHECKING:
-    import networkx
-
     from graphdsl.array.array_api import Device
-    from graphdsl.ir.graph import Graph
     from graphdsl.ir.nodes import Operand, Output
     from graphdsl.ir.types.dtypes import DTypeLike
 
@@ -127,18 +124,3 @@ class Operators:
 
     __bool__ = __int__ = __float__ = __complex__ = __index__ = _no_value
     __array__ = __dlpack__ = __dlpack_device__ = _no_value
-
-
-class Views:
-    """The ways in which a Graph shows itself to other tools."""
-
-    def to_networkx(self) -> networkx.MultiDiGraph[str]:
-        """A node for each op, keyed by its name, and an edge for each input and control input."""
-        from graphdsl.ir.network import to_networkx
-
-        return to_networkx(cast("Graph", self))
-
-    def _repr_svg_(self) -> str | None:
-        from graphdsl.analysis.pictures import for_notebook
-
-        return for_notebook(cast("Graph", self))

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphdsl.errors import GraphError, InternalError, ResourceExhaustedError
 from graphdsl.host.context import Cancellation
-from graphdsl.host.op import HostOp, is_hosted
+from graphdsl.host.op import HostOp
 from graphdsl.host.resources import RefusedRead
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.nodes import Operation
@@ -56,7 +56,7 @@ def runner(operation: Operation, signature: Signature) -> Runner:
     op = signature.op
     compute: Runner = by_reference
     commits = op.effects_of(signature.spec.attrs) == "writes"
-    if isinstance(op, HostOp) and is_hosted(signature.spec):
+    if isinstance(op, HostOp) and signature.spec.needs_state:
         compute, commits = _by_kernel(operation, signature, op), commits and op.COMMITS
 
     def writing(operands: Sequence[Array], run: Cancellation) -> Sequence[Array]:

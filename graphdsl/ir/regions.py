@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
+from graphdsl.ir.check.inference import infer
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.names import Names
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.builtin import Parameter, Placeholder, Provided
+from graphdsl.ir.opdef.builtin import ImplicitInput, Parameter, Placeholder
 from graphdsl.ir.opdef.constraints import Fault, same_type
 from graphdsl.ir.opdef.fields import Field
 from graphdsl.ir.opdef.op import Effects, Op
-from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.opdef.signature import Body, Spec, spec_of
 from graphdsl.ir.reference import Runner
-from graphdsl.ir.scope import Environment
+from graphdsl.ir.scope import Environment, Scope
 from graphdsl.ir.traversal import declared_symbols, needed
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
@@ -45,25 +46,27 @@ class Region(Graph):
         self.root = self if is_draft else outer.root
         self.depth = outer.depth + (not is_draft)
         if self.depth > MOST_DEPTH:
-            raise refusal(f"branches, loops and functions nest at most {MOST_DEPTH} deep")
+            raise validation_error(f"branches, loops and functions nest at most {MOST_DEPTH} deep")
         self.name = self.root.region_names.claim(name)
-        self.scope.names = Names(f"{self.name}/")
-        self.parameters: list[Output] = []
+        self.scope = Scope(self, Names(f"{self.name}/"))
+        self._parameters: Sequence[Output] = ()
         self.captured: dict[Output, Output] = {}
         """The parameter that stands for each outer tensor."""
         self.stands_for: dict[Output, Output] = {}
         """The same, the other way round."""
         self.after: dict[Operation, None] = {}
         """Outer control inputs, which go to the op that holds the region."""
-        self.results: tuple[Output, ...] = ()
+        self._results: Sequence[Output] = ()
         self.is_open = True
 
     def accept(self, operation: Operation) -> None:
         if not self.is_open:
-            raise refusal(f"the region {self.name!r} is finished, so no op can be added to it")
-        if issubclass(operation.signature.spec.op_class, Placeholder | Provided):
+            raise validation_error(
+                f"the region {self.name!r} is finished, so no op can be added to it"
+            )
+        if operation.is_a(Placeholder, ImplicitInput):
             reason = f"a {operation.type} cannot be made inside a branch, a loop or a function"
-            raise refusal(reason, operation.name, "make it outside, and use it inside")
+            raise validation_error(reason, operation.name, "make it outside, and use it inside")
         super().accept(operation)
 
     def parameter(self, type_: TensorType, name: str) -> Output:
@@ -92,12 +95,31 @@ class Region(Graph):
     def close(self, results: Sequence[Output], parameters: Sequence[Output] | None = None) -> None:
         """Finishes the region. Its parameters, by default in the order made, move to the top."""
         if parameters is None:
-            made = (op for op in self.operations if op.signature.spec.op_class is Parameter)
+            made = (op for op in self.operations if op.is_a(Parameter))
             parameters = [op.outputs[0] for op in made]
-        self.parameters, self.results, self.is_open = list(parameters), tuple(results), False
+        self._parameters, self._results, self.is_open = tuple(parameters), tuple(results), False
         self._by_name = {x.op.name: x.op for x in parameters} | self._by_name
-        for position, operation in enumerate(self._by_name.values()):
-            operation.position = position
+
+    @property
+    def parameters(self) -> Sequence[Output]:
+        return self._parameters
+
+    @property
+    def results(self) -> Sequence[Output]:
+        return self._results
+
+    def pass_by_value(self, handle: Output, reads: Iterable[Operation], identity: Spec) -> None:
+        """Has a parameter that is a variable's handle take its value, and its reads pass that on.
+
+        The choice can be made only once the region has been traced, when Python code already holds
+        its outputs. So this is the one place that amends operations, and only in an open region.
+        """
+        assert self.is_open and handle.dtype.referent
+        handle.type = TensorType(handle.dtype.referent, handle.shape)
+        object.__setattr__(handle.op, "signature", infer(parameter_spec(handle.type), ()))
+        object.__setattr__(handle.op, "result_types", (handle.type,))
+        for read in reads:
+            object.__setattr__(read, "signature", infer(identity, (handle.type,)))
 
     def source_of(self, size: str) -> Output | None:
         output = size.rpartition(".")[0].removeprefix("?")
@@ -106,14 +128,12 @@ class Region(Graph):
     @functools.cached_property
     def symbols(self) -> set[str]:
         """The sizes that it takes from outside."""
-        names = declared_symbols(self.results).union(
-            *(op.signature.spec.symbols for op in self.operations)
-        )
+        names = declared_symbols(self.results).union(*(op.spec.symbols for op in self.operations))
         return {name for name in names if self.source_of(name) is None}
 
     @functools.cached_property
     def effects(self) -> Effects:
-        found = {operation.signature.spec.effects for operation in self.operations}
+        found = {operation.spec.effects for operation in self.operations}
         return "writes" if "writes" in found else "reads" if "reads" in found else "none"
 
     @functools.cached_property
@@ -121,13 +141,13 @@ class Region(Graph):
         """What a call computes: the results, and every effect, whether or not they need it."""
         return [
             *self.results,
-            *(op for op in self.operations if op.signature.spec.effects == "writes"),
+            *(op for op in self.operations if op.spec.effects == "writes"),
         ]
 
     @functools.cached_property
-    def live(self) -> list[Operation]:
-        """The operations that a call runs."""
-        return needed(self.ends, self.parameters)
+    def live(self) -> Body:
+        """The region with only the operations that a call runs."""
+        return Body(self.parameters, needed(self.ends, self.parameters), self.results)
 
     @functools.cached_property
     def is_faulty(self) -> bool:
@@ -139,21 +159,6 @@ class Region(Graph):
 
     def __repr__(self) -> str:
         return f"<Region {self.name!r} of {len(self)} ops>"
-
-
-def nested(operations: Iterable[Operation]) -> Iterator[Operation]:
-    """The operations, each after those in its regions. A region that is shared comes once."""
-    seen: set[Region] = set()
-
-    def walk(some: Iterable[Operation]) -> Iterator[Operation]:
-        for operation in some:
-            for region in operation.signature.spec.regions:
-                if region not in seen:
-                    seen.add(region)
-                    yield from walk(region.operations)
-            yield operation
-
-    return walk(operations)
 
 
 class RegionAttr(Field[Region, Region]):

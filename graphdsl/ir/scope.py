@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
+
+import attrs
 
 from graphdsl.errors import FailedPreconditionError
 from graphdsl.ir import untyped
 from graphdsl.ir.check.inference import infer
-from graphdsl.ir.locations import Site, caller, here, misuse, refusal
+from graphdsl.ir.locations import Location, caller, here, misuse, validation_error
 from graphdsl.ir.names import Names, checked
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.op import Op
-from graphdsl.ir.opdef.signature import Spec
+from graphdsl.ir.opdef.signature import Signature, Spec
 from graphdsl.ir.operands import prepare
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
 
 
 class Environment:
@@ -25,8 +30,10 @@ class Environment:
     NODE: type[Operation] = Operation
 
     def __init__(self) -> None:
-        self.scope = Scope(self)
+        self.scope = Scope(self, Names(""))
         self.lock = threading.RLock()
+        """Held while an op is added, since users may build one graph from several threads."""
+        self.positions = itertools.count()
         self.defer_errors = False
         self.root, self.depth = self, 0
         """The outermost environment, and how many regions lie between."""
@@ -38,8 +45,12 @@ class Environment:
         """Ops whose results an importer wrote into other ops, which a feed would not reach."""
 
     def accept(self, operation: Operation) -> None:
-        """Gives a new operation its outputs and keeps it, or refuses it."""
+        """Keeps a new operation, or raises if it is not allowed here."""
         raise NotImplementedError
+
+    def result_types(self, signature: Signature, name: str) -> Sequence[TensorType]:
+        """The types of a new op's outputs, if the op is faulty or has sizes that need names."""
+        return signature.results
 
     def sees(self, env: Environment) -> bool:
         """Whether its ops may use the tensors of another environment, which lies around it."""
@@ -69,24 +80,26 @@ _Stack: TypeAlias = "tuple[Scope, _Stack] | None"
 _entered: ContextVar[_Stack] = ContextVar("entered", default=None)
 
 
+@attrs.frozen(eq=False, repr=False)
 class Scope:
     """An environment, with the name prefix, control dependencies and device for new ops.
 
     A scope is immutable. `with scope:` makes it current for this thread or task.
+
+    >>> with gd.Graph() as graph, graph.scope.with_sub_scope("layer"):
+    ...     gd.constant(1.0).name
+    'layer/Const:0'
     """
 
-    __slots__ = ("_name", "control_dependencies", "device", "env", "names")
-
-    def __init__(self, env: Environment) -> None:
-        self.env = env
-        self.control_dependencies: tuple[Operation, ...] = ()
-        self.device: int | None = None
-        self.names = Names("")
-        self._name: str | None = None
+    env: Environment
+    names: Names
+    control_dependencies: tuple[Operation, ...] = ()
+    device: int | None = None
+    _name: str | None = None
 
     def with_name(self, name: str) -> Scope:
         """A scope whose ops are called `name`, `name_1`, ... instead of after their types."""
-        return self._with(_name=checked(name))
+        return Scope(self.env, self.names, self.control_dependencies, self.device, checked(name))
 
     def with_sub_scope(self, name: str) -> Scope:
         """A scope whose ops are under `name/`, made unique. A pending `with_name` wins over it."""
@@ -104,25 +117,19 @@ class Scope:
             if not isinstance(operation, Operation):
                 raise misuse(f"a control dependency is an operation, not {operation!r}")
             if operation.env is not self.env and not self.env.wait_for(operation):
-                raise refusal(f"the control dependency {foreign(operation)}")
+                raise validation_error(f"the control dependency {foreign(operation)}")
         own = (operation for operation in operations if operation.env is self.env)
-        return self._with(control_dependencies=tuple(dict.fromkeys(own)))
+        return attrs.evolve(self, control_dependencies=tuple(dict.fromkeys(own)))
 
     def with_device(self, ordinal: int | None) -> Scope:
         """A scope whose ops run on that device of the session's platform."""
         if ordinal is not None and (type(ordinal) is not int or ordinal < 0):
-            raise refusal(f"a device is an integer from 0 up, not {ordinal!r}")
-        return self._with(device=ordinal)
+            raise validation_error(f"a device is an integer from 0 up, not {ordinal!r}")
+        return attrs.evolve(self, device=ordinal)
 
     def under(self, names: Names) -> Scope:
         """A scope whose ops get their names from `names`."""
-        return self._with(names=names, _name=None)
-
-    def _with(self, **changes: Any) -> Scope:
-        scope = Scope.__new__(Scope)  # several times as fast as copy.copy
-        for field in self.__slots__:
-            setattr(scope, field, changes[field] if field in changes else getattr(self, field))
-        return scope
+        return Scope(self.env, names, self.control_dependencies, self.device)
 
     def __enter__(self) -> Self:
         _entered.set((self, _entered.get()))
@@ -140,45 +147,49 @@ class Scope:
         spec: Spec,
         inputs: tuple[Output, ...],
         path: str | None = None,
-        site: Site | None = None,
+        location: Location | None = None,
+        exact: Array | float | None = None,
     ) -> Operation:
         """Adds an op whose operands are outputs and whose attributes have been checked.
 
-        An op that is copied or loaded brings its own `site`, and a free `path` under this scope.
+        A copied or loaded op brings its own `location`, and a free `path` under this scope.
         """
         env = self.env
-        types, is_untyped = [], True
+        types, is_untyped = [], exact is None
         for x in inputs:
-            if x.op.env is not env:
+            source = x.op
+            if source.scope.env is not env:
                 own = tuple(self.own(x, spec.op_class.OP_NAME) for x in inputs)
-                return self.apply(spec, own, path, site)
+                return self.apply(spec, own, path, location, exact)
             types.append(x.type)
-            if x.op.exact is None and x.type.dtype.kind == "float":
+            if is_untyped and source.exact is None and x.type.dtype.kind == "float":
                 is_untyped = False
-        operation = env.NODE()
-        operation.signature = infer(spec, tuple(types))
-        operation.env = env
-        operation.scope = self
-        operation.inputs = inputs
-        operation.site = site or caller(3)
+        signature = infer(spec, tuple(types))
+        if is_untyped and (inputs or spec.regions):
+            exact = untyped.exact_values(signature, inputs)
+        location = location or caller(3)
         with env.lock:
             wanted = self._name or spec.op_class.OP_NAME
-            operation.name = self.names.reserve(path) if path else self.names.claim(wanted)
+            name = self.names.reserve(path) if path else self.names.claim(wanted)
             try:
+                results: Sequence[TensorType] = signature.results
+                if signature.unnamed or signature.fault:
+                    results = env.result_types(signature, name)
+                operation = env.NODE(
+                    name, signature, inputs, results, self, location, next(env.positions), exact
+                )
                 env.accept(operation)
             except BaseException:
                 if not path:
-                    self.names.release(wanted, operation.name)
+                    self.names.release(wanted, name)
                 raise
-        if is_untyped and (inputs or spec.regions):
-            untyped.pass_on(operation)
         return operation
 
     def own(self, x: Output, op_name: str) -> Output:
         """`x` as a tensor of this scope's graph or region."""
         found = x if x.op.env is self.env else self.env.capture(x)
         if found is None:
-            raise refusal(f"the operand {foreign(x.op, f', {x.type},')}", op_name)
+            raise validation_error(f"the operand {foreign(x.op, f', {x.type},')}", op_name)
         return found
 
     def claim(self, default: str) -> str:
@@ -186,9 +197,9 @@ class Scope:
         with self.env.lock:
             return self.names.claim(self._name or default)
 
-    def add(self, op: Op) -> Operation:
-        """Adds an op as its class was called."""
-        return self.apply(*prepare(self, op))
+    def add(self, op: Op, exact: Array | float | None = None) -> Operation:
+        """Adds an op from an instance of its class, whose arguments are not yet checked."""
+        return self.apply(*prepare(self, op), None, None, exact)
 
     @property
     def is_plain(self) -> bool:
@@ -198,14 +209,14 @@ class Scope:
     @property
     def unnamed(self) -> Scope:
         """This scope for helper ops, which must not take the name meant for the main one."""
-        return self._with(_name=None) if self._name else self
+        return self.under(self.names) if self._name else self
 
 
 def foreign(operation: Operation, detail: str = "") -> str:
     problem = "belongs to another graph"
     if operation.env.depth:
         problem = "cannot leave its branch, loop or function except as a result of it"
-    return f"{operation.name!r}{detail} {problem}; it was made at {operation.site}"
+    return f"{operation.name!r}{detail} {problem}; it was made at {operation.location}"
 
 
 def current_scope() -> Scope:

@@ -1,24 +1,107 @@
-"""Finds the operations that some fetches need, given the feeds."""
+"""The ways to go through a graph: forwards over a block, back to what is needed, into regions.
+
+None of them recurses over a graph's depth, and each is linear in what it reaches.
+"""
+
+from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from graphdsl.errors import InvalidArgumentError, ValidationError
-from graphdsl.ir.check import validation
-from graphdsl.ir.locations import run_site
-from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.builtin import Placeholder, Provided
+from graphdsl.ir.opdef.builtin import ImplicitInput, Source
 from graphdsl.ir.types.sizes.dims import symbols_in
+
+if TYPE_CHECKING:
+    from graphdsl.ir.regions import Region
+
+T = TypeVar("T")
+
+
+class Block(Protocol):
+    """Operations in an order in which they can run, from some parameters to some results.
+
+    A graph, a region, a composite's expansion, a plan and each of its segments are all blocks.
+    """
+
+    @property
+    def parameters(self) -> Sequence[Output]: ...
+    @property
+    def operations(self) -> Sequence[Operation]: ...
+    @property
+    def results(self) -> Sequence[Output]: ...
+
+
+def walk(
+    block: Block,
+    arguments: Iterable[T],
+    visit: Callable[[Operation, list[T]], Sequence[T]],
+    drop_after: Mapping[Operation, Sequence[Output]] | None = None,
+) -> list[T]:
+    """Takes a value for each parameter through the block, and returns one for each result.
+
+    `visit` is given each operation with its operands' values, and returns those of its outputs. A
+    value may be anything: an array, a type, a name in StableHLO. An output that is a parameter
+    keeps its argument. `drop_after`, from `last_uses`, frees each value as soon as it can.
+    """
+    values = dict(zip(block.parameters, arguments, strict=True))
+    for operation in block.operations:
+        outputs = operation.outputs
+        if not operation.inputs and operation.is_a(Source):
+            continue  # a placeholder or a parameter, which has its argument already
+        made = visit(operation, [values[x] for x in operation.inputs])
+        for x in outputs:
+            values.setdefault(x, made[x.index])
+        if drop_after:
+            for x in drop_after.get(operation, ()):
+                del values[x]
+    return [values[x] for x in block.results]
+
+
+def last_uses(
+    operations: Iterable[Operation], kept: Iterable[Output] = ()
+) -> dict[Operation, list[Output]]:
+    """For each operation, the tensors that no later one reads, apart from those in `kept`."""
+    last = {x: op for op in operations for x in op.outputs + op.inputs}
+    for x in kept:
+        last.pop(x, None)
+    found: dict[Operation, list[Output]] = {}
+    for x, operation in last.items():
+        found.setdefault(operation, []).append(x)
+    return found
+
+
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    """The starts, and all that any number of steps lead to."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        pending += (new := set(neighbours(pending.pop())) - found)
+        found |= new
+    return found
+
+
+def predecessors(operation: Operation) -> list[Operation]:
+    """The op behind each input, and then the control inputs. See also `size_sources`."""
+    return [*(x.op for x in operation.inputs), *operation.control_inputs]
+
+
+def sinks(block: Block) -> list[Operation]:
+    """The operations that are no other's predecessor."""
+    operations = block.operations
+    used = {each for op in operations for each in predecessors(op)}
+    return [op for op in operations if op not in used]
 
 
 def declared_symbols(outputs: Iterable[Output]) -> set[str]:
+    """The names in the shapes of some tensors."""
     return {name for x in outputs if x.rank for size in x.shape for name in symbols_in(size)}
 
 
 def size_sources(operation: Operation, given: Collection[str] = ()) -> list[Output]:
     """The outputs that give their values to the unnamed sizes in the op's attributes."""
-    names = (name for name in operation.signature.spec.symbols if name not in given)
+    names = (name for name in operation.spec.symbols if name not in given)
     found = (operation.env.source_of(name) for name in sorted(names))
     return [output for output in found if output is not None]
 
@@ -26,7 +109,10 @@ def size_sources(operation: Operation, given: Collection[str] = ()) -> list[Outp
 def needed(
     fetches: Iterable[Output | Operation], feeds: Collection[Output], initial_values: bool = True
 ) -> list[Operation]:
-    """The operations that the fetches need, in order. A run does without `initial_values`."""
+    """The operations that the fetches need, given the feeds, in order.
+
+    Without `initial_values`, it stops at variables, as a run does.
+    """
     fed, given = set(feeds), declared_symbols(feeds)
 
     def is_fed(operation: Operation) -> bool:
@@ -40,39 +126,40 @@ def needed(
         if operation in found:
             continue
         found.add(operation)
-        if (
-            not initial_values
-            and operation.signature.spec.effects == "reads"
-            and is_provided(operation)
-        ):
+        if not initial_values and operation.is_a(ImplicitInput):
             continue
         for x in operation.inputs:
             if x not in fed:
                 pending.append(x.op)
         if operation.scope.control_dependencies:
             pending += [each for each in operation.control_inputs if not is_fed(each)]
-        if operation.signature.spec.symbols:
+        if operation.spec.symbols:
             pending += [x.op for x in size_sources(operation, given) if x not in fed]
     return sorted(found, key=operator.attrgetter("position"))
 
 
-def prune(
-    fetches: Iterable[Output | Operation], feeds: Collection[Output], mesh: Mesh | None = None
-) -> list[Operation]:
-    """The operations that a run executes, validated and in order."""
-    operations = needed(fetches, feeds, initial_values=False)
-    if found := validation.faults(operations, mesh):
-        raise ValidationError(found)
-    missing = [op for op in operations if op.signature.spec.op_class is Placeholder]
-    if missing:
-        raise InvalidArgumentError(
-            op.site.diagnostic(
-                op.name, f"this placeholder, {op.outputs[0].type}, must be fed", run_site()
-            )
-            for op in missing
-        )
-    return operations
+def nested(
+    operations: Iterable[Operation], body_of: Callable[[Region], Block] = lambda region: region
+) -> Iterator[Operation]:
+    """The operations, each after those in its regions. A region that is shared comes once.
+
+    `body_of` says which of a region's operations count, by default all.
+    """
+    seen: set[Region] = set()
+
+    def descend(some: Iterable[Operation]) -> Iterator[Operation]:
+        for operation in some:
+            for region in operation.spec.regions:
+                if region not in seen:
+                    seen.add(region)
+                    yield from descend(body_of(region).operations)
+            yield operation
+
+    return descend(operations)
 
 
-def is_provided(operation: Operation) -> bool:
-    return issubclass(operation.signature.spec.op_class, Provided)
+def running(
+    operations: Iterable[Operation], bodies: Mapping[Region, Block] | None = None
+) -> Iterator[Operation]:
+    """The operations, and all that their regions may run. `bodies` replaces some regions' ops."""
+    return nested(operations, lambda region: (bodies or {}).get(region, region.live))

@@ -13,48 +13,43 @@ import numpy as np
 
 from graphdsl.errors import GraphError
 from graphdsl.ir.check.inference import expansion
-from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import Fault, ValueFault
 from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.dtypes import Array, DType
 
 _MOST_ELEMENTS = 4096
 _UNKNOWN = np.array([np.pi])
 """For values that cannot be worked out. They count as rounded."""
 
 
-def mark(x: Output, value: Any) -> Output:
-    """Records the numbers that a tensor was made from."""
-    if x.type.dtype is dtypes.float32:
-        x.op.exact = value if isinstance(value, int | float) else np.asarray(value, float)
-    return x
+def exact_literal(value: Any, dtype: DType) -> Array | float | None:
+    """The `exact` values of a constant of `dtype` that was made from Python numbers."""
+    if dtype is not dtypes.float32:
+        return None
+    return value if isinstance(value, int | float) else np.asarray(value, float)
 
 
 def is_rounded(x: Output) -> bool:
     return x.op.exact is not None and _has_rounded(np.asarray(x.op.exact, float))
 
 
-def pass_on(operation: Operation) -> None:
-    """Gives an op its exact values, from those that all of its float operands have."""
-    signature = operation.signature
+def exact_values(signature: Signature, inputs: Sequence[Output]) -> Array | None:
+    """The `exact` values of a new op, all of whose float operands have theirs."""
     spec, results = signature.spec, signature.results
     if not results or results[0].dtype is not dtypes.float32 or "dtype" in spec.attrs:
-        return
-    floats = [x for x in operation.inputs if x.type.dtype.kind == "float"]
+        return None
+    floats = [x for x in inputs if x.type.dtype.kind == "float"]
     floats += [y for region in spec.regions for y in region.results if y.op.exact is not None]
-    if floats and spec.effects == "none" and not signature.fault:
-        given = [np.asarray(x.op.exact, float) for x in floats]
-        is_known = all(x.rank is not None for x in operation.inputs)
-        is_known &= not any(each is _UNKNOWN for each in given)
-        operation.exact = _values(operation, given) if is_known else _UNKNOWN
-
-
-def _values(operation: Operation, given: Sequence[Array]) -> Array:
-    signature = operation.signature
-    sizes = [x.size for x in (*operation.inputs, *operation.outputs)]
+    if not floats or spec.effects != "none" or signature.fault:
+        return None
+    given = [np.asarray(x.op.exact, float) for x in floats]
+    if any(x.rank is None for x in inputs) or any(each is _UNKNOWN for each in given):
+        return _UNKNOWN
+    sizes = [type_.shape.size for type_ in (*signature.operands, *results)]
     is_small = all(isinstance(size, int) and size <= _MOST_ELEMENTS for size in sizes)
-    if is_small and [x.shape for x in given] == [x.shape for x in operation.inputs]:
+    if is_small and [x.shape for x in given] == [x.shape for x in inputs]:
         return _computed(signature, given)
     choices = [np.unique(each) for each in given]
     if signature.op.IS_ELEMENTWISE and np.prod(list(map(len, choices))) <= _MOST_ELEMENTS:

@@ -1,9 +1,9 @@
 """Builder writes StableHLO statements, and RULES says which ones each primitive needs."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+import attrs
 import numpy as np
 
 from graphdsl.errors import Diagnostic
@@ -23,7 +23,7 @@ STATUS = TensorType(dtypes.int64, (2,))
 """The status word: the number of the first check that failed, or 0, and the value at fault."""
 
 
-@dataclass(slots=True, eq=False)
+@attrs.define(eq=False)
 class Value:
     """A result in the text. `literal` holds its elements if they are known.
 
@@ -73,7 +73,7 @@ def lowers(*op_classes: type[Op], even_if_empty: bool = False) -> Callable[[R], 
     return register
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Check:
     """Something that can fail while a program runs. Without a `problem`, a host call knows it."""
 
@@ -82,7 +82,7 @@ class Check:
     """How an exported module lists it."""
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Block:
     arguments: list[Value]
     lines: list[str]
@@ -99,7 +99,7 @@ class Builder:
 
     def __init__(self, target: Target) -> None:
         self.lines: list[str] = []
-        self.location = "unknown"
+        self.loc = "unknown"
         self.target = target
         self.state: dict[Hashable, Value] = {}
         """Each variable's value by its handle, and under STATUS that word, once it may be set."""
@@ -114,12 +114,12 @@ class Builder:
     def emit(self, statement: str, type_: TensorType) -> Value:
         self._count += 1
         name = f"%{self._count}"
-        self.lines.append(f"    {name} = stablehlo.{statement} loc({self.location})")
+        self.lines.append(f"    {name} = stablehlo.{statement} loc({self.loc})")
         return Value(name, type_)
 
     def statement(self, results: Sequence[Value], text: str) -> None:
         names = ", ".join(x.name for x in results)
-        self.lines.append(f"    {names and f'{names} = '}{text} loc({self.location})")
+        self.lines.append(f"    {names and f'{names} = '}{text} loc({self.loc})")
 
     def call(
         self, op: str, operands: Sequence[Value], type_: TensorType, options: str = ""

@@ -6,7 +6,8 @@ not know where they are.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+
+import attrs
 
 from graphdsl.host.context import Cancellation
 from graphdsl.ir.reference import Runner
@@ -27,7 +28,7 @@ _TURNS_BETWEEN_POLLS = 100_000  # of a loop that does next to nothing
 _TURNS_ON_A_MESH = 100  # where any turn may wait for a collective
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class HostCall:
     """Python that a program calls. It is given a report, then `operands`; it gives whether all is
     still well, then `results`. See `on_the_wire`.
@@ -69,7 +70,7 @@ def _nothing(operands: Sequence[Array], run: Cancellation) -> Sequence[Array]:
     return ()
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class _Function:
     name: str
     results: Sequence[TensorType]
@@ -78,7 +79,7 @@ class _Function:
     cost: int
 
 
-class Flow(Builder):
+class ControlFlow(Builder):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.functions: list[str] = []

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.check.specialiser import Specialiser
+from graphdsl.ir.check.validation import prune
 from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
-from graphdsl.ir.regions import nested
-from graphdsl.ir.traversal import declared_symbols, prune
+from graphdsl.ir.traversal import declared_symbols, nested
 from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
 from graphdsl.ir.types.shapes import TensorType, read_sizes
 from graphdsl.ir.types.sizes.bindings import Bindings
@@ -42,7 +42,7 @@ class Standalone:
         self.inputs, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
         self.outputs = [x for x in fetches if isinstance(x, Output)]
         self._operations = operations = prune(fetches, self.inputs)
-        self._feeds = [op for op in nested(operations) if op.signature.spec.op_class in FEED_OPS]
+        self._feeds = [op for op in nested(operations) if op.op_class in FEED_OPS]
         refused = {op: reason for op in running(operations) if (reason := _obstacle(op))}
         refused |= {x.op: _ON_HOST for x in self.inputs if x.dtype not in NUMBER_OR_BOOL}
         refused |= {op: "needs a session's queues" for op in self._feeds if not allows_feeds}
@@ -50,7 +50,8 @@ class Standalone:
             refused = {op: _ON_HOST for op in operations if not runs_on_device(op)}
         if refused:
             raise UnimplementedError(
-                op.site.diagnostic(op.name, f"this op {reason}") for op, reason in refused.items()
+                op.location.diagnostic(op.name, f"this op {reason}")
+                for op, reason in refused.items()
             )
 
     def lowered(self, specialiser: Specialiser, precision: str) -> Module:
@@ -61,12 +62,12 @@ class Standalone:
 
 
 def _obstacle(operation: Operation) -> str:
-    spec = operation.signature.spec
-    if spec.op_class is VariableOp:
+    spec = operation.spec
+    if spec.is_a(VariableOp):
         return "is a variable, which a module cannot keep: use Session.freeze first"
-    if spec.op_class is RandomKey:
+    if spec.is_a(RandomKey):
         return "is the random key, and a module has no seed: list it among the inputs"
-    if spec.effects == "writes" and issubclass(spec.op_class, DebugOp):
+    if spec.effects == "writes" and spec.is_a(DebugOp):
         return "publishes to a debug URL, which a module cannot do"
     return "" if spec.regions or runs_on_device(operation) else _ON_HOST
 
@@ -91,4 +92,4 @@ def _static_type(x: Output, sizes: Mapping[str, int]) -> TensorType:
         reason = f"dims makes a size of {x.type} negative: {list(shape)}"
     else:
         return TensorType(x.dtype, shape)
-    raise InvalidArgumentError([x.op.site.diagnostic(x.op.name, reason)])
+    raise InvalidArgumentError([x.op.location.diagnostic(x.op.name, reason)])

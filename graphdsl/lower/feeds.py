@@ -10,7 +10,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.builder import Value, lowers
 from graphdsl.lower.failures import spoiled
-from graphdsl.lower.lowering import Walk
+from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.syntax import TOKEN
 from graphdsl.queues.infeed import InfeedDequeue, InfeedDequeueTuple
 from graphdsl.queues.outfeed import OutfeedEnqueue, OutfeedEnqueueTuple
@@ -19,7 +19,7 @@ FEED_OPS = (InfeedDequeue, InfeedDequeueTuple, OutfeedEnqueue, OutfeedEnqueueTup
 
 
 @lowers(InfeedDequeue, InfeedDequeueTuple, even_if_empty=True)
-def _infeed(b: Walk, op: Op, out: TensorType) -> Sequence[Value]:
+def _infeed(b: Lowering, op: Op, out: TensorType) -> Sequence[Value]:
     if not b.target.standalone:
         return b.by_kernel([])
     types = [*op.op.signature.results, TOKEN]
@@ -28,7 +28,7 @@ def _infeed(b: Walk, op: Op, out: TensorType) -> Sequence[Value]:
 
 
 @lowers(OutfeedEnqueue, OutfeedEnqueueTuple)
-def _outfeed(b: Walk, op: Op, out: None, given: Value | Sequence[Value]) -> Sequence[Value]:
+def _outfeed(b: Lowering, op: Op, out: None, given: Value | Sequence[Value]) -> Sequence[Value]:
     operands = [given] if isinstance(given, Value) else given
     if not b.target.standalone:
         return b.by_kernel(operands)

@@ -7,7 +7,7 @@ from graphdsl.errors import InternalError, InvalidArgumentError, UnimplementedEr
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.inference import expansion
 from graphdsl.ir.check.specialiser import Specialiser
-from graphdsl.ir.locations import Site
+from graphdsl.ir.locations import Location
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import Fault
@@ -19,29 +19,28 @@ from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, COMPUTED, OPAQUE, RULES, Check, Value
-from graphdsl.lower.control_flow import Flow
+from graphdsl.lower.control_flow import ControlFlow
 from graphdsl.lower.registry import runs_on_device
 from graphdsl.lower.target import Target
 from graphdsl.taps.probes import Watches, tapped
 
 
-class Walk(Flow):
+class Lowering(ControlFlow):
     def __init__(self, target: Target, specialiser: Specialiser, watches: Watches) -> None:
         super().__init__(target)
         self.specialiser, self._watches = specialiser, watches
-        self.sites: dict[Site, int] = {}
+        self.locations: dict[Location, int] = {}
         self.weights: dict[int, tuple[Array, Value]] = {}
         self._depth = 0
 
     def run(self, operations: Iterable[Operation], values: dict[Output, Value]) -> None:
         """Adds to `values` the outputs of each operation. One that is there already was fed."""
-        specialiser, sites = self.specialiser, self.sites
+        specialiser, locations = self.specialiser, self.locations
         for operation in operations:
             operands = [values[x] for x in operation.inputs]
             signature = specialiser.signature(operation, tuple([x.type for x in operands]))
-            self.location = (
-                f'"{operation.name}"(#site{sites.setdefault(operation.site, len(sites))})'
-            )
+            number = locations.setdefault(operation.location, len(locations))
+            self.loc = f'"{operation.name}"(#site{number})'
             self.blamed = (operation, signature)
             try:
                 if self._depth and not runs_on_device(operation):
@@ -68,14 +67,14 @@ class Walk(Flow):
         If it is not valid at this run's sizes, that is a failure only if it comes to run.
         """
         values = dict(zip(region.parameters, arguments, strict=True))
-        outer, place = self.specialiser, (self.location, self.blamed)
+        outer, place = self.specialiser, (self.loc, self.blamed)
         state, written = dict(self.state), len(self.lines)
         self._depth += 1
         try:
             self.specialiser = Specialiser(
                 {x: value.type for x, value in values.items()}, outer.sizes, outer.mesh
             )
-            self.run(tapped(region.live, region.parameters, self._watches), values)
+            self.run(tapped(list(region.live.operations), region.parameters, self._watches), values)
             results = [values[x] for x in region.results]
             if (found := [x.type for x in results]) != list(types):
                 reason = f"{region.name} gives {found} in this run, where {list(types)} is needed"
@@ -90,7 +89,7 @@ class Walk(Flow):
             self.fail(self.scalar(True, dtypes.bool_), Check(lambda status: problem))
             return [self.zeros(type_) for type_ in types]
         finally:
-            self.specialiser, (self.location, self.blamed) = outer, place
+            self.specialiser, (self.loc, self.blamed) = outer, place
             self._depth -= 1
 
     def _apply(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:

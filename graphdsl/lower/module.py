@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+
+import attrs
 
 from graphdsl.array.sharding import sharding_of
 from graphdsl.ir.check.specialiser import Specialiser
@@ -14,14 +15,14 @@ from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import failures, syntax
 from graphdsl.lower.builder import OPAQUE, STATUS, Block, Check, Value
 from graphdsl.lower.control_flow import HostCall
-from graphdsl.lower.lowering import Walk
+from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.target import Target
 from graphdsl.taps.probes import Watches
 
 _LOCATIONS = re.compile(r'^#site.*\n| loc\("[^"\n]*"\(#site\d+\)\)', re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Module:
     """The text of a module, with what a caller must know of its `main`.
 
@@ -59,7 +60,7 @@ def lower(
     watches: Watches = (),
 ) -> Module:
     """`handles` are inputs that stay on the host, for the module's host calls."""
-    walk = Walk(target, specialiser, watches)
+    walk = Lowering(target, specialiser, watches)
     if target.has_feeds:
         walk.state[syntax.TOKEN] = walk.generic("after_all", [], [syntax.TOKEN], "")[0]
     given, values = [], {x: Value(str(position), x.type) for position, x in enumerate(handles)}
@@ -81,7 +82,7 @@ def lower(
     returned = [*written.values(), *(values[x] for x in results)]
     checks = walk.checks if STATUS in walk.state else []
     if target.standalone:
-        walk.location = "unknown"
+        walk.loc = "unknown"
         returned = failures.results(walk, returned)
     elif checks:
         returned.append(walk.state[STATUS])
@@ -89,7 +90,7 @@ def lower(
     shardings = [walk.shardings.get(x) for x in (*(values[x] for x in arguments), *extras)]
     extras += [*walk.switches, walk.run_number] if walk.host_calls else []
     lines = [
-        *(f"#site{i} = {syntax.location(site)}" for site, i in walk.sites.items()),
+        *(f"#site{i} = {syntax.location(location)}" for location, i in walk.locations.items()),
         f"module @graph {failures.listing(walk) if target.standalone else ''}{{",
         *Block(given + extras, walk.lines, returned).as_function("public @main"),
         *walk.functions,

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 from graphdsl.errors import InternalError
 from graphdsl.host.op import runs_programs
 from graphdsl.ir.check.inference import expansion
-from graphdsl.ir.check.unknown_rank import is_vague
+from graphdsl.ir.check.unknown_rank import is_incomplete
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.regions import Region
@@ -41,7 +41,7 @@ def runs_on_device(operation: Operation) -> bool:
         return stays and has_known_shapes(operation) and op_class in RULES
     if op_class in RULES or not op_class.defines("expand"):
         return op_class in RULES
-    if op_class.is_builtin() or any(map(is_vague, signature.operands)):
+    if op_class.is_builtin() or any(map(is_incomplete, signature.operands)):
         return True  # none of ours expands into a host op, and a vague one cannot be asked
     try:
         return all(map(runs_on_device, expansion(signature).operations))
@@ -52,13 +52,15 @@ def runs_on_device(operation: Operation) -> bool:
 def _devices_of(region: Region) -> set[int | None] | None:
     """The devices that its ops ask for, or None if the host must drive it."""
     if region not in _devices:
-        is_static = all(runs_on_device(op) or _can_be_called_back(op) for op in region.live)
-        _devices[region] = {op.device for op in region.live} if is_static else None
+        is_static = all(
+            runs_on_device(op) or _can_be_called_back(op) for op in region.live.operations
+        )
+        _devices[region] = {op.device for op in region.live.operations} if is_static else None
     return _devices[region]
 
 
 def _can_be_called_back(operation: Operation) -> bool:
     tensors = [*(x for x in operation.inputs if not is_host_handle(x)), *operation.outputs]
     plain = all(x.dtype in dtypes.NUMBER_OR_BOOL for x in tensors)
-    is_simple = not operation.signature.spec.regions and not runs_programs(operation)
+    is_simple = not operation.spec.regions and not runs_programs(operation)
     return plain and has_known_shapes(operation) and is_simple

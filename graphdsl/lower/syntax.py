@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.ir.locations import Site
+from graphdsl.ir.locations import Location
 from graphdsl.ir.mesh import Mesh, Sharding, axes_in
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array, DType
@@ -71,5 +71,5 @@ def sharding(mesh: Mesh, splits: Sharding, rank: int) -> str:
     return f"<mesh<[{axes}]>, [{', '.join(entries)}]>"
 
 
-def location(site: Site) -> str:
-    return f"loc({string(site.file)}:{site.line}:{site.column})"
+def location(location: Location) -> str:
+    return f"loc({string(location.file)}:{location.line}:{location.column})"

@@ -8,7 +8,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.builder import RULES, Value, lowers
-from graphdsl.lower.lowering import Walk
+from graphdsl.lower.lowering import Lowering
 from graphdsl.taps.copies import Copy
 from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, Probe
 
@@ -17,7 +17,7 @@ _REDUCTIONS = {"minimum": math.inf, "maximum": -math.inf, "add": 0.0}
 RULES[Copy] = lambda b, op, out, x: x  # nothing can change a value inside a program
 
 
-def _summary(b: Walk, op: DebugNumericSummary, given: Value) -> Sequence[Value]:
+def _summary(b: Lowering, op: DebugNumericSummary, given: Value) -> Sequence[Value]:
     """One reduction finds all but the variance, since XLA is slow to compile one for each."""
     size, (low, high) = math.prod(given.shape), op.bounds
     x = b.reshape(b.convert(given, dtypes.float64), [size])
@@ -58,7 +58,7 @@ def _summary(b: Walk, op: DebugNumericSummary, given: Value) -> Sequence[Value]:
 
 
 @lowers(DebugIdentity, DebugNanCount, DebugNumericSummary, even_if_empty=True)
-def probe(b: Walk, op: Probe, out: TensorType, x: Value) -> Sequence[Value]:
+def probe(b: Lowering, op: Probe, out: TensorType, x: Value) -> Sequence[Value]:
     signature, at = op.op.signature, b.blamed[0]
 
     def computed() -> Sequence[Value]:

@@ -1,11 +1,11 @@
 """What a module is for, which decides how some ops are written."""
 
-from dataclasses import dataclass
+import attrs
 
 from graphdsl.ir.mesh import Mesh
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Target:
     standalone: bool = False
     """It holds its own weights, cannot call the host, and is compiled with options unknown."""

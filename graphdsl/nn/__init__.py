@@ -1,27 +1,18 @@
 """Neural network functions. Channels come last, and a kernel is `[*window, in, out]`."""
 
-from graphdsl.nn.activations import gelu, log_softmax, relu, sigmoid, softmax
-from graphdsl.nn.attention import attention
-from graphdsl.nn.convolution import conv, conv_transpose
-from graphdsl.nn.labels import cross_entropy, one_hot
-from graphdsl.nn.normalisation import batch_norm, layer_norm
-from graphdsl.nn.pooling import avg_pool, max_pool
-from graphdsl.nn.regularisation import dropout
+from graphdsl._util.exports import declare_exports
+from graphdsl.nn.activations import (
+    gelu as gelu,
+    log_softmax as log_softmax,
+    relu as relu,
+    sigmoid as sigmoid,
+    softmax as softmax,
+)
+from graphdsl.nn.attention import attention as attention
+from graphdsl.nn.convolution import conv as conv, conv_transpose as conv_transpose
+from graphdsl.nn.labels import cross_entropy as cross_entropy, one_hot as one_hot
+from graphdsl.nn.normalisation import batch_norm as batch_norm, layer_norm as layer_norm
+from graphdsl.nn.pooling import avg_pool as avg_pool, max_pool as max_pool
+from graphdsl.nn.regularisation import dropout as dropout
 
-__all__ = [
-    "attention",
-    "avg_pool",
-    "batch_norm",
-    "conv",
-    "conv_transpose",
-    "cross_entropy",
-    "dropout",
-    "gelu",
-    "layer_norm",
-    "log_softmax",
-    "max_pool",
-    "one_hot",
-    "relu",
-    "sigmoid",
-    "softmax",
-]
+declare_exports(globals())

@@ -13,7 +13,7 @@ from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import broadcast_to
-from graphdsl.array.sources import constant
+from graphdsl.array.sources import constant, stop_gradient
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import (
     broadcast,
@@ -152,7 +152,10 @@ class Attention(Op):
 def _pairwise(x: Output, y: Output) -> Output:
     """`x @ y.mT`, with NaN for a row that is not finite. No other row's gradient sees that one."""
     left, right = (reductions.all(isfinite(z), axis=-1, keepdims=True) for z in (x, y))
-    return where(left & right.mT, where(left, x, 0) @ where(right, y, 0).mT, np.nan)
+    # The NaN comes from the data, since `first_non_finite` would blame a constant one.
+    marks = [reductions.sum(stop_gradient(z) * 0, axis=-1, keepdims=True) for z in (x, y)]
+    product = where(left, x, 0) @ where(right, y, 0).mT
+    return where(left & right.mT, product, marks[0] + marks[1].mT)
 
 
 def attention(

@@ -6,7 +6,7 @@ from graphdsl.array.casts import astype
 from graphdsl.array.logic import Where, where
 from graphdsl.array.promotion import widened
 from graphdsl.array.sources import in_steps
-from graphdsl.ir.locations import refusal
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.scope import scope_for
 from graphdsl.ir.types.dtypes import FLOAT, at_least_32_bits
@@ -22,7 +22,7 @@ def dropout(x: Operand, rate: Operand) -> Output:
     with scope_for([x, rate]):
         (x,) = common(Where, x)
         if x.dtype not in FLOAT:
-            raise refusal(f"x must be a float, but it is {x.type}", "dropout")
+            raise validation_error(f"x must be a float, but it is {x.type}", "dropout")
         share = setting(rate, at_least_32_bits(x.dtype), "dropout", "rate", 0, 1)
         kept = uniform(drawn_shape(list(x.shape), share)) >= share
         return astype(where(kept, widened(x) * (1 / (1 - share)), 0), x.dtype)

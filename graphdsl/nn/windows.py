@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
 from graphdsl.array.padding import Widths, WidthsAttr
@@ -30,7 +30,7 @@ class PaddingAttr(Field[Widths, Padding]):
         return value.upper()
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Slide:
     """A window on one axis."""
 

@@ -21,7 +21,8 @@ class Copier:
     """Copies operations into a scope, and keeps track of what each old thing has become.
 
     Types are inferred again, so a copy's may differ from the original's. With `fresh_names`,
-    a name that the scope already has gets a suffix.
+    a name that the scope already has gets a suffix. An edit is a subclass that overrides `visit`,
+    or else `spec` or `size`.
     """
 
     def __init__(self, scope: Scope, fresh_names: bool = False) -> None:
@@ -39,11 +40,28 @@ class Copier:
         assert isinstance(self.scope.env, Graph)
         return self.scope.env
 
+    def copy_all(self, operations: Sequence[Operation]) -> None:
+        """Visits each operation in turn. Every edit is this loop, in regions too."""
+        for operation in operations:
+            self.visit(operation)
+
+    def visit(self, old: Operation) -> None:
+        """Makes what stands for one operation: a copy, unless a subclass has something better."""
+        self.copy(old)
+
+    def value(self, old: Output) -> Output:
+        """What stands for a tensor whose operation has been visited."""
+        return self.values[old]
+
+    def kept(self, region: Region) -> Sequence[Operation]:
+        """Which of a region's operations to visit, after its parameters."""
+        return region.operations[len(region.parameters) :]
+
     def copy(
         self, old: Operation, inputs: Iterable[Output] | None = None, path: str | None = None
     ) -> Operation:
         """Copies `old`, by default with its own name and the copies of its inputs."""
-        given = [self.values[x] for x in old.inputs] if inputs is None else inputs
+        given = map(self.value, old.inputs) if inputs is None else inputs
         new = self.add(old, self.spec(old), given, path)
         self.merge(old, new)
         return new
@@ -70,7 +88,7 @@ class Copier:
         path, inputs = self._free(path or like.path), tuple(inputs)
         if spec.regions:
             spec = self._with_regions(like, spec, inputs, scope.names.prefix + path)
-        new = scope.apply(spec, inputs, path, like.site)
+        new = scope.apply(spec, inputs, path, like.location)
         if like in like.env.built_in:
             scope.env.built_in.add(new)
         return new
@@ -114,16 +132,12 @@ class Copier:
             type_ = types[position] if position < len(types) else None
             spec = inner.spec(x.op) if type_ is None else parameter_spec(type_)
             inner.merge(x.op, inner.add(x.op, spec, ()))
-        new.close(inner.fill(old))
+        inner.copy_all(inner.kept(old))
+        new.close(list(map(inner.value, old.results)))
         return new
 
-    def fill(self, region: Region) -> Sequence[Output]:
-        """Copies what follows a region's parameters, and gives the new results."""
-        for operation in region.operations[len(region.parameters) :]:
-            self.copy(operation)
-        return [self.values[x] for x in region.results]
-
     def bind(self, old: Output, new: Output) -> None:
+        """Has `new` stand for `old`, and its sizes for those that are named after `old`."""
         self.values[old] = new
         if old.op.signature.unnamed and old.rank and old.rank == new.rank:
             for size, now in zip(old.shape, new.shape, strict=True):
@@ -131,19 +145,21 @@ class Copier:
                     self.sizes.setdefault(name, now)
 
     def spec(self, old: Operation) -> Spec:
-        spec = old.signature.spec
+        """The op and attributes that the copy of `old` gets."""
+        spec = old.spec
         return spec.with_sizes(self.size) if spec.symbols else spec
 
     def size(self, old: Dim) -> Size:
+        """What a symbolic size in an attribute becomes."""
         return substituted(old, self.sizes)
 
 
-def editing() -> Copier:
-    """A copier into a new graph, which `finished` then gives."""
+def new_copier() -> Copier:
+    """A copier into a new graph, which `finish` then returns."""
     return Copier(Graph(defer_errors=True).scope)
 
 
-def finished(copier: Copier, original: Graph) -> Graph:
+def finish(copier: Copier, original: Graph) -> Graph:
     """The new graph. Its faults are raised, all at once, unless the original defers them."""
     graph = copier.graph
     graph.defer_errors = original.defer_errors
@@ -163,20 +179,7 @@ def name_for(x: Output, op_stays: bool) -> str:
     return name
 
 
-def sinks(graph: Graph) -> list[Operation]:
-    """The ops that no other op needs."""
-    operations = graph.operations
-    used = {x.op for op in operations for x in op.inputs}
-    used.update(each for op in operations for each in op.control_inputs)
-    return [op for op in operations if op not in used]
-
-
-def results(graph: Graph) -> list[Output]:
-    """The tensors that a graph is taken to compute, when nobody names any."""
-    return [x for op in sinks(graph) if op.type != Placeholder.OP_NAME for x in op.outputs]
-
-
 def is_interface(operation: Operation) -> bool:
     """Whether an op matters even if no other reads it: users feed it, or it has an effect."""
-    spec = operation.signature.spec
-    return spec.op_class is Placeholder or spec.effects == "writes"
+    spec = operation.spec
+    return spec.is_a(Placeholder) or spec.effects == "writes"

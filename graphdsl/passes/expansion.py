@@ -1,15 +1,12 @@
 """Writes composites out as primitives, for people to read. Lowering does so without a copy."""
 
-from collections.abc import Sequence
-
 from graphdsl.errors import GraphError
 from graphdsl.ir.check.inference import expansion, infer
-from graphdsl.ir.check.unknown_rank import is_vague
+from graphdsl.ir.check.unknown_rank import is_incomplete
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.opdef.signature import Body, Signature
-from graphdsl.ir.regions import Region
 from graphdsl.passes import copies
 
 
@@ -18,7 +15,7 @@ def body_of(signature: Signature) -> Body | None:
     if (
         signature.fault
         or not signature.op.defines("expand")
-        or any(map(is_vague, signature.operands))
+        or any(map(is_incomplete, signature.operands))
     ):
         return None
     try:
@@ -28,10 +25,8 @@ def body_of(signature: Signature) -> Body | None:
 
 
 class Expander(copies.Copier):
-    def fill(self, region: Region) -> Sequence[Output]:
-        for operation in region.operations[len(region.parameters) :]:
-            self.expand(operation, operation.path, operation)
-        return [self.values[x] for x in region.results]
+    def visit(self, old: Operation) -> None:
+        self.expand(old, old.path, old)
 
     def expand(self, old: Operation, path: str, like: Operation) -> None:
         inputs = [self.values[x] for x in old.inputs]
@@ -53,6 +48,5 @@ class Expander(copies.Copier):
 
 def expanded(graph: Graph) -> Graph:
     copier = Expander(Graph(defer_errors=True).scope)
-    for operation in graph.operations:
-        copier.expand(operation, operation.path, operation)
+    copier.copy_all(graph.operations)
     return copier.graph

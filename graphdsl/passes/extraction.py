@@ -13,7 +13,7 @@ from graphdsl.ir.opdef.builtin import Placeholder
 from graphdsl.ir.opdef.signature import Spec
 from graphdsl.ir.operands import prepare
 from graphdsl.ir.regions import parameter_spec
-from graphdsl.ir.traversal import declared_symbols, needed
+from graphdsl.ir.traversal import declared_symbols, needed, sinks
 from graphdsl.ir.types.dtypes import DTypeLike
 from graphdsl.ir.types.shapes import ShapeLike
 from graphdsl.ir.types.sizes.dims import Dim, name_of, symbol
@@ -39,14 +39,14 @@ def part_of(
     """
     given = distinct_inputs(graph, list(inputs) if isinstance(inputs, Mapping) else inputs)
     types = dict(zip(given, inputs.values(), strict=True)) if isinstance(inputs, Mapping) else {}
-    fetches = copies.sinks(graph) if outputs is None else fetches_of(graph, outputs)
+    fetches = sinks(graph) if outputs is None else fetches_of(graph, outputs)
     kept = set(needed(fetches, given))
     if not into:
         kept.update(needed(size_givers(graph, kept, given), given))
     cut: dict[Operation, list[Output]] = {}
     for x in given:
         cut.setdefault(x.op, []).append(x)
-    copier = into or copies.editing()
+    copier = into or copies.new_copier()
     retyped = {x: _retyped(x, type_, copier) for x, type_ in types.items()}
     taken = declared_symbols(x for op in graph.operations for x in op.outputs) if given else set()
 
@@ -64,8 +64,8 @@ def part_of(
     def placeholder(x: Output) -> Output:
         if x in retyped and not x.dtype.referent:
             spec = retyped[x]
-        elif x.op.signature.spec.op_class is Placeholder:
-            spec = x.op.signature.spec.with_sizes(carried)
+        elif x.op.is_a(Placeholder):
+            spec = x.op.spec.with_sizes(carried)
         elif x.dtype.referent:
             if not into:
                 raise InvalidArgumentError(
@@ -76,7 +76,7 @@ def part_of(
             shape = None if x.rank is None else x.shape
             spec = prepare(copier.scope, Placeholder(x.dtype, shape))[0].with_sizes(carried)
         name = copies.name_for(x, x.op in kept)
-        return copier.scope.apply(spec, (), name, x.op.site).outputs[0]
+        return copier.scope.apply(spec, (), name, x.op.location).outputs[0]
 
     for operation in sorted(kept | cut.keys(), key=lambda op: op.position):
         copier.operations[operation] = ()
@@ -84,13 +84,13 @@ def part_of(
             copier.bind(x, placeholder(x))
         if operation in kept:
             copier.copy(operation)
-    return copier.graph if into else copies.finished(copier, graph)
+    return copier.graph if into else copies.finish(copier, graph)
 
 
 def size_givers(graph: Graph, kept: set[Operation], given: Sequence[Output]) -> list[Output]:
     """The placeholders that are needed only for the named sizes in their shapes."""
-    fed = [op.outputs[0] for op in graph.operations if op.signature.spec.op_class is Placeholder]
-    missing = {name for op in kept for name in op.signature.spec.symbols if name[0] != "?"}
+    fed = [op.outputs[0] for op in graph.operations if op.is_a(Placeholder)]
+    missing = {name for op in kept for name in op.spec.symbols if name[0] != "?"}
     missing -= declared_symbols([*given, *(x for x in fed if x.op in kept)])
     found = []
     for x in fed:

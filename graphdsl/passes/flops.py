@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphdsl.ir.check.unknown_rank import is_vague
+from graphdsl.ir.check.unknown_rank import is_incomplete
 from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.regions import Region, RegionOp
 from graphdsl.ir.types.sizes.dims import Size, is_unnamed, total
@@ -22,12 +22,12 @@ def flops_of(subject: Signature | Region, known: Counted) -> Size | None:
 
 def _parts(subject: Signature | Region, known: Counted) -> Iterable[Size | None]:
     if isinstance(subject, Region):
-        return (flops_of(op.signature, known) for op in subject.live)
+        return (flops_of(op.signature, known) for op in subject.live.operations)
     if isinstance(subject.op, RegionOp):
         each = [flops_of(region, known) for region in subject.spec.regions]
         counted = [count for count in each if count is not None]
         return [subject.op.total_flops(counted) if counted == each else None]
-    if any(map(is_vague, subject.operands)):
+    if any(map(is_incomplete, subject.operands)):
         return [None]
     if not subject.op.defines("flops") and (body := body_of(subject)):
         return (flops_of(op.signature, known) for op in body.operations)

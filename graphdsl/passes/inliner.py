@@ -7,9 +7,9 @@ from typing import Any
 from graphdsl.array.reshapes import EnsureShape
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.graph import Graph, as_graph
-from graphdsl.ir.locations import here, refusal
+from graphdsl.ir.locations import here, validation_error
 from graphdsl.ir.lookup import distinct_inputs, outputs_of
-from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.nodes import Operand, Operation, Output
 from graphdsl.ir.opdef.builtin import Placeholder
 from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope, scope_for
@@ -44,9 +44,9 @@ def inline(
         raise InvalidArgumentError(here("inputs are a dict from names to tensors"))
     scope = scope_for(inputs.values()).unnamed
     olds = distinct_inputs(graph, list(inputs))
-    results = copies.results(graph) if outputs is None else outputs_of(graph, outputs)
+    results = list(graph.results) if outputs is None else outputs_of(graph, outputs)
     operations = needed(results, olds)
-    if missing := [op.name for op in operations if op.signature.spec.op_class is Placeholder]:
+    if missing := [op.name for op in operations if op.is_a(Placeholder)]:
         raise InvalidArgumentError(here(f"inputs must give a tensor for {', '.join(missing)}"))
     copier = _Inliner(scope)
     copier.operations.update((x.op, ()) for x in olds)
@@ -57,14 +57,10 @@ def inline(
     copier.take(dict(zip(olds, news, strict=True)))
     made = declared_symbols(x for op in operations for x in op.outputs)
     for operation in operations:  # so that a size that is missing stops us before any copy
-        operation.signature.spec.with_sizes(
+        operation.spec.with_sizes(
             lambda n: n if any(name[0] == "?" for name in n.poly.symbols & made) else copier.size(n)
         )
-    for operation in operations:
-        if operation.signature.spec.op_class is RandomKey:  # so that it can be inside a region
-            copier.merge(operation, split(scope).op)
-        else:
-            copier.copy(operation)
+    copier.copy_all(operations)
     return [copier.values[x] for x in results]
 
 
@@ -75,13 +71,21 @@ class _Inliner(copies.Copier):
         self._open: dict[str, Size] = {}
         self._holders: dict[str, set[str]] = defaultdict(set)  # the open sizes with each unknown
 
+    def visit(self, old: Operation) -> None:
+        if old.is_a(RandomKey):  # a new key, so that the copy can be inside a region
+            self.merge(old, split(self.scope).op)
+        else:
+            self.copy(old)
+
     def take(self, inputs: dict[Output, Output]) -> None:
         """Binds the graph's sizes from the given tensors, and requires that those fit."""
         for old, new in inputs.items():
             if old.dtype is not new.dtype or (
                 None not in (old.rank, new.rank) and old.rank != new.rank
             ):
-                raise refusal(f"it is {old.type}, so it cannot be given {new.type}", old.op.name)
+                raise validation_error(
+                    f"it is {old.type}, so it cannot be given {new.type}", old.op.name
+                )
             if new.rank is None and old.rank is not None:
                 inputs[old] = EnsureShape.create(self.scope, new, [None] * old.rank).y
         axes = [
@@ -105,7 +109,7 @@ class _Inliner(copies.Copier):
                     f"{name} = {n}" for name, n in self.sizes.items() if not is_unnamed(n)
                 )
                 reason = f"it is {old.type}, so it cannot be given {new.type}"
-                raise refusal(f"{reason}{sizes and f', where {sizes}'}", old.op.name)
+                raise validation_error(f"{reason}{sizes and f', where {sizes}'}", old.op.name)
             proved = all(fact is True for fact in facts)
             self.values[old] = new if proved else EnsureShape.create(self.scope, new, wanted).y
 
@@ -138,5 +142,7 @@ class _Inliner(copies.Copier):
 
     def size(self, old: Dim) -> Size:
         if (new := self._known(old)) is None:
-            raise refusal(f"the graph uses the size {old}, which the given inputs do not determine")
+            raise validation_error(
+                f"the graph uses the size {old}, which the given inputs do not determine"
+            )
         return new

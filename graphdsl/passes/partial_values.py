@@ -104,7 +104,7 @@ class Knowledge:
             return [same]
         signature = x.op.signature
         spec = signature.spec
-        if spec.op_class is Const or spec.op_class is SizeValue:
+        if spec.is_a(Const, SizeValue):
             return []
         is_pure = spec.effects == "none" and not (spec.regions or signature.fault)
         is_small = not x.type.is_static or math.prod(map(int, x.shape)) <= _MOST_NUMBERS
@@ -114,7 +114,7 @@ class Knowledge:
         operands = [self._found[each] for each in sources or ()]
         if sources is None or passed_on_from(x) is not None:
             self._found[x] = operands[0] if operands else None
-        elif x.op.type == Const.OP_NAME:
+        elif x.op.is_a(Const):
             self._found[x] = x.op.attrs["value"]
         else:
             results = _computed(x.op, operands) or [None] * len(x.op.outputs)
@@ -124,7 +124,7 @@ class Knowledge:
 def passed_on_from(x: Output) -> Output | None:
     """The tensor of which `x` is only another name, perhaps outside its region."""
     operation = x.op
-    if operation.signature.spec.op_class in (Identity, IdentityN, StopGradient):
+    if operation.is_a(Identity, IdentityN, StopGradient):
         return operation.inputs[x.index]
     return operation.env.stands_for.get(x) if isinstance(operation.env, Region) else None
 
@@ -137,11 +137,11 @@ def is_plain(x: Output, elements: Array | None) -> bool:
 def _computed(
     operation: Operation, operands: Sequence[Array | None]
 ) -> Sequence[Array | None] | None:
-    spec = operation.signature.spec
+    spec = operation.spec
     if not spec.symbols and all(map(is_plain, operation.inputs, operands)):
         return _by_reference(operation, [each for each in operands if each is not None])
     tensors = [*operation.inputs, *operation.outputs]
-    if not all(map(_holds_sizes, tensors)) or (spec.symbols and spec.op_class is not SizeValue):
+    if not all(map(_holds_sizes, tensors)) or (spec.symbols and not spec.is_a(SizeValue)):
         return None
     given = [
         np.full(tuple(map(int, x.shape)), None) if each is None else each
@@ -156,9 +156,7 @@ def _computed(
 
 def _by_reference(operation: Operation, arrays: Sequence[Array]) -> Sequence[Array] | None:
     pairs = zip(operation.inputs, arrays, strict=True)
-    signature = infer(
-        operation.signature.spec, tuple(TensorType(x.dtype, a.shape) for x, a in pairs)
-    )
+    signature = infer(operation.spec, tuple(TensorType(x.dtype, a.shape) for x, a in pairs))
     sizes = [math.prod(map(int, t.shape)) for t in signature.results if t.is_static]
     if signature.fault or max([0, *sizes, *(a.size for a in arrays)]) > _MOST_NUMBERS:
         return None
@@ -181,9 +179,9 @@ def _holds_sizes(x: Output) -> bool:
 
 
 def _with_sizes(operation: Operation, operands: Sequence[Array]) -> Sequence[Any] | None:
-    signature, op_class = operation.signature, operation.signature.spec.op_class
+    signature, op_class = operation.signature, operation.op_class
     objects = [each.astype(object) for each in operands]
-    if op_class is SizeValue or op_class is Cast:
+    if operation.is_a(SizeValue, Cast):
         value = objects[0] if objects else operation.attrs["value"]
         sides = [x.dtype for x in (*operation.inputs, *operation.outputs)]
         return None if dtypes.bool_ in sides else [value]

@@ -24,12 +24,12 @@ _MOST_PERIODS = 8
 
 def repeated_blocks(operations: Sequence[Operation]) -> list[Sequence[Operation]]:
     """Consecutive blocks that are alike and make up most of the ops, or none."""
-    if any(op.signature.spec.effects == "writes" for op in operations):
+    if any(op.spec.effects == "writes" for op in operations):
         return []
-    steps = [op for op in operations if op.signature.spec.op_class is not Const]
+    steps = [op for op in operations if not op.is_a(Const)]
     if _weights(steps) < _LEAST_BLOCKS * LEAST_WEIGHTS:
         return []
-    kinds = [op.signature for op in steps]
+    kinds = [(op.spec, op.signature.operands) for op in steps]
     length, start, period = max(
         ((*_longest_run(kinds, period), period) for period in _likely_periods(kinds)),
         key=lambda found: (found[0] // found[2] * found[2], -found[2]),
@@ -57,7 +57,7 @@ def _likely_periods(kinds: Sequence[Hashable]) -> list[int]:
 def _longest_run(kinds: Sequence[Hashable], period: int) -> tuple[int, int]:
     """The length and the start of the longest stretch that repeats with this period."""
     best, position = (0, 0), 0
-    for is_alike, group in itertools.groupby(map(operator.is_, kinds, kinds[period:])):
+    for is_alike, group in itertools.groupby(map(operator.eq, kinds, kinds[period:])):
         count = sum(1 for _ in group)
         if is_alike and count + period > best[0]:
             best = count + period, position
@@ -71,8 +71,7 @@ def _weights(operations: Sequence[Operation]) -> int:
 
 
 def _elements_held(operation: Operation) -> int:
-    op_class = operation.signature.spec.op_class
-    if op_class is Const:
+    if operation.is_a(Const):
         return compact(operation.attrs["value"]).size
-    is_variable = op_class is ReadVariable and operation.outputs[0].type.is_static
+    is_variable = operation.is_a(ReadVariable) and operation.outputs[0].type.is_static
     return math.prod(map(int, operation.outputs[0].shape)) if is_variable else 0

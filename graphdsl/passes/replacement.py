@@ -1,6 +1,5 @@
 """Puts other tensors in the place of some."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,14 +9,13 @@ from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import distinct_inputs, outputs_of
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.builtin import ArrayAttr, Const, Placeholder
+from graphdsl.ir.opdef.builtin import ArrayAttr, Const, ImplicitInput, Placeholder
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Spec, spec_of
-from graphdsl.ir.traversal import declared_symbols, is_provided, size_sources
+from graphdsl.ir.traversal import declared_symbols, predecessors, reachable, sinks, size_sources
 from graphdsl.ir.types import conversion
 from graphdsl.ir.types.sizes.dims import name_of
 from graphdsl.passes import copies
-from graphdsl.passes.reaching import needs_of, reachable
 
 _IDENTITY = spec_of(Identity, {})
 
@@ -55,7 +53,7 @@ def _replacement(graph: Graph, old: Output, new: Any) -> Output | Spec:
 
 class _Replacer:
     def __init__(self, graph: Graph, news: dict[Output, Output | Spec]) -> None:
-        self._graph, self._news, self._copier = graph, news, copies.editing()
+        self._graph, self._news, self._copier = graph, news, copies.new_copier()
         self._constants: dict[Output, Output] = {}
         tensors = {old: new for old, new in news.items() if isinstance(new, Output)}
         self._makers = _makers(graph, tensors)
@@ -68,12 +66,12 @@ class _Replacer:
         declared = declared_symbols(
             op.outputs[0]
             for op in graph.operations
-            if op.signature.spec.op_class is Placeholder and op.outputs[0] not in news
+            if op.is_a(Placeholder) and op.outputs[0] not in news
         )
         self._resized = {
             name: (old.op, axis)
             for old in news
-            if old.op.signature.spec.op_class is Placeholder and old.op in self._gone
+            if old.op.is_a(Placeholder) and old.op in self._gone
             for axis, size in enumerate(old.shape if old.rank else ())
             if (name := name_of(size)) and name not in declared
         }
@@ -91,37 +89,30 @@ class _Replacer:
                 yield x.op
         if operation not in self._gone:
             yield from (x.op for x in size_sources(operation))
-            sized = operation.signature.spec.symbols & self._resized.keys()
+            sized = operation.spec.symbols & self._resized.keys()
             yield from (self._resized[name][0] for name in sorted(sized))
 
     def result(self) -> Graph:
         """Copies each op after what it now needs, which may have been made later."""
+        import networkx  # it takes a while to import
+
         operations = self._graph.operations
-        roots = {*copies.sinks(self._graph), *self._gone}
-        roots.update(op for op in operations if copies.is_interface(op))
-        live = reachable(roots, self._needs)
-        done, before = self._copier.operations, _effect_order(op for op in operations if op in live)
-
-        def earlier(operation: Operation) -> Iterator[Operation]:
-            return itertools.chain(before.get(operation, ()), self._needs(operation))
-
-        for root in operations:
-            path = {root: earlier(root)} if root in live and root not in done else {}
-            stack = list(path)
-            while stack:
-                need = next((each for each in path[stack[-1]] if each not in done), None)
-                if need is None:
-                    del path[stack[-1]]
-                    self._copy(stack.pop())
-                elif need in path:
-                    names = " needs ".join(
-                        op.name for op in [*stack[stack.index(need) :][:8], need]
-                    )
-                    raise InvalidArgumentError(here(f"the replacements make a cycle: {names}"))
-                else:
-                    path[need] = earlier(need)
-                    stack.append(need)
-        return copies.finished(self._copier, self._graph)
+        roots = {*sinks(self._graph), *self._gone, *filter(copies.is_interface, operations)}
+        reached = reachable(roots, self._needs)
+        live = [op for op in operations if op in reached]
+        before = _effect_order(live)
+        needs: networkx.DiGraph[Operation] = networkx.DiGraph()
+        needs.add_nodes_from(live)
+        needs.add_edges_from(
+            (op, x) for op in live for x in (*before.get(op, ()), *self._needs(op))
+        )
+        for operation in networkx.dfs_postorder_nodes(needs):
+            if not all(each in self._copier.operations for each in needs[operation]):
+                cycle = [op.name for op, *_ in networkx.find_cycle(needs, operation)]
+                names = " needs ".join([*cycle[:8], cycle[0]])
+                raise InvalidArgumentError(here(f"the replacements make a cycle: {names}"))
+            self._copy(operation)
+        return copies.finish(self._copier, self._graph)
 
     def _tensor(self, x: Output, source: Output | Spec) -> Output:
         if isinstance(source, Output):
@@ -151,9 +142,9 @@ def _effect_order(operations: Iterable[Operation]) -> dict[Operation, list[Opera
     latest: dict[Output | None, Operation] = {}
     before = {}
     for operation in operations:
-        if operation.signature.spec.effects != "none" and not is_provided(operation):
+        if operation.spec.effects != "none" and not operation.is_a(ImplicitInput):
             subjects: list[Output | None] = [x for x in operation.inputs if x.dtype.referent]
-            subjects += [None] if not subjects or operation.signature.spec.regions else []
+            subjects += [None] if not subjects or operation.spec.regions else []
             before[operation] = [latest[each] for each in subjects if each in latest]
             latest.update(dict.fromkeys(subjects, operation))
     return before
@@ -163,12 +154,13 @@ def _makers(graph: Graph, news: dict[Output, Output]) -> dict[Output, set[Operat
     """For each old tensor, a set that has every op on a way from it to its replacement."""
     affected = {old.op for old in news}
     for operation in graph.operations:
-        if not affected.isdisjoint(needs_of(operation)):
+        if not affected.isdisjoint(predecessors(operation)):
             affected.add(operation)
 
     def ancestors(last: Operation, first: int) -> set[Operation]:
         return reachable(
-            [last], lambda op: (x for x in needs_of(op) if x.position >= first and x in affected)
+            [last],
+            lambda op: (x for x in predecessors(op) if x.position >= first and x in affected),
         )
 
     # The outputs of one op share a walk, which goes back to the first tensor that they replace.

@@ -1,7 +1,7 @@
 """Drops dead ops, shares common subexpressions and folds constants."""
 
 import math
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 from graphdsl.array.sources import Identity
@@ -14,7 +14,8 @@ from graphdsl.ir.opdef.builtin import ArrayAttr, Const, Placeholder
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.reference import evaluate
 from graphdsl.ir.regions import Region
-from graphdsl.ir.traversal import needed
+from graphdsl.ir.scope import Scope
+from graphdsl.ir.traversal import last_uses, needed
 from graphdsl.ir.types import conversion
 from graphdsl.ir.types.dtypes import DATA, Array
 from graphdsl.passes import copies
@@ -37,32 +38,38 @@ def simplify(graph: Graph, outputs: Sequence[Any]) -> Graph:
     operations = needed(roots, ())
     if found := validation.faults(operations):
         raise ValidationError(found)
-    simplifier = _Simplifier(Graph(defer_errors=True).scope)
-    simplifier.visit_all(operations, wanted)
-    return copies.finished(simplifier, graph)
+    simplifier = _Simplifier(Graph(defer_errors=True).scope, wanted)
+    simplifier.copy_all(operations)
+    return copies.finish(simplifier, graph)
 
 
 class _Simplifier(copies.Copier):
-    known: dict[Output, Array]
-    """Constants, each of which becomes an op only when an op that stays reads it."""
-    _seen: dict[Hashable, Operation]
+    def __init__(self, scope: Scope, named: Collection[Operation]) -> None:
+        super().__init__(scope)
+        self._named = named
+        """The operations whose names must stay."""
+        self.known: dict[Output, Array] = {}
+        """Constants, each of which becomes an op only when an op that stays reads it."""
+        self._seen: dict[Hashable, Operation] = {}
 
-    def fill(self, region: Region) -> Sequence[Output]:
-        self.visit_all(region.live, set(), kept=set(region.results))
-        return [self._constant(x) if x in self.known else self.values[x] for x in region.results]
+    def kept(self, region: Region) -> Sequence[Operation]:
+        return region.live.operations
 
-    def visit_all(
-        self, operations: Sequence[Operation], named: set[Operation], kept: Container[Output] = ()
-    ) -> None:
+    def value(self, old: Output) -> Output:
+        return self._constant(old) if old in self.known else self.values[old]
+
+    def copy_all(self, operations: Sequence[Operation]) -> None:
+        """Frees each folded array after its last use, and shares nothing with another block."""
         self.known, self._seen = {}, {}
-        last_use = {x: op for op in operations for x in op.inputs}
+        block = operations[0].env if operations else None
+        dead = last_uses(operations, block.results if isinstance(block, Region) else ())
         for operation in operations:
-            self._visit(operation, operation in named)
-            for x in operation.inputs:
-                if last_use[x] is operation and x not in kept:
-                    self.known.pop(x, None)
+            self.visit(operation)
+            for x in dead.get(operation, ()):
+                self.known.pop(x, None)
 
-    def _visit(self, operation: Operation, keeps_name: bool) -> None:
+    def visit(self, operation: Operation) -> None:
+        keeps_name = operation in self._named
         several = len(operation.outputs) != 1
         if not (keeps_name and several) and (results := self._folded(operation)) is not None:
             self.known.update(zip(operation.outputs, results, strict=True))
@@ -70,14 +77,12 @@ class _Simplifier(copies.Copier):
             if keeps_name:
                 self._constant(operation.outputs[0], shared=False)
             return
-        inputs = tuple(
-            self._constant(x) if x in self.known else self.values[x] for x in operation.inputs
-        )
+        inputs = tuple(map(self.value, operation.inputs))
         spec = self.spec(operation)
         earlier = frozenset(new for old in operation.control_inputs for new in self.operations[old])
         key = (_identity_of(spec), *map(id, inputs), earlier, operation.device)
         twin = self._seen.get(key) if _is_pure(spec) else None
-        if twin is None or (keeps_name and (several or spec.op_class is Identity)):
+        if twin is None or (keeps_name and (several or spec.is_a(Identity))):
             self._seen.setdefault(key, self.copy(operation, inputs))
             return
         self.merge(operation, twin)
@@ -86,11 +91,9 @@ class _Simplifier(copies.Copier):
 
     def _constant(self, x: Output, shared: bool = True) -> Output:
         if x not in self.values:
-            is_own = x.op.signature.spec.op_class is Const
+            is_own = x.op.is_a(Const)
             spec = (
-                x.op.signature.spec
-                if is_own
-                else spec_of(Const, {"value": ArrayAttr.convert(self.known[x])})
+                x.op.spec if is_own else spec_of(Const, {"value": ArrayAttr.convert(self.known[x])})
             )
             key = (_identity_of(spec), frozenset[Operation](), x.op.device)
             new = self._seen.get(key) if shared else None
@@ -105,7 +108,7 @@ class _Simplifier(copies.Copier):
             return None
         if any(self.operations[each] for each in operation.control_inputs):
             return None
-        if signature.spec.op_class is Const:
+        if signature.spec.is_a(Const):
             return [operation.attrs["value"]]
         types = signature.results
         if (
@@ -129,8 +132,8 @@ class _Simplifier(copies.Copier):
 
 
 def _is_pure(spec: Spec) -> bool:
-    return spec.effects == "none" and spec.op_class is not Placeholder
+    return spec.effects == "none" and not spec.is_a(Placeholder)
 
 
 def _identity_of(spec: Spec) -> Hashable:
-    return conversion.fingerprint(spec.attrs["value"]) if spec.op_class is Const else spec
+    return conversion.fingerprint(spec.attrs["value"]) if spec.is_a(Const) else spec

@@ -1,8 +1,8 @@
 """What can pass through a queue, and the order of its bytes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import attrs
 import numpy as np
 
 from graphdsl.host.op import Opaque
@@ -58,7 +58,7 @@ def each_layout(layouts: Sequence[int], shapes: Shapes) -> list[tuple[int, ...]]
     return found
 
 
-@dataclass(frozen=True, eq=False)
+@attrs.frozen(eq=False)
 class Prelinearized(Opaque):
     """Tensors that are laid out and ready for an infeed."""
 

@@ -44,7 +44,7 @@ class Queue:
             run.wait(self._changed, lambda: self._items)
             _, item = self._items[0]
             if item.types != types:
-                sender = f"{item.sender.name!r} at {item.sender.site}"
+                sender = f"{item.sender.name!r} at {item.sender.location}"
                 raise RefusedRead(
                     f"it reads {_listed(types)}, but the next item in {self._name} is "
                     f"{_listed(item.types)}, from {sender}; the item is still there"

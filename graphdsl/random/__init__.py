@@ -1,5 +1,6 @@
 """Random tensors: new in each run, and the same sequence for the same `Session(seed=)`."""
 
-from graphdsl.random.distributions import integers, normal, uniform
+from graphdsl._util.exports import declare_exports
+from graphdsl.random.distributions import integers as integers, normal as normal, uniform as uniform
 
-__all__ = ["integers", "normal", "uniform"]
+declare_exports(globals())

@@ -8,7 +8,7 @@ import numpy as np
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import reshape
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.opdef.builtin import Provided
+from graphdsl.ir.opdef.builtin import ImplicitInput
 from graphdsl.ir.opdef.constraints import not_negative, require, scalars
 from graphdsl.ir.opdef.fields import SideInput, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -37,7 +37,7 @@ def _mixed(z: Any) -> Any:
     return z ^ (z >> 31)
 
 
-class RandomKey(Provided):
+class RandomKey(ImplicitInput):
     """A key for the random ops. The session gives a new one in each run, unless it is fed."""
 
     key: Output = result()

@@ -1,9 +1,9 @@
 """What the planner and the backends agree on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+import attrs
 import numpy as np
 
 from graphdsl.errors import (
@@ -24,7 +24,7 @@ Program: TypeAlias = Callable[[Sequence[Any], Cancellation], Sequence[Any]]
 """Takes a value for each of a segment's inputs, and gives one for each of its outputs."""
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Segment:
     """Consecutive operations of a run that execute in one place, as one program for each shape.
 
@@ -34,9 +34,9 @@ class Segment:
     backend: "Backend"
     watches: Watches = ()
     """For its regions. Its own operations have their probes among them."""
-    operations: list[Operation] = field(default_factory=list)
-    inputs: list[Output] = field(default_factory=list)
-    outputs: list[Output] = field(default_factory=list)
+    operations: list[Operation] = attrs.field(factory=list)
+    inputs: list[Output] = attrs.field(factory=list)
+    outputs: list[Output] = attrs.field(factory=list)
     is_repeated: bool = False
     """Whether other segments are likely to differ from it only in their weights."""
 
@@ -58,10 +58,10 @@ def on_host(value: Any, copy: bool | None = True) -> Array:
                 value = gathered(value)
         return np.array(value, order="C" if copy else "K", copy=copy)
     except (RuntimeError, ValueError, MemoryError) as error:
-        raise translated(error, "run") from error
+        raise from_xla_error(error, "run") from error
 
 
-def translated(error: Exception, activity: str) -> GraphError:
+def from_xla_error(error: Exception, activity: str) -> GraphError:
     """Our error for one of XLA's."""
     summary = (str(error).splitlines() or [repr(error)])[0]
     if (

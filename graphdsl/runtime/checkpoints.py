@@ -10,12 +10,12 @@ from graphdsl.errors import LoadError
 from graphdsl.formats import disk, tensors
 from graphdsl.host.resources import HostRun
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import Site
+from graphdsl.ir.locations import Location
 from graphdsl.ir.names import suggestion
 from graphdsl.ir.types.dtypes import HALF, Array, as_dtype
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.runtime.locks import in_turn
-from graphdsl.runtime.signals import Held
+from graphdsl.runtime.signals import DeferredSignals
 from graphdsl.runtime.variables import State
 from graphdsl.variables import MASTER, is_variable
 
@@ -67,10 +67,12 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
                 problems[name] = f"the variable is {declared}, but the file holds {type_}"
     if problems:
         raise LoadError(
-            Site(str(path)).diagnostic(
+            Location(str(path)).diagnostic(
                 name,
                 reason,
-                [f"the variable is made at {variables[name].site}"] if name in variables else [],
+                [f"the variable is made at {variables[name].location}"]
+                if name in variables
+                else [],
             )
             for name, reason in list(problems.items())[:_MOST_REPORTED]
         )
@@ -80,7 +82,7 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
     cells = {name: state.cell(op) for name, op in variables.items() if name in found}
 
     def work() -> None:
-        with Held():
+        with DeferredSignals():
             if tables:
                 checkpoints.load(tables, found, run)
             for name, cell in cells.items():

@@ -33,7 +33,7 @@ class Stages:
         stages = Stages(_new_folder(Path(root)))
         graph = ends[0].env
         assert isinstance(graph, Graph)
-        built = part_of(graph, segment.inputs, ends, copies.editing())
+        built = part_of(graph, segment.inputs, ends, copies.new_copier())
         stages.write("1-built.gdsl", f"{built}\n")
         stages.write("2-expanded.gdsl", f"{expanded(built)}\n")
         types = {x: (type_.dtype, type_.shape) for x, type_ in specialiser.inputs.items()}

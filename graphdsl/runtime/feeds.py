@@ -27,7 +27,7 @@ def keys_of(feeds: Any) -> tuple[Any, ...]:
 
 
 def _is_shard(operation: Operation) -> bool:
-    return operation.signature.spec.op_class is Shard
+    return operation.is_a(Shard)
 
 
 def _converted(x: Output, value: Any) -> Array:
@@ -83,9 +83,11 @@ class Feeder:
             raise bad_feed(x, f"has shape {list(value.shape)}, but it is split as {splits}")
         is_part = grid and (isinstance(value, np.ndarray) or value.is_fully_addressable)
         shape = grid.whole_shape(value.shape, splits) if grid and is_part else value.shape
-        whole = infer(shard.signature.spec, (TensorType(x.dtype, shape),))
+        whole = infer(shard.spec, (TensorType(x.dtype, shape),))
         if fault := on_mesh(whole, self._placement.mesh).fault:
             note = f"the feed for {label(x)!r} has shape {list(value.shape)}"
             note += f" in this process, and so {list(shape)} in all" * bool(is_part)
-            raise InvalidArgumentError([shard.site.diagnostic(shard.name, fault.reason, [note])])
+            raise InvalidArgumentError(
+                [shard.location.diagnostic(shard.name, fault.reason, [note])]
+            )
         return grid.joined(np.asarray(value), splits) if grid and is_part else value

@@ -23,7 +23,7 @@ def hosted(plan: Plan, program: Program, resources: Resources, is_trial: bool = 
     if not plan.hosted:
         return program
     opened: Any = contextlib.nullcontext
-    debug_ops = [op for op in plan.hosted if isinstance(op.signature.op, DebugOp)]
+    debug_ops = [op for op in plan.hosted if op.is_a(DebugOp)]
     if debug_ops and not is_trial:
         opened = resources.publisher().opener(debug_ops, plan.feeds, plan.fetches)
 

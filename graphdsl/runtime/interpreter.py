@@ -46,7 +46,7 @@ class NumpyBackend:
         regions = {
             region: self._program_for(operation, region, specialiser.sizes, segment.watches)
             for operation in segment.operations
-            for region in operation.signature.spec.regions
+            for region in operation.spec.regions
         }
 
         def driving(inputs: Sequence[Any], cancellation: Cancellation) -> list[Array]:

@@ -10,7 +10,7 @@ from graphdsl.runtime.backend import Program, on_host
 from graphdsl.runtime.feeds import Feeder
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan, Programs
-from graphdsl.runtime.signals import Held
+from graphdsl.runtime.signals import DeferredSignals
 from graphdsl.runtime.variables import State
 
 EMBEDDING_SHARE = 0.5
@@ -53,8 +53,8 @@ class SessionMachine:
         )
         return lambda values, cancellation: execute(converted(values), cancellation)
 
-    def uninterrupted(self) -> Held:
-        return Held()
+    def uninterrupted(self) -> DeferredSignals:
+        return DeferredSignals()
 
     def forget(self, variables: Sequence[Operation]) -> None:
         self._state().forget(variables)

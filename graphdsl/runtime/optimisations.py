@@ -1,14 +1,15 @@
 """Which optimisations a session uses, and the cache of compiled programs."""
 
-import dataclasses
 from collections.abc import Mapping
+
+import attrs
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.formats import disk
 from graphdsl.ir.locations import here
 
 
-@dataclasses.dataclass(frozen=True)
+@attrs.frozen
 class Optimisations:
     """Each has been measured on one CPU device, and is used only there."""
 
@@ -20,7 +21,7 @@ class Optimisations:
 
     @staticmethod
     def chosen(optimize: bool | Mapping[str, bool]) -> "Optimisations":
-        names = [field.name for field in dataclasses.fields(Optimisations)]
+        names = [field.name for field in attrs.fields(Optimisations)]
         switches = dict.fromkeys(names, optimize) if isinstance(optimize, bool) else optimize
         if not isinstance(switches, Mapping) or not all(
             name in names and isinstance(is_on, bool) for name, is_on in switches.items()

@@ -13,7 +13,8 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import here
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.regions import Region, nested
+from graphdsl.ir.regions import Region
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.lower.registry import runs_on_device
 from graphdsl.runtime.backend import Backend, Program, on_host
@@ -135,7 +136,7 @@ class Placement:
             return self._default if operation.device is None else self._device(operation.device)
         except NotFoundError as error:
             reason = error.diagnostics[0].headline
-            raise NotFoundError([operation.site.diagnostic(operation.name, reason)]) from None
+            raise NotFoundError([operation.location.diagnostic(operation.name, reason)]) from None
 
     def to_host(self, values: Sequence[Any]) -> list[Any]:
         """Results as the caller's own arrays, which share no memory with a feed or a constant."""

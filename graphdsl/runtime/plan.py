@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from graphdsl.host.context import Cancellation
-from graphdsl.host.op import is_hosted
 from graphdsl.ir.check.specialiser import Specialiser
+from graphdsl.ir.check.validation import prune
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.builtin import Const
-from graphdsl.ir.traversal import is_provided, prune, size_sources
+from graphdsl.ir.opdef.builtin import Const, ImplicitInput
+from graphdsl.ir.traversal import size_sources
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.lower.registry import has_known_shapes, runs_on_device
@@ -49,14 +49,14 @@ class Plan:
         self.copies = copies_of_feeds(self.outputs, self.feeds)
         operations = prune(fetches, feeds, self._mesh)
         self.provided = [
-            op for op in operations if op.signature.spec.effects == "reads" and is_provided(op)
+            op for op in operations if op.spec.effects == "reads" and op.is_a(ImplicitInput)
         ]
         """The ops whose results the session supplies, after the feeds."""
         self._inputs = [*feeds, *(op.outputs[0] for op in self.provided)]
         if self.provided:
-            operations = [op for op in operations if not is_provided(op)]
+            operations = [op for op in operations if not op.is_a(ImplicitInput)]
         self.operations = operations = tapped(operations, self._inputs, watches)
-        self.hosted = [op for op in running(operations, watches) if is_hosted(op.signature.spec)]
+        self.hosted = [op for op in running(operations, watches) if op.spec.needs_state]
         """The ops that need the session's resources, in regions too."""
         if _serves_a_queue(self.hosted) and not any(x.dtype.referent for x in self._inputs):
             placement = placement.aside
@@ -156,7 +156,7 @@ def _cut(
     homes: dict[Operation, Backend] = {}
     finished, block = True, None
     for operation in operations:
-        op_class = operation.signature.spec.op_class
+        op_class = operation.op_class
         if op_class is Const and operation not in fetched:
             continue  # made in each segment that reads it, so that no weight passes between them
         backend = place(operation)
@@ -172,7 +172,7 @@ def _cut(
 
 
 def _serves_a_queue(operations: Sequence[Operation]) -> bool:
-    return any(isinstance(op.signature.op, Enqueues | FromOutfeed) for op in operations)
+    return any(op.is_a(Enqueues, FromOutfeed) for op in operations)
 
 
 def _is_sized_by_data(operation: Operation) -> bool:
@@ -181,7 +181,7 @@ def _is_sized_by_data(operation: Operation) -> bool:
 
 def _is_still_held(operation: Operation, written: dict[Output, int]) -> bool:
     """Whether a read can be done again, which spares copying a variable from one segment on."""
-    is_read = operation.signature.spec.op_class is ReadVariable
+    is_read = operation.is_a(ReadVariable)
     return is_read and written.get(operation.inputs[0], -1) < operation.position
 
 
@@ -195,7 +195,7 @@ def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]
         again: dict[Operation, None] = {}
         carried: dict[Output, None] = {}
         for operation in segment.operations:
-            sized = operation.signature.spec.symbols
+            sized = operation.spec.symbols
             sources = [x for x in size_sources(operation) if x.op in home] if sized else []
             for x in (*operation.inputs, *sources):
                 source = home.get(x.op)
@@ -208,10 +208,10 @@ def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]
         segment.operations[:0] = again
         # In the order of use, so that blocks which are alike take their inputs alike.
         read = [x for op in segment.operations for x in op.inputs if x in fed or x in carried]
-        is_sized = any(operation.signature.spec.symbols for operation in segment.operations)
+        is_sized = any(operation.spec.symbols for operation in segment.operations)
         segment.inputs = list(dict.fromkeys([*read, *(symbolic if is_sized else ()), *carried]))
         for operation in segment.operations:
-            if operation.signature.spec.effects == "writes":
+            if operation.spec.effects == "writes":
                 written.update(
                     (x, operation.position) for x in operation.inputs if x.dtype.referent
                 )

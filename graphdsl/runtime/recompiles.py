@@ -26,13 +26,13 @@ class Recompiles:
             return
         seen.append(types)
         if len(seen) >= _MANY:
-            self._has_warned, site = True, caller()
+            self._has_warned, location = True, caller()
             text = (
                 f"this session has compiled the same ops for {len(seen)} shapes: "
                 f"{'; '.join(dict(_varying(seen)).values())}. "
                 "Pad the data to a few sizes, or use backend='numpy', which compiles nothing"
             )
-            warnings.warn_explicit(text, UserWarning, site.file, site.line)
+            warnings.warn_explicit(text, UserWarning, location.file, location.line)
 
 
 def _varying(seen: Sequence[_Types]) -> Iterator[tuple[object, str]]:

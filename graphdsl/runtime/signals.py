@@ -15,7 +15,7 @@ _SIGNALS = [
 ]
 
 
-class Held:
+class DeferredSignals:
     """Inside this block, signal handlers still run, but what they raise waits until it ends."""
 
     def __init__(self) -> None:

@@ -59,7 +59,7 @@ class State:
 
     def trying(self, plan: Plan) -> Program:
         """The same on copies of the variables, with the random numbers of the next run."""
-        if start := next((op for op in plan.hosted if op.type == MakeIterator.OP_NAME), None):
+        if start := next((op for op in plan.hosted if op.is_a(MakeIterator)), None):
             reason = "a trial run cannot start an iterator, which would lose its place"
             raise InvalidArgumentError(here(reason, start.name, "run the initializer first"))
 
@@ -77,7 +77,7 @@ class State:
             return plan.execute
         variables = [op for op in plan.provided if is_variable(op)]
         cells, draws = list(map(self.cell, variables)), len(variables) < len(plan.provided)
-        writes = (op for op in plan.operations if op.signature.spec.effects == "writes")
+        writes = (op for op in plan.operations if op.spec.effects == "writes")
         graph = next((op.env for op in writes if any(x.dtype.referent for x in op.inputs)), None)
         copies = self._copies.setdefault(graph, Copies(graph)) if isinstance(graph, Graph) else None
         fetches_variables = any(x.dtype.referent for x in plan.outputs)
@@ -133,7 +133,7 @@ class State:
 
     def _start(self, variables: Sequence[Operation], cancellation: Cancellation) -> None:
         sources = {op: op.inputs[0] for op in variables}
-        computed = [x for x in dict.fromkeys(sources.values()) if x.op.type != Const.OP_NAME]
+        computed = [x for x in dict.fromkeys(sources.values()) if not x.op.is_a(Const)]
         plan = self._plan_for(computed)
         supplied = self._supply(plan, 0)
 

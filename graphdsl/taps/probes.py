@@ -44,7 +44,7 @@ def probes(x: Output, watches: Watches) -> list[Operation]:
     """Those that accept the tensor's type. A variable's come after a read of it."""
     specs = dict.fromkeys(spec for watch in watches for spec in watch(x))
     reads = []
-    if specs and x.op.signature.spec.op_class is VariableOp:
+    if specs and x.op.is_a(VariableOp):
         reads = [_beside(x, spec_of(ReadVariable, {}), f"__read_{x.op.name}")]
     value = reads[0].outputs[0] if reads else x
     made = [
@@ -56,11 +56,9 @@ def probes(x: Output, watches: Watches) -> list[Operation]:
 
 
 def _beside(x: Output, spec: Spec, name: str) -> Operation:
-    new, old = Detached(), x.op
-    new.name, new.inputs, new.signature = name, (x,), infer(spec, (x.type,))
-    new.env, new.scope, new.site, new.position = old.env, old.env.scope, old.site, old.position
-    new.outputs = (Output(new, 0, *named_results(new.signature, name)),)
-    return new
+    signature, old = infer(spec, (x.type,)), x.op
+    types = named_results(signature, name)
+    return Detached(name, signature, (x,), types, old.env.scope, old.location, old.position)
 
 
 def inside(operation: Operation, watches: Watches) -> Watches:
@@ -73,9 +71,11 @@ def running(operations: Sequence[Operation], watches: Watches = ()) -> Iterator[
     pending, seen = [(operations, watches)], set[tuple[Region, bool]]()
     for some, outer in pending:
         yield from some
-        for operation in [op for op in some if op.signature.spec.regions]:
+        for operation in [op for op in some if op.spec.regions]:
             own = inside(operation, outer)
-            for region in operation.signature.spec.regions:
+            for region in operation.spec.regions:
                 if (region, bool(own)) not in seen:
                     seen.add((region, bool(own)))
-                    pending.append((tapped(region.live, region.parameters, own), own))
+                    pending.append(
+                        (tapped(list(region.live.operations), region.parameters, own), own)
+                    )

@@ -14,7 +14,7 @@ from graphdsl.array.reshapes import reshape
 from graphdsl.host.op import HostOp
 from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.constraints import expect, require
+from graphdsl.ir.opdef.constraints import Fault, expect, require
 from graphdsl.ir.opdef.fields import Input, result
 from graphdsl.ir.opdef.op import Effects
 from graphdsl.ir.opdef.samples import Gen
@@ -69,6 +69,14 @@ class DebugOp(Probe, family=True):
     @classmethod
     def effects_of(cls, attrs: Mapping[str, Any]) -> Effects:
         return "writes" if attrs.get("debug_urls") else "none"
+
+    @classmethod
+    def attrs_for_replay(cls, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**attrs, "debug_urls": ()}  # it has published once
+
+    def obstacle_to(self, purpose: str) -> Fault | None:
+        is_refused = purpose == "export" and self.debug_urls
+        return Fault("publishes to a debug URL, which a module cannot do") if is_refused else None
 
     @functools.cached_property
     def key(self) -> urls.Key:

@@ -8,9 +8,10 @@ except ModuleNotFoundError as missing:
         name="hypothesis",
     ) from missing
 
-from graphdsl.testing.case import Case
-from graphdsl.testing.finite_differences import check_gradients
-from graphdsl.testing.properties import check_case, check_op
-from graphdsl.testing.strategies import graphs, op_cases, shapes
+from graphdsl._util.exports import declare_exports
+from graphdsl.testing.case import Case as Case
+from graphdsl.testing.finite_differences import check_gradients as check_gradients
+from graphdsl.testing.properties import check_case as check_case, check_op as check_op
+from graphdsl.testing.strategies import graphs as graphs, op_cases as op_cases, shapes as shapes
 
-__all__ = ["Case", "check_case", "check_gradients", "check_op", "graphs", "op_cases", "shapes"]
+declare_exports(globals())

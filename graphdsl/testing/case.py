@@ -1,8 +1,9 @@
 """A drawn test case."""
 
 import textwrap
-from dataclasses import dataclass
 from typing import Any
+
+import attrs
 
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Output
@@ -10,7 +11,7 @@ from graphdsl.ir.text.printer import Writer
 from graphdsl.ir.types.dtypes import Array
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class Case:
     """A graph, with all that is needed to run it and to judge the result."""
 

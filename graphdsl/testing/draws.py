@@ -38,8 +38,8 @@ def by_reference(
 
     def call(region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
         values = dict(zip(region.parameters, arguments, strict=True))
-        for op in region.live:
-            made = by_reference(op.signature.spec, [values[x] for x in op.inputs], value_of)
+        for op in region.live.operations:
+            made = by_reference(op.spec, [values[x] for x in op.inputs], value_of)
             values.update(zip(op.outputs, made, strict=True))
         return [values[x] for x in region.results]
 
@@ -187,13 +187,13 @@ class Drawer:
 
     def evaluate(self, operation: Operation) -> Sequence[Output]:
         """Records the values of a new operation's outputs, and gives the outputs."""
-        if operation.signature.spec.op_class is Placeholder:
+        if operation.is_a(Placeholder):
             (x,) = operation.outputs
             self.feeds[x] = self.array(x.dtype, [self.value_of(size) for size in x.shape])
             results: Sequence[Array] = [self.feeds[x]]
         else:
             operands = [self.values[x] for x in operation.inputs]
-            results = by_reference(operation.signature.spec, operands, self.value_of)
+            results = by_reference(operation.spec, operands, self.value_of)
         self.record(operation, results)
         return operation.outputs
 
@@ -209,7 +209,7 @@ class Drawer:
 
     def case(self, fetches: Sequence[Output], valid: bool = True) -> Case:
         """The finished case. A size that only attributes use gets a placeholder to bind it."""
-        used = {name for op in self.graph.operations for name in op.signature.spec.symbols}
+        used = {name for op in self.graph.operations for name in op.spec.symbols}
         bound = {
             name
             for x in self.feeds

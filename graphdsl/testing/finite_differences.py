@@ -79,7 +79,7 @@ def _mixes_nan(case: Case) -> bool:
     """Only an elementwise op keeps a NaN that has no weight out of the gradient."""
     values = case.expected or {}
     spoilt = {x for x, value in values.items() if x.dtype in FLOAT and not np.isfinite(value).all()}
-    mixing = (op for op in case.graph.operations if not isinstance(op.signature.op, Elementwise))
+    mixing = (op for op in case.graph.operations if not op.is_a(Elementwise))
     return any(x in spoilt for op in mixing for x in op.inputs + op.outputs)
 
 

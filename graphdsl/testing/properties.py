@@ -3,8 +3,7 @@
 from typing import Literal
 
 import numpy as np
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from graphdsl.errors import InternalError, InvalidArgumentError, ValidationError
 from graphdsl.ir.graph import validate

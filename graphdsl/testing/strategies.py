@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from hypothesis import assume, reject
-from hypothesis import strategies as st
+from hypothesis import assume, reject, strategies as st
 
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.opdef.op import Op, registry

@@ -6,15 +6,15 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import attrs
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from graphdsl.formats import protos
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.regions import nested
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.taps.taps import DebugOp
 from graphdsl.taps.urls import Key, key_of
@@ -34,7 +34,7 @@ Outlet: TypeAlias = Callable[[Key, str, Array], None]
 """Publishes a tensor of a device, for one run."""
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Shown:
     """What the runs of one plan show to one URL. `device` is for the taps that name none."""
 

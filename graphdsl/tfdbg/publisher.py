@@ -101,7 +101,7 @@ class Publisher:
             self._places = {}  # a channel closes once no stream uses it
 
     def _allows(self, operation: Operation) -> bool:
-        return self._trusts_files or not operation.site.is_loaded or type(operation) is Detached
+        return self._trusts_files or not operation.location.is_loaded or type(operation) is Detached
 
     def _place(self, url: str) -> "Folder | Server":
         with self._lock:

@@ -1,19 +1,20 @@
 """`compile_for`: the program that a session would run on a TPU, and what it would need there."""
 
-import dataclasses
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+import attrs
 
 from graphdsl.embedding import tpu_programs
 from graphdsl.errors import GraphError, InternalError, UnimplementedError
 from graphdsl.ir.check import diagnostics
+from graphdsl.ir.check.validation import prune
 from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
-from graphdsl.ir.traversal import is_provided, prune
+from graphdsl.ir.opdef.builtin import ImplicitInput
 from graphdsl.lower.export import at_sizes
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.registry import fits_device, is_host_handle, runs_on_device
@@ -23,7 +24,7 @@ from graphdsl.taps.probes import running
 from graphdsl.tpu import child
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Compiled:
     """The TPU compiler's figures for one run. Bytes and FLOPs are for each device.
 
@@ -99,7 +100,7 @@ def _with_tables(own: Compiled, others: Sequence[Compiled], resident: int) -> Co
     peak = own.peak_bytes + resident + scratch
     is_known = all(each.flops is not None for each in everything)
     collectives = sum((Counter(each.collectives) for each in everything), Counter[str]())
-    return dataclasses.replace(
+    return attrs.evolve(
         own,
         fits=all(each.fits for each in everything) and peak <= own.memory_bytes,
         argument_bytes=own.argument_bytes + resident,
@@ -123,7 +124,7 @@ def module_for(
     supplied = {
         op: None
         for op in needed
-        if is_provided(op) or _only_gives_handles(op) or tpu_programs.is_table_op(op)
+        if op.is_a(ImplicitInput) or _only_gives_handles(op) or tpu_programs.is_table_op(op)
     }
     operations = [op for op in needed if op not in supplied]
     given = [*fed, *(x for op in supplied for x in op.outputs)]
@@ -131,7 +132,7 @@ def module_for(
     if refused := refused or [op for op in operations if not runs_on_device(op)]:
         reason = "this op runs on the host, so it cannot be compiled for a TPU"
         hint = ["hint: list its results among the inputs, or its operands among the outputs"]
-        raise UnimplementedError(op.site.diagnostic(op.name, reason, hint) for op in refused)
+        raise UnimplementedError(op.location.diagnostic(op.name, reason, hint) for op in refused)
     sent = (x for op in supplied if tpu_programs.is_table_op(op) for x in op.inputs)
     results = [x for x in (*fetches, *sent) if isinstance(x, Output) and x.dtype.kind != "opaque"]
     module = lower(

@@ -5,8 +5,7 @@ import ast
 import numpy as np
 import pytest
 from helpers import assert_same, floats, run
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as hnp
 
 import graphdsl as gd

@@ -4,8 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import SAMPLED
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, given, settings, strategies as st
 from lengthening import long_cases
 
 import graphdsl as gd

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from helpers import SAMPLED, assert_same, floats, next_line, run
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import graphdsl as gd
 from graphdsl.extend import FLOAT, Input, Op, result

@@ -6,8 +6,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from helpers import SAMPLED, run
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from numpy import inf, nan
 
 import graphdsl as gd

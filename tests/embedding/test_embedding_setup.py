@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from embedding_model import OPTIMIZERS
 from helpers import assert_same
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import graphdsl as gd
 from graphdsl import embedding, ops

@@ -5,8 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers import STORABLE, assert_same, floats, results_by_name, text
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import graphdsl as gd
 from graphdsl import ops

@@ -10,8 +10,7 @@ import sys
 import numpy as np
 import pytest
 from helpers import floats
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import graphdsl as gd
 

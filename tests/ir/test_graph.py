@@ -220,3 +220,18 @@ def test_depth_needs_no_recursion():
     assert gd.to_stablehlo([x], [y]).count("stablehlo.negate") == 5000
     with pytest.raises(gd.ValidationError, match="comes from axis 0 of Placeholder 'x'"):
         gd.validate(graph)
+
+
+@pytest.mark.parametrize("environment", [gd.Graph, gd.Eager])
+@pytest.mark.parametrize("field", ["name", "inputs", "outputs", "signature", "scope", "position"])
+def test_an_operation_cannot_be_changed(environment, field):
+    with environment():
+        op = gd.exp(gd.constant(1.0)).op
+    with pytest.raises(AttributeError):
+        setattr(op, field, getattr(op, field))
+
+
+def test_is_a_tells_an_op_from_one_that_only_inherits_from_it(graph):
+    stopped = gd.stop_gradient(floats(2)).op
+    assert stopped.is_a(gd.ops.Exp, gd.ops.StopGradient) and not stopped.is_a(gd.ops.Identity)
+    assert gd.exp(floats(2)).op.is_a(gd.array.families.Elementwise)

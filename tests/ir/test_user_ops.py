@@ -70,7 +70,7 @@ def test_a_definition_that_lacks_a_rule_or_a_legal_name_is_refused():
 
 def test_a_users_op_does_not_displace_ours(graph):
     define("Exp", infer=lambda self: self.x.type)
-    assert gd.ir.op.registry["Exp"] is gd.ops.Exp
+    assert gd.ir.opdef.op.registry["Exp"] is gd.ops.Exp
 
 
 def test_a_composites_large_constants_go_with_the_session(graph):
@@ -100,3 +100,20 @@ def test_threads_can_expand_one_op_at_once(graph):
             assert len(set(pool.map(lambda n: gd.to_stablehlo([x], [y], {"n": n}), sizes))) == 100
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_a_rule_can_print_its_inputs(graph, capsys):
+    def infer(self):
+        print(self.x, self.x.op)
+        return self.x.type
+
+    define("Printing", infer=infer).create(graph.scope, floats("n", 3))
+    assert capsys.readouterr().out.startswith("<Parameter 'x:0' float32[n, 3]> <Parameter 'x'>")
+
+
+def test_a_field_that_is_declared_again_keeps_its_place(graph):
+    class FirstAxis(gd.ops.Sum):
+        axis: gd.extend.AxesAttr = gd.extend.default(0)
+
+    assert list(FirstAxis.schema.fields) == list(gd.ops.Sum.schema.fields)
+    assert FirstAxis.create(graph.scope, floats(2, 3)).shape == (3,)

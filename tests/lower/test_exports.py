@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import EXPORTABLE, assert_same, exported_cases, floats
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, given, settings, strategies as st
 from interpreter import interpret
 from lengthening import long_cases
 from plain_client import on_plain_client

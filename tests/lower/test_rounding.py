@@ -7,8 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import run
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from plain_client import on_plain_client
 
 import graphdsl as gd

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from helpers import run
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import graphdsl as gd
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from helpers import assert_same, floats, next_line, results_by_name
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import graphdsl as gd
 from graphdsl.testing import graphs
@@ -221,3 +220,13 @@ def test_simplify_does_not_make_large_constants(graph):
 def test_extract_brings_the_placeholder_that_gives_a_size(graph):
     y = gd.sum(gd.ones(floats("n", name="x").shape))
     assert run(gd.extract([], [y]), y.name, x=[0, 0, 0]) == 3
+
+
+def test_simplify_does_not_depend_on_what_else_the_process_has_built(graph):
+    x = floats("n", 4)
+    first = gd.sum(x, axis=0)
+    with gd.Graph():
+        for i in range(11_000):
+            gd.constant(i + 0.5)
+    simple = gd.simplify(graph, [first * gd.sum(x, axis=0)])
+    assert [op.type for op in simple.operations] == ["Placeholder", "Sum", "Multiply"]

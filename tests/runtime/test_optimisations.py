@@ -8,8 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from helpers import floats
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import graphdsl as gd
 from graphdsl.passes import repeats

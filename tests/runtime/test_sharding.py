@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 import train_sharded
 from helpers import assert_same, floats, next_line
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import graphdsl as gd
 from graphdsl import ops

@@ -13,8 +13,7 @@ import pytest
 from helpers import floats, next_line
 
 import graphdsl as gd
-from graphdsl.runtime import recompiles
-from graphdsl.runtime import session as session_module
+from graphdsl.runtime import recompiles, session as session_module
 from graphdsl.runtime.xla.executable import Executable
 
 

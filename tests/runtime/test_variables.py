@@ -14,8 +14,7 @@ import pytest
 import safetensors.numpy
 import scipy.stats
 from helpers import assert_same, floats
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 import graphdsl as gd
 from graphdsl.random import keys

@@ -3,8 +3,7 @@
 import math
 
 import numpy as np
-from hypothesis import assume
-from hypothesis import strategies as st
+from hypothesis import assume, strategies as st
 
 import graphdsl as gd
 from graphdsl.ir.types.dtypes import FLOAT

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import graphdsl as gd
 from graphdsl import ops
 from graphdsl.cli import app
-from graphdsl.ir.regions import nested
+from graphdsl.ir.traversal import nested
 from graphdsl.lower.target import Target
 from graphdsl.testing import op_cases
 from graphdsl.tpu import child

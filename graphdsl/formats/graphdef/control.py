@@ -1,10 +1,11 @@
 """Converters for calls, branches and loops. They build regions, in which lists are tensors."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
+
+import attrs
 
 from graphdsl.array.assertions import Assert
 from graphdsl.array.builders import build
@@ -213,12 +214,12 @@ def _parameter(trace: tracing.Trace, x: Value) -> Value:
     if isinstance(x, Output):
         return of_type(x.type)
     if x.rows is not None:
-        return dataclasses.replace(x, rows=of_type(x.rows.type))
+        return attrs.evolve(x, rows=of_type(x.rows.type))
 
     def later(item: Sequence[Size]) -> Output:
         return of_type(TensorType(x.dtype, [x.length, *item]))
 
-    return dataclasses.replace(x, make_rows=later)
+    return attrs.evolve(x, make_rows=later)
 
 
 @converter("While", "StatelessWhile", outputs=["output"])

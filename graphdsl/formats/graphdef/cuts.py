@@ -1,9 +1,10 @@
 """Puts placeholders where a graph is cut, and says what types those have."""
 
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import attrs
 
 from graphdsl.formats import protos
 from graphdsl.formats.graphdef.definitions import Definition, MalformedError, Ref
@@ -120,10 +121,10 @@ def cut(nodes: Mapping[str, Definition], types: Mapping[Ref, Type]) -> dict[str,
     result = dict(nodes)
     for name, node in nodes.items() if counts else ():
         if any(ref.node in counts for ref in node.inputs):
-            result[name] = dataclasses.replace(node, inputs=list(map(rewired, node.inputs)))
+            result[name] = attrs.evolve(node, inputs=list(map(rewired, node.inputs)))
     added = [Definition(copy, FORWARD, [ref]) for ref, copy in copies.items()]
     for name, count in counts.items():
-        added.append(dataclasses.replace(result[name], name=f"{name}:rest", is_made_up=True))
+        added.append(attrs.evolve(result[name], name=f"{name}:rest", is_made_up=True))
         parts = [name] if count == 1 else [f"{name}:output_{i}" for i in range(count)]
         added.append(Definition(name, FORWARD, list(map(Ref, parts))))
         for output, part in enumerate(parts):

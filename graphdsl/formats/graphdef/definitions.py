@@ -1,8 +1,9 @@
 """A GraphDef's nodes and functions, as the importer holds them."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import attrs
 
 from graphdsl.formats.graphdef import table
 
@@ -19,7 +20,7 @@ class Ref(NamedTuple):
         return f"{self.node}:{self.output}"
 
 
-@dataclasses.dataclass(slots=True, eq=False)
+@attrs.define(eq=False)
 class Definition:
     """A node. An attribute is an AttrValue, or a plain value if the importer made the node."""
 
@@ -27,7 +28,7 @@ class Definition:
     op: str
     inputs: Sequence[Ref] = ()
     after: Sequence[str] = ()
-    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    attrs: Mapping[str, Any] = attrs.field(factory=dict)
     is_made_up: bool = False
     """Its name is not in the file. A colon in it keeps it apart from those that are."""
     is_repeated: bool = False
@@ -40,7 +41,7 @@ class Definition:
         return [ref.node for ref in self.inputs] + [*self.after]
 
 
-@dataclasses.dataclass(eq=False)
+@attrs.define(eq=False)
 class Block:
     """A graph, a function, a branch or a part of a loop, with its nodes in an order to run in."""
 

@@ -4,9 +4,10 @@ Each tensor is alive in one context: some branches and loops, one inside the oth
 Enter leads a step in, and a Merge or an Exit a step out.
 """
 
-import dataclasses
 import posixpath
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+import attrs
 
 from graphdsl.formats.graphdef import schedule
 from graphdsl.formats.graphdef.definitions import Block, Definition, MalformedError, Ref
@@ -21,14 +22,14 @@ BRANCHES = "Branches"
 """The op that runs one of its blocks. Its inputs are the selector, under each name that it has."""
 
 
-@dataclasses.dataclass(eq=False)
+@attrs.define(eq=False)
 class _Context:
     outer: "_Context | None" = None
     selector: Ref | bytes = b""
     """What chooses the branch, or the name of the loop's frame."""
     branch: int = 0
     depth: int = 0
-    inner: dict[Ref | bytes, dict[int, "_Context"]] = dataclasses.field(default_factory=dict)
+    inner: dict[Ref | bytes, dict[int, "_Context"]] = attrs.field(factory=dict)
 
     def enter(self, selector: Ref | bytes, branch: int, node: Definition) -> "_Context":
         if self.depth == MOST_DEPTH:
@@ -40,14 +41,14 @@ class _Context:
         return self is other or (self.outer is not None and self.outer.is_within(other))
 
 
-@dataclasses.dataclass(eq=False)
+@attrs.define(eq=False)
 class _Group:
     """The Merge nodes that become one node. Those of a loop hold its state."""
 
     node: Definition
     context: _Context
-    merges: list[Definition] = dataclasses.field(default_factory=list)
-    places: dict[Ref, int] = dataclasses.field(default_factory=dict)
+    merges: list[Definition] = attrs.field(factory=list)
+    places: dict[Ref, int] = attrs.field(factory=dict)
     """Which of the node's results stands for each output of a Merge."""
     test: Ref | None = None
 
@@ -71,7 +72,7 @@ def nested(
             raise MalformedError(name, reason, "choose the Merge or the Exit that follows it")
     outside = [name for name in sinks if nesting.context_of(name) is nesting.top]
     whole = nesting.block(nesting.top, parameters, results, [*outside, *after])
-    return dataclasses.replace(whole, after=after, prefix="")
+    return attrs.evolve(whole, after=after, prefix="")
 
 
 class _Nesting:
@@ -111,7 +112,7 @@ class _Nesting:
         return Ref(side) if side in self._nodes else ref
 
     def _place(self, given: Definition) -> None:
-        node = dataclasses.replace(given, inputs=list(map(self._ref, given.inputs)))
+        node = attrs.evolve(given, inputs=list(map(self._ref, given.inputs)))
         name, op = node.name, node.op
         if op in PLUMBING and len(node.inputs) < (2 if op in SWITCHES else 1):
             raise MalformedError(name, f"this {op} lacks an input")
@@ -205,7 +206,7 @@ class _Nesting:
         """
         nodes, levels = dict(self._nodes), dict.fromkeys(parameters, 0)
         for name, selector in self._selectors.items():
-            nodes[name] = dataclasses.replace(nodes[name], after=[selector.node])
+            nodes[name] = attrs.evolve(nodes[name], after=[selector.node])
         merges = [name for name, node in nodes.items() if node.op == "Merge"]
         for node in schedule.needed(nodes, merges, set(parameters)):
             levels[node.name] = max((levels[each] for each in node.needs), default=0)
@@ -223,7 +224,7 @@ class _Nesting:
         ]
         sides = {self.context_of(ref.node) for ref in merge.inputs}
         after = [name for name in merge.after if self.context_of(name) not in sides]
-        self._nodes[merge.name] = dataclasses.replace(_forward(merge, results), after=after)
+        self._nodes[merge.name] = attrs.evolve(_forward(merge, results), after=after)
 
     def block(
         self,

@@ -1,7 +1,8 @@
 """A TensorArray or a TensorList, which becomes one tensor with a row for each item."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
+
+import attrs
 
 from graphdsl.array.creation import zeros
 from graphdsl.ir.nodes import Output
@@ -10,7 +11,7 @@ from graphdsl.ir.types.dtypes import DType
 from graphdsl.ir.types.sizes.dims import Size
 
 
-@dataclasses.dataclass(eq=False)
+@attrs.define(eq=False)
 class TensorList:
     """It has no `rows` until the shape of an item is known, which may be in the body of a loop."""
 
@@ -23,7 +24,7 @@ class TensorList:
     """What the file says, for a read that comes before any write."""
     make_rows: Callable[[Sequence[Size]], Output] | None = None
     """For the state of a loop, whose rows are a parameter and not zeros."""
-    written_in: list[Environment] = dataclasses.field(default_factory=list)
+    written_in: list[Environment] = attrs.field(factory=list)
     """For a TensorArray, the graphs and regions where a write has made this version an old one."""
 
     def rows_for(self, item_shape: Sequence[Size]) -> Output:

@@ -12,14 +12,14 @@ from google.protobuf import text_format
 from graphdsl.errors import LoadError
 from graphdsl.formats import disk, protos
 from graphdsl.formats.graphdef import lookalikes
-from graphdsl.ir.locations import Site
+from graphdsl.ir.locations import Location
 
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's own limit
 _NODE = re.compile(r'\bnode\s*+:?\s*+[{<]\s*+name\s*+:\s*+"([^"\n]*)"')
 _STARTS_AS_TEXT = re.compile(rb"(\xef\xbb\xbf)?(\s|#.*\n)*(node|versions|library)\s*:?\s*[{<]")
 
 
-def parsed(file: Path) -> tuple[Any, Callable[[str], Site]]:
+def parsed(file: Path) -> tuple[Any, Callable[[str], Location]]:
     """The message, and what gives the place of each node by its name."""
     if error := file.is_dir() and lookalikes.explained(file):
         raise error
@@ -30,7 +30,7 @@ def parsed(file: Path) -> tuple[Any, Callable[[str], Site]]:
         content = memoryview(
             mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
         )
-    whole, lines = Site(str(file)), {}
+    whole, lines = Location(str(file)), {}
     try:
         if file.suffix.lower() == ".pb":
             graph = _from_binary(file, content)
@@ -41,7 +41,7 @@ def parsed(file: Path) -> tuple[Any, Callable[[str], Site]]:
             raise disk.unreadable(file, "it has no nodes, so it is empty or is not a GraphDef")
     except LoadError as error:
         raise lookalikes.explained(file, bytes(content)) or error from None
-    return graph, lambda name: Site(str(file), lines[name]) if name in lines else whole
+    return graph, lambda name: Location(str(file), lines[name]) if name in lines else whole
 
 
 def _from_binary(file: Path, content: memoryview) -> Any:
@@ -58,10 +58,10 @@ def _from_text(file: Path, text: str) -> Any:
     try:
         return text_format.Parse(text, protos.GraphDef())
     except text_format.ParseError as error:
-        site = Site(str(file), error.GetLine() or 0, error.GetColumn() or 0)
+        location = Location(str(file), error.GetLine() or 0, error.GetColumn() or 0)
         cause = re.sub(r"^\d+(:\d+)? : ('.*': )?", "", str(error).splitlines()[0])
         reason = f"it is cut short, or is not a GraphDef in text: {cause!r:.200}"
-        raise LoadError([site.diagnostic("", reason)]) from None
+        raise LoadError([location.diagnostic("", reason)]) from None
     except (RecursionError, ValueError):
         raise disk.unreadable(file, "it nests too deeply, or has a value out of range") from None
 

@@ -1,9 +1,10 @@
 """Reads a GraphDef: cuts it, converts what is left, and reports all that stood in the way."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import attrs
 
 from graphdsl.errors import GraphError, InvalidArgumentError, LoadError, NotFoundError
 from graphdsl.formats.graphdef import (
@@ -27,7 +28,7 @@ from graphdsl.formats.graphdef.library import Library
 from graphdsl.formats.graphdef.parser import parsed
 from graphdsl.formats.graphdef.translation import Frame, Importer, NodeError
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import Site, here
+from graphdsl.ir.locations import Location, here
 from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import Placeholder
@@ -52,7 +53,7 @@ def read(
 
 
 class _Source:
-    def __init__(self, message: Any, site_of: Callable[[str], Site]) -> None:
+    def __init__(self, message: Any, site_of: Callable[[str], Location]) -> None:
         self._nodes, self._site_of = definitions(message.node), site_of
         self._functions = message.library.function
         self._exact_scalars = cuts.has_exact_scalars(message, self._nodes)
@@ -139,7 +140,7 @@ class _Source:
         """A placeholder with a name for each of its sizes."""
         type_ = node.attrs.get(cuts.GIVEN) or cuts.placeholder_type(node, self._exact_scalars)
         dtype, shape = sizes.named(node.name, type_)
-        return dataclasses.replace(node, attrs={"dtype": dtype, "shape": shape})
+        return attrs.evolve(node, attrs={"dtype": dtype, "shape": shape})
 
 
 def _given(ref: Ref, type_: Any) -> cuts.Type:

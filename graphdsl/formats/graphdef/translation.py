@@ -1,11 +1,12 @@
 """Takes the nodes of a block through their converters, and gives the results the nodes' names."""
 
-import dataclasses
 import functools
 import re
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
+
+import attrs
 
 from graphdsl.array.assertions import Assert
 from graphdsl.array.floats import CheckNumerics
@@ -18,14 +19,14 @@ from graphdsl.formats.graphdef.lists import TensorList
 from graphdsl.formats.graphdef.node import GIVE_SHAPES, Node, Refusal, unread
 from graphdsl.ir.check import error_recovery
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import Site, is_users, speaking_for
+from graphdsl.ir.locations import Location, attributed_to, is_users
 from graphdsl.ir.names import PATH, Names
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Parameter
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import spec_of
-from graphdsl.ir.regions import nested
 from graphdsl.ir.scope import Scope, current_scope
+from graphdsl.ir.traversal import nested
 from graphdsl.passes.partial_values import Knowledge
 from graphdsl.random.keys import Draw
 from graphdsl.variables import NoOp
@@ -52,15 +53,15 @@ class NodeError(Exception):
         self.node, self.reason, self.hint = node, reason, hint
 
 
-@dataclasses.dataclass
+@attrs.define
 class Importer:
     """What all the frames of one file share."""
 
     library: Library
-    site_of: Callable[[str], Site]
+    site_of: Callable[[str], Location]
     reserved: set[str]
     """The names of the graph's own nodes and their scopes, which no other op may take."""
-    knowledge: Knowledge = dataclasses.field(default_factory=Knowledge)
+    knowledge: Knowledge = attrs.field(factory=Knowledge)
 
 
 class _FreeNames(Names):
@@ -81,13 +82,13 @@ class _FreeNames(Names):
         pass
 
 
-@dataclasses.dataclass
+@attrs.define
 class Frame:
     """One use of a block: the scope that it is built in, and what each of its nodes has become."""
 
     importer: Importer
     scope: Scope
-    nodes: dict[str, Converted] = dataclasses.field(default_factory=dict)
+    nodes: dict[str, Converted] = attrs.field(factory=dict)
     prefix: str = ""
     """The name of the call, for a function that is written out where it is called."""
     block: Block | None = None
@@ -128,10 +129,10 @@ class Frame:
         if entry is None:
             raise NodeError(definition, "")
         try:
-            with speaking_for(self.importer.site_of(definition.name)):
+            with attributed_to(self.importer.site_of(definition.name)):
                 self.nodes[definition.name] = self._converted(definition, entry)
-        except Refusal as refusal:
-            raise NodeError(definition, refusal.reason, refusal.hint) from None
+        except Refusal as validation_error:
+            raise NodeError(definition, validation_error.reason, validation_error.hint) from None
         except ValidationError as error:
             reason = error.diagnostics[0].headline
             hint = GIVE_SHAPES if "unknown rank" in reason else ""
@@ -171,10 +172,8 @@ class Frame:
         """Gives the newest op, which nothing uses yet, a name and further control inputs."""
         last = self.graph.withdraw_last()
         after = [each for each in (*last.control_inputs, *after) if each is not last]
-        last.scope = self.scope.with_control_dependencies(after) if after else self.scope
-        last.name = self.scope.names.reserve(path or last.path)
-        self.graph.accept(last)
-        return last
+        scope = self.scope.with_control_dependencies(after) if after else self.scope
+        return scope.apply(last.spec, last.inputs, path or last.path, last.location, last.exact)
 
     def _unread(
         self, earlier: Sequence[Converted], values: Sequence[Value], made: Sequence[Operation]
@@ -216,8 +215,8 @@ def _as_values(returned: Any) -> list[Value]:
 
 def _gives(operation: Operation, values: Sequence[Value]) -> bool:
     """Whether the op can take the node's name. Regions and parameters are named for good."""
-    spec = operation.signature.spec
-    is_movable = not spec.regions and spec.op_class is not Parameter
+    spec = operation.spec
+    is_movable = not spec.regions and not spec.is_a(Parameter)
     return is_movable and list(map(id, operation.outputs)) == list(map(id, values))
 
 
@@ -232,13 +231,13 @@ def _add_naming_op(values: Sequence[Value]) -> None:
 
 
 def _is_check(operation: Operation) -> bool:
-    spec = operation.signature.spec
-    return spec.effects == "writes" or spec.op_class in (Assert, CheckNumerics)
+    spec = operation.spec
+    return spec.effects == "writes" or spec.is_a(Assert, CheckNumerics)
 
 
 def _draws(operation: Operation) -> bool:
     """A branch or a loop that draws comes after a draw of its key."""
-    return issubclass(operation.signature.spec.op_class, Draw)
+    return operation.is_a(Draw)
 
 
 def _refuse_if_inexact(

@@ -41,7 +41,7 @@ _ANY_RANK = re.compile(r"\[ *\.\.\. *\]")
 _PRODUCT = re.compile(r"\*|//|%")
 _SIGN = re.compile(r"[+-]")
 
-Declared = tuple[DType, tuple[Size | None, ...] | None]
+OpField = tuple[DType, tuple[Size | None, ...] | None]
 """A type as it is written: None stands for any size, or any rank."""
 
 
@@ -105,13 +105,13 @@ class Expressions:
             raise self._scan.error(reason, match.start() + error.pos) from None
         return text
 
-    def array(self, value: Any, declared: Declared | None, at: int) -> Array:
+    def array(self, value: Any, declared: OpField | None, at: int) -> Array:
         try:
             return arrays.typed(value, *(declared or (None, None)))
         except ValueError as error:
             raise self._scan.error(f"this cannot be the constant: {error}", at) from None
 
-    def declared(self) -> Declared:
+    def declared(self) -> OpField:
         scan, dtype = self._scan, self._dtype()
         if scan.take(_ANY_RANK):
             return dtype, None

@@ -11,10 +11,10 @@ from graphdsl.formats.text.scanner import Scanner
 from graphdsl.ir import names
 from graphdsl.ir.check import validation
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import speaking_for
+from graphdsl.ir.locations import attributed_to
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Source
-from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.fields import OpField
 from graphdsl.ir.opdef.op import Op, registry
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.operands import lift, prepare
@@ -136,9 +136,9 @@ class Reader:
         if not scan.skip("="):
             raise scan.unexpected("'='")
         op_class, arguments = self._call(types_at)
-        scope, site = self._clauses(), scan.site(start)
+        scope, location = self._clauses(), scan.location(start)
         try:
-            with speaking_for(site):
+            with attributed_to(location):
                 operation = scope.apply(*self._prepared(scope, op_class(**arguments)), name)
         except ValidationError as error:
             fault = error.diagnostics[0]
@@ -198,7 +198,7 @@ class Reader:
                 arguments = {"dtype": declared[0], "shape": declared[1]} | arguments
         return op_class, arguments
 
-    def _argument(self, field: Declared) -> Any:
+    def _argument(self, field: OpField) -> Any:
         if field.annotation is RegionAttr:
             return self._region()
         if not field.is_input:
@@ -278,12 +278,12 @@ class Reader:
             scope = scope.with_device(int(scan.need(_ORDINAL, "a device's number from 0 up")[0]))
         return scope
 
-    def _types(self, at: int) -> Sequence[expressions.Declared]:
+    def _types(self, at: int) -> Sequence[expressions.OpField]:
         scan, read = self._scan, self._expressions.declared
         scan.position = at
         return scan.listed("()", read) if scan.is_at("(") else [read()]
 
-    def _types_again(self, at: int) -> Sequence[expressions.Declared]:
+    def _types_again(self, at: int) -> Sequence[expressions.OpField]:
         position = self._scan.position
         types = self._types(at)
         self._scan.position = position
@@ -299,7 +299,7 @@ class Reader:
                 self._mismatches += self._scan.error(reason, at, notes).diagnostics
 
 
-def _fits(declared: expressions.Declared, x: Output) -> bool:
+def _fits(declared: expressions.OpField, x: Output) -> bool:
     dtype, shape = declared
     if shape is None:
         return dtype is x.dtype

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from graphdsl.errors import LoadError
-from graphdsl.ir.locations import Site
+from graphdsl.ir.locations import Location
 
 T = TypeVar("T")
 
@@ -79,24 +79,24 @@ class Scanner:
         while not self.is_at(closing):
             items.append(read())
             if not self.skip(",") and not self.is_at(closing):
-                opened = self.site(start)
+                opened = self.location(start)
                 note = f"the {opening!r} is at line {opened.line}, column {opened.column}"
                 raise self.unexpected(f"',' or {closing!r}", [note])
         self.depth -= 1
         self.move_to(self.position + 1)
         return items
 
-    def site(self, position: int) -> Site:
+    def location(self, position: int) -> Location:
         line = bisect.bisect_right(self._line_starts, position)
         start = self._line_starts[line - 1]
         first = start if position - start < _LONGEST_EXCERPT else position - _LONGEST_EXCERPT // 2
         excerpt = self.text[first : first + _LONGEST_EXCERPT + 1].partition("\n")[0]
         source = "..." * (first > start) + excerpt + "..." * (len(excerpt) > _LONGEST_EXCERPT)
-        return Site(self.file, line, position - start + 1, source)
+        return Location(self.file, line, position - start + 1, source)
 
     def error(self, reason: str, at: int | None = None, notes: Iterable[str] = ()) -> LoadError:
-        site = self.site(self.position if at is None else at)
-        return LoadError([site.diagnostic(self.op_name, reason, filter(None, notes))])
+        location = self.location(self.position if at is None else at)
+        return LoadError([location.diagnostic(self.op_name, reason, filter(None, notes))])
 
     def unexpected(self, wanted: str, notes: Iterable[str] = ()) -> LoadError:
         if self.is_done:

@@ -36,7 +36,7 @@ def error(scan: Scanner, name: str, at: int, graph: Graph) -> LoadError:
     if cycle := _path(scan.text, later, name, scan.op_name.removeprefix(prefix)):
         shown = [*cycle[: _MOST_SHOWN - 1], "...", cycle[-1]] if cycle[_MOST_SHOWN:] else cycle
         return scan.error(f"there is a cycle: {' needs '.join([scan.op_name, *shown])}", at)
-    reason = f"{name!r} is used before line {scan.site(later[name]).line}, which defines it"
+    reason = f"{name!r} is used before line {scan.location(later[name]).line}, which defines it"
     return scan.error(reason, at, ["hint: write each op after its inputs"])
 
 

@@ -10,7 +10,7 @@ from graphdsl.ir.check import diagnostics
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.fields import OpField
 from graphdsl.ir.opdef.op import registry
 from graphdsl.ir.text import literals
 from graphdsl.ir.text.printer import Writer
@@ -27,14 +27,14 @@ class _UnwritableError(Exception):
 
 class ExactWriter(Writer):
     def line(self, operation: Operation) -> str:
-        op_class = operation.signature.spec.op_class
+        op_class = operation.op_class
         try:
             loaded = registry[op_class.OP_NAME]
             if loaded is not op_class and repr(loaded) != repr(op_class):  # a cell may be run again
                 raise _UnwritableError(
                     f"it would load as {loaded.__module__}.{loaded.__qualname__}"
                 )
-            for name in operation.signature.spec.symbols:
+            for name in operation.spec.symbols:
                 if name.startswith("?") and not _has_source(name, operation):
                     raise _UnwritableError(f"its size {name} is not that of a tensor in this graph")
             return super().line(operation)
@@ -43,7 +43,7 @@ class ExactWriter(Writer):
             found = diagnostics.of_values(operation, operation.signature, reason)
             raise UnimplementedError([found]) from None
 
-    def value(self, value: Any, field: Declared) -> str:
+    def value(self, value: Any, field: OpField) -> str:
         text = super().value(value, field)
         if isinstance(value, Dim) and text.count("(") > _DEEPEST_SIZE:
             depths = itertools.accumulate((c == "(") - (c == ")") for c in text)
@@ -57,7 +57,7 @@ class ExactWriter(Writer):
     def data(self, data: bytes) -> str:
         return literals.encoded(data)
 
-    def other(self, value: Any, field: Declared) -> str:
+    def other(self, value: Any, field: OpField) -> str:
         kind = "Python code" if callable(value) else f"a {type(value).__name__}"
         raise _UnwritableError(f"its {field.name} is {kind}, which a file cannot hold")
 

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from graphdsl.errors import Diagnostic
 from graphdsl.ir.check.inference import infer
-from graphdsl.ir.check.unknown_rank import is_vague
+from graphdsl.ir.check.unknown_rank import is_incomplete
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.constraints import Axis
 from graphdsl.ir.opdef.signature import Signature
@@ -29,19 +29,19 @@ def of_fault(
     notes = [typed_call(operation, signature, fault.sizes)]
     notes += (tracer or Tracer()).notes(operation, signature, fault.sizes)
     declared = [size for x in operation.inputs if x.rank for size in x.shape]
-    involved = operation.signature.spec.symbols.union(*map(symbols_in, declared))
+    involved = operation.spec.symbols.union(*map(symbols_in, declared))
     if known := [f"{name} = {sizes[name]}" for name in sorted(involved) if sizes and name in sizes]:
         needs = "; ".join(str(need.condition) for need in operation.signature.requirements)
         notes.append(f"{needs and f'it requires {needs}, and '}in this run {', '.join(known)}")
     fixes = [fault.hint] if fault.hint else _fixes(operation, signature)
     if hint := "; or ".join(fixes):
         notes.append(f"hint: {hint}")
-    return operation.site.diagnostic(operation.name, fault.reason, notes)
+    return operation.location.diagnostic(operation.name, fault.reason, notes)
 
 
 def of_values(operation: Operation, signature: Signature, reason: str) -> Diagnostic:
     """A fault that is not in the types, such as an index out of range."""
-    return operation.site.diagnostic(operation.name, reason, [typed_call(operation, signature)])
+    return operation.location.diagnostic(operation.name, reason, [typed_call(operation, signature)])
 
 
 def typed_call(operation: Operation, signature: Signature, blamed: Sequence[Axis] = ()) -> str:
@@ -74,7 +74,7 @@ class Tracer:
             where = "" if source is x else f"axis {source_axis} of "
             notes.append(
                 f"{size} (axis {axis} of {label(x)}) comes from {where}"
-                f"{source.op.type} {label(source)!r} at {source.op.site}"
+                f"{source.op.type} {label(source)!r} at {source.op.location}"
             )
         return list(dict.fromkeys(notes))
 
@@ -109,7 +109,7 @@ def _passed_on_from(x: Output, axis: int) -> Axis | None:
             yield size
 
     types = [TensorType(y.dtype, marked(y)) if y.rank else y.type for y in operation.inputs]
-    traced = infer(operation.signature.spec, tuple(types))
+    traced = infer(operation.spec, tuple(types))
     if traced.fault or traced.results[x.index].shape.rank != x.rank:
         return None
     size = traced.results[x.index].shape[axis]
@@ -123,7 +123,7 @@ def _passed_on_from(x: Output, axis: int) -> Axis | None:
 def _fixes(operation: Operation, signature: Signature) -> Iterator[str]:
     """Small changes to the operands that the op's own rules accept: the first of each kind."""
     types = signature.operands
-    if len(types) > _MOST_OPERANDS or any(map(is_vague, types)):
+    if len(types) > _MOST_OPERANDS or any(map(is_incomplete, types)):
         return
     names = [label(x) for x in operation.inputs]
     for kind in (

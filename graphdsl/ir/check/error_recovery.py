@@ -21,19 +21,19 @@ _RANKS = range(7)
 _MOST_COMBINATIONS = 400
 
 
-def passing(spec: Spec, operands: Iterator[TensorType]) -> Signature | None:
+def valid_signature(spec: Spec, operands: Iterator[TensorType]) -> Signature | None:
     attempt = infer(spec, tuple(operands))
     return None if attempt.fault else attempt
 
 
 def with_any_dtypes(signature: Signature) -> Signature | None:
-    return passing(
+    return valid_signature(
         signature.spec, (TensorType(dtypes.UNKNOWN, t.shape) for t in signature.operands)
     )
 
 
 def with_any_shapes(signature: Signature) -> Signature | None:
-    return passing(signature.spec, (TensorType(t.dtype, None) for t in signature.operands))
+    return valid_signature(signature.spec, (TensorType(t.dtype, None) for t in signature.operands))
 
 
 def after_fault(signature: Signature, outputs: Sequence[Output]) -> list[Possible]:

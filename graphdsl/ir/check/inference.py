@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from graphdsl.errors import GraphError, InternalError, MisuseError, ValidationError
 from graphdsl.ir.check import unknown_rank
-from graphdsl.ir.locations import here
+from graphdsl.ir.locations import Location, caller, here
 from graphdsl.ir.mesh import Mesh
-from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef import constraints
+from graphdsl.ir.opdef.builtin import Parameter
 from graphdsl.ir.opdef.constraints import Fault, Requirement
 from graphdsl.ir.opdef.op import Op
-from graphdsl.ir.opdef.signature import Body, Signature, Spec
+from graphdsl.ir.opdef.signature import Body, Signature, Spec, spec_of
 from graphdsl.ir.types.shapes import MAX_RANK, TensorType
 from graphdsl.ir.types.sizes import solver
 from graphdsl.ir.types.sizes.dims import (
@@ -25,10 +28,15 @@ from graphdsl.ir.types.sizes.dims import (
     unknown_size,
 )
 
+if TYPE_CHECKING:
+    from graphdsl.ir.scope import Scope
+
 _MOST_SIGNATURES = 10_000
 _HEAVIEST_SIZE = 1000  # atoms; a longer expression gets a name, and a run finds its value
 _MOST_PREMISES = 4 * MAX_RANK  # sizes weighed against each requirement, however wide the op
 _MOST_BYTES = 2**63 - 1
+
+_OPERAND = Signature(spec_of(Parameter, {"dtype": None, "shape": None}), ())
 
 _signatures: dict[Hashable, Signature] = {}
 
@@ -38,7 +46,7 @@ def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
     signature = _signatures.get((spec, operands))
     if signature is None:
         signature = instantiate(spec, operands)
-        if any(map(unknown_rank.is_vague, operands)) and not spec.regions:
+        if any(map(unknown_rank.is_incomplete, operands)) and not spec.regions:
             unknown_rank.conclude(signature, lambda types: infer(spec, types))
         else:
             _apply_rules(signature)
@@ -57,18 +65,27 @@ def instantiate(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
     return signature
 
 
-def _stand_in(signature: Signature) -> Op:
-    op_class, operation = signature.spec.op_class, Operation()
-    operation.name, operation.signature = op_class.OP_NAME, signature
-    operation.outputs = tuple(Output(operation, *each) for each in enumerate(signature.results))
-    parameters = []
-    names = op_class.schema.operand_names(signature.spec.arity)
-    for position, (name, type_) in enumerate(zip(names, signature.operands, strict=True)):
-        source = Operation()
-        source.name, source.position = name, position
-        parameters.append(Output(source, 0, type_))
-    operation.inputs = tuple(parameters)
-    return op_class.wrap(operation)
+def _stand_in(signature: Signature, scope: Scope | None = None) -> Op:
+    """The op as its rules see it. Each input is a parameter that is named after its field."""
+    op_class, location = signature.spec.op_class, caller() if scope else Location("")
+    scope = scope or _nowhere()
+    operands = zip(
+        op_class.schema.operand_names(signature.spec.arity), signature.operands, strict=True
+    )
+    inputs = tuple(
+        Operation(name, _OPERAND, (), (type_,), scope, location, position).outputs[0]
+        for position, (name, type_) in enumerate(operands)
+    )
+    return op_class.wrap(
+        Operation(op_class.OP_NAME, signature, inputs, signature.results, scope, location, 0)
+    )
+
+
+@functools.cache
+def _nowhere() -> Scope:
+    from graphdsl.ir.scope import Environment  # which imports this module
+
+    return Environment().scope
 
 
 def _apply_rules(signature: Signature) -> None:
@@ -131,10 +148,10 @@ def expansion(signature: Signature) -> Body:
     """The ops that a composite stands for at these types."""
     if signature.body:
         return signature.body
-    from graphdsl.ir.graph import Expansion  # it builds ops, whose rules bring us back here
+    from graphdsl.ir.expansions import Expansion  # it builds ops, whose rules bring us back here
 
-    op = _stand_in(signature)  # one of its own, since another thread may be expanding too
-    env = Expansion(op.op.inputs)
+    env = Expansion()
+    op = _stand_in(signature, env.scope)
     token = constraints.recorded.set(
         constraints.recorded.get([])
     )  # for when no type rule called us
@@ -151,7 +168,7 @@ def expansion(signature: Signature) -> Body:
     finally:
         constraints.recorded.reset(token)
     body = Body(op.op.inputs, env.built, tuple(outputs))
-    if all(operation.signature.spec.shared for operation in env.built):
+    if all(operation.spec.shared for operation in env.built):
         signature.body = body
     return body
 
@@ -219,12 +236,12 @@ def _unnamed_sizes(signature: Signature) -> Iterator[tuple[int, int, Dim]]:
 
 def named_results(signature: Signature, op_name: str | None) -> tuple[TensorType, ...]:
     """The result types, with each size that no rule could give named after its op and axis."""
-    shapes = [list(type_.shape) if type_.shape.rank else None for type_ in signature.results]
+    shapes = [list(type_.shape) if type_.shape.rank else [] for type_ in signature.results]
     names: dict[Dim, Dim] = {}
     for index, axis, size in _unnamed_sizes(signature):
         output = f"{op_name}:{index}" if index else op_name
         fresh = unknown_size() if op_name is None else symbol(f"?{output}.{axis}")
-        (shapes[index] or [])[axis] = names.setdefault(size, fresh)
+        shapes[index][axis] = names.setdefault(size, fresh)
     return tuple(
         TensorType(type_.dtype, shape) if shape else type_
         for type_, shape in zip(signature.results, shapes, strict=True)

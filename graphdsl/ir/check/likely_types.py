@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from graphdsl.ir.check.error_recovery import passing, with_any_dtypes, with_any_shapes
+from graphdsl.ir.check.error_recovery import valid_signature, with_any_dtypes, with_any_shapes
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.signature import Signature, spec_of
 from graphdsl.ir.types import dtypes
@@ -45,10 +45,10 @@ def _repairs(signature: Signature) -> Iterator[Signature | None]:
         else t
         for i, t in enumerate(operands)
     )
-    yield passing(spec, freed)
+    yield valid_signature(spec, freed)
     for field in spec.op_class.schema.attrs:
         others: list[Any] = [-1] if field.name == "axis" else []
         for other in others + ([field.default] if field.has_default else []):
             attrs = {**spec.attrs, field.name: spec.op_class.schema.converters[field.name](other)}
-            yield passing(spec_of(spec.op_class, attrs, spec.arity), iter(operands))
+            yield valid_signature(spec_of(spec.op_class, attrs, spec.arity), iter(operands))
     yield with_any_shapes(signature)

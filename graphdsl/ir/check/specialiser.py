@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.inference import infer, on_mesh, set_results
-from graphdsl.ir.locations import run_site
+from graphdsl.ir.locations import run_location
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Operation, Output, label
@@ -19,7 +19,7 @@ from graphdsl.ir.types.sizes.dims import Dim, symbols_in
 
 def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
     text = f"the feed for {output.type} {reason}"
-    diagnostic = output.op.site.diagnostic(output.op.name, text, [*notes, *run_site()])
+    diagnostic = output.op.location.diagnostic(output.op.name, text, [*notes, *run_location()])
     return InvalidArgumentError([diagnostic])
 
 
@@ -53,7 +53,7 @@ class Specialiser:
             if not self.sizes.bind(x.shape[axis], int(self.inputs[x].shape[axis])):
                 raise self._misfit(x, axis, axes[:count])
         for x, type_ in self.inputs.items() if mesh else ():
-            if x.op.signature.op.defines("check_on") and not x.dtype.referent:
+            if x.op.op_class.IS_SHARDED and not x.dtype.referent:
                 self.signature(x.op, (type_,))  # a fed result is still split as its op says
 
     def _misfit(
@@ -64,7 +64,7 @@ class Specialiser:
         for other, position in earlier:
             if symbols_in(size := other.shape[position]) & symbols_in(declared):
                 fed = self.inputs[other].shape
-                source = f"{label(other)!r}, {other.type} at {other.op.site}"
+                source = f"{label(other)!r}, {other.type} at {other.op.location}"
                 notes.setdefault(size, f"{size} is {fed[position]} in the feed {fed} for {source}")
         reason = f"has shape {shape}: axis {axis} is {shape[axis]}, "
         if isinstance(declared, int):
@@ -110,7 +110,7 @@ class Specialiser:
     def _given_by_region(self, type_: TensorType, operation: Operation) -> TensorType:
         if type_.is_static or type_.shape.rank is None:
             return type_
-        outer = operation.signature.spec.symbols
+        outer = operation.spec.symbols
         shape = [
             self._value(n, operation) if isinstance(n, Dim) and n.poly.symbols <= outer else n
             for n in type_.shape
@@ -149,4 +149,4 @@ class Specialiser:
         feed_it = f"feed a tensor that has {min(names)} as the size of an axis"
         notes.append(f"hint: {suggestion(min(names), self.sizes.values) or feed_it}")
         reason = f"it needs the size {size}, which the feeds do not determine"
-        raise InvalidArgumentError([operation.site.diagnostic(operation.name, reason, notes)])
+        raise InvalidArgumentError([operation.location.diagnostic(operation.name, reason, notes)])

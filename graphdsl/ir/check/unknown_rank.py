@@ -25,7 +25,7 @@ _LOW_RANKS = 8
 _HIGH_RANKS = (_LOW_RANKS, 12, 16, MAX_RANK - 1)  # enough to show whether a result goes on growing
 
 
-def is_vague(type_: TensorType) -> bool:
+def is_incomplete(type_: TensorType) -> bool:
     return type_.shape.rank is None or type_.dtype is dtypes.UNKNOWN
 
 

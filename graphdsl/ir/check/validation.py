@@ -1,15 +1,18 @@
 """The validation pass: every independent fault, and none that only follows from another."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from graphdsl.errors import Diagnostic
+from graphdsl.errors import Diagnostic, InvalidArgumentError, ValidationError
 from graphdsl.ir.check import diagnostics, error_recovery
 from graphdsl.ir.check.error_recovery import Possible
 from graphdsl.ir.check.inference import on_mesh
+from graphdsl.ir.locations import run_location
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Placeholder
 from graphdsl.ir.opdef.constraints import Requirement
 from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.traversal import needed
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes import solver
@@ -25,24 +28,24 @@ def faults(
     """`inside` has the regions already reported. One may not run, so its needs cannot clash."""
     regions_seen = set() if inside is None else inside
     found: dict[Operation, list[Diagnostic]] = {}
-    doubtful: dict[Output, Possible] = {}  # the values downstream of a fault
+    uncertain: dict[Output, Possible] = {}  # the values downstream of a fault
     needs: dict[solver.Clause, _Need] = {}
     tracer = diagnostics.Tracer()
     for operation in operations:
         signature = operation.signature
-        is_doubtful = bool(doubtful) and any(x in doubtful for x in operation.inputs)
-        if signature.spec.regions and (is_doubtful or signature.fault):
-            doubtful.update(dict.fromkeys(operation.outputs, _ANYTHING))
-            if not is_doubtful:
+        is_uncertain = bool(uncertain) and any(x in uncertain for x in operation.inputs)
+        if signature.spec.regions and (is_uncertain or signature.fault):
+            uncertain.update(dict.fromkeys(operation.outputs, _ANYTHING))
+            if not is_uncertain:
                 found[operation] = _of_regions(operation, mesh, regions_seen)
             continue
-        if is_doubtful:
+        if is_uncertain:
             outcome = error_recovery.downstream(
-                signature.spec, _possible_operands(operation, doubtful)
+                signature.spec, _possible_operands(operation, uncertain)
             )
             if not isinstance(outcome, Signature):
                 pairs = zip(operation.outputs, outcome, strict=False)
-                doubtful.update((x, types) for x, types in pairs if types != (x.type,))
+                uncertain.update((x, types) for x, types in pairs if types != (x.type,))
                 continue
             signature = outcome
         if mesh and not signature.fault:
@@ -53,7 +56,7 @@ def faults(
         if signature.fault:
             found[operation] = [diagnostics.of_fault(operation, signature, tracer)]
             possible = error_recovery.after_fault(signature, operation.outputs)
-            doubtful.update(zip(operation.outputs, possible, strict=True))
+            uncertain.update(zip(operation.outputs, possible, strict=True))
         for need in signature.requirements:
             needs.setdefault(need.condition.clause, (operation, need))
     for clash in find_clashes(list(needs)) if inside is None else ():
@@ -69,14 +72,14 @@ def _of_placing(
         return [diagnostics.of_fault(operation, signature)]
     if operation.device is not None:
         reason = f"it asks for device {operation.device}, but with a mesh every op is on all of it"
-        return [operation.site.diagnostic(operation.name, reason)]
+        return [operation.location.diagnostic(operation.name, reason)]
     fresh = [region for region in dict.fromkeys(signature.spec.regions) if region not in seen]
     seen.update(fresh)
     return [each for region in fresh for each in faults(region.operations, mesh, seen)]
 
 
 def _of_regions(operation: Operation, mesh: Mesh | None, seen: set[object]) -> list[Diagnostic]:
-    faulty = [region for region in operation.signature.spec.regions if region.is_faulty]
+    faulty = [region for region in operation.spec.regions if region.is_faulty]
     fresh = [region for region in dict.fromkeys(faulty) if region not in seen]
     seen.update(fresh)
     inner = [each for region in fresh for each in faults(region.operations, mesh, seen)]
@@ -84,13 +87,13 @@ def _of_regions(operation: Operation, mesh: Mesh | None, seen: set[object]) -> l
 
 
 def _possible_operands(
-    operation: Operation, doubtful: dict[Output, Possible]
+    operation: Operation, uncertain: dict[Output, Possible]
 ) -> tuple[Possible, ...]:
-    possible = [doubtful.get(x, (x.type,)) for x in operation.inputs]
+    possible = [uncertain.get(x, (x.type,)) for x in operation.inputs]
     if any(types[0].dtype is dtypes.UNKNOWN for types in possible):
         for position, x in enumerate(operation.inputs):
             # A literal, which the same call made, took its dtype from a guess.
-            if not x.op.inputs and x.op.site is operation.site:
+            if not x.op.inputs and x.op.location is operation.location:
                 possible[position] = (TensorType(dtypes.UNKNOWN, x.shape),)
     return tuple(possible)
 
@@ -102,6 +105,24 @@ def _of_clash(last: _Need, earlier: Sequence[_Need], tracer: diagnostics.Tracer)
     notes += tracer.notes(operation, operation.signature, need.sizes)
     for other, theirs in earlier:
         call = diagnostics.typed_call(other, other.signature, theirs.sizes).removeprefix("op: ")
-        notes.append(f"{other.name} is {call} at {other.site}")
+        notes.append(f"{other.name} is {call} at {other.location}")
     reason = f"it requires {need.condition}, but {others}, and no sizes satisfy them together"
-    return operation.site.diagnostic(operation.name, reason, notes)
+    return operation.location.diagnostic(operation.name, reason, notes)
+
+
+def prune(
+    fetches: Iterable[Output | Operation], feeds: Collection[Output], mesh: Mesh | None = None
+) -> list[Operation]:
+    """The operations that a run executes, in order. It raises if one is faulty or must be fed."""
+    operations = needed(fetches, feeds, initial_values=False)
+    if found := faults(operations, mesh):
+        raise ValidationError(found)
+    missing = [op for op in operations if op.is_a(Placeholder)]
+    if missing:
+        raise InvalidArgumentError(
+            op.location.diagnostic(
+                op.name, f"this placeholder, {op.outputs[0].type}, must be fed", run_location()
+            )
+            for op in missing
+        )
+    return operations

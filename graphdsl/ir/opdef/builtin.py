@@ -36,10 +36,13 @@ class Parameter(Source):
     HOLDS_VARIABLES = True
 
 
-class Provided(Op, family=True):
-    """An op whose result the session keeps or makes, as if it fed it. Its inputs do not run."""
+class ImplicitInput(Op, family=True):
+    """An op whose result each run is given without a feed, such as a variable's handle.
 
-    EFFECTS = "reads"
+    Its own inputs do not run.
+    """
+
+    EFFECTS, NEEDS_STATE = "reads", True
 
     def reference(self, *args: Any) -> Array:
         raise ValueFault("only a session can give its value")

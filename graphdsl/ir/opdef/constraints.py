@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TypeAlias
+
+import attrs
 
 from graphdsl.errors import GraphError, InvalidArgumentError
 from graphdsl.ir.nodes import Output
@@ -30,7 +31,7 @@ class ValueFault(Exception):
         self.kind = kind
 
 
-@dataclass(frozen=True, eq=False)
+@attrs.frozen(eq=False)
 class Requirement:
     """A fact that an op needs, and that holds for only some sizes."""
 

@@ -6,9 +6,9 @@ import operator
 import types
 import typing
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
+import attrs
 import numpy as np
 
 from graphdsl.ir.nodes import Operand, Output
@@ -126,12 +126,9 @@ def default(value: Any) -> Any:
     return value
 
 
-_RESULT: Any = object()
-
-
 def result(*, init: Literal[False] = False) -> Any:
     """Declares an output: `y: Output = result()`, or `tuple[Output, ...]` for a list of them."""
-    return _RESULT
+    return attrs.field(init=False)
 
 
 def _strictly(
@@ -174,9 +171,9 @@ def _converter(annotation: Any) -> Callable[[Any], Any]:
     return convert or getattr(annotation, "convert", lambda value: value)
 
 
-@dataclass(frozen=True)
-class Declared:
-    """One field of an op class."""
+@attrs.frozen
+class OpField:
+    """One field of an op class: an input, an attribute or an output."""
 
     name: str
     annotation: Any
@@ -184,7 +181,7 @@ class Declared:
 
     @property
     def has_default(self) -> bool:
-        return self.default is not inspect.Parameter.empty
+        return self.default is not attrs.NOTHING
 
     @property
     def is_input(self) -> bool:
@@ -202,16 +199,10 @@ class Declared:
 class Schema:
     """An op's inputs, attributes and outputs, in the order of its class."""
 
-    def __init__(self, op_class: type, inherited: Sequence["Schema"]) -> None:
-        self.fields: dict[str, Declared] = {
-            name: field for base in inherited[::-1] for name, field in base.fields.items()
-        }
-        for name, annotation in inspect.get_annotations(op_class, eval_str=True).items():
-            if typing.ClassVar not in (annotation, typing.get_origin(annotation)):
-                default = vars(op_class).get(name, inspect.Parameter.empty)
-                self.fields[name] = Declared(name, annotation, default)
-        self.outputs = [field for field in self.fields.values() if field.default is _RESULT]
-        self.given = [field for field in self.fields.values() if field.default is not _RESULT]
+    def __init__(self, declared: Sequence["attrs.Attribute[Any]"]) -> None:
+        self.fields = {each.name: OpField(each.name, each.type, each.default) for each in declared}
+        self.outputs = [self.fields[each.name] for each in declared if not each.init]
+        self.given = [self.fields[each.name] for each in declared if each.init]
         self.inputs = [field for field in self.given if field.is_input]
         self.attrs = [field for field in self.given if not field.is_input]
         self.regions = [f.name for f in self.attrs if getattr(f.annotation, "IS_REGION", False)]
@@ -219,13 +210,13 @@ class Schema:
         self.arity_varies = any(
             f.annotation.IS_LIST or f.annotation.IS_OPTIONAL for f in self.inputs
         )
-        either_way = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        self.call = inspect.Signature(
-            [
-                inspect.Parameter(field.name, either_way, default=field.default)
-                for field in self.given
-            ]
-        )
+
+    @functools.cached_property
+    def call(self) -> inspect.Signature:
+        """The constructor's parameters without their annotations, for error messages."""
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        defaults = ((f.name, f.default if f.has_default else empty) for f in self.given)
+        return inspect.Signature([inspect.Parameter(n, kind, default=d) for n, d in defaults])
 
     def grouped(self, operands: Sequence[T], arity: tuple[int, ...]) -> Sequence[Any]:
         """One item for each input field: an operand, a tuple of them, or None."""
@@ -246,3 +237,24 @@ class Schema:
             for field, count in zip(self.inputs, arity or [1] * len(self.inputs), strict=True)
             for position in range(count)
         ]
+
+
+def define_fields(op_class: type) -> Schema:
+    """Makes an op class an attrs class, which gives it its constructor, and returns its schema."""
+    annotations = inspect.get_annotations(op_class, eval_str=True)
+    inherited: list[Schema] = [b.schema for b in op_class.__bases__[::-1] if hasattr(b, "schema")]
+    own = [n for n, kind in annotations.items() if ClassVar not in (kind, typing.get_origin(kind))]
+    if not own and len(inherited) == 1:
+        return inherited[0]
+    # A field that is declared again keeps its place, since stored graphs rely on the order.
+    order = [*(name for schema in inherited for name in schema.fields), *own]
+
+    def resolved(_: type, fields: list[Any]) -> list[Any]:
+        typed = [f.evolve(type=annotations.get(f.name, f.type), alias=f.name) for f in fields]
+        return sorted(typed, key=lambda field: order.index(field.name))
+
+    attrs.define(
+        op_class, slots=False, eq=False, repr=False, match_args=False, auto_attribs=True,
+        on_setattr=attrs.setters.NO_OP, field_transformer=resolved,
+    )  # fmt: skip
+    return Schema(attrs.fields(op_class))

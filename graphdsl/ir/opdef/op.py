@@ -20,10 +20,11 @@ from typing import (
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.names import checked
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.fields import Schema, result
+from graphdsl.ir.opdef.fields import Schema, define_fields, result
 
 if TYPE_CHECKING:
     from graphdsl.ir.mesh import Mesh
+    from graphdsl.ir.opdef.constraints import Fault
     from graphdsl.ir.opdef.samples import Gen
     from graphdsl.ir.scope import Environment, Scope
     from graphdsl.ir.types.dtypes import Array
@@ -54,6 +55,7 @@ class Op:
 
     Every op has a `reference` and a `sample`. A primitive adds `infer`; a composite adds `expand`,
     from which its types follow. A base class for several ops passes `family=True`.
+    docs/new-ops.md has examples.
     """
 
     OP_NAME: ClassVar[str]
@@ -70,6 +72,13 @@ class Op:
     HAS_WIDE_VJP: ClassVar[bool] = True
     """Whether one of our ops is differentiated in float32 when its operands are bfloat16. Matrix
     products are not: bfloat16 has float32's range, they sum in float32, and it is far faster."""
+    NEEDS_STATE: ClassVar[bool] = False
+    """Whether its effects are on state that is kept between runs, such as a queue."""
+    IS_SHARDED: ClassVar[bool] = False
+    """Whether its attribute `sharding` says how its result is split over a mesh."""
+    IS_FAMILY: ClassVar[bool]
+    KINDS: ClassVar[frozenset[type]]
+    """The class itself and the families that it belongs to, which `is_a` looks in."""
     schema: ClassVar[Schema]
 
     op: Operation
@@ -80,7 +89,9 @@ class Op:
 
     def __init_subclass__(cls, family: bool = False) -> None:
         cls.OP_NAME = vars(cls).get("OP_NAME", cls.__name__)
-        cls.schema = Schema(cls, [base.schema for base in cls.__bases__ if hasattr(base, "schema")])
+        cls.schema = define_fields(cls)
+        cls.IS_FAMILY = family
+        cls.KINDS = frozenset([cls, *(base for base in cls.__mro__ if vars(base).get("IS_FAMILY"))])
         for name in cls.schema.fields:
             if name in _RESERVED and not isinstance(vars(Op).get(name), _OfTheOutput):
                 raise misuse(f"a field cannot be called {name!r}, which every op has", cls.OP_NAME)
@@ -92,32 +103,20 @@ class Op:
         if cls.OP_NAME not in registry or not registry[cls.OP_NAME].is_builtin():
             registry[cls.OP_NAME] = cls
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        schema = self.schema
-        given = dict(zip(schema.call.parameters, args, strict=False), **kwargs)
-        if len(given) != len(args) + len(kwargs) or given.keys() != schema.call.parameters.keys():
-            try:
-                bound = schema.call.bind(*args, **kwargs)
-            except TypeError as error:
-                raise misuse(str(error), self.OP_NAME, f"it takes {schema.call}") from None
-            bound.apply_defaults()
-            given = bound.arguments
-        vars(self).update(given)
-
     @classmethod
     def create(cls: Callable[P, T], scope: Scope, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Adds this op to `scope`."""
+        """Adds this op to `scope`, and returns it with its inputs and outputs by name."""
         if not hasattr(scope, "with_sub_scope"):
             reason = f"create() takes a Scope first, not {scope!r}"
             raise misuse(reason, cls.__name__, "pass graph.scope or gd.current_scope()")
-        op: Any = cls(*args, **kwargs)
+        op: Any = unchecked(cls, args, kwargs)
         created: T = op.wrap(scope.add(op))
         return created
 
     @classmethod
     def wrap(cls, operation: Operation) -> Self:
         """An existing operation, with its inputs, attributes and outputs by name."""
-        spec, schema = operation.signature.spec, cls.schema
+        spec, schema = operation.spec, cls.schema
         if spec.op_class is not cls:
             raise misuse(f"this is a {operation.type}, not a {cls.OP_NAME}", operation.name)
         op = cls.__new__(cls)
@@ -145,11 +144,24 @@ class Op:
     def effects_of(cls, attrs: Mapping[str, Any]) -> Effects:
         return cls.EFFECTS
 
+    @classmethod
+    def attrs_for_replay(cls, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The attributes with which a gradient runs the op again, without repeating an effect."""
+        return attrs
+
+    def obstacle_to(self, purpose: Literal["export", "freeze"]) -> Fault | None:
+        """Why the op cannot be in an exported module or in a frozen graph, if it cannot."""
+        return None
+
+    def aliases_input(self) -> bool:
+        """Whether fetching its result may give the very array that was fed for its input."""
+        return False
+
     def check(self) -> None:
         """Refuses bad operands and attributes in this op's own terms. It runs before the rest."""
 
     def check_on(self, mesh: Mesh) -> None:
-        """What it needs of a mesh, over which it splits its result as its `sharding` says."""
+        """Refuses a mesh that the op's sharding does not fit."""
 
     def infer(self) -> TensorType | Sequence[TensorType]:
         """The types of the outputs, from those of the inputs."""
@@ -204,4 +216,14 @@ class Op:
         return repr(vars(self).get("op") or f"<{self.OP_NAME}, not yet in a graph>")
 
 
-_RESERVED = frozenset([*dir(Op), "op", "schema", "OP_NAME"])
+def unchecked(op_class: Callable[..., T], args: Sequence[Any], kwargs: Mapping[str, Any]) -> T:
+    """An instance that only holds its arguments. A wrong keyword gets an error of our own."""
+    try:
+        return op_class(*args, **kwargs)
+    except TypeError as error:
+        declared: Any = op_class
+        reason = str(error).partition("__init__() ")[2] or str(error)
+        raise misuse(reason, declared.OP_NAME, f"it takes {declared.schema.call}") from None
+
+
+_RESERVED = frozenset([*dir(Op), "op", "schema", "OP_NAME", "IS_FAMILY", "KINDS"])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import numpy as np
 
+from graphdsl._util.interning import InternTable
 from graphdsl.ir.types.dtypes import Array, DType
 from graphdsl.ir.types.sizes.dims import Dim, Size
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from graphdsl.ir.regions import Region
     from graphdsl.ir.types.shapes import TensorType
 
-_MOST_SPECS = 10_000
 _LARGEST_SHARED_ARRAY = 64  # bytes
 
 
@@ -28,9 +28,14 @@ class _UnsharedError(Exception):
 
 
 class Spec:
-    """An op class with values for its attributes, and the number of operands in each input."""
+    """An op class with values for its attributes, and the number of operands in each input.
 
-    __slots__ = ("arity", "attrs", "effects", "op_class", "regions", "shared", "symbols")
+    Make one with `spec_of`. Specs are compared by identity.
+    """
+
+    __slots__ = (
+        "__weakref__", "arity", "attrs", "effects", "op_class", "regions", "shared", "symbols",
+    )  # fmt: skip
 
     def __init__(
         self, op_class: type[Op], attrs: Mapping[str, Any], arity: tuple[int, ...], shared: bool
@@ -38,34 +43,40 @@ class Spec:
         self.op_class, self.arity, self.shared = op_class, arity, shared
         self.attrs = MappingProxyType(attrs)
         self.symbols: set[str] = set()
+        """The named sizes in its attributes and regions."""
         map_dims(tuple(attrs.values()), lambda size: self.symbols.update(size.poly.symbols))
         self.regions: Sequence[Region] = tuple(attrs[name] for name in op_class.schema.regions)
         self.effects: Effects = op_class.effects_of(attrs)
+        """The op's own effects, together with those inside its regions."""
         for region in self.regions:
             self.symbols |= region.symbols
             if self.effects != "writes" and region.effects != "none":
                 self.effects = region.effects
+
+    def is_a(self, *op_classes: type[Op]) -> bool:
+        """Whether the op is one of these, or belongs to a family among them."""
+        return not self.op_class.KINDS.isdisjoint(op_classes)
+
+    @property
+    def needs_state(self) -> bool:
+        """Whether it uses state from outside the graph, and so has no meaning without that."""
+        return self.op_class.NEEDS_STATE and self.effects != "none"
 
     def with_sizes(self, value_of: Callable[[Dim], Size]) -> Spec:
         attrs = {name: map_dims(value, value_of) for name, value in self.attrs.items()}
         return spec_of(self.op_class, attrs, self.arity)
 
 
-_specs: dict[object, Spec] = {}
+_specs: InternTable[Spec] = InternTable()
 
 
 def spec_of(op_class: type[Op], attrs: Mapping[str, Any], arity: tuple[int, ...] = ()) -> Spec:
-    """A Spec, and the same one for the same arguments, so that its rules need run only once."""
+    """Returns the same Spec for the same arguments, so that its rules need run only once."""
     try:
         key = (op_class, arity, *map(_key, attrs.values()))
     except _UnsharedError:
         return Spec(op_class, attrs, arity, shared=False)
-    spec = _specs.get(key)
-    if spec is None:
-        if len(_specs) > _MOST_SPECS:
-            _specs.clear()
-        spec = _specs[key] = Spec(op_class, attrs, arity, shared=True)
-    return spec
+    return _specs.get(key) or _specs.add(key, Spec(op_class, attrs, arity, shared=True))
 
 
 def _key(value: Any) -> object:
@@ -95,16 +106,16 @@ def map_dims(value: Any, change: Callable[[Dim], Any]) -> Any:
     return change(value) if isinstance(value, Dim) else value
 
 
-@dataclass(frozen=True, eq=False)
+@attrs.frozen(eq=False)
 class Body:
-    """A composite's expansion."""
+    """A plain `Block`, such as a composite's expansion or the live part of a region."""
 
-    parameters: tuple[Output, ...]
+    parameters: Sequence[Output]
     operations: Sequence[Operation]
-    results: tuple[Output, ...]
+    results: Sequence[Output]
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Signature:
     """A Spec applied to operands of some types, with all that its rules say about that."""
 
@@ -115,13 +126,14 @@ class Signature:
     requirements: tuple[Requirement, ...] = ()
     unnamed: bool = False
     """Whether some result has a size that the graph must name, since no rule could give it."""
-    op: Op = field(init=False)
+    op: Op = attrs.field(init=False)
     """The instance on which rules run. Its inputs are stand-ins, named after their fields."""
     body: Body | None = None
+    """A composite's expansion, once it has been built."""
 
-    def compute(self, operands: Sequence[Array]) -> Sequence[Array]:
-        """Runs the reference."""
+    def compute(self, operands: Sequence[Array], *regions: Callable[..., Any]) -> Sequence[Array]:
+        """Runs the op's reference, which takes a function for each region after its operands."""
         spec = self.spec
-        values = self.op.reference(*spec.op_class.schema.grouped(operands, spec.arity))
+        values = self.op.reference(*spec.op_class.schema.grouped(operands, spec.arity), *regions)
         values = values if isinstance(values, tuple | list) else (values,)
         return [np.asarray(v, dtype=object if isinstance(v, bytes) else None) for v in values]

@@ -8,7 +8,7 @@ import numpy as np
 from graphdsl.ir.locations import printable
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Source
-from graphdsl.ir.opdef.fields import Declared
+from graphdsl.ir.opdef.fields import OpField
 from graphdsl.ir.opdef.signature import Spec
 from graphdsl.ir.text import literals
 from graphdsl.ir.types.dtypes import Array, DType, as_dtype
@@ -35,7 +35,7 @@ class Writer:
     def lines(self, operations: Iterable[Operation], indent: str = "") -> Iterator[str]:
         """A region comes before the first op that has it."""
         for operation in operations:
-            for region in operation.signature.spec.regions:
+            for region in operation.spec.regions:
                 if region not in self._written:
                     self._written.add(region)
                     yield f"{indent}region {region.name}"
@@ -83,12 +83,12 @@ class Writer:
             for field in spec.op_class.schema.attrs:
                 value = spec.attrs[field.name]
                 # A constant's type is on the left of its line.
-                text = self.array(value) if spec.op_class is Const else self.value(value, field)
+                text = self.array(value) if spec.is_a(Const) else self.value(value, field)
                 if not field.has_default or text != Writer.value(_PLAIN, field.default, field):
                     found[field.name] = text
         return found
 
-    def value(self, value: Any, field: Declared) -> str:
+    def value(self, value: Any, field: OpField) -> str:
         if getattr(field.annotation, "IS_REGION", False):
             return self.region(value)
         if isinstance(value, tuple | list):
@@ -118,7 +118,7 @@ class Writer:
     def data(self, data: bytes) -> str:
         return "..." if len(data) > _LONGEST_STRING else literals.encoded(data)
 
-    def other(self, value: Any, field: Declared) -> str:
+    def other(self, value: Any, field: OpField) -> str:
         """A value that the text form cannot hold, such as a function."""
         name = getattr(value, "__name__", type(value).__name__) if callable(value) else str(value)
         return f"<{printable(name).strip('<>')}>"
@@ -141,7 +141,7 @@ def result_types(operation: Operation) -> str:
 
 def _said_by_type(operation: Operation) -> Sequence[str]:
     """The attributes of a placeholder or parameter, unless its type fails to give them back."""
-    if not issubclass(operation.signature.spec.op_class, Source) or operation.signature.fault:
+    if not operation.is_a(Source) or operation.signature.fault:
         return ()
     (x,) = operation.outputs
     pairs = zip(operation.attrs["shape"] or (), x.shape if x.rank else (), strict=True)

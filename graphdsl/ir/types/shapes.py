@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn, TypeAlias
-from weakref import WeakValueDictionary
 
+from graphdsl._util.interning import InternTable
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here, misuse
 from graphdsl.ir.types.dtypes import DType, DTypeLike, as_dtype
@@ -132,13 +131,12 @@ class TensorType:
         # Keyed by form, not by value, so that how a size prints never depends on what came before.
         forms = None if sizes.rank is None else [getattr(size, "poly", size) for size in sizes]
         key = (dtype, None) if forms is None else (dtype, *forms)
-        with _interning:
-            found = _types.get(key)
-            if found is None:
-                found = _types[key] = super().__new__(cls)
-                found.dtype, found.shape, found.is_static = dtype, sizes, sizes.is_static
-                found.is_empty = 0 in (forms or ())
-        return found
+        if (found := _types.get(key)) is not None:
+            return found
+        new = super().__new__(cls)
+        new.dtype, new.shape, new.is_static = dtype, sizes, sizes.is_static
+        new.is_empty = 0 in (forms or ())
+        return _types.add(key, new)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{self.shape}"
@@ -147,5 +145,4 @@ class TensorType:
         return TensorType, (self.dtype, self.shape)
 
 
-_types: WeakValueDictionary[tuple[Any, ...], TensorType] = WeakValueDictionary()
-_interning = threading.RLock()
+_types: InternTable[TensorType] = InternTable()

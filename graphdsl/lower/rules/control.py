@@ -11,7 +11,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import RULES, STATUS, Builder, Value, lowers
-from graphdsl.lower.lowering import Walk
+from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.rules.indexing import position_dtype, scatter, scatter_rows
 from graphdsl.variables import (
     Assign,
@@ -36,7 +36,7 @@ def _types(op: Op) -> list[TensorType]:
 
 @lowers(Cond, even_if_empty=True)
 def _cond(
-    b: Walk,
+    b: Lowering,
     op: Cond,
     out: TensorType,
     pred: Value,
@@ -56,7 +56,7 @@ def _cond(
 
 @lowers(While, even_if_empty=True)
 def _while(
-    b: Walk,
+    b: Lowering,
     op: While,
     out: TensorType,
     state: Sequence[Value],
@@ -81,7 +81,7 @@ def _while(
 
 @lowers(Scan, even_if_empty=True)
 def _scan(
-    b: Walk,
+    b: Lowering,
     op: Scan,
     out: TensorType,
     carry: Sequence[Value],
@@ -123,7 +123,7 @@ def _scan(
 
 
 @lowers(Call, even_if_empty=True)
-def _call(b: Walk, op: Call, out: TensorType, inputs: Sequence[Value]) -> Sequence[Value]:
+def _call(b: Lowering, op: Call, out: TensorType, inputs: Sequence[Value]) -> Sequence[Value]:
     sizes = [b.specialiser.sizes.values.get(name) for name in sorted(op.body.symbols)]
     return b.function(
         (op.body, *sizes),

@@ -8,7 +8,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.lower.builder import Builder, Value, lowers
-from graphdsl.lower.lowering import Walk
+from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.rules.arithmetic import as_product
 from graphdsl.nn.masks import MaskedMatMul
 
@@ -50,7 +50,7 @@ def _product(b: Builder, out: TensorType, x: Value, y: Value) -> Value:
 
 @lowers(MaskedMatMul)
 def _masked_matmul(
-    b: Walk, op: MaskedMatMul, out: TensorType, x: Value, y: Value, mask: Value
+    b: Lowering, op: MaskedMatMul, out: TensorType, x: Value, y: Value, mask: Value
 ) -> Sequence[Value]:
     """While `y` is finite, zeros can stand for the mask, and one product is enough."""
 

@@ -1,17 +1,16 @@
 """Compiles segments with XLA, and runs them on one JAX device or on a mesh."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from weakref import WeakValueDictionary
 
+import attrs
 import jax
 
 from graphdsl.errors import UnimplementedError
 from graphdsl.host.context import Cancellation
-from graphdsl.host.op import is_hosted
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.mesh import Mesh, Sharding
 from graphdsl.ir.types.dtypes import Array
@@ -19,7 +18,7 @@ from graphdsl.ir.types.shapes import Shape
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.registry import is_host_handle
 from graphdsl.lower.target import Target
-from graphdsl.runtime.backend import Program, Segment, translated
+from graphdsl.runtime.backend import Program, Segment, from_xla_error
 from graphdsl.runtime.dump import Stages
 from graphdsl.runtime.locks import in_turn
 from graphdsl.runtime.optimisations import NONE, Optimisations
@@ -50,7 +49,7 @@ class JaxBackend:
         self.optimisations = optimisations if self.platform == "cpu" and not mesh else NONE
         # Slices beat XLA's own reductions, and not the library's.
         has_slow_extrema = compile_options.shuns_library_reductions(jax.__version_info__)
-        self._target = dataclasses.replace(
+        self._target = attrs.evolve(
             Target.for_session(self.platform, precision, mesh, fast_math),
             unroll_depthwise=self.optimisations.unroll_depthwise,
             unroll_extrema=self.optimisations.unroll_extrema and has_slow_extrema,
@@ -85,7 +84,7 @@ class JaxBackend:
             weights = list(map(self._weight, module.weights, module.shardings[len(arguments) :]))
             call = self._shared(module) if segment.is_repeated else self._compiled(module)
         except Exception as error:
-            raise translated(error, "compile") from error
+            raise from_xla_error(error, "compile") from error
         if stages:
             stages.write("5-optimised.hlo", call.as_text() or "")
         if self.platform == "cpu":
@@ -131,16 +130,16 @@ class JaxBackend:
 
 def _with_few_constants(target: Target) -> Target:
     """Even a small weight must be an argument, if other blocks are to share the program."""
-    return dataclasses.replace(target, largest_inline=8)
+    return attrs.evolve(target, largest_inline=8)
 
 
 def _refuse_private_state(segment: Segment) -> None:
     """Only the first process makes a program's calls to the host."""
     for operation in running(segment.operations, segment.watches):
         op = operation.signature.op
-        if is_hosted(operation.signature.spec) and (not isinstance(op, Probe) or op.is_gated):
+        if operation.spec.needs_state and (not isinstance(op, Probe) or op.is_gated):
             reason = "a program over several processes can use no queue, iterator or debug gate"
-            raise UnimplementedError([operation.site.diagnostic(operation.name, reason)])
+            raise UnimplementedError([operation.location.diagnostic(operation.name, reason)])
 
 
 def _after_meeting(run: Program, module: Module) -> Program:

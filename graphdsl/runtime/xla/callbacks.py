@@ -5,19 +5,19 @@ import itertools
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, wait
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import attrs
 import numpy as np
 
 from graphdsl.errors import CancelledError
 from graphdsl.host.context import Cancellation
 from graphdsl.host.resources import HostRun
-from graphdsl.ir.locations import caller, here, speaking_for
+from graphdsl.ir.locations import attributed_to, caller, here
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.control_flow import AGAIN, FAILED, WELL, HostCall, on_the_wire
-from graphdsl.runtime.signals import Held
+from graphdsl.runtime.signals import DeferredSignals
 
 T = TypeVar("T")
 
@@ -49,18 +49,18 @@ def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
 
 def callers_context() -> contextvars.Context:
     """One in which an error on another thread points to the user's call."""
-    with speaking_for(caller()):
+    with attributed_to(caller()):
         return contextvars.copy_context()
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Run:
     """One execution of a program that has host calls."""
 
     cancellation: Cancellation
-    held: Held
+    held: DeferredSignals
     handles: Sequence[Array]
-    context: contextvars.Context = field(kw_only=True)
+    context: contextvars.Context = attrs.field(kw_only=True)
     error: BaseException | None = None
     pending: Future[Sequence[Array]] | None = None
     """The answer to a call that is being repeated."""
@@ -102,7 +102,7 @@ class Run:
             raise CancelledError(here("the session was closed during this run")) from None
 
 
-def answering(call: HostCall) -> Callable[..., Sequence[Array]]:
+def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
     """The callback for a host call. It never raises, which would lose the program's variables."""
     wired = [on_the_wire(type_) for type_ in call.results]
     well = np.array(WELL, call.flag.dtype.dtype)

@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from typing import Any
 
+import attrs
 import numpy as np
 
 from graphdsl.errors import InvalidArgumentError
@@ -16,15 +16,15 @@ from graphdsl.ir.locations import here
 from graphdsl.ir.types.conversion import aligned_copy
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.lower.module import Module
-from graphdsl.runtime.backend import translated
-from graphdsl.runtime.signals import Held
+from graphdsl.runtime.backend import from_xla_error
+from graphdsl.runtime.signals import DeferredSignals
 from graphdsl.runtime.xla.callbacks import Run, StoppedError, callers_context
 
 _POLL_SECONDS = 0.0002
 _FEW_ELEMENTS = 1000  # for so few, aligning a copy costs more than it saves
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Weight:
     """A constant on the device, for as long as some program needs it."""
 
@@ -66,10 +66,10 @@ class Executable:
                 x = inputs[position]
                 given.append(self._copied(x) if type(x) is np.ndarray else x)
         except MemoryError as error:
-            raise translated(error, "run") from None
+            raise from_xla_error(error, "run") from None
         if self._calls_host:
             handles = [inputs[position] for position in self._handles]
-            with Held() as held:
+            with DeferredSignals() as held:
                 run = Run(cancellation, held, handles, context=callers_context())
                 switches = [np.array(is_on()) for is_on in self._switches]
                 try:
@@ -81,7 +81,7 @@ class Executable:
                     if self._written and not run.error:  # perhaps after its last call
                         cancellation.wrote()
         if self._written:
-            with Held():
+            with DeferredSignals():
                 results = self._start(given)
                 cancellation.wrote()
         else:
@@ -101,7 +101,7 @@ class Executable:
                 moved = map(self._put, arguments, self._shardings)
                 results = self._call(*moved, *self._weights, *extras)
         except (RuntimeError, ValueError, MemoryError) as error:
-            raise translated(error, "run") from error
+            raise from_xla_error(error, "run") from error
         if not self._written:
             return results
         for position, value in zip(self._written, results, strict=False):
@@ -123,7 +123,7 @@ class Executable:
         try:
             status = np.asarray(results[-1].block_until_ready())
         except (RuntimeError, ValueError) as error:
-            raise translated(error, "run") from error
+            raise from_xla_error(error, "run") from error
         if status[0]:
             if problem := self._checks[status[0] - 1].problem:
                 raise InvalidArgumentError(problem(status))

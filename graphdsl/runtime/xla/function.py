@@ -104,7 +104,7 @@ def _gradient(
 
     It is built in a copy, so the user's graph does not grow.
     """
-    copier = copies.editing()
+    copier = copies.new_copier()
     pairs = zip(part.inputs, shapes, strict=True)
     part_of(part.graph, {x: (x.dtype, shape) for x, shape in pairs}, part.outputs, copier)
     inputs, outputs = ([copier.values[x] for x in each] for each in (part.inputs, part.outputs))

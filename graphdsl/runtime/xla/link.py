@@ -17,7 +17,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.control_flow import HostCall, on_the_wire
 from graphdsl.lower.module import Module
-from graphdsl.runtime.xla.callbacks import answering
+from graphdsl.runtime.xla.callbacks import callback_for
 from graphdsl.runtime.xla.devices import Grid, OneDevice
 
 
@@ -60,7 +60,7 @@ def _call_back(context: Any, operation: Any, call: HostCall) -> None:
     with ir.InsertionPoint(operation):
         results, _, _ = mlir.emit_python_callback(
             context.replace(avals_in=given, avals_out=made),
-            answering(call),
+            callback_for(call),
             None,
             list(operation.operands),
             given,

@@ -27,7 +27,7 @@ from graphdsl.errors import (
 from graphdsl.host.context import Cancellation
 from graphdsl.ir.locations import here
 from graphdsl.ir.types.conversion import compact
-from graphdsl.runtime.backend import translated
+from graphdsl.runtime.backend import from_xla_error
 from graphdsl.runtime.xla.callbacks import in_background
 
 P = ParamSpec("P")
@@ -86,7 +86,7 @@ def _heard(own: bytes) -> list[bytes]:
     try:
         return [row.tobytes() for row in outcome.result()]
     except (RuntimeError, ValueError) as error:
-        raise translated(error, "run") from error
+        raise from_xla_error(error, "run") from error
 
 
 def _wait(outcome: Future[Any]) -> None:

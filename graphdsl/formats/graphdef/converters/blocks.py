@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
 from graphdsl.formats.graphdef.converters.common import integers, pairs, with_channels_last
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
 from graphdsl.formats.graphdef.converters.common import checked
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
+from graphdsl.array.assertions import Assert
+from graphdsl.array.indexing import Gather
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Operand, Output
@@ -65,7 +67,7 @@ def checked(x: Output, condition: Operand, message: str) -> Output:
     if condition is True:
         return x
     scope = gd.current_scope()
-    with scope.with_control_dependencies([gd.ops.Assert.create(scope, condition, message)]):
+    with scope.with_control_dependencies([Assert.create(scope, condition, message)]):
         return gd.identity(x)
 
 
@@ -123,7 +125,7 @@ def along(vector: Output, axis: int, rank: int) -> Output:
 
 def gathered(x: Output, indices: Sequence[Output]) -> Output:
     """`x[*indices]`. As in TensorFlow, a negative index is an error."""
-    return gd.ops.Gather.create(gd.current_scope(), x, indices, 0, "strict").y
+    return Gather.create(gd.current_scope(), x, indices, 0, "strict").y
 
 
 def has_channels_first(node: Node) -> bool:

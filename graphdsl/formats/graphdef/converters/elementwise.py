@@ -4,7 +4,8 @@ import functools
 import math
 from collections.abc import Callable
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
+from graphdsl.array.arithmetic import TruncateDivide, TruncateRemainder
 from graphdsl.formats.graphdef.converters.common import (
     alike,
     along,
@@ -22,11 +23,11 @@ from graphdsl.ir.nodes import Output
 def truncate_divide(x: Output, y: Output) -> Output:
     if is_float(x):
         return gd.trunc(x / y)
-    return gd.ops.TruncateDivide.create(gd.current_scope(), x, y).as_output()
+    return TruncateDivide.create(gd.current_scope(), x, y).as_output()
 
 
 def _truncate_remainder(x: Output, y: Output) -> Output:
-    return gd.ops.TruncateRemainder.create(gd.current_scope(), x, y).as_output()
+    return TruncateRemainder.create(gd.current_scope(), x, y).as_output()
 
 
 def _division(

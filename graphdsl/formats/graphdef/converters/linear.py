@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
 from graphdsl.formats.graphdef.converters.common import (
     alike,
     checked,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
 from graphdsl.formats.graphdef.converters.common import size
 from graphdsl.formats.graphdef.lists import TensorList
 from graphdsl.formats.graphdef.node import Node

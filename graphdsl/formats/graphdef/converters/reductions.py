@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
+from graphdsl.array.reductions import Max, Min
 from graphdsl.formats.graphdef.converters.common import (
     as_contender,
     checked,
@@ -29,7 +30,7 @@ plain("L2Loss", lambda x: in_32_bits(lambda x: gd.sum(x * x / 2), x))
 def reduce(node: Node, x: Output, axes: Output) -> Output:
     axis, keepdims = tuple(integers(node, axes)), node.attr("keep_dims", False)
     if node.type in ("Max", "Min"):
-        extreme = gd.ops.Max if node.type == "Max" else gd.ops.Min
+        extreme = Max if node.type == "Max" else Min
         return extreme.create(gd.current_scope(), x, axis, keepdims, allow_empty=True).y
     if node.type in ("All", "Any"):
         return (gd.all if node.type == "All" else gd.any)(x, axis=axis, keepdims=keepdims)

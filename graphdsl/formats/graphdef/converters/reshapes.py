@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
 from graphdsl.formats.graphdef.converters.common import (
     along,
     checked,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
 from graphdsl.formats.graphdef.converters.common import (
     along,
     blanks,

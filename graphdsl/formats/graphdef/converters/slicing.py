@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
 from graphdsl.formats.graphdef.converters.common import integers, ranked, size
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter

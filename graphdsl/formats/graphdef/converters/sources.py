@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
+from graphdsl.array.assertions import Assert
 from graphdsl.formats.graphdef.converters.common import (
     blanks,
     checked,
@@ -15,6 +16,7 @@ from graphdsl.formats.graphdef.lists import TensorList
 from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.opdef.builtin import Const
 
 plain("ZerosLike", lambda x: blanks(x.shape, x) if x.dtype == gd.string else gd.zeros_like(x))
 plain("OnesLike", gd.ones_like)
@@ -34,7 +36,7 @@ def placeholder_with_default(node: Node, default: Output) -> Output:
 
 @converter("Const", "HostConst")
 def const(node: Node) -> Output:
-    return gd.ops.Const.create(gd.current_scope(), node.attr("value")).output
+    return Const.create(gd.current_scope(), node.attr("value")).output
 
 
 @converter("Identity", "Snapshot", "DeepCopy", "GuaranteeConst")
@@ -55,8 +57,8 @@ def no_op(node: Node) -> Sequence[Output]:
 
 @converter("Assert")
 def assert_(node: Node, condition: Output) -> Output:
-    message = node.attr("message") or gd.ops.Assert.message
-    return gd.ops.Assert.create(gd.current_scope(), condition, message).y
+    message = node.attr("message") or Assert.message
+    return Assert.create(gd.current_scope(), condition, message).y
 
 
 @converter("CheckNumerics", "CheckNumericsV2")

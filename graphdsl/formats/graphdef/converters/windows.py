@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import graphdsl as gd
+from graphdsl import _namespace as gd
 from graphdsl.formats.graphdef.converters.common import (
     as_contender,
     checked,
@@ -18,6 +18,7 @@ from graphdsl.formats.graphdef.node import GIVE_SHAPES, Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.sizes.dims import Size
+from graphdsl.nn.pooling import MaxPoolArgmax
 
 T = TypeVar("T")
 
@@ -116,7 +117,7 @@ def max_pool_with_argmax(node: Node, x: Output) -> Sequence[Output]:
     )
 
     def winners(floats: Output) -> Output:
-        found = gd.ops.MaxPoolArgmax.create(gd.current_scope(), floats, *settings)
+        found = MaxPoolArgmax.create(gd.current_scope(), floats, *settings)
         return gd.astype(found, gd.int64)
 
     def at(places: Output) -> Output:

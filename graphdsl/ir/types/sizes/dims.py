@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, SupportsIndex, TypeAlias
 
 from graphdsl.errors import MisuseError
-from graphdsl.ir.locations import misuse, refusal
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.types.sizes import algebra, simplification, solver
 from graphdsl.ir.types.sizes.notation import UNNAMED, to_text
 from graphdsl.ir.types.sizes.polynomial import Poly
@@ -176,7 +176,7 @@ _LITERALS = ("None", "True", "False", "nan", "inf")  # the text form could not t
 def dim(name: str) -> Dim:
     """The size called `name`. One name is one size throughout a graph."""
     if not isinstance(name, str) or not name.isidentifier() or name in _LITERALS:
-        raise refusal(
+        raise validation_error(
             f"{name!r} cannot name a size: a name is a Python identifier other than "
             + ", ".join(_LITERALS),
             hint='for an expression, do arithmetic on gd.dim, as in gd.dim("n") + 1',
