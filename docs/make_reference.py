@@ -16,7 +16,7 @@ from graphdsl.formats.graphdef import (
 from graphdsl.ir.opdef.builtin import ImplicitInput, Source
 from graphdsl.ir.opdef.fields import OpField
 from graphdsl.ir.opdef.op import Op, registry
-from graphdsl.lower.builder import RULES
+from graphdsl.lower.registry import RULES
 
 PAGE = Path(__file__).with_name("ops.md")
 _PREFIXES = {"data": "Datasets: ", "taps": "Debugging: ", "embedding": "Embeddings: "}

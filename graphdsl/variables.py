@@ -15,7 +15,7 @@ from graphdsl.array.sources import constant_array
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
-from graphdsl.ir.nodes import Operand, Operation, Output
+from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.builtin import Const, ImplicitInput, Placeholder
 from graphdsl.ir.opdef.constraints import Fault, broadcasts_to, expect, same_type
 from graphdsl.ir.opdef.fields import Input, SideInput, default, result
@@ -32,13 +32,13 @@ from graphdsl.ir.types.sizes.dims import Size, product
 class Cell:
     """What a variable's handle is in a run. A write replaces `value`, and never changes it."""
 
-    __slots__ = ("name", "shape", "turn", "value")
+    __slots__ = ("claim", "name", "shape", "value")
 
     def __init__(self, name: str, shape: Shape) -> None:
         self.name, self.shape = name, shape
         self.value: Any = None
-        self.turn: Any = None
-        """The latest run to have asked for the variable."""
+        self.claim: Any = None
+        """The latest request for the variable's lock."""
 
 
 class VariableOp(ImplicitInput):
@@ -59,12 +59,12 @@ class VariableOp(ImplicitInput):
         check_sharding(self.initial, self.sharding)
         return TensorType(dtypes.REFERENCES[type_.dtype], type_.shape)
 
+    def obstacle_to(self, purpose: str) -> Fault | None:
+        reason = "is a variable, which a module cannot keep: use Session.freeze first"
+        return Fault(reason) if purpose == "export" else None
+
     def check_on(self, mesh: Mesh) -> None:
         mesh.check(self.initial, self.sharding or ())
-
-
-def is_variable(operation: Operation) -> bool:
-    return operation.is_a(VariableOp)
 
 
 class _Access(Op, family=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def declare_exports(namespace: dict[str, Any], *others: str) -> None:
-    """Sets `__all__` to `others` and every public name, but for modules that have no `__all__`.
+    """Sets `__all__` to `others` and every public name, but for private and foreign modules.
 
     Type checkers and editors learn the same from `import name as name`.
     """
@@ -14,5 +14,9 @@ def declare_exports(namespace: dict[str, Any], *others: str) -> None:
         for name, value in namespace.items()
         if (name in others or not name.startswith("_"))
         and value is not declare_exports
-        and (not isinstance(value, ModuleType) or hasattr(value, "__all__"))
+        and (not isinstance(value, ModuleType) or _is_public(value))
     )
+
+
+def _is_public(module: ModuleType) -> bool:
+    return module.__name__.startswith("graphdsl.") and hasattr(module, "__all__")

@@ -38,7 +38,10 @@ class Summary:
 
     def __repr__(self) -> str:
         named = [*self.scopes.items(), ("(total)", self.total)]
-        rows = [_HEADINGS, *((name, *map(_figure, vars(t).values())) for name, t in named)]
+        rows = [
+            _HEADINGS,
+            *((name, *map(_figure, attrs.astuple(t, recurse=False))) for name, t in named),
+        ]
         widths = [min(max(map(len, column)), _WIDEST) for column in zip(*rows, strict=True)]
         cells = (zip("<>>><<", row, widths, strict=True) for row in rows)
         return "\n".join(

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import attrs
+
 from graphdsl.analysis.differences import GraphDiff
 from graphdsl.analysis.summary import Summary, Totals
 from graphdsl.ir.nodes import Operation
@@ -32,7 +34,7 @@ def operation(op: Operation) -> dict[str, Any]:
 
 def summary(found: Summary) -> dict[str, Any]:
     def figures(totals: Totals) -> dict[str, Any]:
-        return {name: _size(size) for name, size in vars(totals).items()}
+        return {name: _size(size) for name, size in attrs.asdict(totals, recurse=False).items()}
 
     scopes = {name: figures(totals) for name, totals in found.scopes.items()}
     return {"scopes": scopes, "total": figures(found.total)}

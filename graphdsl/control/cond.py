@@ -12,6 +12,7 @@ from graphdsl.ir.opdef.constraints import require, same_type
 from graphdsl.ir.opdef.fields import SideInput, SideInputs, result
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.operands import lift
+from graphdsl.ir.reference import RegionCall
 from graphdsl.ir.regions import RegionAttr, RegionOp
 from graphdsl.ir.scope import scope_for
 from graphdsl.ir.types.dtypes import BOOL, NUMBER, Array
@@ -65,13 +66,14 @@ class Cond(RegionOp):
         return types
 
     def reference(
-        self, pred: Array, true_inputs: Sequence[Array], false_inputs: Sequence[Array]
+        self,
+        pred: Array,
+        true_inputs: Sequence[Array],
+        false_inputs: Sequence[Array],
+        if_true: RegionCall,
+        if_false: RegionCall,
     ) -> Sequence[Array]:
-        return (
-            self.call(self.if_true, *true_inputs)
-            if pred
-            else self.call(self.if_false, *false_inputs)
-        )
+        return if_true(*true_inputs) if pred else if_false(*false_inputs)
 
     def total_flops(self, flops: Sequence[Size]) -> Size:
         return max_size(*flops)

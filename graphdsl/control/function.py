@@ -15,6 +15,7 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.fields import SideInputs, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.reference import RegionCall
 from graphdsl.ir.regions import RegionAttr, RegionOp
 from graphdsl.ir.scope import scope_for
 from graphdsl.ir.types.dtypes import NUMBER, Array
@@ -39,8 +40,8 @@ class Call(RegionOp):
     def infer(self) -> list[TensorType]:
         return [x.type for x in self.body.results]
 
-    def reference(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        return self.call(self.body, *inputs)
+    def reference(self, inputs: Sequence[Array], body: RegionCall) -> Sequence[Array]:
+        return body(*inputs)
 
     def total_flops(self, flops: Sequence[Size]) -> Size:
         return flops[0]

@@ -16,6 +16,7 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import ValueFault, require, same_size
 from graphdsl.ir.opdef.fields import SideInputs, result
 from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.reference import RegionCall
 from graphdsl.ir.regions import RegionAttr, RegionOp
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types.dtypes import NUMBER, Array
@@ -74,11 +75,11 @@ class Scan(RegionOp):
         return [*(x.type for x in self.carry), *stacked]
 
     def reference(
-        self, carry: Sequence[Array], xs: Sequence[Array], inputs: Sequence[Array]
+        self, carry: Sequence[Array], xs: Sequence[Array], inputs: Sequence[Array], step: RegionCall
     ) -> Sequence[Array]:
         order, rows = -1 if self.reverse else 1, []
         for position in range(len(xs[0]))[::order]:
-            results = self.call(self.step, *carry, *(x[position, ...] for x in xs), *inputs)
+            results = step(*carry, *(x[position, ...] for x in xs), *inputs)
             carry = kept(carry, results)
             rows.append(results[len(carry) :])
         if not rows:

@@ -11,6 +11,7 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import Fault, ValueFault, require, same_type
 from graphdsl.ir.opdef.fields import SideInputs, result
 from graphdsl.ir.opdef.samples import Gen
+from graphdsl.ir.reference import RegionCall
 from graphdsl.ir.regions import RegionAttr, RegionOp
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
@@ -81,14 +82,16 @@ class While(RegionOp):
         state: Sequence[Array],
         keep_going_inputs: Sequence[Array],
         body_inputs: Sequence[Array],
+        keep_going: RegionCall,
+        body: RegionCall,
     ) -> Sequence[Array]:
         while True:
-            (go,) = self.call(self.keep_going, *state, *keep_going_inputs)
+            (go,) = keep_going(*state, *keep_going_inputs)
             if go.ndim:
                 raise ValueFault(f"keep_going must give a scalar, not shape {list(go.shape)}")
             if not go:
                 return state
-            state = kept(state, self.call(self.body, *state, *body_inputs))
+            state = kept(state, body(*state, *body_inputs))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

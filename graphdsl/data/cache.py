@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from graphdsl.data.handles import Dummy, DummyHandle, Handle
 from graphdsl.data.recipes import Cursor, DatasetOp, Element, Over, Reads, Recipe
 from graphdsl.data.sources import Counting
+from graphdsl.host.context import RunContext
 from graphdsl.host.op import HostOp, Opaque, unboxed
-from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import ValueFault, handles
 from graphdsl.ir.opdef.fields import SideInput, result
@@ -46,7 +46,7 @@ class AnonymousMemoryCache(Handle):
     def infer(self) -> Sequence[TensorType]:
         return [TensorType(dtypes.resource, ()), TensorType(dtypes.variant, ())]
 
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
         return [_CacheHandle().boxed(), _Deleter().boxed()]
 
 
@@ -63,7 +63,9 @@ class DeleteMemoryCache(HostOp):
         handles(dtypes.variant, self.deleter)
         return []
 
-    def kernel(self, run: HostRun, at: Operation, handle: Array, deleter: Array) -> Sequence[Array]:
+    def kernel(
+        self, run: RunContext, at: Operation, handle: Array, deleter: Array
+    ) -> Sequence[Array]:
         if isinstance(found := unboxed(handle, Dummy, "a cache"), _CacheHandle):
             found.store = None
         return ()
@@ -74,7 +76,7 @@ class _Writing(Over):
         super().__init__(recipe.start())
         self._count, self._store, self._elements = recipe.count, store, list[Element]()
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         if (element := self.source.next(run)) is not None:
             self._elements.append(element)
         if self._store.elements is None and (element is None or len(self._elements) == self._count):
@@ -105,7 +107,7 @@ class _Caches(Reads, family=True):
 class CacheDataset(DatasetOp, _Caches):
     """Keeps the first complete pass over a dataset in memory, and gives that from then on."""
 
-    def recipe(self, run: HostRun, at: Operation, source: Recipe, filename: Array) -> Recipe:
+    def recipe(self, run: RunContext, at: Operation, source: Recipe, filename: Array) -> Recipe:
         return self.cached(source, filename, _Store())
 
 
@@ -121,7 +123,7 @@ class CacheDatasetV2(DatasetOp, _WithHandle):
         handles(dtypes.resource, self.cache)
 
     def recipe(
-        self, run: HostRun, at: Operation, source: Recipe, filename: Array, cache: Array
+        self, run: RunContext, at: Operation, source: Recipe, filename: Array, cache: Array
     ) -> Recipe:
         handle = unboxed(cache, Dummy, "a cache")
         shared = handle.store if isinstance(handle, _CacheHandle) else None

@@ -15,7 +15,7 @@ from graphdsl.data.recipes import (
     Recipe,
     check_integers,
 )
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault, expect, scalars
 from graphdsl.ir.opdef.fields import SideInput
@@ -27,7 +27,7 @@ class _Batching(Over):
         super().__init__(source)
         self._size, self._drops, self._rows = size, drops, list[Element]()
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         self.source.fill(self._rows, self._size, run)
         rows, self._rows = self._rows, []
         if not rows or (self._drops and len(rows) < self._size):
@@ -72,7 +72,7 @@ class BatchDatasetV2(DatasetOp, _BatchInputs):
         expect(self.drop_remainder, BOOL)
 
     def recipe(
-        self, run: HostRun, at: Operation, source: Recipe, batch_size: Array, drop: Array
+        self, run: RunContext, at: Operation, source: Recipe, batch_size: Array, drop: Array
     ) -> Recipe:
         size, drops = int(batch_size), bool(drop)
         if size < 1:
@@ -97,7 +97,7 @@ class _Repeating(Over):
         super().__init__(recipe.start())
         self._recipe, self._left, self._is_fresh = recipe, passes, True
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         while self._left:
             if (element := self.source.next(run)) is not None:
                 self._is_fresh = False
@@ -108,7 +108,7 @@ class _Repeating(Over):
             self.source, self._is_fresh = self._recipe.start(), True
         return None
 
-    def extend(self, elements: list[Element], count: int, run: HostRun) -> None:
+    def extend(self, elements: list[Element], count: int, run: RunContext) -> None:
         if self._left and not self._is_fresh:
             self.source.extend(elements, count, run)
         super().extend(elements, count, run)
@@ -123,7 +123,7 @@ def repeat_count(count: float | None, passes: int) -> float | None:
 class RepeatDataset(DatasetOp, _Counted):
     """`count` passes over a dataset, or, if that is negative, passes without end."""
 
-    def recipe(self, run: HostRun, at: Operation, source: Recipe, count: Array) -> Recipe:
+    def recipe(self, run: RunContext, at: Operation, source: Recipe, count: Array) -> Recipe:
         passes = int(count)
         return Recipe(
             source.components,
@@ -133,7 +133,7 @@ class RepeatDataset(DatasetOp, _Counted):
 
 
 class _Empty(Cursor):
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         return None
 
 
@@ -142,7 +142,7 @@ class _Taking(Over):
         super().__init__(source)
         self._left = count
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         element = self.source.next(run) if self._left else None
         self._left = 0 if element is None else self._left - 1
         if not self._left:
@@ -157,7 +157,7 @@ def take_count(count: float | None, most: int) -> float | None:
 class TakeDataset(DatasetOp, _Counted):
     """The first `count` elements, or all if that is negative. It never reads the one after."""
 
-    def recipe(self, run: HostRun, at: Operation, source: Recipe, count: Array) -> Recipe:
+    def recipe(self, run: RunContext, at: Operation, source: Recipe, count: Array) -> Recipe:
         most = int(count)
         return Recipe(
             source.components,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from graphdsl.host.context import RunContext
 from graphdsl.host.op import HostOp, Opaque
-from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.fields import result
 from graphdsl.ir.types import dtypes
@@ -26,5 +26,5 @@ class Handle(HostOp, family=True):
 
 
 class DummyHandle(Handle, family=True):
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
         return [Dummy().boxed()]

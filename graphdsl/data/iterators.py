@@ -8,9 +8,10 @@ from typing import Any
 
 from graphdsl.data.handles import Handle
 from graphdsl.data.recipes import Cursor, Element, check_components, dataset_in
-from graphdsl.errors import FailedPreconditionError, OutOfRangeError
+from graphdsl.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from graphdsl.host.context import RunContext, alone
 from graphdsl.host.op import HostOp, Opaque, unboxed
-from graphdsl.host.resources import HostRun, alone
+from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import check_dtype, handles, not_negative, require
 from graphdsl.ir.opdef.fields import DTypeAttr, ShapeAttr, SideInput, result
@@ -53,7 +54,7 @@ class AnonymousIterator(Handle):
     def check(self) -> None:
         _declared(self.op.attrs["output_types"], self.output_shapes)
 
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
         return [_Iterator(at).boxed()]
 
 
@@ -63,7 +64,7 @@ class IteratorV2(AnonymousIterator):
     shared_name: str = ""
     container: str = ""
 
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
         key = (_Iterator, self.container, self.shared_name or at)
         return [run.resources.get(key, lambda: _Iterator(at)).boxed()]
 
@@ -81,7 +82,12 @@ class MakeIterator(HostOp):
         handles(dtypes.resource, self.iterator)
         return []
 
-    def kernel(self, run: HostRun, at: Operation, dataset: Array, handle: Array) -> Sequence[Array]:
+    def kernel(
+        self, run: RunContext, at: Operation, dataset: Array, handle: Array
+    ) -> Sequence[Array]:
+        if run.is_dry:
+            reason = "a trial run cannot start an iterator, which would lose its place"
+            raise InvalidArgumentError(here(reason, at.name, "run the initializer first"))
         recipe, iterator = dataset_in(dataset), unboxed(handle, _Iterator, "an iterator")
         declared = iterator.made_by.attrs
         subject = f"the iterator {iterator.made_by.name!r} is given elements of"
@@ -109,7 +115,7 @@ class IteratorGetNext(HostOp):
         handles(dtypes.resource, self.iterator)
         return _declared(self.op.attrs["output_types"], self.output_shapes)
 
-    def kernel(self, run: HostRun, at: Operation, handle: Array) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, handle: Array) -> Sequence[Array]:
         iterator = unboxed(handle, _Iterator, "an iterator")
         with alone(iterator.free, iterator.users, run):
             if iterator.cursor is None:
@@ -121,7 +127,9 @@ class IteratorGetNext(HostOp):
                 waiting.append((next(iterator.numbers), element))
             with iterator.free:
                 self._check(element := waiting[0][1])
-                return run.take(waiting, iterator.free, sum(array.nbytes for array in element))
+                return run.undo_log.take(
+                    waiting, iterator.free, sum(array.nbytes for array in element)
+                )
 
     def _check(self, element: Element) -> None:
         types = self.op.signature.results

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 
+import attrs
 import numpy as np
 
 from graphdsl.data.recipes import (
@@ -15,11 +16,13 @@ from graphdsl.data.recipes import (
     check_components,
     component,
 )
-from graphdsl.host.resources import INTERRUPTIONS, HostRun
+from graphdsl.host.context import RunContext
+from graphdsl.host.kernels import Runner
+from graphdsl.host.undo import INTERRUPTIONS, UndoLog
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import require
 from graphdsl.ir.opdef.fields import SideInputs
-from graphdsl.ir.regions import RegionAttr, RegionOp, region_programs
+from graphdsl.ir.regions import RegionAttr, RegionOp
 from graphdsl.ir.types.dtypes import DATA, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
@@ -27,19 +30,19 @@ from graphdsl.random.keys import KEY, digest
 
 
 class _Mapping(Over):
-    def __init__(self, source: Cursor, function: Callable[[Element, HostRun], Element]) -> None:
+    def __init__(self, source: Cursor, function: Callable[[Element, RunContext], Element]) -> None:
         super().__init__(source)
         self._function = function
         self._pending: Element | None = None
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         element, self._pending = self._pending or self.source.next(run), None
-        own = HostRun(run, run.resources)  # what the function takes becomes part of the element
-        own.outlets = run.outlets
+        # What the function takes becomes part of the element, so the run must not put that back.
+        own = attrs.evolve(run, undo_log=UndoLog(), is_dry=False)
         try:
             return element and self._function(element, own)
         except INTERRUPTIONS:
-            own.undo()
+            own.undo_log.roll_back()
             self._pending = element
             raise
 
@@ -84,19 +87,21 @@ class MapDataset(DatasetOp, _MapInputs, RegionOp):
     def total_flops(self, flops: Sequence[Size]) -> Size:
         return 0
 
-    def recipe(self, run: HostRun, at: Operation, source: Recipe, given: Sequence[Array]) -> Recipe:
-        program, calls = region_programs.get()[self.f], itertools.count()
+    def recipe(
+        self, run: RunContext, at: Operation, source: Recipe, given: Sequence[Array], f: Runner
+    ) -> Recipe:
+        calls = itertools.count()
         taken = [component(x.dtype, x.shape) for x in self.f.parameters[: self.width]]
         check_components(
             source.components, [d for d, _ in taken], [s for _, s in taken], "f is given"
         )
         others = [np.array(x) for x in given]
 
-        def function(element: Element, run: HostRun) -> Element:
+        def function(element: Element, run: RunContext) -> Element:
             rest = others
             if self.keyed:
                 rest = [np.array(digest(f"{others[0]} {next(calls)}"), np.uint64), *others[1:]]
-            return [np.asarray(y) for y in program([*element, *rest], run)]
+            return f([*element, *rest], run)
 
         return Recipe(
             [component(y.dtype, y.shape) for y in self.f.results],

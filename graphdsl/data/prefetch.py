@@ -6,8 +6,8 @@ import weakref
 from collections import deque
 
 from graphdsl.data.recipes import Cursor, DatasetOp, Element, Reads, Recipe, check_integers
-from graphdsl.host.context import Cancellation
-from graphdsl.host.resources import HostRun, Resources
+from graphdsl.host.context import Deadline, RunContext
+from graphdsl.host.resources import Resources
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.opdef.fields import SideInput
@@ -22,7 +22,7 @@ class _Reader(threading.Thread):
     def __init__(self, source: Cursor, size: int, resources: Resources) -> None:
         super().__init__(name="graphdsl prefetch", daemon=True)
         self._source, self._size, self._resources = source, size, resources.weakly()
-        self._is_closed, self._peers = resources.is_closed, resources.threads
+        self._is_closed, self._peers = resources.closed.is_set, resources.threads
         self.ready: deque[Element | Exception | None] = deque()
         self.changed = threading.Condition()
         self.is_unwanted = False
@@ -31,9 +31,10 @@ class _Reader(threading.Thread):
         self.is_unwanted = True
 
     def run(self) -> None:
-        run = HostRun(Cancellation(lambda: self.is_unwanted or self._is_closed()), self._resources)
+        deadline = Deadline(lambda: self.is_unwanted or self._is_closed())
+        run = RunContext(deadline, self._resources, is_transaction=True)
         try:
-            while not run.is_closed() and self._has_more():
+            while not deadline.is_closed() and self._has_more():
                 self._read_one(run)
         finally:
             self._source.close()
@@ -43,7 +44,7 @@ class _Reader(threading.Thread):
         with self.changed:
             return not self.ready or self.ready[-1] is not None
 
-    def _read_one(self, run: HostRun) -> None:
+    def _read_one(self, run: RunContext) -> None:
         found: Element | Exception | None
         try:
             with self.changed:
@@ -71,7 +72,7 @@ class _Prefetching(Cursor):
         self._source, self._size = source, size
         self._reader: _Reader | None = None
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         if (reader := self._reader) is None:
             reader = self._reader = _Reader(self._source, self._size, run.resources)
             weakref.finalize(self, reader.stop)
@@ -102,7 +103,7 @@ class PrefetchDataset(DatasetOp, _PrefetchInputs):
         super().check()
         check_integers(self.buffer_size)
 
-    def recipe(self, run: HostRun, at: Operation, source: Recipe, buffer_size: Array) -> Recipe:
+    def recipe(self, run: RunContext, at: Operation, source: Recipe, buffer_size: Array) -> Recipe:
         size = _AUTOMATIC if buffer_size == -1 else int(buffer_size)
         if size < 0:
             raise ValueFault(f"the buffer's size is from 0 up, or -1, not {size}")

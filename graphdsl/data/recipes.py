@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from graphdsl.host.context import RunContext
 from graphdsl.host.op import HostOp, Opaque, unboxed
-from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import ValueFault, expect, handles, scalars
 from graphdsl.ir.opdef.fields import DTypeAttr, ShapeAttr, SideInput, result
@@ -47,16 +47,16 @@ def check_components(
 class Cursor:
     """One pass. An error or a cancellation leaves it able to go on, which a generator would not."""
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         """The next element, or None at the end and ever after."""
         raise NotImplementedError
 
-    def extend(self, elements: list[Element], count: int, run: HostRun) -> None:
+    def extend(self, elements: list[Element], count: int, run: RunContext) -> None:
         """Adds elements to the list until it has `count`, or the pass ends."""
         while len(elements) < count and (element := self.next(run)) is not None:
             elements.append(element)
 
-    def fill(self, elements: list[Element], count: float, run: HostRun) -> None:
+    def fill(self, elements: list[Element], count: float, run: RunContext) -> None:
         """`extend` in steps, between which a run can stop."""
         while len(elements) < count:
             run.check_now()
@@ -104,11 +104,11 @@ class DatasetOp(HostOp, family=True):
     def infer(self) -> TensorType:
         return TensorType(dtypes.variant, ())
 
-    def recipe(self, run: HostRun, at: Operation, /, *args: Any, **kwargs: Any) -> Recipe:
+    def recipe(self, run: RunContext, at: Operation, /, *args: Any, **kwargs: Any) -> Recipe:
         """Takes the inputs' values, with a Recipe for the dataset that it reads."""
         raise NotImplementedError
 
-    def kernel(self, run: HostRun, at: Operation, *given: Any) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, *given: Any) -> Sequence[Array]:
         depth = 0
         if isinstance(self, Reads):
             source = dataset_in(given[0])

@@ -9,12 +9,13 @@ import numpy as np
 
 from graphdsl.data.handles import DummyHandle
 from graphdsl.data.recipes import Cursor, DatasetOp, Element, Over, Reads, Recipe, check_integers
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault, handles
 from graphdsl.ir.opdef.fields import SideInput
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
+from graphdsl.runtime.executor import executor_of
 
 _WHOLE_INPUT = -2
 _WORD = 2**32 - 1
@@ -44,7 +45,7 @@ class _Shuffling(Over):
         self._buffer: list[Element] = []
         self._start = 0  # those before it have been given out
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         buffer = self._buffer
         self.source.fill(buffer, self._start + self._size, run)
         if self._start == len(buffer):
@@ -82,13 +83,13 @@ class ShuffleDatasetV3(DatasetOp, _ShuffleInputs):
         check_integers(self.buffer_size, self.seed, self.seed2)
         handles(dtypes.resource, self.seed_generator)
 
-    def recipe(self, run: HostRun, at: Operation, source: Recipe, *given: Array) -> Recipe:
+    def recipe(self, run: RunContext, at: Operation, source: Recipe, *given: Array) -> Recipe:
         size, seed, seed2 = map(int, given[:3])
         if size < 1 and size != _WHOLE_INPUT:
             raise ValueFault(f"the buffer holds at least 1 element, or is -2 for all, not {size}")
         if size == _WHOLE_INPUT and source.count == math.inf:
             raise ValueFault("the whole of an endless dataset cannot be shuffled")
-        seed = seed if seed or seed2 else run.resources.new_seed()
+        seed = seed if seed or seed2 else executor_of(run).variables.new_seed()
         seeds, lock = philox_words(seed, seed2), threading.Lock()
 
         def start() -> Cursor:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphdsl.data.recipes import Cursor, DatasetOp, Element, Recipe, check_integers
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault, expect, require, same_size
 from graphdsl.ir.opdef.fields import SideInput, SideInputs
@@ -20,13 +20,13 @@ class Counting(Cursor):
     def __init__(self, count: int, element: Callable[[int], Element]) -> None:
         self._count, self._element, self._position = count, element, 0
 
-    def next(self, run: HostRun) -> Element | None:
+    def next(self, run: RunContext) -> Element | None:
         if self._position == self._count:
             return None
         self._position += 1
         return self._element(self._position - 1)
 
-    def extend(self, elements: list[Element], count: int, run: HostRun) -> None:
+    def extend(self, elements: list[Element], count: int, run: RunContext) -> None:
         end = min(self._position + count - len(elements), self._count)
         elements += map(self._element, range(self._position, end))
         self._position = end
@@ -51,7 +51,7 @@ class TensorSliceDataset(DatasetOp, _Slices):
             expect(x, DATA, min_rank=1)
             same_size((self.components[0], 0), (x, 0), "the first axes")
 
-    def recipe(self, run: HostRun, at: Operation, given: Sequence[Array]) -> Recipe:
+    def recipe(self, run: RunContext, at: Operation, given: Sequence[Array]) -> Recipe:
         # A feed's owner may change it later, but a constant never changes.
         pairs = zip(given, at.inputs, strict=True)
         arrays = [x if x is source.op.attrs.get("value") else np.array(x) for x, source in pairs]
@@ -71,7 +71,7 @@ class RangeDataset(DatasetOp, _Ends):
     def check(self) -> None:
         check_integers(*self.op.inputs)
 
-    def recipe(self, run: HostRun, at: Operation, *given: Array) -> Recipe:
+    def recipe(self, run: RunContext, at: Operation, *given: Array) -> Recipe:
         start, stop, step = map(int, given)
         if not step:
             raise ValueFault("the step cannot be 0")

@@ -11,7 +11,7 @@ from graphdsl.array.arithmetic import Abs, Divide, Multiply, Negative, Square, S
 from graphdsl.array.joins import stack
 from graphdsl.array.reshapes import reshape
 from graphdsl.errors import GraphError, InvalidArgumentError
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Parameter
@@ -21,9 +21,10 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import taps
-from graphdsl.lower.builder import lowers
-from graphdsl.runtime.session import Session, trial
-from graphdsl.taps.taps import Probe
+from graphdsl.lower.registry import lowers
+from graphdsl.runtime.session import Session, dry_run
+from graphdsl.taps.probes import AddProbes
+from graphdsl.taps.taps import Tap
 from graphdsl.variables import ReadVariable, VariableOp
 
 _NAN, _HIGH, _LOW = range(3)
@@ -74,7 +75,7 @@ class _Hunt:
 _hunt: ContextVar[_Hunt] = ContextVar("hunt")
 
 
-class _Health(Probe, family=True):  # a family stays out of the registry, and so out of files
+class _Health(Tap, family=True):  # a family stays out of the registry, and so out of files
     """Whether there is a NaN, an infinity, and a negative infinity."""
 
     ACCEPTS = FLOAT
@@ -88,7 +89,7 @@ class _Health(Probe, family=True):  # a family stays out of the registry, and so
     def reference(self, input: Array) -> Array:
         return np.array([found.any() for found in _tests(input)])
 
-    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
+    def publish(self, run: RunContext, at: Operation, value: Array) -> None:
         _hunt.get().see(at.inputs[0], value)
 
 
@@ -125,7 +126,7 @@ def first_non_finite(
         raise InvalidArgumentError(here(reason))
     token = _hunt.set(hunt := _Hunt(infinities, set(ignore)))
     try:
-        ends = trial(session, fetches, feeds, _every_float, timeout)
+        ends = dry_run(session, fetches, feeds, AddProbes(_every_float), timeout).results
     except _FoundError:
         return hunt.culprit
     finally:

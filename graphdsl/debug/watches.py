@@ -22,8 +22,8 @@ from graphdsl.ir.scope import foreign
 from graphdsl.ir.traversal import nested
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.runtime.session import Session, watching
-from graphdsl.taps.probes import probes
+from graphdsl.runtime.session import Session, with_pass
+from graphdsl.taps.probes import AddProbes, probes
 from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, DebugOp
 
 _DEBUG_OPS: dict[str, type[DebugOp]] = {
@@ -77,7 +77,7 @@ def watch(
     for name in names:
         own = _ByName((name,), chosen)
         _check_matches(own, [by_name[name]] if name in by_name else tensors, session)
-    return watching(session, _ByName(names, chosen))
+    return with_pass(session, AddProbes(_ByName(names, chosen)))
 
 
 def _watchable(operations: Sequence[Operation]) -> list[Output]:
@@ -136,7 +136,7 @@ def _debug_op(
 
 def _check_matches(own: _ByName, tensors: Sequence[Output], session: Session) -> None:
     (pattern,), matched = own.patterns, list(filter(own.matches, tensors))
-    if any(probes(x, (own,)) for x in matched):
+    if any(probes(x, own) for x in matched):
         return
     if matched:
         names = " or ".join(op_class.OP_NAME for op_class, _ in own.debug_ops)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from graphdsl.embedding import wire
+from graphdsl.embedding.checkpoints import StoredTables
 from graphdsl.embedding.config import Config
 from graphdsl.host.op import HostOp
 from graphdsl.ir.nodes import Output
@@ -25,7 +26,7 @@ class ConfigAttr(Field[bytes | Config | str, bytes]):
 
 class EmbeddingOp(HostOp, family=True):
     EFFECTS: ClassVar[Effects] = "writes"
-    RUNS_PROGRAMS = True
+    RUNS_PROGRAMS, RESOURCE = True, StoredTables
 
     def obstacle_to(self, purpose: str) -> Fault | None:
         reason = "it uses embedding tables, which a frozen graph cannot hold"

@@ -1,18 +1,16 @@
 """A session's tables in its checkpoints: each slot whole, in the order of its ids."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
-from graphdsl.embedding.bases import EmbeddingOp
 from graphdsl.embedding.config import Table
 from graphdsl.embedding.engine import Engine, reserved
-from graphdsl.embedding.layer_ops import StartEmbedding
 from graphdsl.embedding.tables import sliced
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.host.resources import HostRun
-from graphdsl.ir.graph import Graph
+from graphdsl.host.context import RunContext
+from graphdsl.host.kernels import runner
+from graphdsl.host.resources import Resource
 from graphdsl.ir.locations import here
 from graphdsl.ir.opdef.constraints import ValueFault
-from graphdsl.ir.reference import runner
 from graphdsl.ir.traversal import nested
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
@@ -25,48 +23,55 @@ def _names(table: Table) -> list[str]:
     return [f"{_PREFIX}{table.name}/{slot}" for slot in table.slots]
 
 
-def started(graph: Graph, run: HostRun, stored: Collection[str] = ()) -> Engine | None:
-    """The tables, if there are any. A Layer's are started now. `stored` must not go unread."""
-    ops = [op for op in nested(graph.operations) if op.is_a(EmbeddingOp)]
-    for op in ops:
-        engine, start = reserved(run), op.signature.op
-        if isinstance(start, StartEmbedding) and (
-            not engine or engine.config == start.configuration
+class StoredTables(Resource):
+    """The part that the tables take in `Session.save` and `Session.restore`."""
+
+    def save(self, run: RunContext) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        if engine := _started(run):
+            with engine.holding(run):
+                for index, table in enumerate(engine.config.tables):
+                    try:
+                        slots = engine.retrieve(index, run) if engine.loaded[index] else []
+                    except ValueFault as fault:  # it has been loaded in part
+                        raise fault.kind(here(str(fault))) from None
+                    found |= zip(_names(table), slots, strict=False)
+        return found
+
+    def expected(self, stored: set[str], partial: bool, run: RunContext) -> dict[str, TensorType]:
+        """A table is restored whole. One that has never been loaded may be absent."""
+        if engine := _started(run):
+            return {
+                name: TensorType(dtypes.float32, [table.vocabulary_size, table.dimension])
+                for index, table in enumerate(engine.config.tables)
+                if stored.intersection(_names(table)) or (engine.is_loaded(index) and not partial)
+                for name in _names(table)
+            }
+        if not partial and any(name.startswith(_PREFIX) for name in stored):
+            reason = (
+                "the checkpoint holds embedding tables, so ConfigureTPUEmbedding must run first"
+            )
+            raise FailedPreconditionError(here(reason))
+        return {}
+
+    def restore(self, arrays: Mapping[str, Array], run: RunContext) -> None:
+        if (engine := reserved(run)) and not engine.missing:
+            with engine.holding(run):
+                for index, table in enumerate(engine.config.tables):
+                    if (names := _names(table))[0] in arrays:
+                        engine.load(index, sliced([arrays[name] for name in names]), run)
+
+
+def _started(run: RunContext) -> Engine | None:
+    """The tables, if they have been set up. Those of a Layer are started now."""
+    from graphdsl.embedding.layer_ops import StartEmbedding  # whose base names this module
+
+    engine = reserved(run)
+    for op in nested(run.resources.graph.operations):
+        if op.is_a(StartEmbedding) and (
+            not engine or engine.config == StartEmbedding.wrap(op).configuration
         ):
             runner(op, op.signature)([], run)
             break
-    if (engine := reserved(run)) and not engine.missing:
-        return engine
-    if ops and any(name.startswith(_PREFIX) for name in stored):
-        reason = "the checkpoint holds embedding tables, so ConfigureTPUEmbedding must run first"
-        raise FailedPreconditionError(here(reason))
-    return None
-
-
-def wanted(engine: Engine, stored: set[str], partial: bool) -> dict[str, TensorType]:
-    """A table is restored whole. One that has never been loaded may be absent."""
-    return {
-        name: TensorType(dtypes.float32, [table.vocabulary_size, table.dimension])
-        for index, table in enumerate(engine.config.tables)
-        if stored.intersection(_names(table)) or (engine.is_loaded(index) and not partial)
-        for name in _names(table)
-    }
-
-
-def values(engine: Engine, run: HostRun) -> dict[str, Array]:
-    found: dict[str, Array] = {}
-    with engine.holding(run):
-        for index, table in enumerate(engine.config.tables):
-            try:
-                slots = engine.retrieve(index, run) if engine.loaded[index] else []
-            except ValueFault as fault:  # it has been loaded in part
-                raise fault.kind(here(str(fault))) from None
-            found |= zip(_names(table), slots, strict=False)
-    return found
-
-
-def load(engine: Engine, arrays: Mapping[str, Array], run: HostRun) -> None:
-    with engine.holding(run):
-        for index, table in enumerate(engine.config.tables):
-            if (names := _names(table))[0] in arrays:
-                engine.load(index, sliced([arrays[name] for name in names]), run)
+    engine = reserved(run)
+    return engine if engine and not engine.missing else None

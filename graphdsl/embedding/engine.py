@@ -11,13 +11,16 @@ import numpy as np
 from graphdsl.embedding.batches import Batch
 from graphdsl.embedding.config import Config
 from graphdsl.embedding.layout import Layout, shard_ids
+from graphdsl.embedding.machine import Machine
 from graphdsl.embedding.optimizers import Dynamic
 from graphdsl.embedding.tables import HeldTable
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.host.resources import HostRun, Resources
+from graphdsl.host.context import RunContext
+from graphdsl.host.resources import Resources
 from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.queues.queue import Queue
+from graphdsl.runtime.signals import DeferredSignals
 
 RESERVE, HOST, CONNECT, FINALIZE = (
     "ConfigureTPUEmbeddingMemory",
@@ -37,12 +40,13 @@ class Engine:
 
     def __init__(self, layout: Layout, resources: Resources) -> None:
         self.layout, self.config = layout, layout.config
-        self.tables = [HeldTable(table, layout, resources.machine) for table in self.config.tables]
+        self.tables = [HeldTable(table, layout, resources[Machine]) for table in self.config.tables]
         self.done = {RESERVE}
         self.loaded: list[dict[int, set[int]]] = [{} for _ in self.tables]
         """For each table, by the number of shards, those that have been loaded."""
         self.forward, self.backward = (
-            Queue("the queue of embedding batches", resources.queue_capacity) for _ in range(2)
+            Queue("the queue of embedding batches", resources.settings.queue_capacity)
+            for _ in range(2)
         )
         self.received: Batch | None = None
 
@@ -60,7 +64,7 @@ class Engine:
             raise out_of_order(f"{load}, for every shard of the table {table.name!r},")
         return self.tables[index]
 
-    def holding(self, run: HostRun) -> AbstractContextManager[None]:
+    def holding(self, run: RunContext) -> AbstractContextManager[None]:
         """Keeps other runs from changing the tables. `load` and `retrieve` are called inside it."""
         return run.holding("embedding tables")
 
@@ -73,23 +77,25 @@ class Engine:
         self,
         index: int,
         values: Callable[[slice], Sequence[Array]],
-        run: HostRun,
+        run: RunContext,
         shards: int = 1,
         shard: int = 0,
     ) -> None:
-        with run.resources.machine.uninterrupted():
-            self.tables[index].load(*self._shard(index, shards, shard), values, run.until_closed())
-        everyones = run.resources.machine.exchange(b"%d" % shard)
+        with DeferredSignals():
+            self.tables[index].load(
+                *self._shard(index, shards, shard), values, run.without_timeout()
+            )
+        everyones = run.resources[Machine].exchange(b"%d" % shard)
         self.loaded[index].setdefault(shards, set()).update(map(int, everyones))
 
-    def retrieve(self, index: int, run: HostRun, shards: int = 1, shard: int = 0) -> list[Array]:
+    def retrieve(self, index: int, run: RunContext, shards: int = 1, shard: int = 0) -> list[Array]:
         return self.table(index).retrieve(*self._shard(index, shards, shard), run)
 
-    def activations(self, batch: Batch, run: HostRun) -> list[Any]:
+    def activations(self, batch: Batch, run: RunContext) -> list[Any]:
         return [self.table(each.table).lookup(each, run) for each in batch.lookups]
 
     def update(
-        self, batch: Batch, gradients: Sequence[Any], rates: Sequence[Any], run: HostRun
+        self, batch: Batch, gradients: Sequence[Any], rates: Sequence[Any], run: RunContext
     ) -> None:
         """Once a row has changed, neither a timeout nor Ctrl-C stops the others."""
         by_table: dict[HeldTable, list[Any]] = {}
@@ -101,25 +107,25 @@ class Engine:
         for held in by_table:
             held.table.optimizer.check_rates(rates)
         run.check()
-        if run.is_trial:
+        if run.is_dry:
             return
-        with self.holding(run), run.resources.machine.uninterrupted():
+        with self.holding(run), DeferredSignals():
             if not batch.is_for_training:  # another thread has sent its gradients
                 raise out_of_order(RECEIVE)
             batch.is_for_training = False
-            run.wrote()
+            run.undo_log.commit()
             for held, pairs in by_table.items():
                 rate = held.table.optimizer.learning_rate
                 given = rates[rate.tag] if isinstance(rate, Dynamic) else np.array(rate, np.float32)
-                held.update(pairs, given, run.until_closed())
+                held.update(pairs, given, run.without_timeout())
 
 
-def reserved(run: HostRun) -> Engine | None:
+def reserved(run: RunContext) -> Engine | None:
     found: Engine | None = run.resources.kept.get(Engine)
     return found
 
 
-def ready(run: HostRun, config: Config | None = None) -> Engine:
+def ready(run: RunContext, config: Config | None = None) -> Engine:
     """The engine, if it has been set up, and for this configuration."""
     if (engine := reserved(run)) is None:
         raise out_of_order(f"{RESERVE} and the steps after it, or ConfigureTPUEmbedding,")

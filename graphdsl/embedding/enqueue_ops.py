@@ -9,7 +9,7 @@ from graphdsl.embedding.bases import EmbeddingOp
 from graphdsl.embedding.batches import Batch, Combiner, Lookup, Source
 from graphdsl.embedding.config import Config, Mode
 from graphdsl.embedding.engine import ready
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import ValueFault, expect, handles, require
 from graphdsl.ir.opdef.fields import SideInput, SideInputs
@@ -40,15 +40,15 @@ class _Enqueue(EmbeddingOp, family=True):
     def lookups(self, config: Config, /, *lists: Any, **others: Any) -> list[Lookup]:
         raise NotImplementedError
 
-    def kernel(self, run: HostRun, at: Operation, *given: Any) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, *given: Any) -> Sequence[Array]:
         engine, mode = ready(run), given[-1][()].decode(errors="replace")
         mode = {"unspecified": engine.config.mode, "train": "training"}.get(mode, mode)
         if mode not in get_args(Mode):
             raise ValueFault(f"the mode is 'unspecified' or one of {get_args(Mode)}, not {mode!r}")
-        if (ordinal := named_device(self.device_ordinal, at)) != run.resources.device:
+        if (ordinal := named_device(self.device_ordinal, at)) != run.resources.settings.device:
             raise ValueFault(
                 f"the device ordinal is {ordinal}, but a session has one program for all its "
-                f"devices, so the whole batch goes to {run.resources.device}"
+                f"devices, so the whole batch goes to {run.resources.settings.device}"
             )
         batch: Any = Batch(self.lookups(engine.config, *given[:-1]), mode != "inference")
         queue = engine.backward if mode == "backward_pass_only" else engine.forward

@@ -11,14 +11,16 @@ from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_floats, chec
 from graphdsl.embedding.batches import Batch, Combiner, Source
 from graphdsl.embedding.config import Table
 from graphdsl.embedding.engine import ready, reserved
+from graphdsl.host.context import RunContext
 from graphdsl.host.op import unboxed
-from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import ValueFault, expect, handles, require
 from graphdsl.ir.opdef.fields import SideInputs, result
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, INTEGER, Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.random.keys import digest
+from graphdsl.runtime.executor import executor_of
 
 
 class StartEmbedding(EmbeddingOp):
@@ -32,7 +34,7 @@ class StartEmbedding(EmbeddingOp):
         _ = self.configuration
         return []
 
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
         config = self.configuration
         with run.holding(StartEmbedding):
             if (engine := reserved(run)) is None or engine.missing or engine.config != config:
@@ -40,7 +42,9 @@ class StartEmbedding(EmbeddingOp):
             engine = ready(run)
             for index, table in enumerate(config.tables):
                 if not engine.is_loaded(index):
-                    random = np.random.default_rng([run.resources.seed_for("embedding"), index])
+                    random = np.random.default_rng(
+                        [digest(f"{executor_of(run).variables.seed} embedding"), index]
+                    )
                     with engine.holding(run):
                         engine.load(index, functools.partial(_drawn, table, random), run)
         return ()
@@ -90,7 +94,7 @@ class EmbeddingLookup(EmbeddingOp):
             types.append(TensorType(dtypes.float32, [*own, table.dimension]))
         return types
 
-    def kernel(self, run: HostRun, at: Operation, *lists: Sequence[Array]) -> Sequence[Any]:
+    def kernel(self, run: RunContext, at: Operation, *lists: Sequence[Array]) -> Sequence[Any]:
         engine, found = ready(run, self.configuration), []
         each = zip(self.sources(), self.forms, self.combiners, *lists, strict=True)
         for source, form, combiner, ids, splits, weights in each:
@@ -141,7 +145,7 @@ class EmbeddingUpdate(EmbeddingOp):
 
     def kernel(
         self,
-        run: HostRun,
+        run: RunContext,
         at: Operation,
         boxes: Sequence[Array],
         gradients: Sequence[Any],

@@ -15,10 +15,10 @@ from graphdsl.embedding.engine import (
     reserved,
 )
 from graphdsl.embedding.layout import Layout
+from graphdsl.embedding.machine import Machine
 from graphdsl.embedding.strings import COMMON, MEMORY, MERGED, NETWORK
 from graphdsl.errors import FailedPreconditionError, ResourceExhaustedError
-from graphdsl.host.machine import Machine
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.opdef.constraints import ValueFault
 
 
@@ -27,14 +27,14 @@ def _own_devices(machine: Machine) -> range:
     return range(machine.process * each, (machine.process + 1) * each)
 
 
-def partition(config: Config, run: HostRun) -> bytes:
-    machine = run.resources.machine
+def partition(config: Config, run: RunContext) -> bytes:
+    machine = run.resources[Machine]
     return strings.common(Layout.of(config, machine.processes, machine.devices))
 
 
-def reserve(common: bytes, run: HostRun) -> bytes:
+def reserve(common: bytes, run: RunContext) -> bytes:
     """A session of one process stands for all of a plan's hosts and cores."""
-    (layout, _), machine = strings.opened(common, COMMON), run.resources.machine
+    (layout, _), machine = strings.opened(common, COMMON), run.resources[Machine]
     if layout.devices % machine.devices or machine.processes not in (1, layout.hosts):
         raise ValueFault(
             f"the plan is for {layout.devices} devices on {layout.hosts} hosts, but the session "
@@ -63,7 +63,7 @@ def _check_budget(layout: Layout, machine: Machine) -> None:
         )
 
 
-def _replace(old: Engine | None, new: Engine, run: HostRun) -> None:
+def _replace(old: Engine | None, new: Engine, run: RunContext) -> None:
     if old and any(old.loaded):
         reason = "the session already holds the tables of another configuration; use a new session"
         raise ValueFault(reason, FailedPreconditionError)
@@ -86,10 +86,12 @@ def _of_one_plan(opened: Sequence[tuple[Layout, Any]]) -> Layout:
     return opened[0][0]
 
 
-def _from_every_host(given: Sequence[bytes], kind: str, run: HostRun) -> tuple[Layout, list[Any]]:
+def _from_every_host(
+    given: Sequence[bytes], kind: str, run: RunContext
+) -> tuple[Layout, list[Any]]:
     """One process may give its string once for each host that it stands for."""
     opened = [strings.opened(string, kind) for string in dict.fromkeys(given)]
-    layout, count = _of_one_plan(opened), run.resources.machine.processes
+    layout, count = _of_one_plan(opened), run.resources[Machine].processes
     found = [process for _, fields in opened for process in fields.processes]
     if found != list(range(count)) or len(given) not in (count, layout.hosts):
         raise ValueFault(
@@ -99,14 +101,14 @@ def _from_every_host(given: Sequence[bytes], kind: str, run: HostRun) -> tuple[L
     return layout, [fields for _, fields in opened]
 
 
-def collate(memories: Sequence[bytes], run: HostRun) -> bytes:
+def collate(memories: Sequence[bytes], run: RunContext) -> bytes:
     layout, parts = _from_every_host(memories, MEMORY, run)
     return strings.sealed(
         MERGED, layout, allocations=[a for part in parts for a in part.allocations]
     )
 
 
-def _engine_of(layout: Layout, run: HostRun) -> Engine:
+def _engine_of(layout: Layout, run: RunContext) -> Engine:
     if (engine := reserved(run)) is None:
         raise out_of_order(RESERVE)
     if engine.layout != layout:
@@ -116,45 +118,45 @@ def _engine_of(layout: Layout, run: HostRun) -> Engine:
     return engine
 
 
-def _with_memory(common: bytes, merged: bytes, run: HostRun) -> tuple[Engine, Any]:
+def _with_memory(common: bytes, merged: bytes, run: RunContext) -> tuple[Engine, Any]:
     opened = [strings.opened(common, COMMON), strings.opened(merged, MERGED, MEMORY)]
     engine, (_, memory) = _engine_of(_of_one_plan(opened), run), opened[1]
     if memory.kind == MEMORY:
         raise out_of_order("it takes the merged memory_config, so CollateTPUEmbeddingMemory")
-    devices = run.resources.machine.devices
+    devices = run.resources[Machine].devices
     held = strings.allocations(engine.layout, range(devices), devices)
     if strings.sealed(MERGED, engine.layout, allocations=held) != merged:
         raise ValueFault("the memory_config is not that of this session's devices")
     return engine, memory
 
 
-def configure_host(common: bytes, merged: bytes, config: Config, run: HostRun) -> bytes:
+def configure_host(common: bytes, merged: bytes, config: Config, run: RunContext) -> bytes:
     if strings.opened(common, COMMON)[0].config != config:
         raise ValueFault("its config is not the one that the common_config was planned for")
     engine, memory = _with_memory(common, merged, run)
     engine.done.add(HOST)
-    machine = run.resources.machine
+    machine = run.resources[Machine]
     own = [each for each in memory.allocations if each.device in _own_devices(machine)]
     return strings.sealed(NETWORK, engine.layout, processes=[machine.process], allocations=own)
 
 
-def connect(networks: Sequence[bytes], run: HostRun) -> None:
+def connect(networks: Sequence[bytes], run: RunContext) -> None:
     """JAX has connected the processes already, so this only checks that all have the same plan."""
     engine = _engine_of(_from_every_host(networks, NETWORK, run)[0], run)
     if HOST not in engine.done:
         raise out_of_order(HOST)
     engine.done.add(CONNECT)
-    if run.resources.machine.process:  # TensorFlow finalizes on the first host alone
+    if run.resources[Machine].process:  # TensorFlow finalizes on the first host alone
         engine.done.add(FINALIZE)
 
 
-def finalize(common: bytes, merged: bytes, run: HostRun) -> None:
+def finalize(common: bytes, merged: bytes, run: RunContext) -> None:
     _with_memory(common, merged, run)[0].done.add(FINALIZE)
 
 
-def configure(config: Config, run: HostRun) -> None:
+def configure(config: Config, run: RunContext) -> None:
     """All the steps."""
-    exchange, common = run.resources.machine.exchange, partition(config, run)
+    exchange, common = run.resources[Machine].exchange, partition(config, run)
     merged = collate(exchange(reserve(common, run)), run)
     connect(exchange(configure_host(common, merged, config, run)), run)
     finalize(common, merged, run)

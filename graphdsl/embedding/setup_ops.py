@@ -8,7 +8,7 @@ import numpy as np
 from graphdsl.embedding import setup
 from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp
 from graphdsl.embedding.engine import reserved
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import handles, require
 from graphdsl.ir.opdef.fields import SideInput, SideInputs, default, result
@@ -27,11 +27,11 @@ class _Step(EmbeddingOp, family=True):
             _ = self.configuration
         return [TensorType(dtypes.string, ())] * len(self.schema.outputs)
 
-    def kernel(self, run: HostRun, at: Operation, *given: Any) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, *given: Any) -> Sequence[Array]:
         strings = [[x[()] for x in each] if isinstance(each, tuple) else each[()] for each in given]
         return [np.array(string, object) for string in self.step(run, *strings)]
 
-    def step(self, run: HostRun, /, *strings: Any, **others: Any) -> Sequence[bytes]:
+    def step(self, run: RunContext, /, *strings: Any, **others: Any) -> Sequence[bytes]:
         raise NotImplementedError
 
 
@@ -41,7 +41,7 @@ class ExecuteTPUEmbeddingPartitioner(_Step):
     config: ConfigAttr
     common_config: Output = result()
 
-    def step(self, run: HostRun) -> Sequence[bytes]:
+    def step(self, run: RunContext) -> Sequence[bytes]:
         return [setup.partition(self.configuration, run)]
 
 
@@ -51,7 +51,7 @@ class ConfigureTPUEmbeddingMemory(_Step):
     common_config: SideInput
     memory_config: Output = result()
 
-    def step(self, run: HostRun, common: bytes) -> Sequence[bytes]:
+    def step(self, run: RunContext, common: bytes) -> Sequence[bytes]:
         return [setup.reserve(common, run)]
 
 
@@ -61,7 +61,7 @@ class CollateTPUEmbeddingMemory(_Step):
     memory_configs: SideInputs
     merged_memory_config: Output = result()
 
-    def step(self, run: HostRun, memories: Sequence[bytes]) -> Sequence[bytes]:
+    def step(self, run: RunContext, memories: Sequence[bytes]) -> Sequence[bytes]:
         return [setup.collate(memories, run)]
 
 
@@ -73,7 +73,7 @@ class ConfigureTPUEmbeddingHost(_Step):
     config: ConfigAttr
     network_config: Output = result()
 
-    def step(self, run: HostRun, common: bytes, merged: bytes) -> Sequence[bytes]:
+    def step(self, run: RunContext, common: bytes, merged: bytes) -> Sequence[bytes]:
         return [setup.configure_host(common, merged, self.configuration, run)]
 
 
@@ -82,7 +82,7 @@ class ConnectTPUEmbeddingHosts(_Step):
 
     network_configs: SideInputs
 
-    def step(self, run: HostRun, networks: Sequence[bytes]) -> Sequence[bytes]:
+    def step(self, run: RunContext, networks: Sequence[bytes]) -> Sequence[bytes]:
         setup.connect(networks, run)
         return ()
 
@@ -93,7 +93,7 @@ class FinalizeTPUEmbedding(_Step):
     common_config: SideInput
     memory_config: SideInput
 
-    def step(self, run: HostRun, common: bytes, merged: bytes) -> Sequence[bytes]:
+    def step(self, run: RunContext, common: bytes, merged: bytes) -> Sequence[bytes]:
         setup.finalize(common, merged, run)
         return [common, merged][: len(self.schema.outputs)]
 
@@ -110,7 +110,7 @@ class ConfigureTPUEmbedding(_Step):
 
     config: ConfigAttr
 
-    def step(self, run: HostRun) -> Sequence[bytes]:
+    def step(self, run: RunContext) -> Sequence[bytes]:
         setup.configure(self.configuration, run)
         return ()
 
@@ -127,6 +127,6 @@ class IsTPUEmbeddingInitialized(EmbeddingOp):
         _ = self.optional_configuration
         return TensorType(dtypes.bool_, ())
 
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
         engine, wanted = reserved(run), self.optional_configuration
         return [np.array(bool(engine and not engine.missing and wanted in (None, engine.config)))]

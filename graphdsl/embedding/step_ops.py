@@ -6,7 +6,7 @@ from typing import Any
 from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_rates
 from graphdsl.embedding.config import Config
 from graphdsl.embedding.engine import RECEIVE, out_of_order, ready
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import require, same_type
 from graphdsl.ir.opdef.fields import SideInputs, result
@@ -38,16 +38,16 @@ class RecvTPUEmbeddingActivations(EmbeddingOp):
         )
         return types
 
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Any]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Any]:
         engine = ready(run, self.configuration)
         for index in range(len(engine.tables)):
             engine.table(index)  # so that the run does not wait first
         batch: Any = engine.forward.take((), run)[0]
         run.notes[engine] = batch
         activations = engine.activations(batch, run)
-        if not run.is_trial:
+        if not run.is_dry:
             before, engine.received = engine.received, batch
-            run.on_undo(lambda: setattr(engine, "received", before))
+            run.undo_log.add(lambda: setattr(engine, "received", before))
         return activations
 
 
@@ -74,7 +74,7 @@ class SendTPUEmbeddingGradients(EmbeddingOp):
         return []
 
     def kernel(
-        self, run: HostRun, at: Operation, gradients: Sequence[Any], rates: Sequence[Any]
+        self, run: RunContext, at: Operation, gradients: Sequence[Any], rates: Sequence[Any]
     ) -> Sequence[Any]:
         engine = ready(run, self.configuration)
         # The run's own comes first, since another thread may have received one since.

@@ -10,10 +10,12 @@ import numpy as np
 from graphdsl.embedding.batches import Lookup
 from graphdsl.embedding.config import Table
 from graphdsl.embedding.layout import Layout, rounded_up
+from graphdsl.embedding.machine import Machine
 from graphdsl.embedding.programs import Piece, TableGraph
-from graphdsl.host.context import Cancellation
-from graphdsl.host.machine import Machine
+from graphdsl.host.context import RunContext
+from graphdsl.host.kernels import Runner
 from graphdsl.ir.types.dtypes import Array
+from graphdsl.runtime.transfers import on_host
 
 _FEWEST = 64  # ids in a program
 _MOST_UPDATED = 2**18  # elements
@@ -56,11 +58,11 @@ class HeldTable:
         self.table, self._layout, self._machine = table, layout, machine
         self._past_end = layout.rows(table)
         self._graph = TableGraph(table, self._past_end, machine.mesh)
-        self._programs: dict[object, Callable[[Sequence[Any], Cancellation], Sequence[Any]]] = {}
+        self._programs: dict[object, Runner] = {}
         self._lock = threading.Lock()
 
     def _run(
-        self, build: Callable[..., Piece], key: Any, given: list[Any], run: Cancellation
+        self, build: Callable[..., Piece], key: Any, given: list[Any], run: RunContext
     ) -> Sequence[Any]:
         with self._lock:
             if (build, key) not in self._programs:
@@ -72,14 +74,14 @@ class HeldTable:
         rows = self._layout.rows_of(self.table, ids)
         return _padded(rows, size, self._past_end, self._graph.index_dtype)
 
-    def reserve(self, run: Cancellation) -> None:
+    def reserve(self, run: RunContext) -> None:
         """Makes the variables, and waits for that."""
         self.retrieve(range(1), 1, run)
 
     def free(self) -> None:
         self._machine.forget([v.op for v in self._graph.variables])
 
-    def lookup(self, each: Lookup, run: Cancellation) -> Any:
+    def lookup(self, each: Lookup, run: RunContext) -> Any:
         size = bucket(len(each.ids))
         given = [
             self._rows(each.ids, size),
@@ -89,7 +91,7 @@ class HeldTable:
         ]
         return self._run(TableGraph.lookup, (len(each.shape),), given, run)[0]
 
-    def update(self, pairs: Sequence[tuple[Lookup, Any]], rate: Any, run: Cancellation) -> None:
+    def update(self, pairs: Sequence[tuple[Lookup, Any]], rate: Any, run: RunContext) -> None:
         """`pairs` has each lookup of this table with the gradient of its activations."""
         lookups, gradients = zip(*pairs, strict=True)
         starts = np.cumsum([0, *(math.prod(each.shape) for each in lookups)])
@@ -118,7 +120,7 @@ class HeldTable:
         return range(0, most, size), size
 
     def load(
-        self, ids: range, most: int, values: Callable[[slice], Sequence[Array]], run: Cancellation
+        self, ids: range, most: int, values: Callable[[slice], Sequence[Array]], run: RunContext
     ) -> None:
         """`values` gives each slot's rows for a slice of `ids`. No process has over `most`."""
         starts, size = self._steps(most)
@@ -128,7 +130,7 @@ class HeldTable:
             rows = self._rows(np.arange(own.start, own.stop, own.step), size)
             self._run(TableGraph.load, (), [rows, *given], run)
 
-    def retrieve(self, ids: range, most: int, run: Cancellation) -> list[Array]:
+    def retrieve(self, ids: range, most: int, run: RunContext) -> list[Array]:
         whole = [np.empty((len(ids), self.table.dimension), np.float32) for _ in self.table.slots]
         starts, size = self._steps(most)
         for start in starts:
@@ -137,5 +139,5 @@ class HeldTable:
             for array, found in zip(
                 whole, self._run(TableGraph.retrieve, (), [rows], run), strict=True
             ):
-                array[start : start + size] = self._machine.on_host(found)[first : first + len(own)]
+                array[start : start + size] = on_host(found, None)[first : first + len(own)]
         return whole

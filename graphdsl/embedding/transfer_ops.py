@@ -9,7 +9,7 @@ from graphdsl.embedding.engine import Engine, ready
 from graphdsl.embedding.layout import shard_ids
 from graphdsl.embedding.optimizers import FTRL, SGD, Adagrad, Adam, Optimizer
 from graphdsl.embedding.tables import sliced
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import Fault, ValueFault, require, same_type
@@ -64,7 +64,7 @@ class _Transfer(EmbeddingOp, family=True):
         index, ids = self.shard(config)
         return TensorType(dtypes.float32, [len(ids), config.tables[index].dimension])
 
-    def found(self, run: HostRun) -> tuple[Engine, int, range]:
+    def found(self, run: RunContext) -> tuple[Engine, int, range]:
         engine = ready(run, self.optional_configuration)
         try:
             index, ids = self.shard(engine.config)
@@ -83,13 +83,13 @@ class _Load(_Transfer, family=True):
             same_type(x.type, like, f"{x.op.name} must be {like}, not {x.type}")
         return []
 
-    def kernel(self, run: HostRun, at: Operation, *slots: Array) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, *slots: Array) -> Sequence[Array]:
         engine, index, ids = self.found(run)
         held = engine.tables[index]
         if slots[0].shape != (wanted := (len(ids), held.table.dimension)):
             shard = f"shard {self.shard_id} of the table {held.table.name!r}"
             raise ValueFault(f"{shard} is {list(wanted)}, not {list(slots[0].shape)}")
-        if not run.is_trial:
+        if not run.is_dry:
             with engine.holding(run):
                 engine.load(index, sliced(slots), run, self.num_shards, self.shard_id)
         return ()
@@ -103,7 +103,7 @@ class _Retrieve(_Transfer, family=True):
     def infer(self) -> list[TensorType]:
         return [self.declared()] * len(self.schema.outputs)
 
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
         engine, index, _ = self.found(run)
         with engine.holding(run):
             return engine.retrieve(index, run, self.num_shards, self.shard_id)

@@ -59,7 +59,7 @@ def written(config: Config) -> bytes:
         kind = type(optimizer)
         parameters: dict[str, Any] = {
             kind.__name__: {name: getattr(optimizer, name) for name in _own_fields(kind)},
-            "learning_rate": {"dynamic": vars(rate)}
+            "learning_rate": {"dynamic": attrs.asdict(rate)}
             if isinstance(rate, Dynamic)
             else {"constant": rate},
         }

@@ -1,13 +1,14 @@
-"""The base of ops that use a session's queues and iterators, and of their opaque values."""
+"""HostOp, the base of ops that use a session's resources, and the base of their opaque values."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
+from graphdsl.host.resources import Resource
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.opdef.op import Effects, Op
@@ -17,7 +18,7 @@ T = TypeVar("T")
 
 
 class HostOp(Op, family=True):
-    """An op whose meaning is a `kernel`, which is given the run and the operation first."""
+    """An op whose meaning is a `kernel`, in place of a reference. Its traits guide the planner."""
 
     EFFECTS: ClassVar[Effects] = "reads"
     NEEDS_STATE = True
@@ -27,16 +28,39 @@ class HostOp(Op, family=True):
     """Whether its kernel uses the devices, and may give their arrays. No program can call it."""
     TAKES_DEVICE_ARRAYS: ClassVar[bool] = False
     """Whether operands that are on a device reach its kernel without a copy to the host."""
+    SERVES_PROGRAMS: ClassVar[bool] = False
+    """Whether a program may be waiting for it, and holding a device meanwhile."""
+    RESOURCE: ClassVar[type[Resource] | None] = None
+    """The resource that joins in its runs, and in the checkpoints of a graph that has it."""
+
+    @property
+    def differs_by_process(self) -> bool:
+        """Whether it uses state of its own process, which a program of several cannot do."""
+        return True
 
     def reference(self, *args: Any) -> Any:
         raise ValueFault("it runs only in a session")
 
-    def kernel(self, run: HostRun, at: Operation, /, *args: Any, **kwargs: Any) -> Sequence[Array]:
+    def kernel(
+        self, run: RunContext, at: Operation, /, *args: Any, **kwargs: Any
+    ) -> Sequence[Array]:
+        """Computes the outputs of the operation `at`, from an array for each input."""
         raise NotImplementedError
 
 
+def host_op(operation: Operation) -> HostOp | None:
+    """The op with its traits, if a session's kernel runs it."""
+    op = operation.signature.op
+    return op if isinstance(op, HostOp) and operation.spec.needs_state else None
+
+
+def resources_of(operations: Iterable[Operation]) -> list[type[Resource]]:
+    found = (op.RESOURCE for op in map(host_op, operations) if op is not None)
+    return list(dict.fromkeys(filter(None, found)))
+
+
 def runs_programs(operation: Operation) -> bool:
-    return isinstance(op := operation.signature.op, HostOp) and op.RUNS_PROGRAMS
+    return (op := host_op(operation)) is not None and op.RUNS_PROGRAMS
 
 
 def outlives_run(operation: Operation) -> bool:

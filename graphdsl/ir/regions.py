@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from graphdsl.ir.check.inference import infer
@@ -17,10 +16,8 @@ from graphdsl.ir.opdef.constraints import Fault, same_type
 from graphdsl.ir.opdef.fields import Field
 from graphdsl.ir.opdef.op import Effects, Op
 from graphdsl.ir.opdef.signature import Body, Spec, spec_of
-from graphdsl.ir.reference import Runner
 from graphdsl.ir.scope import Environment, Scope
 from graphdsl.ir.traversal import declared_symbols, needed
-from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, symbols_in
 
@@ -173,18 +170,11 @@ class RegionAttr(Field[Region, Region]):
         return value
 
 
-region_caller: ContextVar[Callable[[Region, Sequence[Array]], Sequence[Array]]] = ContextVar(
-    "region_caller"
-)
-"""How a reference runs a region. Whoever runs the reference sets it."""
-
-
-region_programs: ContextVar[Mapping[Region, Runner]] = ContextVar("region_programs")
-"""For a kernel that keeps its region for later runs."""
-
-
 class RegionOp(Op, family=True):
-    """`check` holds every rule, so that `infer` can still say what a faulty op likely gives."""
+    """An op with regions. Its `reference` takes a function for each, after its inputs.
+
+    `check` holds every rule, so that `infer` can still say what a faulty op likely gives.
+    """
 
     HOLDS_VARIABLES: ClassVar[bool] = True
 
@@ -215,7 +205,3 @@ class RegionOp(Op, family=True):
                 )
             if any(x.dtype.referent for x in region.results):
                 raise Fault(f"{name} cannot return a variable", hint="return its value")
-
-    @staticmethod
-    def call(region: Region, *arguments: Array) -> Sequence[Array]:
-        return region_caller.get()(region, arguments)

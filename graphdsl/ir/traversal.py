@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import ImplicitInput, Source
@@ -31,6 +31,10 @@ class Block(Protocol):
     def operations(self) -> Sequence[Operation]: ...
     @property
     def results(self) -> Sequence[Output]: ...
+
+
+Bodies: TypeAlias = Mapping["Region", Block]
+"""For some regions, the block that a run executes in place of the region's own live operations."""
 
 
 def walk(
@@ -158,8 +162,6 @@ def nested(
     return descend(operations)
 
 
-def running(
-    operations: Iterable[Operation], bodies: Mapping[Region, Block] | None = None
-) -> Iterator[Operation]:
+def running(operations: Iterable[Operation], bodies: Bodies | None = None) -> Iterator[Operation]:
     """The operations, and all that their regions may run. `bodies` replaces some regions' ops."""
     return nested(operations, lambda region: (bodies or {}).get(region, region.live))

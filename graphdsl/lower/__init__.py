@@ -1,3 +1,3 @@
 """Lowering: writes a block of operations, at the sizes of one run, as StableHLO text."""
 
-from graphdsl.lower import feeds, rules, taps  # noqa: F401  (which registers them)
+from graphdsl.lower import rules  # noqa: F401  (which registers them)

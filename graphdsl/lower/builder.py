@@ -1,26 +1,18 @@
-"""Builder writes StableHLO statements, and RULES says which ones each primitive needs."""
+"""Builder, which writes StableHLO statements and knows nothing of ops or effects."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
-from graphdsl.errors import Diagnostic
-from graphdsl.ir.check import diagnostics
 from graphdsl.ir.mesh import Sharding
-from graphdsl.ir.nodes import Operation
-from graphdsl.ir.opdef.op import Op
-from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array, DType
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.lower import syntax
 from graphdsl.lower.target import Target
-
-STATUS = TensorType(dtypes.int64, (2,))
-"""The status word: the number of the first check that failed, or 0, and the value at fault."""
 
 
 @attrs.define(eq=False)
@@ -54,36 +46,11 @@ COMPUTED = frozenset(["other"])
 Window: TypeAlias = tuple[Size, int, tuple[Size, Size]]
 """On one axis: the window's size, its stride, and the padding before and after."""
 
-Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
-"""Called with the builder, the op, the type of its first result, and a Value for each input."""
-
-RULES: dict[type[Op], Rule] = {}
-CHECKS_WHEN_EMPTY: set[type[Op]] = set()
-R = TypeVar("R", bound=Rule)
-
-
-def lowers(*op_classes: type[Op], even_if_empty: bool = False) -> Callable[[R], R]:
-    """Registers a rule. It is spared empty results, unless it has a check to make for them too."""
-
-    def register(rule: R) -> R:
-        CHECKS_WHEN_EMPTY.update(op_classes if even_if_empty else ())
-        RULES.update(dict.fromkeys(op_classes, rule))
-        return rule
-
-    return register
-
-
-@attrs.frozen
-class Check:
-    """Something that can fail while a program runs. Without a `problem`, a host call knows it."""
-
-    problem: Callable[[Array], Iterable[Diagnostic]] | None
-    description: str = ""
-    """How an exported module lists it."""
-
 
 @attrs.define(eq=False)
-class Block:
+class TextBlock:
+    """The statements of a function, or of a region of one of StableHLO's own ops."""
+
     arguments: list[Value]
     lines: list[str]
     results: list[Value]
@@ -95,20 +62,14 @@ class Block:
 
 
 class Builder:
-    """The body of one function. Every statement carries the current `location`."""
+    """The body of one function. Every statement carries the current `loc`."""
 
     def __init__(self, target: Target) -> None:
         self.lines: list[str] = []
         self.loc = "unknown"
         self.target = target
-        self.state: dict[Hashable, Value] = {}
-        """Each variable's value by its handle, and under STATUS that word, once it may be set."""
         self.shardings: dict[Value, Sharding | None] = {}
         """How each variable is split, by its handle, and how each other value first was."""
-        self.checks: list[Check] = []
-        self.lets_bools_out = False
-        """Whether an exported module gives a bool that a failed check cannot spoil."""
-        self.blamed: tuple[Operation, Signature]
         self._count = 0
 
     def emit(self, statement: str, type_: TensorType) -> Value:
@@ -140,11 +101,13 @@ class Builder:
         blocks = [self.block([TensorType(d, ()) for d in region[0]], region[1])] if region else []
         return self.with_blocks(op, operands, results, blocks, properties)
 
-    def block(self, types: Sequence[TensorType], build: Callable[..., Sequence[Value]]) -> Block:
+    def block(
+        self, types: Sequence[TensorType], build: Callable[..., Sequence[Value]]
+    ) -> TextBlock:
         """What `build` writes, given arguments of these types, kept aside for `with_blocks`."""
         arguments, outer, self.lines = [self.fresh(type_) for type_ in types], self.lines, []
         try:
-            return Block(arguments, self.lines, list(build(*arguments)))
+            return TextBlock(arguments, self.lines, list(build(*arguments)))
         finally:
             self.lines = outer
 
@@ -153,7 +116,7 @@ class Builder:
         op: str,
         operands: Sequence[Value],
         results: Sequence[TensorType],
-        blocks: Sequence[Block],
+        blocks: Sequence[TextBlock],
         properties: str = "",
     ) -> list[Value]:
         text = f'"stablehlo.{op}"({", ".join(x.name for x in operands)})'
@@ -345,42 +308,6 @@ class Builder:
     def reverse(self, x: Value, axes: Sequence[int]) -> Value:
         statement = f"reverse {x.name}, dims = {syntax.integers(axes)} : {syntax.tensor(x.type)}"
         return self.emit(statement, x.type) if axes else x
-
-    def fail_where(self, bad: Value, values: Value | None, reason: str) -> None:
-        """Sets the status word if any of `bad` is true and no earlier check has failed.
-
-        With `values`, `{}` in `reason` stands for the largest of them that is bad.
-        """
-        if bad.type.is_empty:
-            return
-        axes = range(len(bad.shape))
-        worst, blamed = None, self.blamed
-        if values is not None and not self.target.standalone:
-            lowest = dtypes.limits(values.dtype)[0]
-            masked = self.select(bad, values, self.constant(lowest, values.type))
-            worst = self.convert(self.reduce("maximum", masked, lowest, axes), dtypes.int64)
-
-        def problem(status: Array) -> list[Diagnostic]:
-            text = reason.format(status.astype(values.dtype.dtype)[1]) if values else reason
-            return [diagnostics.of_values(*blamed, text)]
-
-        description = f"{blamed[0].name}: {reason.format('?') if values else reason}"
-        self.fail(self.reduce("or", bad, False, axes), Check(problem, description), worst)
-
-    def fail(self, bad: Value, check: Check, value: Value | None = None) -> None:
-        self.checks.append(check)
-        number = self.constant(len(self.checks), TensorType(dtypes.int64, (1,)))
-        failed = self.concatenate([number, self.reshape(value, (1,)) if value else number], 0)
-        status = self.select(bad, failed, self.constant(0, STATUS))
-        if STATUS in self.state:
-            status = self.select(self.all_is_well(), status, self.state[STATUS])
-        self.state[STATUS] = status
-
-    def all_is_well(self) -> Value:
-        """A scalar that is true until a check fails."""
-        if STATUS not in self.state:
-            return self.scalar(True, dtypes.bool_)
-        return self.compare("EQ", self.reshape(self.slice(self.state[STATUS], [range(1)]), ()), 0)
 
 
 def window_properties(windows: Sequence[Window]) -> str:

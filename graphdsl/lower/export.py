@@ -9,24 +9,20 @@ from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
-from graphdsl.ir.traversal import declared_symbols, nested
+from graphdsl.ir.opdef.signature import Body
+from graphdsl.ir.traversal import declared_symbols, nested, running
 from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
 from graphdsl.ir.types.shapes import TensorType, read_sizes
 from graphdsl.ir.types.sizes.bindings import Bindings
-from graphdsl.lower.feeds import FEED_OPS
 from graphdsl.lower.module import Module, lower
-from graphdsl.lower.registry import runs_on_device
+from graphdsl.lower.registry import USES_TOKEN, runs_on_device
 from graphdsl.lower.target import Target
-from graphdsl.random.keys import RandomKey
-from graphdsl.taps.probes import running
-from graphdsl.taps.taps import DebugOp
-from graphdsl.variables import VariableOp
 
 _ON_HOST = "runs on the host, so it has no StableHLO"
 
 
 class Standalone:
-    """It refuses, by name, each op that needs a session. Infeeds and outfeeds may be allowed."""
+    """A part of a graph that needs no session. Each op that does need one is refused by name."""
 
     def __init__(
         self,
@@ -41,8 +37,9 @@ class Standalone:
         self.graph = graph = graph_of(inputs, outputs)
         self.inputs, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
         self.outputs = [x for x in fetches if isinstance(x, Output)]
-        self._operations = operations = prune(fetches, self.inputs)
-        self._feeds = [op for op in nested(operations) if op.op_class in FEED_OPS]
+        operations = prune(fetches, self.inputs)
+        self._block = Body(self.inputs, operations, self.outputs)
+        self._feeds = [op for op in nested(operations) if op.op_class in USES_TOKEN]
         refused = {op: reason for op in running(operations) if (reason := _obstacle(op))}
         refused |= {x.op: _ON_HOST for x in self.inputs if x.dtype not in NUMBER_OR_BOOL}
         refused |= {op: "needs a session's queues" for op in self._feeds if not allows_feeds}
@@ -56,25 +53,21 @@ class Standalone:
 
     def lowered(self, specialiser: Specialiser, precision: str) -> Module:
         target = Target(
-            True, precision, has_feeds=bool(self._feeds), gives_status=self._gives_status
+            True, precision, has_token=bool(self._feeds), gives_status=self._gives_status
         )
-        return lower(self._operations, specialiser, self.inputs, self.outputs, target)
+        return lower(self._block, specialiser, target)
 
 
 def _obstacle(operation: Operation) -> str:
-    spec = operation.spec
-    if spec.is_a(VariableOp):
-        return "is a variable, which a module cannot keep: use Session.freeze first"
-    if spec.is_a(RandomKey):
-        return "is the random key, and a module has no seed: list it among the inputs"
-    if spec.effects == "writes" and spec.is_a(DebugOp):
-        return "publishes to a debug URL, which a module cannot do"
-    return "" if spec.regions or runs_on_device(operation) else _ON_HOST
+    if fault := operation.signature.op.obstacle_to("export"):
+        return fault.reason
+    return "" if operation.spec.regions or runs_on_device(operation) else _ON_HOST
 
 
 def at_sizes(
     arguments: Sequence[Output], dims: Mapping[str, int] | None, mesh: Mesh | None = None
 ) -> Specialiser:
+    """A specialiser for the sizes in `dims`, which must make every argument static."""
     sizes = read_sizes(dims or {})
     return Specialiser({x: _static_type(x, sizes) for x in arguments}, Bindings(sizes), mesh)
 

@@ -7,12 +7,13 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here
 from graphdsl.ir.types import dtypes
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import STATUS, Builder, Value
+from graphdsl.lower.builder import Value
+from graphdsl.lower.effects import Effects, State
 
 
-def spoiled(b: Builder, values: Sequence[Value]) -> list[Value]:
+def spoiled(b: Effects, values: Sequence[Value]) -> list[Value]:
     """The values as they leave the module: NaN or an integer's far end, if a check has failed."""
-    if STATUS not in b.state:
+    if not b.may_have_failed:
         return list(values)
     b.lets_bools_out |= any(x.dtype is dtypes.bool_ for x in values)
     has_failed = b.map("not", b.all_is_well())
@@ -27,13 +28,13 @@ def _implausible(dtype: dtypes.DType) -> float:
     return math.nan if dtype in dtypes.FLOAT else lowest or highest
 
 
-def results(b: Builder, values: Sequence[Value]) -> list[Value]:
+def results(b: Effects, values: Sequence[Value]) -> list[Value]:
     """What `main` gives. It refuses a module in which a failure could go unseen."""
     given = spoiled(b, values)
     if b.target.gives_status:
-        status = b.state.get(STATUS) or b.constant(0, STATUS)
+        status = b.read(State.STATUS)
         return [*given, b.convert(b.reshape(b.slice(status, [range(1)]), ()), dtypes.int32)]
-    if b.checks and (b.lets_bools_out or not (given or b.target.has_feeds)):
+    if b.checks and (b.lets_bools_out or not (given or b.target.has_token)):
         kind = "a bool has no value that" if b.lets_bools_out else "no result"
         reason = f"a check can fail, and {kind} would show it: {b.checks[0].description}"
         hint = 'pass status=True (--status); or for an index, use mode="clip", which is no check'
@@ -41,7 +42,7 @@ def results(b: Builder, values: Sequence[Value]) -> list[Value]:
     return given
 
 
-def listing(b: Builder) -> str:
+def listing(b: Effects) -> str:
     """The module's attribute that says what each check is."""
     lines = (f"{number}: {check.description}" for number, check in enumerate(b.checks, 1))
     items = ",\n".join(f"  {syntax.string(line)}" for line in lines)

@@ -8,29 +8,31 @@ from collections.abc import Sequence
 
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import Value, lowers
+from graphdsl.lower.builder import Value
+from graphdsl.lower.effects import State
 from graphdsl.lower.failures import spoiled
 from graphdsl.lower.lowering import Lowering
+from graphdsl.lower.registry import lowers
 from graphdsl.lower.syntax import TOKEN
 from graphdsl.queues.infeed import InfeedDequeue, InfeedDequeueTuple
 from graphdsl.queues.outfeed import OutfeedEnqueue, OutfeedEnqueueTuple
 
-FEED_OPS = (InfeedDequeue, InfeedDequeueTuple, OutfeedEnqueue, OutfeedEnqueueTuple)
 
-
-@lowers(InfeedDequeue, InfeedDequeueTuple, even_if_empty=True)
+@lowers(InfeedDequeue, InfeedDequeueTuple, even_if_empty=True, uses_token=True)
 def _infeed(b: Lowering, op: Op, out: TensorType) -> Sequence[Value]:
     if not b.target.standalone:
         return b.by_kernel([])
     types = [*op.op.signature.results, TOKEN]
-    *results, b.state[TOKEN] = b.generic("infeed", [b.state[TOKEN]], types, "")
+    *results, b.state[State.TOKEN] = b.generic("infeed", [b.state[State.TOKEN]], types, "")
     return results
 
 
-@lowers(OutfeedEnqueue, OutfeedEnqueueTuple)
+@lowers(OutfeedEnqueue, OutfeedEnqueueTuple, uses_token=True)
 def _outfeed(b: Lowering, op: Op, out: None, given: Value | Sequence[Value]) -> Sequence[Value]:
     operands = [given] if isinstance(given, Value) else given
     if not b.target.standalone:
         return b.by_kernel(operands)
-    (b.state[TOKEN],) = b.generic("outfeed", [*spoiled(b, operands), b.state[TOKEN]], [TOKEN], "")
+    (b.state[State.TOKEN],) = b.generic(
+        "outfeed", [*spoiled(b, operands), b.state[State.TOKEN]], [TOKEN], ""
+    )
     return []

@@ -1,63 +1,65 @@
-"""The one walk that takes operations, at the sizes of a run, to statements."""
+"""Lowering, which takes a block of operations, at the sizes of one run, to statements."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from graphdsl.errors import InternalError, InvalidArgumentError, UnimplementedError
+from graphdsl.host.kernels import runner
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.inference import expansion
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.locations import Location
-from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.opdef.signature import Signature
-from graphdsl.ir.reference import runner
 from graphdsl.ir.regions import Region
+from graphdsl.ir.traversal import Bodies, walk
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import CHECKS_WHEN_EMPTY, COMPUTED, OPAQUE, RULES, Check, Value
+from graphdsl.lower.builder import COMPUTED, OPAQUE, Value
 from graphdsl.lower.control_flow import ControlFlow
-from graphdsl.lower.registry import runs_on_device
+from graphdsl.lower.effects import Check
+from graphdsl.lower.registry import CHECKS_WHEN_EMPTY, RULES, runs_on_device
 from graphdsl.lower.target import Target
-from graphdsl.taps.probes import Watches, tapped
 
 
 class Lowering(ControlFlow):
-    def __init__(self, target: Target, specialiser: Specialiser, watches: Watches) -> None:
+    """Walks a block, and calls each primitive's rule. It is the `b` that every rule is given.
+
+    `bodies` has the operations to lower for some regions, in place of their own.
+    """
+
+    def __init__(self, target: Target, specialiser: Specialiser, bodies: Bodies) -> None:
         super().__init__(target)
-        self.specialiser, self._watches = specialiser, watches
+        self.specialiser, self._bodies = specialiser, bodies
         self.locations: dict[Location, int] = {}
         self.weights: dict[int, tuple[Array, Value]] = {}
+        """The constants that are too large for the text, and so become arguments, by their ids."""
         self._depth = 0
 
-    def run(self, operations: Iterable[Operation], values: dict[Output, Value]) -> None:
-        """Adds to `values` the outputs of each operation. One that is there already was fed."""
-        specialiser, locations = self.specialiser, self.locations
-        for operation in operations:
-            operands = [values[x] for x in operation.inputs]
-            signature = specialiser.signature(operation, tuple([x.type for x in operands]))
-            number = locations.setdefault(operation.location, len(locations))
-            self.loc = f'"{operation.name}"(#site{number})'
-            self.blamed = (operation, signature)
-            try:
-                if self._depth and not runs_on_device(operation):
-                    made: Sequence[Value] = self.by_kernel(operands)
-                else:
-                    made = self._apply(signature, operands)
-            except (Fault, NotImplementedError) as problem:
-                kind = InternalError if isinstance(problem, Fault) else UnimplementedError
-                raise kind([diagnostics.of_values(operation, signature, str(problem))]) from None
-            if signature.op.EFFECTS == "writes" and any(x.dtype.referent for x in operands):
-                self.wrote()
-            for output in operation.outputs:
-                values.setdefault(output, made[output.index])
+    def visit(self, operation: Operation, operands: list[Value]) -> Sequence[Value]:
+        """Writes the statements of one of the user's operations, and returns its outputs."""
+        signature = self.specialiser.signature(operation, tuple([x.type for x in operands]))
+        number = self.locations.setdefault(operation.location, len(self.locations))
+        self.loc, self.current = f'"{operation.name}"(#site{number})', (operation, signature)
+        try:
+            if self._depth and not runs_on_device(operation):
+                made: Sequence[Value] = self.by_kernel(operands)
+            else:
+                made = self._apply(signature, operands)
+        except (Fault, NotImplementedError) as problem:
+            kind = InternalError if isinstance(problem, Fault) else UnimplementedError
+            raise kind([diagnostics.of_values(operation, signature, str(problem))]) from None
+        if signature.op.EFFECTS == "writes" and operation.writes_variable:
+            self.wrote()
+        return made
 
     def by_kernel(self, operands: Sequence[Value]) -> Sequence[Value]:
         """Has the host compute the current op."""
-        return self.on_host(runner(*self.blamed), operands, self.blamed[1].results)
+        return self.on_host(runner(*self.current), operands, self.current[1].results)
 
     def region(
         self, region: Region, arguments: Sequence[Value], types: Sequence[TensorType]
@@ -66,16 +68,13 @@ class Lowering(ControlFlow):
 
         If it is not valid at this run's sizes, that is a failure only if it comes to run.
         """
-        values = dict(zip(region.parameters, arguments, strict=True))
-        outer, place = self.specialiser, (self.loc, self.blamed)
+        outer, place = self.specialiser, (self.loc, self.current)
         state, written = dict(self.state), len(self.lines)
         self._depth += 1
         try:
-            self.specialiser = Specialiser(
-                {x: value.type for x, value in values.items()}, outer.sizes, outer.mesh
-            )
-            self.run(tapped(list(region.live.operations), region.parameters, self._watches), values)
-            results = [values[x] for x in region.results]
+            given = dict(zip(region.parameters, (x.type for x in arguments), strict=True))
+            self.specialiser = Specialiser(given, outer.sizes, outer.mesh)
+            results = walk(self._bodies.get(region, region.live), arguments, self.visit)
             if (found := [x.type for x in results]) != list(types):
                 reason = f"{region.name} gives {found} in this run, where {list(types)} is needed"
                 raise InvalidArgumentError([diagnostics.of_values(*place[1], reason)])
@@ -89,10 +88,11 @@ class Lowering(ControlFlow):
             self.fail(self.scalar(True, dtypes.bool_), Check(lambda status: problem))
             return [self.zeros(type_) for type_ in types]
         finally:
-            self.specialiser, (self.loc, self.blamed) = outer, place
+            self.specialiser, (self.loc, self.current) = outer, place
             self._depth -= 1
 
     def _apply(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
+        """Calls an op's rule, or else lowers its expansion."""
         op_class, results = signature.spec.op_class, signature.results
         rule = RULES.get(op_class)
         if rule is None:
@@ -100,7 +100,7 @@ class Lowering(ControlFlow):
         out = results[0] if results else None
         if out and out.is_empty and op_class not in CHECKS_WHEN_EMPTY:
             return [self.zeros(type_) for type_ in results]
-        if op_class is Const and not self.target.standalone:
+        if not operands and signature.spec.is_a(Const) and not self.target.standalone:
             array = signature.spec.attrs["value"]
             if compact(array).nbytes > self.target.largest_inline:
                 return (self._weight(array, results[0]),)
@@ -126,6 +126,7 @@ class Lowering(ControlFlow):
         return value
 
     def expand(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
+        """Lowers a composite as the ops that it expands into."""
         op_class = signature.spec.op_class
         if not op_class.defines("expand"):
             raise NotImplementedError(f"it expands into {op_class.OP_NAME}, which runs on the host")
@@ -134,11 +135,7 @@ class Lowering(ControlFlow):
             raise Fault(
                 f"{op_class.OP_NAME}.infer gives {signature.results}, but expand gives {types}"
             )
-        values = dict(zip(body.parameters, operands, strict=True))
-        for operation in body.operations:
-            made = self._apply(operation.signature, [values[x] for x in operation.inputs])
-            values.update(zip(operation.outputs, made, strict=True))
-        return [values[x] for x in body.results]
+        return walk(body, operands, lambda op, given: self._apply(op.signature, given))
 
 
 def _seen_through(operands: Sequence[Value]) -> frozenset[str] | None:

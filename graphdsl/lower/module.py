@@ -1,45 +1,37 @@
-"""Operations at given sizes as a StableHLO module."""
+"""`lower`, which writes a block as a whole StableHLO module."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 
 from graphdsl.array.sharding import sharding_of
 from graphdsl.ir.check.specialiser import Specialiser
-from graphdsl.ir.mesh import Sharding
-from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.nodes import Output
+from graphdsl.ir.traversal import Block, Bodies, walk
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import failures, syntax
-from graphdsl.lower.builder import OPAQUE, STATUS, Block, Check, Value
-from graphdsl.lower.control_flow import HostCall
+from graphdsl.lower.builder import OPAQUE, TextBlock, Value
+from graphdsl.lower.convention import Convention
+from graphdsl.lower.effects import Check, HostCall, HostHandle, State
 from graphdsl.lower.lowering import Lowering
+from graphdsl.lower.registry import is_host_handle
 from graphdsl.lower.target import Target
-from graphdsl.taps.probes import Watches
 
 _LOCATIONS = re.compile(r'^#site.*\n| loc\("[^"\n]*"\(#site\d+\)\)', re.MULTILINE)
 
 
 @attrs.frozen
 class Module:
-    """The text of a module, with what a caller must know of its `main`.
-
-    `main` takes the arguments, the weights and, if it has host calls, the switches and a number
-    for the run. It gives the new value of each variable that it writes, the results and, if there
-    are checks, the status word, in which the first check has the number 1.
-    """
+    """The text of a module, with all that a caller needs to run its `main`."""
 
     text: str
-    arguments: Sequence[TensorType]
+    convention: Convention
     weights: Sequence[Array]
-    shardings: Sequence[Sharding | None]
-    """How each argument, then each weight, is split over the mesh."""
-    written: Sequence[int]
-    """The positions of those variables among the arguments."""
-    results: Sequence[TensorType]
     checks: Sequence[Check]
+    """The status word numbers them from 1."""
     host_calls: Sequence[HostCall]
     switches: Sequence[Callable[[], bool]]
 
@@ -51,59 +43,61 @@ class Module:
 
 
 def lower(
-    operations: Iterable[Operation],
-    specialiser: Specialiser,
-    arguments: Sequence[Output],
-    results: Sequence[Output],
-    target: Target,
-    handles: Sequence[Output] = (),
-    watches: Watches = (),
+    block: Block, specialiser: Specialiser, target: Target, bodies: Bodies | None = None
 ) -> Module:
-    """`handles` are inputs that stay on the host, for the module's host calls."""
-    walk = Lowering(target, specialiser, watches)
-    if target.has_feeds:
-        walk.state[syntax.TOKEN] = walk.generic("after_all", [], [syntax.TOKEN], "")[0]
-    given, values = [], {x: Value(str(position), x.type) for position, x in enumerate(handles)}
-    for position, x in enumerate(arguments):
-        type_ = specialiser.inputs[x]
-        held = TensorType(x.dtype.referent or x.dtype, type_.shape)
-        given.append(Value(f"%arg{position}", held, origins=OPAQUE, varies=True))
-        values[x] = Value("", type_) if x.dtype.referent else given[-1]
-        if x.dtype.referent:
-            walk.state[values[x]] = given[-1]
-        if x.dtype.referent or sharding_of(x) is not None:
-            walk.shardings[values[x]] = sharding_of(x)
-    walk.run(operations, values)
-    written = {
-        position: walk.state[values[x]]
-        for position, x in enumerate(arguments)
-        if x.dtype.referent and walk.state[values[x]] is not given[position]
+    """Writes a block as a module. Its parameters are the arguments, but for host handles."""
+    b = Lowering(target, specialiser, bodies or {})
+    if target.has_token:
+        b.state[State.TOKEN] = b.generic("after_all", [], [syntax.TOKEN], "")[0]
+    handles = filter(is_host_handle, block.parameters)
+    values: dict[Output, Value] = {
+        x: HostHandle("", x.type, position=i) for i, x in enumerate(handles)
     }
-    returned = [*written.values(), *(values[x] for x in results)]
-    checks = walk.checks if STATUS in walk.state else []
+    inputs = [x for x in block.parameters if x not in values]
+    arguments = [_argument(b, x, position, values) for position, x in enumerate(inputs)]
+    results = walk(block, map(values.__getitem__, block.parameters), b.visit)
+    written = {
+        position: b.state[values[x]]
+        for position, x in enumerate(inputs)
+        if x.dtype.referent and b.state[values[x]] is not arguments[position]
+    }
     if target.standalone:
-        walk.loc = "unknown"
-        returned = failures.results(walk, returned)
-    elif checks:
-        returned.append(walk.state[STATUS])
-    extras = [value for _, value in walk.weights.values()]
-    shardings = [walk.shardings.get(x) for x in (*(values[x] for x in arguments), *extras)]
-    extras += [*walk.switches, walk.run_number] if walk.host_calls else []
+        b.loc = "unknown"
+        results = failures.results(b, results)
+    weights = [value for _, value in b.weights.values()]
+    convention = Convention(
+        [x.type for x in arguments],
+        [x.type for x in weights],
+        [b.shardings.get(x) for x in (*map(values.__getitem__, inputs), *weights)],
+        len(b.switches),
+        bool(b.host_calls),
+        list(written),
+        [x.type for x in results],
+        has_status=b.may_have_failed and not target.standalone,
+    )
+    taken = arguments + convention.after_arguments(weights, b.switches, b.run_number)
+    given = convention.gives(written.values(), results, b.state.get(State.STATUS))
     lines = [
-        *(f"#site{i} = {syntax.location(location)}" for location, i in walk.locations.items()),
-        f"module @graph {failures.listing(walk) if target.standalone else ''}{{",
-        *Block(given + extras, walk.lines, returned).as_function("public @main"),
-        *walk.functions,
+        *(f"#site{i} = {syntax.location(location)}" for location, i in b.locations.items()),
+        f"module @graph {failures.listing(b) if target.standalone else ''}{{",
+        *TextBlock(taken, b.lines, [x for x in given if x]).as_function("public @main"),
+        *b.functions,
         "}\n",
     ]
+    arrays = [array for array, _ in b.weights.values()]
     return Module(
-        "\n".join(lines),
-        [x.type for x in given],
-        [array for array, _ in walk.weights.values()],
-        shardings,
-        list(written),
-        [x.type for x in returned],
-        checks,
-        walk.host_calls,
-        list(walk.switches.values()),
+        "\n".join(lines), convention, arrays, b.checks, b.host_calls, [*b.switches.values()]
     )
+
+
+def _argument(b: Lowering, x: Output, position: int, values: dict[Output, Value]) -> Value:
+    """An argument of `main`. A variable's value goes into the state, under its handle."""
+    type_ = b.specialiser.inputs[x]
+    held = TensorType(x.dtype.referent or x.dtype, type_.shape)
+    argument = values[x] = Value(f"%arg{position}", held, origins=OPAQUE, varies=True)
+    if x.dtype.referent:
+        values[x] = Value("", type_)
+        b.state[values[x]] = argument
+    if x.dtype.referent or sharding_of(x) is not None:
+        b.shardings[values[x]] = sharding_of(x)
+    return argument

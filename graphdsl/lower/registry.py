@@ -1,5 +1,7 @@
-"""Which ops can be lowered. Any other runs on the host, by its reference."""
+"""The rule for each primitive, and which ops can be lowered. Any other runs on the host."""
 
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 from graphdsl.errors import InternalError
@@ -8,20 +10,42 @@ from graphdsl.ir.check.inference import expansion
 from graphdsl.ir.check.unknown_rank import is_incomplete
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import Fault
+from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.regions import Region
 from graphdsl.ir.types import dtypes
-from graphdsl.lower.builder import RULES
+from graphdsl.lower.builder import Value
 
+Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
+"""Called with the `Lowering`, the op, the type of its first result, and a Value for each input."""
+R = TypeVar("R", bound=Rule)
+
+RULES: dict[type[Op], Rule] = {}
+CHECKS_WHEN_EMPTY: set[type[Op]] = set()
+USES_TOKEN: set[type[Op]] = set()
 _devices: WeakKeyDictionary[Region, set[int | None] | None] = WeakKeyDictionary()
 
 
-def fits_device(x: Output) -> bool:
-    return x.type.dtype in dtypes.NUMBER_OR_BOOL or x.type.dtype.referent is not None
+def lowers(
+    *op_classes: type[Op], even_if_empty: bool = False, uses_token: bool = False
+) -> Callable[[R], R]:
+    """Registers a function as the rule for some ops.
+
+    A rule is not called for an empty result, unless `even_if_empty` says that it has a check to
+    make there too. With `uses_token`, an exported module orders the op by StableHLO's token.
+    """
+
+    def register(rule: R) -> R:
+        CHECKS_WHEN_EMPTY.update(op_classes if even_if_empty else ())
+        USES_TOKEN.update(op_classes if uses_token else ())
+        RULES.update(dict.fromkeys(op_classes, rule))
+        return rule
+
+    return register
 
 
 def is_host_handle(x: Output) -> bool:
-    """Such as an iterator. It can pass through a program's regions to the ops that they call."""
-    return x.type.dtype.kind == "opaque" and x.type.dtype.referent is None and x.rank == 0
+    """Whether `x` stays on the host, as an iterator does. It can still pass through regions."""
+    return x.dtype.is_opaque and x.dtype.referent is None and x.rank == 0
 
 
 def has_known_shapes(operation: Operation) -> bool:
@@ -30,10 +54,11 @@ def has_known_shapes(operation: Operation) -> bool:
 
 
 def runs_on_device(operation: Operation) -> bool:
+    """Whether it has a rule, or expands into ops that do, and a device can hold its tensors."""
     signature = operation.signature
     op_class = signature.spec.op_class
     given = [x for x in operation.inputs if not (signature.spec.regions and is_host_handle(x))]
-    if not all(map(fits_device, [*given, *operation.outputs])):
+    if not all(x.dtype.fits_device for x in (*given, *operation.outputs)):
         return False
     if signature.spec.regions:
         used = [_devices_of(region) for region in signature.spec.regions]
@@ -42,7 +67,7 @@ def runs_on_device(operation: Operation) -> bool:
     if op_class in RULES or not op_class.defines("expand"):
         return op_class in RULES
     if op_class.is_builtin() or any(map(is_incomplete, signature.operands)):
-        return True  # none of ours expands into a host op, and a vague one cannot be asked
+        return True  # none of ours expands into a host op, and incomplete types hide the rest
     try:
         return all(map(runs_on_device, expansion(signature).operations))
     except (Fault, InternalError):  # it may expand at static sizes only

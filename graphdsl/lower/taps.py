@@ -7,10 +7,11 @@ from typing import Any
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import RULES, Value, lowers
+from graphdsl.lower.builder import Value
 from graphdsl.lower.lowering import Lowering
+from graphdsl.lower.registry import RULES, lowers
 from graphdsl.taps.copies import Copy
-from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, Probe
+from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, Tap
 
 _REDUCTIONS = {"minimum": math.inf, "maximum": -math.inf, "add": 0.0}
 
@@ -58,8 +59,8 @@ def _summary(b: Lowering, op: DebugNumericSummary, given: Value) -> Sequence[Val
 
 
 @lowers(DebugIdentity, DebugNanCount, DebugNumericSummary, even_if_empty=True)
-def probe(b: Lowering, op: Probe, out: TensorType, x: Value) -> Sequence[Value]:
-    signature, at = op.op.signature, b.blamed[0]
+def probe(b: Lowering, op: Tap, out: TensorType, x: Value) -> Sequence[Value]:
+    signature, at = op.op.signature, b.current[0]
 
     def computed() -> Sequence[Value]:
         return (
@@ -76,5 +77,5 @@ def probe(b: Lowering, op: Probe, out: TensorType, x: Value) -> Sequence[Value]:
         b.on_host(publish, results := computed(), [])
         return results
     # Behind the gate it is computed again, so that a closed one spares the work.
-    b.branch(b.switch(op.is_live), lambda: b.on_host(publish, computed(), []), list)
+    b.branch(b.switch(op.is_live), lambda: b.on_host(publish, computed(), []), lambda: [])
     return computed()

@@ -7,18 +7,20 @@ from graphdsl.ir.mesh import Mesh
 
 @attrs.frozen
 class Target:
+    """Who will compile and run a module."""
+
     standalone: bool = False
-    """It holds its own weights, cannot call the host, and is compiled with options unknown."""
+    """Whether the module is exported: it holds its weights, and can count on no host or option."""
     precision: str = "highest"
-    """That of matrix products and convolutions."""
+    """The precision of matrix products and convolutions."""
     fast_math: bool = False
     """Whether XLA may rewrite float arithmetic."""
     work_between_polls: int = 0
     """The arithmetic after which a loop asks the host whether its run was cancelled."""
-    has_feeds: bool = False
-    """It is standalone, and needs a token for its infeeds and outfeeds."""
+    has_token: bool = False
+    """Whether a standalone module needs a token, to order its infeeds and outfeeds."""
     gives_status: bool = False
-    """It is standalone, and its last result is the number of the check that failed, or 0."""
+    """Whether a standalone module's last result is the number of the check that failed, or 0."""
     mesh: Mesh | None = None
     is_tpu: bool = False
     largest_inline: int = 4096

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from graphdsl.host.context import RunContext
 from graphdsl.host.op import HostOp, unboxed
-from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import handles
 from graphdsl.ir.opdef.fields import DTypeAttr, IntsAttr, SideInput, SideInputs, default, result
@@ -68,14 +68,14 @@ class PrelinearizeTuple(_Prelinearizes, _Several):
 
 
 class Enqueues(HostOp, family=True):
-    EFFECTS = "writes"
+    EFFECTS, SERVES_PROGRAMS = "writes", True
 
     device_ordinal: int = -1
 
     def infer(self) -> list[TensorType]:
         return []
 
-    def enqueue(self, run: HostRun, at: Operation, item: Prelinearized) -> Sequence[Array]:
+    def enqueue(self, run: RunContext, at: Operation, item: Prelinearized) -> Sequence[Array]:
         queue = queue_of(run, "infeed", named_device(self.device_ordinal, at))
         queue.put(Item(item.arrays(), item.types, at), run)
         return ()
@@ -84,14 +84,14 @@ class Enqueues(HostOp, family=True):
 class InfeedEnqueue(Enqueues, _One):
     """Puts a tensor in a device's infeed, once that has room."""
 
-    def kernel(self, run: HostRun, at: Operation, given: Array) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, given: Array) -> Sequence[Array]:
         return self.enqueue(run, at, self.laid_out(given))
 
 
 class InfeedEnqueueTuple(Enqueues, _Several):
     """Puts tensors in a device's infeed as one item, once that has room."""
 
-    def kernel(self, run: HostRun, at: Operation, given: Sequence[Array]) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, given: Sequence[Array]) -> Sequence[Array]:
         return self.enqueue(run, at, self.laid_out(given))
 
 
@@ -105,7 +105,7 @@ class InfeedEnqueuePrelinearizedBuffer(Enqueues, _Buffer):
     def check(self) -> None:
         handles(dtypes.variant, self.input)
 
-    def kernel(self, run: HostRun, at: Operation, given: Array) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, given: Array) -> Sequence[Array]:
         return self.enqueue(run, at, unboxed(given, Prelinearized, "a prelinearized buffer"))
 
 
@@ -122,7 +122,7 @@ class Dequeues(HostOp, family=True):
 
 
 class _FromInfeed(Dequeues, family=True):
-    def kernel(self, run: HostRun, at: Operation) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
         return queue_of(run, "infeed", own_device(run, at)).take(at.signature.results, run)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphdsl.host.context import RunContext
 from graphdsl.host.op import HostOp
-from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import expect, require, scalars
 from graphdsl.ir.opdef.fields import DTypeAttr, IntsAttr, SideInput, SideInputs, result
@@ -25,7 +25,7 @@ class _ToOutfeed(HostOp, family=True):
         return []
 
     def kernel(
-        self, run: HostRun, at: Operation, given: Array | tuple[Array, ...]
+        self, run: RunContext, at: Operation, given: Array | tuple[Array, ...]
     ) -> Sequence[Array]:
         # Copies, since an operand may be a feed, which its owner is free to change.
         arrays = list(map(np.array, given)) if isinstance(given, tuple) else [np.array(given)]
@@ -47,12 +47,14 @@ class OutfeedEnqueueTuple(_ToOutfeed):
 
 
 class FromOutfeed(Dequeues, family=True):
+    SERVES_PROGRAMS = True
+
     def check(self) -> None:
         for ordinal in self.op.inputs:
             expect(ordinal, INTEGER)
             scalars(ordinal)
 
-    def kernel(self, run: HostRun, at: Operation, *given: Array) -> Sequence[Array]:
+    def kernel(self, run: RunContext, at: Operation, *given: Array) -> Sequence[Array]:
         ordinal = int(given[0]) if given else at.attrs["device_ordinal"]
         return queue_of(run, "outfeed", named_device(ordinal, at)).take(
             self.op.signature.results, run

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from graphdsl.host.resources import HostRun, RefusedRead
+from graphdsl.host.context import RunContext
+from graphdsl.host.undo import RefusedRead
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.runtime.executor import executor_of
 
 
 class Item(NamedTuple):
@@ -28,8 +30,8 @@ class Queue:
     def __len__(self) -> int:
         return len(self._items)
 
-    def put(self, item: Item, run: HostRun) -> None:
-        if run.is_trial:
+    def put(self, item: Item, run: RunContext) -> None:
+        if run.is_dry:
             return
         with self._lock:
             if len(self._items) >= self._capacity:
@@ -38,7 +40,7 @@ class Queue:
             if len(self._items) == 1:  # or no consumer is waiting
                 self._changed.notify_all()
 
-    def take(self, types: tuple[TensorType, ...], run: HostRun) -> Sequence[Array]:
+    def take(self, types: tuple[TensorType, ...], run: RunContext) -> Sequence[Array]:
         """The next item, which stays where it is if it has other types."""
         with self._changed:
             run.wait(self._changed, lambda: self._items)
@@ -49,7 +51,9 @@ class Queue:
                     f"it reads {_listed(types)}, but the next item in {self._name} is "
                     f"{_listed(item.types)}, from {sender}; the item is still there"
                 )
-            run.take(self._items, self._changed, sum(array.nbytes for array in item.arrays))
+            run.undo_log.take(
+                self._items, self._changed, sum(array.nbytes for array in item.arrays)
+            )
             self._changed.notify_all()
         return item.arrays
 
@@ -58,21 +62,23 @@ def _listed(types: Sequence[TensorType]) -> str:
     return f"({', '.join(map(str, types))})" if types[1:] else str(types[0])
 
 
-def queue_of(run: HostRun, kind: Literal["infeed", "outfeed"], ordinal: int) -> Queue:
+def queue_of(run: RunContext, kind: Literal["infeed", "outfeed"], ordinal: int) -> Queue:
     resources = run.resources
     found: Queue | None = resources.kept.get((kind, ordinal))
     if found is None:
-        if ordinal not in (devices := resources.devices()):
+        if ordinal not in (devices := executor_of(run).placement.devices(resources.graph)):
             listed = ", ".join(f"{number} ({name})" for number, name in devices.items())
             raise RefusedRead(f"there is no device {ordinal}; the devices are {listed}")
         name = f"the {kind} of device {ordinal}"
-        found = resources.get((kind, ordinal), lambda: Queue(name, resources.queue_capacity))
+        found = resources.get(
+            (kind, ordinal), lambda: Queue(name, resources.settings.queue_capacity)
+        )
     return found
 
 
-def own_device(run: HostRun, at: Operation) -> int:
+def own_device(run: RunContext, at: Operation) -> int:
     """The device on which an op of a program runs."""
-    return run.resources.device if at.scope.device is None else at.scope.device
+    return run.resources.settings.device if at.scope.device is None else at.scope.device
 
 
 def named_device(ordinal: int, at: Operation) -> int:

@@ -9,7 +9,7 @@ from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import reshape
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import ImplicitInput
-from graphdsl.ir.opdef.constraints import not_negative, require, scalars
+from graphdsl.ir.opdef.constraints import Fault, not_negative, require, scalars
 from graphdsl.ir.opdef.fields import SideInput, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
@@ -44,6 +44,10 @@ class RandomKey(ImplicitInput):
 
     def infer(self) -> TensorType:
         return KEY
+
+    def obstacle_to(self, purpose: str) -> Fault | None:
+        reason = "is the random key, and a module has no seed: list it among the inputs"
+        return Fault(reason) if purpose == "export" else None
 
 
 class Draw(Op, family=True):

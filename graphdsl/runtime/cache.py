@@ -1,39 +1,40 @@
-"""A bounded cache for plans and programs."""
+"""A bounded cache for plans and programs, which drops what has been used least recently."""
 
+import functools
 import threading
-from collections.abc import Callable, Hashable
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, TypeVar
 
 V = TypeVar("V")
 
 
-class Cache(dict[Hashable, V]):
-    """Read it as a dict, which takes no lock. When full, it drops its oldest entry."""
+class Entry(dict[Hashable, V]):
+    """The values that are cached under one key, each by its name. They are dropped together."""
+
+    def __init__(self, *key: Hashable) -> None:
+        self.lock = threading.Lock()
+
+
+class Cache(Generic[V]):
+    """`entry(*key)` gives the entry for a key, perhaps empty, and marks it as used."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._lock = threading.Lock()
-        self._making: dict[Hashable, threading.Lock] = {}
+        self.entry = functools.lru_cache(capacity)(Entry[V])
+        self._is_closed = False
 
-    def make(self, key: Hashable, factory: Callable[[], V]) -> V:
-        """The entry for `key`, made once however many threads ask for it."""
-        if (value := self.get(key)) is not None:
-            return value
-        try:
-            with self._making.setdefault(key, threading.Lock()):
-                value = self.get(key)
-                if value is None:
-                    value = factory()
-                    with self._lock:
-                        self[key] = value
-                        if len(self) > self._capacity:
-                            del self[next(iter(self))]
-                return value
-        finally:
-            self._making.pop(key, None)
+    def make(self, key: Sequence[Hashable], name: Hashable, factory: Callable[[], V]) -> V:
+        """A value of an entry, which is made once however many threads ask for it."""
+        self.entry(*key)  # of two threads that add it at once, only one gets the entry that stays
+        entry = self.entry(*key)
+        if self._is_closed:
+            self.entry.cache_clear()
+        if name not in entry:
+            with entry.lock:
+                if name not in entry:
+                    entry[name] = factory()
+        return entry[name]
 
     def close(self) -> None:
         """Drops every entry, and any that is still being made."""
-        with self._lock:
-            self._capacity = 0
-            self.clear()
+        self._is_closed = True
+        self.entry.cache_clear()

@@ -5,19 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdsl.embedding import checkpoints
 from graphdsl.errors import LoadError
 from graphdsl.formats import disk, tensors
-from graphdsl.host.resources import HostRun
-from graphdsl.ir.graph import Graph
+from graphdsl.host.context import RunContext
+from graphdsl.host.op import resources_of
+from graphdsl.host.resources import Resource
 from graphdsl.ir.locations import Location
 from graphdsl.ir.names import suggestion
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.dtypes import HALF, Array, as_dtype
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.runtime.locks import in_turn
+from graphdsl.runtime.executor import Executor
+from graphdsl.runtime.initial_values import snapshot
+from graphdsl.runtime.locks import exclusively
 from graphdsl.runtime.signals import DeferredSignals
-from graphdsl.runtime.variables import State
-from graphdsl.variables import MASTER, is_variable
+from graphdsl.variables import MASTER, VariableOp
 
 FORMAT, VERSION = "graphdsl.checkpoint", 1
 
@@ -26,25 +28,27 @@ _COUNT = re.compile(r"([^/]+\.state(?:_[0-9]+)?)/.+/steps")
 _MOST_REPORTED = 20
 
 
-def save(state: State, graph: Graph, path: Path, run: HostRun) -> None:
-    tables, arrays = checkpoints.started(graph, run), dict[str, Array]()
-    variables = list(filter(is_variable, graph.operations))
-    values, draws = state.values(
-        variables,
-        run,
-        also=lambda: arrays.update(checkpoints.values(tables, run) if tables else {}),
-    )
+def save(executor: Executor, path: Path, run: RunContext) -> None:
+    """Writes the variables and the resources' arrays, all as they are at one moment."""
+    state, arrays = executor.variables, dict[str, Array]()
+
+    def add_resources() -> None:
+        for resource in _resources(run):
+            arrays.update(resource.save(run))
+
+    variables = [op for op in run.resources.graph.operations if op.is_a(VariableOp)]
+    values, draws = snapshot(executor, variables, run, add_resources)
     arrays |= {op.name: value for op, value in values.items()}
     metadata = {"format": FORMAT, "version": VERSION, "seed": state.seed, "draws": draws}
     tensors.write(path, arrays, {key: str(value) for key, value in metadata.items()})
 
 
-def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun) -> None:
+def restore(executor: Executor, path: Path, partial: bool, run: RunContext) -> None:
     """Reads and checks all of the file before it changes anything."""
-    variables = {op.name: op for op in graph.operations if is_variable(op)}
+    variables = {op.name: op for op in run.resources.graph.operations if op.is_a(VariableOp)}
+    resources = _resources(run)
     with tensors.opened(path) as stored:
         sequence, names = _random_state(stored, path), set(stored.names)
-        tables = checkpoints.started(graph, run, () if partial else names)
         sources = {name: _stored_as(name, names) for name in variables}
         # An optimiser takes a float32 copy afresh, so a file need not have one.
         masters = {name + MASTER for name, op in variables.items() if op.inputs[0].dtype in HALF}
@@ -53,7 +57,8 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
             for name, op in variables.items()
             if sources[name] in names or not (partial or name in masters)
         }
-        wanted |= checkpoints.wanted(tables, names, partial) if tables else {}
+        for resource in resources:
+            wanted |= resource.expected(names, partial, run)
         found: dict[str, Array] = {}
         problems: dict[str, str] = {}
         for name, declared in wanted.items():
@@ -79,18 +84,23 @@ def restore(state: State, graph: Graph, path: Path, partial: bool, run: HostRun)
     for name in (masters & variables.keys()) - found.keys():
         if name.removesuffix(MASTER) in found:
             found[name] = np.broadcast_to(np.float32(0), found[name.removesuffix(MASTER)].shape)
-    cells = {name: state.cell(op) for name, op in variables.items() if name in found}
+    state = executor.variables
+    cells = {name: state.cells[op] for name, op in variables.items() if name in found}
 
-    def work() -> None:
+    def store() -> None:
         with DeferredSignals():
-            if tables:
-                checkpoints.load(tables, found, run)
+            for resource in resources:
+                resource.restore(found, run)
             for name, cell in cells.items():
                 cell.value = found[name]
             if sequence:
                 state.seed, state.draws = sequence
 
-    in_turn(list(cells.values()), run, work)
+    exclusively(list(cells.values()), run, store)
+
+
+def _resources(run: RunContext) -> list[Resource]:
+    return [run.resources[kind] for kind in resources_of(nested(run.resources.graph.operations))]
 
 
 def _stored_as(name: str, stored: set[str]) -> str:
@@ -101,7 +111,7 @@ def _stored_as(name: str, stored: set[str]) -> str:
 
 
 def _random_state(stored: tensors.Stored, path: Path) -> tuple[int, int] | None:
-    """None for another program's file, which has only weights."""
+    """The seed and the number of draws, or None for another program's file of weights."""
     if stored.metadata.get("format") != FORMAT:
         return None
     version, seed, draws = (stored.metadata.get(key, "") for key in ("version", "seed", "draws"))

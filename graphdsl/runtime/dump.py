@@ -11,8 +11,7 @@ from graphdsl.ir.types.sizes.dims import Dim, Size
 from graphdsl.passes import copies
 from graphdsl.passes.expansion import expanded
 from graphdsl.passes.extraction import part_of
-from graphdsl.runtime.backend import Segment
-from graphdsl.taps.probes import Detached
+from graphdsl.runtime.partition import Segment
 
 VARIABLE = "GRAPHDSL_DUMP"
 
@@ -27,13 +26,14 @@ class Stages:
     def if_wanted(segment: Segment, specialiser: Specialiser) -> "Stages | None":
         """Starts the folder, with the graphs: as built, expanded, and specialised."""
         root = os.environ.get(VARIABLE)
-        ends = [op for op in segment.operations if type(op) is not Detached] if root else []
-        if not root or not ends:
+        graph = segment.operations[0].env if root and segment.operations else None
+        if not root or not isinstance(graph, Graph):
+            return None
+        # A plan's passes may have added ops that are in no graph.
+        if not (ends := [op for op in segment.operations if op.name in graph]):
             return None
         stages = Stages(_new_folder(Path(root)))
-        graph = ends[0].env
-        assert isinstance(graph, Graph)
-        built = part_of(graph, segment.inputs, ends, copies.new_copier())
+        built = part_of(graph, segment.parameters, ends, copies.new_copier())
         stages.write("1-built.gdsl", f"{built}\n")
         stages.write("2-expanded.gdsl", f"{expanded(built)}\n")
         types = {x: (type_.dtype, type_.shape) for x, type_ in specialiser.inputs.items()}

@@ -20,14 +20,11 @@ from graphdsl.runtime.plan import Plan
 
 
 def keys_of(feeds: Any) -> tuple[Any, ...]:
-    if feeds is not None and not isinstance(feeds, Mapping):
+    """The tensors and names that a run's feeds have as keys."""
+    if type(feeds) is not dict and feeds is not None and not isinstance(feeds, Mapping):
         reason = f"feeds are a dict from tensors or names to values, not a {type(feeds).__name__}"
         raise InvalidArgumentError(here(reason))
     return tuple(feeds or ())
-
-
-def _is_shard(operation: Operation) -> bool:
-    return operation.is_a(Shard)
 
 
 def _converted(x: Output, value: Any) -> Array:
@@ -41,7 +38,10 @@ def _converted(x: Output, value: Any) -> Array:
 
 
 class Feeder:
-    """A feed is split if it is the result of a Shard, or the input of one that the run needs."""
+    """Converts the values that are fed to one plan.
+
+    On a mesh, a feed is split if it is the result of a Shard, or the input of one in the plan.
+    """
 
     def __init__(self, plan: Plan, placement: Placement) -> None:
         self._feeds, self._placement, self._grid = plan.feeds, placement, placement.shared_grid
@@ -53,13 +53,14 @@ class Feeder:
         ]
         self._shards: dict[int, Operation] = {}
         if placement.mesh:
-            found = {op.inputs[0]: op for op in plan.operations[::-1] if _is_shard(op)}
-            found |= {x: x.op for x in plan.feeds if _is_shard(x.op)}
+            found = {op.inputs[0]: op for op in plan.operations[::-1] if op.is_a(Shard)}
+            found |= {x: x.op for x in plan.feeds if x.op.is_a(Shard)}
             self._shards = {i: found[x] for i, x in enumerate(plan.feeds) if x in found}
             if faults := validation.faults(dict.fromkeys(self._shards.values()), placement.mesh):
                 raise ValidationError(faults)
 
     def converted(self, given: Iterable[Any]) -> list[Any]:
+        """An array of the right dtype for each feed."""
         arrays = list(given)
         for position, x, dtype in self._expected:
             value = arrays[position]

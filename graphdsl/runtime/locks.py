@@ -1,12 +1,12 @@
-"""Runs that share a variable take turns, in the order in which they ask."""
+"""Locks on variables and devices. They go to runs in the order of asking, and a wait can end."""
 
 import threading
 from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.host.context import Cancellation
+from graphdsl.host.context import RunContext
 from graphdsl.ir.locations import here
 from graphdsl.variables import Cell
 
@@ -16,7 +16,9 @@ _POLL_SECONDS = 0.05
 _asking = threading.Lock()
 
 
-class _Turn:
+class _Claim:
+    """One run's hold on some cells, with the earlier claims that it is waiting for."""
+
     __slots__ = ("before", "gate", "running")
 
     def __init__(self) -> None:
@@ -24,35 +26,42 @@ class _Turn:
         # wakes those who wait sooner.
         self.running, self.gate = threading.Lock(), threading.Lock()
         self.gate.acquire()
-        self.before: Collection[_Turn] = ()
+        self.before: Collection[_Claim] = ()
 
 
-_own: ContextVar[tuple[_Turn, ...]] = ContextVar("own", default=())
+_own: ContextVar[tuple[_Claim, ...]] = ContextVar("own", default=())
 
 
-def in_turn(cells: Sequence[Cell], cancellation: Cancellation, work: Callable[[], T]) -> T:
-    """Does `work` while no other run has any of the variables."""
-    turn = _Turn()
+def exclusively(
+    cells: Sequence[Cell], run: RunContext, work: Callable[..., T], *arguments: Any
+) -> T:
+    """Calls `work(*arguments)` while no other run holds any of the cells.
+
+    It is no context manager, since Ctrl-C could then come between taking a lock and the block.
+    """
+    if not cells:
+        return work(*arguments)
+    claim = _Claim()
     try:
-        with turn.running:
+        with claim.running:
             with _asking:
-                turn.before = {cell.turn for cell in cells if cell.turn}
+                claim.before = {cell.claim for cell in cells if cell.claim}
                 for cell in cells:
-                    cell.turn = turn
-            if any(other.running.locked() or other.before for other in turn.before):
-                _wait(turn.before, cancellation)
-            turn.before = ()
-            token = _own.set((turn, *_own.get()))
+                    cell.claim = claim
+            if any(other.running.locked() or other.before for other in claim.before):
+                _wait(claim.before, run)
+            claim.before = ()
+            token = _own.set((claim, *_own.get()))
             try:
-                return work()
+                return work(*arguments)
             finally:
                 _own.reset(token)
     finally:
-        turn.gate.release()
+        claim.gate.release()
 
 
-def _wait(turns: Collection[_Turn], cancellation: Cancellation) -> None:
-    waiting, seen = list(turns), set(turns)
+def _wait(claims: Collection[_Claim], run: RunContext) -> None:
+    waiting, seen = list(claims), set(claims)
     while waiting:
         other = waiting.pop()
         while other.running.locked():
@@ -61,7 +70,7 @@ def _wait(turns: Collection[_Turn], cancellation: Cancellation) -> None:
                     "this run needs a variable or a device that is held by the run which called it"
                 )
                 raise FailedPreconditionError(here(reason, hint="pass its value to the py_func"))
-            cancellation.check()
+            run.check()
             if other.gate.acquire(timeout=_POLL_SECONDS):
                 other.gate.release()
         waiting += (earlier := set(other.before) - seen)  # there are some if it gave up waiting

@@ -2,97 +2,84 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+import attrs
 import numpy as np
 
 from graphdsl.errors import InvalidArgumentError, NotFoundError
-from graphdsl.host.op import outlives_run
+from graphdsl.host.resources import is_flag
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import here
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.regions import Region
 from graphdsl.ir.traversal import nested
-from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.lower.registry import runs_on_device
-from graphdsl.runtime.backend import Backend, Program, on_host
-from graphdsl.runtime.forwarding import Forwarded
-from graphdsl.runtime.interpreter import NumpyBackend
 from graphdsl.runtime.optimisations import Optimisations
-from graphdsl.runtime.recompiles import Recompiles
-from graphdsl.taps.probes import Watches, inside
+from graphdsl.runtime.transfers import on_host
 
 if TYPE_CHECKING:
-    from graphdsl.runtime.xla.backend import JaxBackend
+    from graphdsl.runtime.xla.backend import XlaBackend
     from graphdsl.runtime.xla.devices import Grid
 
 
+@attrs.define(eq=False)
 class Placement:
-    """The host, and the devices that a session has used."""
+    """Where a session computes: its options for that, and the devices that it has used."""
 
-    def __init__(
-        self,
-        backend: str,
-        platform: str | None,
-        device: int,
-        mesh: Mesh | None,
-        precision: str,
-        fast_math: bool,
-        optimisations: Optimisations,
-        program_for: Callable[["Placement", Region, Bindings, Watches], Program],
-    ) -> None:
-        _one_of("backend", backend, "jax", "numpy")
+    backend: str
+    requested_platform: str | None
+    ordinal: int
+    mesh: Mesh | None
+    precision: str
+    fast_math: bool = attrs.field(validator=is_flag)
+    optimisations: Optimisations
+    _devices: dict[int, "XlaBackend"] = attrs.field(factory=dict, init=False)
+    _lock: threading.Lock = attrs.field(factory=threading.Lock, init=False)
+    _default: "XlaBackend | None" = attrs.field(default=None, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        platform, ordinal = self.requested_platform, self.ordinal
+        if self.backend not in ("jax", "numpy"):
+            reason = f"backend must be one of ['jax', 'numpy'], not {self.backend!r}"
+            raise InvalidArgumentError(here(reason))
         if not isinstance(platform, str | None):
             raise InvalidArgumentError(here(f"a platform is a name like 'cpu', not {platform!r}"))
-        if type(device) is not int or device < 0:
-            raise InvalidArgumentError(here(f"a device is an integer from 0 up, not {device!r}"))
-        if mesh and device:
+        if type(ordinal) is not int or ordinal < 0:
+            raise InvalidArgumentError(here(f"a device is an integer from 0 up, not {ordinal!r}"))
+        if self.mesh and ordinal:
             raise InvalidArgumentError(here("a session has a mesh or a device, not both"))
-        self._platform, self._precision, self.mesh = platform, precision, mesh
-        self._ordinal, self._fast_math = device, fast_math
-        self._optimisations, self.recompiles = optimisations, Recompiles()
+        if self.backend == "jax":
+            self._default = self.device(ordinal)
 
-        def driven(owner: Operation, region: Region, sizes: Bindings, watches: Watches) -> Program:
-            placement = self.aside if outlives_run(owner) else self
-            return program_for(placement, region, sizes, inside(owner, watches))
-
-        self.host = NumpyBackend(driven)
-        self._devices: dict[int, JaxBackend] = {}
-        self._lock = threading.Lock()
-        self._default = self._device(device) if backend == "jax" else None
-        self.reuses_blocks = bool(self._default and self._default.optimisations.reuse_blocks)
-        self.aside: Placement = self
-        """For work that supplies a program which may be waiting, and so holding its devices."""
-        if self._default and self._default.runs_one_program:
-            self.aside = Placement(
-                "numpy", None, 0, mesh, precision, fast_math, optimisations, program_for
-            )
-        self.array_types = {np.ndarray, self._default.array_type if self._default else np.ndarray}
-        """The kinds of array that can be fed as they are."""
-
-    def _device(self, ordinal: int) -> "JaxBackend":
-        from graphdsl.runtime.xla.backend import JaxBackend  # importing jax takes a while
+    def device(self, ordinal: int) -> "XlaBackend":
+        """The backend that compiles for a device, or for the mesh."""
 
         with self._lock:
             if ordinal not in self._devices:
-                self._devices[ordinal] = JaxBackend(
-                    self._platform,
-                    ordinal,
-                    self.mesh,
-                    self._precision,
-                    self._fast_math,
-                    self._optimisations,
-                )
+                self._devices[ordinal] = XlaBackend(self, ordinal)
             return self._devices[ordinal]
 
-    def devices(self, graph: Graph, default: int) -> dict[int, str]:
-        """The NumPy backend has as many as the graph asks for."""
+    @property
+    def reuses_blocks(self) -> bool:
+        return self._default is not None and self._default.optimisations.reuse_blocks
+
+    @property
+    def runs_one_program(self) -> bool:
+        return self._default is not None and self._default.device_lock is not None
+
+    @property
+    def array_types(self) -> set[type]:
+        """The kinds of array that can be fed as they are."""
+        return {np.ndarray, self._default.array_type if self._default else np.ndarray}
+
+    def devices(self, graph: Graph) -> dict[int, str]:
+        """Each device's kind, by ordinal. The NumPy backend has as many as the graph asks for."""
         if self._default:
             return {0: str(self.mesh)} if self.mesh else self._default.peers
         named = {op.device for op in nested(graph.operations) if op.device is not None}
-        return dict.fromkeys(sorted({default, *named}), "numpy")
+        return dict.fromkeys(sorted({self.ordinal, *named}), "numpy")
 
     @property
     def platform(self) -> str:
@@ -102,7 +89,7 @@ class Placement:
         if self._default is None:
             return "numpy"
         local = self._default.devices.local
-        return f"{self.mesh or f'device {self._ordinal}'}, {self.platform} ({local.device_kind})"
+        return f"{self.mesh or f'device {self.ordinal}'}, {self.platform} ({local.device_kind})"
 
     @property
     def shared_grid(self) -> "Grid | None":
@@ -111,12 +98,12 @@ class Placement:
         return cast("Grid", devices) if devices and devices.spans_processes else None
 
     def memory_of_device(self) -> int:
-        """In bytes, or 0 if it has none but the host's."""
+        """The memory of one device in bytes, or 0 if it shares the host's."""
         stats = self._default and self._default.devices.local.memory_stats()
         return int(stats.get("bytes_limit", 0)) if stats else 0
 
     def seed(self, given: object) -> int:
-        """Without one, it is drawn, and by the first process for all."""
+        """The session's seed. If none is given, the first process draws one for all."""
         if given is not None:
             if not isinstance(given, int | np.integer):
                 raise InvalidArgumentError(here(f"a seed is an integer, not {given!r}"))
@@ -129,18 +116,22 @@ class Placement:
             for device in self._devices.values():
                 device.worker.shutdown(wait=False)
 
-    def place(self, operation: Operation | None) -> Backend:
-        if self._default is None or operation is None or not runs_on_device(operation):
-            return self.host
+    def place(self, operation: Operation) -> int | None:
+        """The device that an operation runs on, or None for the host."""
+        if self._default is None or not runs_on_device(operation):
+            return None
+        if operation.device is None:
+            return self.ordinal
         try:
-            return self._default if operation.device is None else self._device(operation.device)
+            self.device(operation.device)
         except NotFoundError as error:
             reason = error.diagnostics[0].headline
             raise NotFoundError([operation.location.diagnostic(operation.name, reason)]) from None
+        return operation.device
 
     def to_host(self, values: Sequence[Any]) -> list[Any]:
         """Results as the caller's own arrays, which share no memory with a feed or a constant."""
-        arrays = [x.array if type(x) is Forwarded else on_host(x) for x in values]
+        arrays = map(on_host, values)
         return [a.item() if a.dtype.hasobject and not a.ndim else a for a in arrays]
 
     def to_device(self, values: Sequence[Any]) -> tuple[Any, ...]:
@@ -156,8 +147,3 @@ class Placement:
             if self._default is None or value.dtype.hasobject
             else self._default.devices.put(own)
         )
-
-
-def _one_of(name: str, value: object, *choices: str | None) -> None:
-    if value not in choices:
-        raise InvalidArgumentError(here(f"{name} must be one of {list(choices)}, not {value!r}"))

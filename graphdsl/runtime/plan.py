@@ -1,219 +1,174 @@
-"""Plans a run: which operations execute, where, and what passes between them."""
+"""Plan, the record of what a run executes and where, and `make_plan`, which works one out."""
 
-import functools
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
-from graphdsl.host.context import Cancellation
-from graphdsl.ir.check.specialiser import Specialiser
+import attrs
+
+from graphdsl.host.op import host_op, outlives_run, resources_of
+from graphdsl.host.resources import Resource
 from graphdsl.ir.check.validation import prune
-from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.builtin import Const, ImplicitInput
-from graphdsl.ir.traversal import size_sources
-from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.nodes import Operation, Output, label
+from graphdsl.ir.opdef.builtin import ImplicitInput
+from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.signature import Body
+from graphdsl.ir.regions import Region
+from graphdsl.ir.text.printer import Writer
+from graphdsl.ir.traversal import Block, Bodies, running
 from graphdsl.ir.types.sizes.bindings import Bindings
-from graphdsl.lower.registry import has_known_shapes, runs_on_device
 from graphdsl.passes.repeats import repeated_blocks
-from graphdsl.queues.infeed import Enqueues
-from graphdsl.queues.outfeed import FromOutfeed
-from graphdsl.runtime.backend import Backend, Program, Segment
-from graphdsl.runtime.cache import Cache
-from graphdsl.runtime.forwarding import copies_of_feeds
+from graphdsl.runtime.partition import Segment, partition
 from graphdsl.runtime.placement import Placement
-from graphdsl.taps.probes import Watches, running, tapped
-from graphdsl.variables import ReadVariable
+from graphdsl.variables import VariableOp
 
-Programs: TypeAlias = Cache[Cache[Program]]
-"""By a plan and some shapes, then by segment, so that a plan of many segments takes one place."""
-
-_shape = operator.attrgetter("shape")
+PlanPass: TypeAlias = Callable[[Block], Sequence[Operation]]
+"""Gives the operations to run for a block, with more among them. Equal passes share their plans."""
 
 
+@attrs.frozen
+class Alias:
+    """A result that is a feed, passed on by ops that may each hand back the same array."""
+
+    feed: int
+    ops: Sequence[Op]
+    result: int
+
+
+@attrs.frozen(eq=False, repr=False)
 class Plan:
-    """The steps from some feeds to some fetches. Without host ops there is one."""
+    """The segments that lead from some feeds to some fetches. It holds no value and no program.
 
-    def __init__(
-        self,
-        feeds: Sequence[Output],
-        fetches: Sequence[Output | Operation],
-        placement: Placement,
-        programs: Programs,
-        watches: Watches = (),
-        sizes: Bindings | None = None,
-    ) -> None:
-        self.feeds, self.fetches = list(feeds), fetches
-        self._programs, self._sizes, self._mesh = programs, sizes, placement.mesh
-        self._host, self._recompiles = placement.host, placement.recompiles
-        self.outputs = [x for x in fetches if isinstance(x, Output)]
-        self.copies = copies_of_feeds(self.outputs, self.feeds)
-        operations = prune(fetches, feeds, self._mesh)
-        self.provided = [
-            op for op in operations if op.spec.effects == "reads" and op.is_a(ImplicitInput)
-        ]
-        """The ops whose results the session supplies, after the feeds."""
-        self._inputs = [*feeds, *(op.outputs[0] for op in self.provided)]
-        if self.provided:
-            operations = [op for op in operations if not op.is_a(ImplicitInput)]
-        self.operations = operations = tapped(operations, self._inputs, watches)
-        self.hosted = [op for op in running(operations, watches) if op.spec.needs_state]
-        """The ops that need the session's resources, in regions too."""
-        if _serves_a_queue(self.hosted) and not any(x.dtype.referent for x in self._inputs):
-            placement = placement.aside
-        blocks = repeated_blocks(operations) if placement.reuses_blocks and not watches else []
-        fetched = {x.op for x in self.outputs}
-        self._segments = _cut(operations, fetched, placement.place, watches, blocks)
-        _connect(self._segments, self._inputs, self.outputs)
-        first = self._segments[0]
-        is_direct = len(self._segments) == 1 and len(first.outputs) == len(self.outputs)
-        if is_direct:
-            first.inputs = self._inputs
-        self.backend = first.backend if is_direct else None
-        """Where all the outputs end up, if that is one place."""
-        rehearsal = Segment(_REHEARSAL, (), operations, self._inputs)
-        self.check = functools.partial(self._program, first if is_direct else rehearsal)
-        """Raises if the shapes of the inputs' values are not valid. `execute` does so too."""
-        self.execute: Program = self._dispatcher(first) if is_direct else self._in_sequence()
-        """Takes an array of the right dtype for each feed, and gives one for each output."""
+    Its parameters are the feeds, and then the outputs of the `implicit` ops.
+    """
 
-    def _in_sequence(self) -> Program:
-        steps = [(segment, self._dispatcher(segment)) for segment in self._segments]
-        last_use = {x: segment for segment in self._segments for x in segment.inputs}
-        for x in self.outputs:
-            last_use.pop(x, None)
+    feeds: Sequence[Output]
+    fetches: Sequence[Output | Operation]
+    implicit: Sequence[Operation]
+    """The variables and random keys, whose values the executor supplies."""
+    parameters: Sequence[Output]
+    operations: Sequence[Operation]
+    results: Sequence[Output]
+    segments: Sequence[Segment]
+    only_segment: Segment | None
+    """The segment that takes all the parameters and gives all the results, if one does."""
+    bodies: Bodies
+    """What the passes have made of the regions."""
+    host_ops: Sequence[Operation]
+    """The ops that need the session's resources, in regions too."""
+    resources: Sequence[type[Resource]]
+    variables: Sequence[Operation]
+    writes_variables: bool
+    aliases: Sequence[Alias]
+    is_host_only: bool
+    sizes: Bindings | None
+    """For a region's plan, the values that the sizes have outside it."""
 
-        def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-            self.check(values)
-            known = dict(zip(self._inputs, values, strict=True))
-            for segment, step in steps:
-                given = [
-                    known.pop(x) if last_use.get(x) is segment else known[x] for x in segment.inputs
-                ]
-                results = step(given, cancellation)
-                known.update(zip(segment.outputs, results, strict=True))
-            return [known[x] for x in self.outputs]
-
-        return execute
-
-    def _dispatcher(self, segment: Segment) -> Program:
-        """Runs the segment's program for the shapes given, which it compiles when first seen."""
-        programs, first = self._programs, self._segments[0]
-
-        def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-            try:
-                program = programs[(first, *map(_shape, values))][segment]
-            except KeyError:
-                program = None
-            if program is None:
-                program = self._program(segment, values)
-                cancellation.check()
-            return program(values, cancellation)
-
-        return execute
-
-    def _program(self, segment: Segment, values: Sequence[Any]) -> Program:
-        def compiled() -> Program:
-            pairs = zip(segment.inputs, values, strict=True)
-            types = {x: TensorType(x.dtype, value.shape) for x, value in pairs}
-            program = segment.backend.compile(segment, Specialiser(types, self._sizes, self._mesh))
-            if segment.backend not in (self._host, _REHEARSAL):
-                self._recompiles.note(segment, types)
-            return program
-
-        key, room = (self._segments[0], *map(_shape, values)), len(self._segments) + 1
-        return self._programs.make(key, lambda: Cache(room)).make(segment, compiled)
+    def __repr__(self) -> str:
+        return "\n".join([f"plan from {_listed(self.parameters)}", *map(_printed, self.segments)])
 
 
-class _Rehearsal:
-    """Checks what the feeds' shapes decide before any segment runs."""
-
-    def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
-        types = dict(specialiser.inputs)
-        for operation in segment.operations:
-            if all(x in types for x in (*operation.inputs, *size_sources(operation))):
-                signature = specialiser.signature(
-                    operation, tuple(types[x] for x in operation.inputs)
-                )
-                for x, type_ in zip(operation.outputs, signature.results, strict=True):
-                    if type_.is_static:
-                        types.setdefault(x, type_)
-        return lambda values, cancellation: ()
-
-
-_REHEARSAL = _Rehearsal()
-
-
-def _cut(
-    operations: list[Operation],
-    fetched: set[Operation],
-    place: Callable[[Operation | None], Backend],
-    watches: Watches,
-    blocks: Sequence[Sequence[Operation]],
-) -> list[Segment]:
-    """Cuts at each change of place, after each size that data decides, and around each block."""
-    block_of = {operation: number for number, block in enumerate(blocks) for operation in block}
-    segments: list[Segment] = []
-    homes: dict[Operation, Backend] = {}
-    finished, block = True, None
-    for operation in operations:
-        op_class = operation.op_class
-        if op_class is Const and operation not in fetched:
-            continue  # made in each segment that reads it, so that no weight passes between them
-        backend = place(operation)
-        if op_class.STAYS_WITH_INPUT and operation.device is None:
-            backend = homes.get(operation.inputs[0].op, backend)
-        homes[operation] = backend
-        if finished or backend is not segments[-1].backend or block_of.get(operation) != block:
-            block = block_of.get(operation)
-            segments.append(Segment(backend, watches, is_repeated=block is not None))
-        segments[-1].operations.append(operation)
-        finished = _is_sized_by_data(operation)
-    return segments or [Segment(place(None))]
+def make_plan(
+    feeds: Sequence[Output],
+    fetches: Sequence[Output | Operation],
+    placement: Placement,
+    passes: Sequence[PlanPass] = (),
+) -> Plan:
+    """Prunes the graph to what the fetches need, validates that, applies the passes, and cuts."""
+    needed = prune(fetches, feeds, placement.mesh)
+    implicit = [op for op in needed if op.is_a(ImplicitInput)]
+    block = Body(
+        [*feeds, *(op.outputs[0] for op in implicit)],
+        [op for op in needed if not op.is_a(ImplicitInput)] if implicit else needed,
+        [x for x in fetches if isinstance(x, Output)],
+    )
+    bodies: dict[Region, Block] = {}
+    block = _after(passes, block, bodies)
+    return _planned(block, bodies, placement, fetches, implicit, may_repeat=not passes)
 
 
-def _serves_a_queue(operations: Sequence[Operation]) -> bool:
-    return any(op.is_a(Enqueues, FromOutfeed) for op in operations)
+def region_plan(
+    region: Region, owner: Operation, outer: Plan, sizes: Bindings, placement: Placement
+) -> Plan:
+    """The plan of a region that the host calls, because its op cannot be lowered."""
+    prune(region.ends, region.parameters, placement.mesh)  # for the faults that it raises
+    bodies = {} if outlives_run(owner) else outer.bodies
+    is_host_only = outer.is_host_only or outlives_run(owner)
+    block = bodies.get(region, region.live)
+    return _planned(block, bodies, placement, region.ends, (), not bodies, is_host_only, sizes)
 
 
-def _is_sized_by_data(operation: Operation) -> bool:
-    return not has_known_shapes(operation) and not runs_on_device(operation)
+def _after(passes: Sequence[PlanPass], block: Block, bodies: dict[Region, Block]) -> Body:
+    """The block after the passes. What they make of each of its regions goes into `bodies`."""
+    body = Body(block.parameters, block.operations, block.results)
+    for each in passes:
+        body = attrs.evolve(body, operations=each(body))
+    for operation in body.operations if passes else ():
+        for region in () if outlives_run(operation) else operation.spec.regions:
+            if region not in bodies:
+                bodies[region] = _after(passes, region.live, bodies)
+    return body
 
 
-def _is_still_held(operation: Operation, written: dict[Output, int]) -> bool:
-    """Whether a read can be done again, which spares copying a variable from one segment on."""
-    is_read = operation.is_a(ReadVariable)
-    return is_read and written.get(operation.inputs[0], -1) < operation.position
+def _planned(
+    block: Block,
+    bodies: Bodies,
+    placement: Placement,
+    fetches: Sequence[Output | Operation],
+    implicit: Sequence[Operation],
+    may_repeat: bool,
+    is_host_only: bool = False,
+    sizes: Bindings | None = None,
+) -> Plan:
+    host_ops = [
+        op for op in running(block.operations, bodies) if op.spec.needs_state and host_op(op)
+    ]
+    if not any(x.dtype.referent for x in block.parameters):
+        is_host_only |= any(op.SERVES_PROGRAMS for op in map(host_op, host_ops) if op)
+    # A program that waits for an item holds its device, so what supplies the item must need none.
+    is_host_only &= placement.runs_one_program
+    may_repeat &= placement.reuses_blocks and not is_host_only
+    repeats = repeated_blocks(block.operations) if may_repeat else []
+    segments = partition(block, (lambda op: None) if is_host_only else placement.place, repeats)
+    is_whole = len(segments) == 1 and len(segments[0].results) == len(block.results)
+    if is_whole:
+        segments = [attrs.evolve(segments[0], parameters=block.parameters)]
+    feeds = block.parameters[: len(block.parameters) - len(implicit)]
+    return Plan(
+        feeds=feeds,
+        fetches=fetches,
+        implicit=implicit,
+        parameters=block.parameters,
+        operations=block.operations,
+        results=block.results,
+        segments=segments,
+        only_segment=segments[0] if is_whole else None,
+        bodies=bodies,
+        host_ops=host_ops,
+        resources=resources_of(host_ops),
+        variables=[op for op in implicit if op.is_a(VariableOp)],
+        writes_variables=any(op.writes_variable for op in block.operations),
+        aliases=list(_aliases(feeds, block.results)),
+        is_host_only=is_host_only,
+        sizes=sizes,
+    )
 
 
-def _connect(segments: list[Segment], feeds: list[Output], outputs: list[Output]) -> None:
-    fed, symbolic = set(feeds), [x for x in feeds if not x.type.is_static]
-    home: dict[Operation, Segment] = {}
-    needed: dict[Output, None] = dict.fromkeys(x for x in outputs if x not in fed)
-    written: dict[Output, int] = {}  # the position of each variable's latest write
-    for segment in segments:
-        home |= dict.fromkeys(segment.operations, segment)
-        again: dict[Operation, None] = {}
-        carried: dict[Output, None] = {}
-        for operation in segment.operations:
-            sized = operation.spec.symbols
-            sources = [x for x in size_sources(operation) if x.op in home] if sized else []
-            for x in (*operation.inputs, *sources):
-                source = home.get(x.op)
-                if source is segment or x in fed:
-                    continue
-                if source is None or _is_still_held(x.op, written):
-                    again[x.op] = None
-                else:
-                    carried[x] = needed[x] = None
-        segment.operations[:0] = again
-        # In the order of use, so that blocks which are alike take their inputs alike.
-        read = [x for op in segment.operations for x in op.inputs if x in fed or x in carried]
-        is_sized = any(operation.spec.symbols for operation in segment.operations)
-        segment.inputs = list(dict.fromkeys([*read, *(symbolic if is_sized else ()), *carried]))
-        for operation in segment.operations:
-            if operation.spec.effects == "writes":
-                written.update(
-                    (x, operation.position) for x in operation.inputs if x.dtype.referent
-                )
-    for x in needed:
-        home[x.op].outputs.append(x)
+def _aliases(feeds: Sequence[Output], results: Sequence[Output]) -> Iterator[Alias]:
+    positions = {x: position for position, x in enumerate(feeds)}
+    for position, fetched in enumerate(results):
+        x, ops = fetched, []
+        while x not in positions and x.op.op_class.defines("aliases_input"):
+            ops.append(x.op.signature.op)
+            x = x.op.inputs[0]
+        if ops and x in positions:
+            yield Alias(positions[x], ops, position)
+
+
+def _listed(tensors: Sequence[Output]) -> str:
+    return f"({', '.join(map(label, tensors))})"
+
+
+def _printed(segment: Segment) -> str:
+    place = "the host" if segment.device is None else f"device {segment.device}"
+    heading = f"  on {place}, from {_listed(segment.parameters)} to {_listed(segment.results)}"
+    return "\n".join([heading, *Writer().lines(segment.operations, "    ")])

@@ -9,7 +9,7 @@ from graphdsl.ir.locations import caller
 from graphdsl.ir.nodes import Output, label
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import name_of
-from graphdsl.runtime.backend import Segment
+from graphdsl.runtime.partition import Segment
 
 _MANY = 20
 
@@ -17,6 +17,8 @@ _Types: TypeAlias = Mapping[Output, TensorType]
 
 
 class Recompiles:
+    """Notes the shapes that each segment has been compiled for."""
+
     def __init__(self) -> None:
         self._seen: WeakKeyDictionary[Segment, list[_Types]] = WeakKeyDictionary()
         self._has_warned = False

@@ -18,6 +18,8 @@ from graphdsl.taps import urls
 
 
 class Copying(Op, family=True):
+    """An op that copies its input only while a debug op is going to read it."""
+
     input: Input
     tensor_name: str = ""
     debug_ops_spec: Sequence[str] = ()
@@ -36,15 +38,15 @@ class Copying(Op, family=True):
             found.append((fields[1], key, fields[2] == "1"))
         return found
 
-    def forwards(self) -> bool:
+    def aliases_input(self) -> bool:
         return not any(urls.is_live(*entry) for entry in self.entries)
 
     def infer(self) -> TensorType:
-        self.forwards()  # which reads the entries
+        self.aliases_input()  # which reads the entries
         return self.input.type
 
     def reference(self, input: Array) -> Array:
-        return input if self.forwards() else np.array(input)
+        return input if self.aliases_input() else np.array(input)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return dy

@@ -1,48 +1,45 @@
-"""Puts probes among the operations of a run. They belong to no graph, so none has to be copied."""
+"""The pass that puts probes among a plan's operations. A probe belongs to no graph."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable
 from typing import TypeAlias
 
-from graphdsl.host.op import outlives_run
+import attrs
+
 from graphdsl.ir.check.inference import infer, named_results
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Parameter
 from graphdsl.ir.opdef.signature import Spec, spec_of
-from graphdsl.ir.regions import Region
+from graphdsl.ir.traversal import Block
 from graphdsl.variables import ReadVariable, VariableOp
 
 Watch: TypeAlias = Callable[[Output], Iterable[Spec]]
-"""Gives the probes for a tensor. Equal watches share their compiled programs."""
-
-Watches: TypeAlias = tuple[Watch, ...]
+"""Gives the debug ops to apply to a tensor."""
 
 
-class Detached(Operation):
+class Probe(Operation):
     """An operation that a watch adds to a run."""
 
     __slots__ = ()
 
 
-def tapped(
-    operations: list[Operation], given: Iterable[Output], watches: Watches
-) -> list[Operation]:
-    """The operations, each followed by its probes. Those of what is `given` come in its place."""
-    if not watches:
-        return operations
-    shown = {op: list(op.outputs) for op in operations}
-    running = set(shown)
-    for x in given:
-        if x.op not in running:
-            shown.setdefault(x.op, []).append(x)
-    found = []
-    for operation in sorted(shown, key=lambda op: op.position):
-        found += [operation] * (operation in running)
-        found += (probe for x in shown[operation] for probe in probes(x, watches))
-    return found
+@attrs.frozen
+class AddProbes:
+    """A plan pass. Passes with equal watches are equal, and so share their compiled programs."""
+
+    watch: Watch
+
+    def __call__(self, block: Block) -> list[Operation]:
+        """The operations, each followed by its probes. Those of a feed come in its op's place."""
+        present = {op.spec for op in block.operations if isinstance(op, Probe)}  # of other watches
+        made = [x for op in block.operations if not isinstance(op, Probe) for x in op.outputs]
+        tensors = dict.fromkeys([*made, *block.parameters])
+        added = [op for x in tensors for op in probes(x, self.watch, present)]
+        return sorted([*block.operations, *added], key=lambda op: op.position)
 
 
-def probes(x: Output, watches: Watches) -> list[Operation]:
-    """Those that accept the tensor's type. A variable's come after a read of it."""
-    specs = dict.fromkeys(spec for watch in watches for spec in watch(x))
+def probes(x: Output, watch: Watch, present: Container[Spec] = ()) -> list[Operation]:
+    """The watch's probes that accept the type of `x`. A variable's come after a read of it."""
+    specs = [spec for spec in dict.fromkeys(watch(x)) if spec not in present]
     reads = []
     if specs and x.op.is_a(VariableOp):
         reads = [_beside(x, spec_of(ReadVariable, {}), f"__read_{x.op.name}")]
@@ -57,25 +54,6 @@ def probes(x: Output, watches: Watches) -> list[Operation]:
 
 def _beside(x: Output, spec: Spec, name: str) -> Operation:
     signature, old = infer(spec, (x.type,)), x.op
+    position = -1 if old.is_a(Parameter) else old.position  # a region's parameters come first
     types = named_results(signature, name)
-    return Detached(name, signature, (x,), types, old.env.scope, old.location, old.position)
-
-
-def inside(operation: Operation, watches: Watches) -> Watches:
-    """The watches for an op's regions."""
-    return () if outlives_run(operation) else watches
-
-
-def running(operations: Sequence[Operation], watches: Watches = ()) -> Iterator[Operation]:
-    """The operations, and all that their regions may run."""
-    pending, seen = [(operations, watches)], set[tuple[Region, bool]]()
-    for some, outer in pending:
-        yield from some
-        for operation in [op for op in some if op.spec.regions]:
-            own = inside(operation, outer)
-            for region in operation.spec.regions:
-                if (region, bool(own)) not in seen:
-                    seen.add((region, bool(own)))
-                    pending.append(
-                        (tapped(list(region.live.operations), region.parameters, own), own)
-                    )
+    return Probe(name, signature, (x,), types, old.env.scope, old.location, position)

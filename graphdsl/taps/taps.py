@@ -11,8 +11,8 @@ import numpy as np
 from graphdsl.array import floats, reductions
 from graphdsl.array.casts import astype
 from graphdsl.array.reshapes import reshape
+from graphdsl.host.context import RunContext
 from graphdsl.host.op import HostOp
-from graphdsl.host.resources import HostRun
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import Fault, expect, require
 from graphdsl.ir.opdef.fields import Input, result
@@ -23,13 +23,14 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DATA, NUMBER, NUMBER_OR_BOOL, Array, Family
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.taps import urls
-from graphdsl.taps.probes import Detached
+from graphdsl.taps.probes import Probe
+from graphdsl.tfdbg.publisher import Publisher
 
 _DEVICE = re.compile(r"(/[a-z]{1,20}(:[A-Za-z0-9]{1,20}){1,2}){1,4}")
 
 
-class Probe(HostOp, family=True):
-    """A device can compute its result, and `publish` is all that needs the host."""
+class Tap(HostOp, family=True):
+    """An op that looks at a tensor. A device can compute its result; `publish` needs the host."""
 
     COMMITS, STAYS_WITH_INPUT = False, True
     ACCEPTS: ClassVar[Family] = DATA
@@ -45,14 +46,18 @@ class Probe(HostOp, family=True):
         """Whether `is_live` can ever be false."""
         return False
 
+    @property
+    def differs_by_process(self) -> bool:
+        return self.is_gated
+
     def is_live(self) -> bool:
         return True
 
-    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
+    def publish(self, run: RunContext, at: Operation, value: Array) -> None:
         raise NotImplementedError
 
-    def kernel(self, run: HostRun, at: Operation, input: Array) -> Sequence[Array]:
-        if isinstance(at, Detached) and not self.is_live():
+    def kernel(self, run: RunContext, at: Operation, input: Array) -> Sequence[Array]:
+        if isinstance(at, Probe) and not self.is_live():
             return [input]  # nothing reads a watch's result
         with np.errstate(all="ignore"):
             value = self.reference(input)
@@ -60,7 +65,9 @@ class Probe(HostOp, family=True):
         return [value]
 
 
-class DebugOp(Probe, family=True):
+class DebugOp(Tap, family=True):
+    RESOURCE = Publisher
+
     device_name: str = ""
     tensor_name: str = ""
     debug_urls: Sequence[str] = ()
@@ -104,9 +111,9 @@ class DebugOp(Probe, family=True):
     def is_live(self) -> bool:
         return bool(self.live_urls())
 
-    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
-        if self.is_live() and not run.is_trial:
-            run.resources.publisher().publish(run, at, value)
+    def publish(self, run: RunContext, at: Operation, value: Array) -> None:
+        if self.is_live() and not run.is_dry:
+            run.resources[Publisher].publish(run, at, value)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -180,7 +187,7 @@ class DebugNumericSummary(DebugOp):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return None
 
-    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
+    def publish(self, run: RunContext, at: Operation, value: Array) -> None:
         if not self.mute_if_healthy or value[list(UNHEALTHY.values())].any():
             super().publish(run, at, value)
 

@@ -1,5 +1,6 @@
 """The Gen that ops' samples draw from, which builds a Case as it goes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
@@ -12,7 +13,8 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Placeholder
 from graphdsl.ir.opdef.signature import Spec
-from graphdsl.ir.regions import Region, region_caller
+from graphdsl.ir.regions import Region
+from graphdsl.ir.traversal import walk
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array, DType, Family
 from graphdsl.ir.types.shapes import TensorType
@@ -36,23 +38,17 @@ def by_reference(
 ) -> Sequence[Array]:
     """What NumPy makes of an op. No type rule runs, so this can judge the rules."""
 
-    def call(region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
-        values = dict(zip(region.parameters, arguments, strict=True))
-        for op in region.live.operations:
-            made = by_reference(op.spec, [values[x] for x in op.inputs], value_of)
-            values.update(zip(op.outputs, made, strict=True))
-        return [values[x] for x in region.results]
+    def call(region: Region, *arguments: Array) -> Sequence[Array]:
+        return walk(
+            region.live, arguments, lambda op, given: by_reference(op.spec, given, value_of)
+        )
 
     signature = instantiate(spec.with_sizes(value_of), types_of(operands))
     if spec.regions:  # a scan with no steps has only its rule to go by
         given = cast(Sequence[TensorType], signature.op.infer())
         set_results(signature, tuple(TensorType(t.dtype, map(value_of, t.shape)) for t in given))
-    token = region_caller.set(call)
-    try:
-        with np.errstate(all="ignore"):
-            return signature.compute(operands)
-    finally:
-        region_caller.reset(token)
+    with np.errstate(all="ignore"):
+        return signature.compute(operands, *(functools.partial(call, r) for r in spec.regions))
 
 
 class Drawer:

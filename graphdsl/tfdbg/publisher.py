@@ -1,50 +1,71 @@
 """Takes what a session's debug ops publish to their URLs."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import itertools
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
+from weakref import WeakKeyDictionary
 
 from graphdsl.errors import ResourceExhaustedError
-from graphdsl.host.resources import HostRun
-from graphdsl.ir.graph import Graph
+from graphdsl.host.context import RunContext
+from graphdsl.host.op import resources_of
+from graphdsl.host.resources import Request, Resource, Resources
 from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.taps.probes import Detached
-from graphdsl.taps.taps import DebugOp
+from graphdsl.taps.probes import Probe
 from graphdsl.taps.urls import server_of
-from graphdsl.tfdbg import events
-from graphdsl.tfdbg.folders import Folder
 
 if TYPE_CHECKING:
+    from graphdsl.taps.taps import DebugOp
+    from graphdsl.tfdbg import events
+    from graphdsl.tfdbg.folders import Folder
     from graphdsl.tfdbg.streams import Server
+
+_Opener: TypeAlias = Callable[[RunContext], contextlib.AbstractContextManager[None]]
 
 
 def _tap(operation: Operation) -> DebugOp:
-    return cast(DebugOp, operation.signature.op)
+    return cast("DebugOp", operation.signature.op)
 
 
-class Publisher:
-    """A session's folders and servers. `device` is what the debugger is to call its device."""
+class Publisher(Resource):
+    """A session's dump folders and debug servers. It tells each of them of every run."""
 
-    def __init__(self, graph: Graph, device: str, limit: int, trusts_files: bool) -> None:
-        self._graph, self._device = graph, device
-        self._limit, self._trusts_files = limit, trusts_files
+    def __init__(self, resources: Resources) -> None:
+        settings, platform = resources.settings, resources.executor.placement.platform
+        self._graph, self._limit = resources.graph, settings.dump_limit
+        self._trusts_files = settings.allow_debug_urls
+        self._device = (
+            f"/job:localhost/replica:0/task:0/device:{platform.upper()}:{settings.device}"
+        )
         self._runs, self._lock = itertools.count(), threading.Lock()
         self._places: dict[str, Folder | Server] = {}
-        self._alone = functools.cache(lambda operation: self.opener([operation]))
+        self._openers: WeakKeyDictionary[Request, _Opener] = WeakKeyDictionary()
+        self._alone = functools.cache(lambda operation: self._opener([operation]))
 
-    def opener(
+    def during(self, request: Request, run: RunContext) -> contextlib.AbstractContextManager[None]:
+        if run.is_dry:
+            return contextlib.nullcontext()
+        if request not in self._openers:
+            own = [op for op in request.host_ops if Publisher in resources_of([op])]
+            self._openers.setdefault(request, self._opener(own, request.feeds, request.fetches))
+        return self._openers[request](run)
+
+    def _opener(
         self,
         operations: Sequence[Operation],
         feeds: Sequence[Output] = (),
         fetches: Sequence[Output | Operation] = (),
-    ) -> Callable[[HostRun], contextlib.AbstractContextManager[None]]:
-        """For a plan with these debug ops, what gives each of its runs their outlets."""
+    ) -> _Opener:
+        """For a plan with these debug ops, what opens the URLs for each of its runs."""
+        from graphdsl.tfdbg import events  # it needs an extra
+
         taps: dict[str, list[DebugOp]] = {}
         for operation in operations:
             if self._allows(operation):
@@ -66,13 +87,13 @@ class Publisher:
         shown: dict[str, events.Shown],
         details: dict[str, list[str]],
         steps: Iterator[int],
-        run: HostRun,
+        run: RunContext,
     ) -> Iterator[None]:
         """Tells every URL that a run starts, before it has changed anything."""
         counts = {"session_run_index": next(self._runs), "executor_step_index": next(steps)}
-        before = run.outlets
+        before = run.notes.get(Publisher, {})
         with contextlib.ExitStack() as stack:
-            run.outlets = before | {
+            run.notes[Publisher] = before | {
                 url: stack.enter_context(self._place(url).opened(run, own, details | counts))
                 for url, own in shown.items()
                 if url not in before
@@ -80,18 +101,21 @@ class Publisher:
             try:
                 yield
             finally:
-                run.outlets = before
+                run.notes[Publisher] = before
 
-    def publish(self, run: HostRun, at: Operation, value: Array) -> None:
+    def publish(self, run: RunContext, at: Operation, value: Array) -> None:
+        """Sends a debug op's result to each of its URLs whose gate is open."""
+        from graphdsl.tfdbg import events
+
         if not self._allows(at):
             return
         tap, urls = _tap(at), _tap(at).live_urls()
         # A dataset's function is called in later runs, which need not have its URLs.
-        is_open = run.outlets.keys() >= set(urls)
+        is_open = run.notes.get(Publisher, {}).keys() >= set(urls)
         with contextlib.nullcontext() if is_open else self._alone(at)(run):
             for url in urls:
                 try:
-                    run.outlets[url](tap.key, tap.device_name or self._device, value)
+                    run.notes[Publisher][url](tap.key, tap.device_name or self._device, value)
                 except events.TooLargeError as error:
                     reason = f"it cannot be published to {url!r}: {error}"
                     raise ResourceExhaustedError(here(reason, tap.key.node)) from None
@@ -101,9 +125,9 @@ class Publisher:
             self._places = {}  # a channel closes once no stream uses it
 
     def _allows(self, operation: Operation) -> bool:
-        return self._trusts_files or not operation.location.is_loaded or type(operation) is Detached
+        return self._trusts_files or not operation.location.is_loaded or type(operation) is Probe
 
-    def _place(self, url: str) -> "Folder | Server":
+    def _place(self, url: str) -> Folder | Server:
         with self._lock:
             if url not in self._places:
                 if server_of(url):
@@ -111,6 +135,8 @@ class Publisher:
 
                     self._places[url] = Server(url)
                 else:
+                    from graphdsl.tfdbg.folders import Folder
+
                     self._places[url] = Folder(url, self._limit)
             return self._places[url]
 

@@ -12,8 +12,7 @@ import grpc
 from tensorboard.compat.proto.event_pb2 import Event
 
 from graphdsl.errors import GraphError, UnavailableError
-from graphdsl.host.context import Cancellation
-from graphdsl.host.resources import POLL_SECONDS
+from graphdsl.host.context import POLL_SECONDS, RunContext
 from graphdsl.ir.locations import here, printable
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.taps import urls
@@ -46,7 +45,7 @@ class Server:
 
     @contextlib.contextmanager
     def opened(
-        self, run: Cancellation, shown: events.Shown, details: dict[str, Any]
+        self, run: RunContext, shown: events.Shown, details: dict[str, Any]
     ) -> Iterator[events.Outlet]:
         stream = Stream(self._url, self._channel, run)
         try:
@@ -73,7 +72,7 @@ class Server:
 class Stream:
     """gRPC's calls block, so they are on other threads, and the run waits where it can stop."""
 
-    def __init__(self, url: str, channel: grpc.Channel, run: Cancellation) -> None:
+    def __init__(self, url: str, channel: grpc.Channel, run: RunContext) -> None:
         self.url, self._run = url, run
         self._changed = threading.Condition()
         self._outbox = deque[bytes | None]()

@@ -7,14 +7,15 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
+
+import attrs
 
 from graphdsl import extras
 from graphdsl.errors import InternalError, InvalidArgumentError, NotFoundError
 from graphdsl.ir.locations import here
 from graphdsl.ir.mesh import Mesh
-from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.module import Module
 
 GENERATIONS = {"v4": (3, 4096), "v5e": (2, 256), "v5p": (3, 8960), "v6e": (2, 256)}
@@ -54,7 +55,7 @@ def ask(target: str, mesh: Mesh | None, modules: Sequence[Module]) -> dict[str, 
     }
     ended = subprocess.run(
         [sys.executable, "-P", "-m", "graphdsl.tpu.compiler"],
-        input=json.dumps(request),
+        input=json.dumps(request, default=lambda t: {"a type": [t.dtype.name, t.shape]}),
         env=os.environ
         | _ENVIRONMENT
         | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -75,18 +76,9 @@ def ask(target: str, mesh: Mesh | None, modules: Sequence[Module]) -> dict[str, 
     return answer
 
 
-def _types(types: Iterable[TensorType | int]) -> list[Any]:
-    return [[t.dtype.name, list(t.shape)] for t in types if not isinstance(t, int)]
-
-
 def _plain(module: Module) -> dict[str, Any]:
-    return {
-        "text": module.text,
-        "arguments": _types(module.arguments) + [[a.dtype.name, a.shape] for a in module.weights],
-        "shardings": module.shardings,
-        "written": module.written,
-        "results": _types(module.results),
-        "checks": len(module.checks),
-        "host_calls": [[_types(call.operands), _types(call.results)] for call in module.host_calls],
-        "switches": len(module.switches),
-    }
+    """What the compiler needs of a module, for JSON."""
+    calls = [
+        [[t for t in c.operands if not isinstance(t, int)], c.results] for c in module.host_calls
+    ]
+    return {"text": module.text, "convention": attrs.asdict(module.convention), "calls": calls}

@@ -11,10 +11,9 @@ import numpy as np
 from jax.experimental import topologies
 
 from graphdsl.ir.mesh import Mesh, ShardingAttr
-from graphdsl.ir.types.dtypes import as_dtype
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import Check
-from graphdsl.lower.control_flow import HostCall
+from graphdsl.lower.convention import Convention
+from graphdsl.lower.effects import HostCall
 from graphdsl.lower.module import Module
 from graphdsl.runtime.xla import link
 from graphdsl.runtime.xla.compile_options import EXACT_ROUNDING
@@ -26,24 +25,16 @@ _COLLECTIVE = re.compile(
 _NEEDED = re.compile(r"(?:required[^(]*\(|Used )([0-9.]+)([KMGTP])")
 
 
-def _types(pairs: list[Any]) -> list[TensorType]:
-    return [TensorType(as_dtype(name), shape) for name, shape in pairs]
+def _decoded(fields: dict[str, Any]) -> Any:
+    return TensorType(*fields["a type"]) if "a type" in fields else fields
 
 
 def _module(given: dict[str, Any]) -> Module:
-    """It is never run, so its weights are more arguments, and its host calls have no Python."""
-    unused: Any = None
-    return Module(
-        text=given["text"],
-        arguments=_types(given["arguments"]),
-        weights=[],
-        shardings=list(map(ShardingAttr.convert, given["shardings"])),
-        written=given["written"],
-        results=_types(given["results"]),
-        checks=[Check(None)] * given["checks"],
-        host_calls=[HostCall(unused, _types(a), _types(b)) for a, b in given["host_calls"]],
-        switches=[bool] * given["switches"],
-    )
+    """The module is never run, so it has no weights, and its host calls have no Python."""
+    fields, unused = given["convention"], lambda operands, run: ()
+    fields["shardings"] = list(map(ShardingAttr.convert, fields["shardings"]))
+    calls = [HostCall(unused, operands, results) for operands, results in given["calls"]]
+    return Module(given["text"], Convention(**fields), [], [], calls, [])
 
 
 def _measured(module: Module, devices: OneDevice | Grid) -> dict[str, Any]:
@@ -79,7 +70,9 @@ def _measured(module: Module, devices: OneDevice | Grid) -> dict[str, Any]:
 def _unpadded(module: Module, devices: OneDevice | Grid) -> int:
     return sum(
         math.prod(devices.sharding(splits).shard_shape(tuple(t.shape))) * np.dtype(t.dtype).itemsize
-        for t, splits in zip(module.arguments, module.shardings, strict=True)
+        for t, splits in zip(
+            module.convention.operand_types, module.convention.shardings, strict=False
+        )
     )
 
 
@@ -102,4 +95,4 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(answer(json.load(sys.stdin))))
+    print(json.dumps(answer(json.load(sys.stdin, object_hook=_decoded))))

@@ -15,12 +15,13 @@ from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.opdef.builtin import ImplicitInput
+from graphdsl.ir.opdef.signature import Body
+from graphdsl.ir.traversal import running
 from graphdsl.lower.export import at_sizes
 from graphdsl.lower.module import Module, lower
-from graphdsl.lower.registry import fits_device, is_host_handle, runs_on_device
+from graphdsl.lower.registry import is_host_handle, runs_on_device
 from graphdsl.lower.target import Target
 from graphdsl.runtime.precision import Precision, resolved
-from graphdsl.taps.probes import running
 from graphdsl.tpu import child
 
 
@@ -128,22 +129,14 @@ def module_for(
     }
     operations = [op for op in needed if op not in supplied]
     given = [*fed, *(x for op in supplied for x in op.outputs)]
-    refused = [x.op for x in fed if not fits_device(x)]
+    refused = [x.op for x in fed if not x.dtype.fits_device]
     if refused := refused or [op for op in operations if not runs_on_device(op)]:
         reason = "this op runs on the host, so it cannot be compiled for a TPU"
         hint = ["hint: list its results among the inputs, or its operands among the outputs"]
         raise UnimplementedError(op.location.diagnostic(op.name, reason, hint) for op in refused)
     sent = (x for op in supplied if tpu_programs.is_table_op(op) for x in op.inputs)
-    results = [x for x in (*fetches, *sent) if isinstance(x, Output) and x.dtype.kind != "opaque"]
-    module = lower(
-        operations,
-        at_sizes(given, dims, mesh),
-        [x for x in given if not is_host_handle(x)],
-        results,
-        target,
-        list(filter(is_host_handle, given)),
-    )
-    return module, needed
+    results = [x for x in (*fetches, *sent) if isinstance(x, Output) and not x.dtype.is_opaque]
+    return lower(Body(given, operations, results), at_sizes(given, dims, mesh), target), needed
 
 
 def _only_gives_handles(operation: Operation) -> bool:

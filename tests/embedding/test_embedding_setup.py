@@ -119,7 +119,7 @@ def test_allocations_neither_overlap_nor_pass_the_budget(config, mesh, share):
             gd.ResourceExhaustedError, match=f"need {needed} bytes.* {budget} are.*'t"
         ):
             steps.strings(config)
-        assert not steps.session._state._cells
+        assert not steps.session._executor.variables.cells
         return
     found = describe(steps.strings(config)[1]).allocations
     devices, slots = range(mesh.size if mesh else 1), config.tables[0].slots
@@ -139,7 +139,11 @@ def test_memory_is_reserved_on_the_devices_and_the_default_budget_refuses_a_vast
         steps.strings(config_of((10, 10), (10**12, 128)))
     steps.strings(config_of((6, 2)))
     steps.strings(config_of((1001, 3), optimizer=OPTIMIZERS[1]))  # which takes the place of that
-    held = [cell.value for cell in steps.session._state._cells.values() if cell.value is not None]
+    held = [
+        cell.value
+        for cell in steps.session._executor.variables.cells.values()
+        if cell.value is not None
+    ]
     assert [[part.data.shape for part in v.addressable_shards] for v in held] == [
         [(251, 3)] * 4
     ] * 2

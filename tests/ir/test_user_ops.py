@@ -107,7 +107,7 @@ def test_a_rule_can_print_its_inputs(graph, capsys):
         print(self.x, self.x.op)
         return self.x.type
 
-    define("Printing", infer=infer).create(graph.scope, floats("n", 3))
+    define("Printing", infer=infer)(floats("n", 3))
     assert capsys.readouterr().out.startswith("<Parameter 'x:0' float32[n, 3]> <Parameter 'x'>")
 
 

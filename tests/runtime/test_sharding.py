@@ -20,7 +20,10 @@ MESH = gd.Mesh(data=2, model=2)
 
 
 def parts(session, variable):
-    return {part.data.shape for part in session._state.cell(variable.op).value.addressable_shards}
+    return {
+        part.data.shape
+        for part in session._executor.variables.cells[variable.op].value.addressable_shards
+    }
 
 
 @pytest.fixture
@@ -75,7 +78,7 @@ def test_results_feeds_and_constants_are_split(graph, modules):
     assert_same(np.asarray(product), fed @ weights)
     assert {part.data.shape for part in product.addressable_shards} == {(3, 512)}
     assert {part.data.shape for part in columns.addressable_shards} == {(6, 1)}
-    assert modules[0].shardings == [("data",), (None, "model")]
+    assert modules[0].convention.shardings == [("data",), (None, "model")]
     assert_same(np.asarray(function(columns)[0]), fed @ weights)
 
 

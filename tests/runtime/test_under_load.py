@@ -13,7 +13,7 @@ import pytest
 from helpers import floats, next_line
 
 import graphdsl as gd
-from graphdsl.runtime import recompiles, session as session_module
+from graphdsl.runtime import executor, recompiles
 from graphdsl.runtime.xla.executable import Executable
 
 
@@ -23,7 +23,7 @@ def programs():
 
 
 def test_old_programs_are_dropped(graph, monkeypatch):
-    monkeypatch.setattr(session_module, "_MOST_PROGRAMS", 3)
+    monkeypatch.setattr(executor, "_MOST_PROGRAMS", 3)
     x = floats("n")
     y, session, before = x + 1, gd.Session(graph), programs()
     for size in range(1, 8):
@@ -33,8 +33,19 @@ def test_old_programs_are_dropped(graph, monkeypatch):
     assert programs() == before
 
 
+def test_a_program_in_constant_use_is_never_dropped(graph, modules, monkeypatch):
+    monkeypatch.setattr(executor, "_MOST_PROGRAMS", 3)
+    monkeypatch.setattr(gd.runtime.session, "_MOST_PLANS", 6)
+    x = floats("n")
+    y, session = x + 1, gd.Session(graph)
+    for size in range(2, 10):
+        assert session.run(y, {x: [1]}) == 2
+        session.run(x * size, {x: np.ones(size)})
+    assert len(modules) == 1 + 8
+
+
 def test_a_run_of_many_parts_does_not_push_out_its_own_programs(graph, modules, monkeypatch):
-    monkeypatch.setattr(session_module, "_MOST_PROGRAMS", 2)
+    monkeypatch.setattr(executor, "_MOST_PROGRAMS", 2)
     x = y = floats(2)
     for _ in range(4):
         y = gd.py_func(np.negative, [y + 1], gd.float32, (2,))
@@ -103,7 +114,7 @@ def test_numpy_runs_and_new_fetches_do_not_warn(graph, monkeypatch):
 
 UNDER_A_CAP = """
 import resource, sys, numpy as np, graphdsl as gd
-from graphdsl.runtime import memory
+from graphdsl.runtime.xla import memory
 with gd.Graph() as graph:
     x = gd.placeholder(gd.float32, ("n",))
     square = x[:, None] * x

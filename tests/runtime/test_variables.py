@@ -160,7 +160,7 @@ def test_updates_are_in_place(graph):
     session, places = gd.Session(graph), set()
     for _ in range(3):
         session.run([step, v.scatter_add(rows, 1.0).op], {rows: [0, 5]})
-        places.add(session._state.cell(v.op).value.unsafe_buffer_pointer())
+        places.add(session._executor.variables.cells[v.op].value.unsafe_buffer_pointer())
     assert len(places) == 1 and session.run(v)[5, 0] == 6
 
 
@@ -434,4 +434,6 @@ def test_a_table_is_not_handed_from_segment_to_segment(graph, modules):
     table, ids = gd.variable(np.ones((100, 2), np.float32)), gd.placeholder(gd.int32, (3,))
     total = gd.function(lambda: gd.sum(table[gd.unique_values(ids)]))()
     assert gd.Session(graph).run(total, {ids: [1, 1, 2]}) == 4
-    assert [100, 2] not in [list(type_.shape) for module in modules for type_ in module.results]
+    assert [100, 2] not in [
+        list(type_.shape) for module in modules for type_ in module.convention.result_types
+    ]

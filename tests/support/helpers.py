@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 
 import graphdsl as gd
-from graphdsl.lower.builder import RULES
+from graphdsl.lower.registry import RULES
 from graphdsl.testing import op_cases
 
 

@@ -21,7 +21,7 @@ from programs import loop_of_unsampled_ops
 import graphdsl as gd
 from graphdsl import ops
 from graphdsl.ir.traversal import nested
-from graphdsl.lower.control_flow import HOST_CALL
+from graphdsl.lower.effects import HOST_CALL
 from graphdsl.runtime.xla import devices, link
 from graphdsl.testing import op_cases
 from graphdsl.testing.arrays import disagreement

@@ -11,7 +11,7 @@ from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.constraints import Requirement
 from graphdsl.ir.opdef.signature import Signature
-from graphdsl.ir.traversal import declared_symbols
+from graphdsl.ir.traversal import Block, declared_symbols, size_sources, walk
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.ir.types.sizes.dims import Dim, symbols_in
@@ -97,6 +97,19 @@ class Specialiser:
         if declared.unnamed:
             self._learn(operation, signature)
         return signature
+
+    def check(self, block: Block) -> None:
+        """Raises if an op is invalid, among those whose operands' shapes need no data to decide."""
+        known = set(self.inputs)
+
+        def visit(operation: Operation, types: list[TensorType]) -> Sequence[TensorType]:
+            if not known.issuperset((*operation.inputs, *size_sources(operation))):
+                return operation.result_types
+            results = self.signature(operation, tuple(types)).results
+            known.update(x for x in operation.outputs if results[x.index].is_static)
+            return results
+
+        walk(block, map(self.inputs.__getitem__, block.parameters), visit)
 
     def _check(
         self, needs: Sequence[Requirement], operation: Operation, signature: Signature

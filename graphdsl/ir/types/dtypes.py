@@ -18,7 +18,11 @@ _NUMBERS = {
 
 
 class DType:
-    """An element type. It equals the NumPy dtype of the same name, and NumPy accepts it as one."""
+    """An element type. It equals the NumPy dtype of the same name, and NumPy accepts it as one.
+
+    >>> gd.float32 == np.float32, np.zeros(2, gd.int8).dtype
+    (True, dtype('int8'))
+    """
 
     def __init__(
         self, name: str, kind: Kind, bits: int = 64, referent: "DType | None" = None
@@ -28,6 +32,13 @@ class DType:
         """Its value in TensorFlow's DataType."""
         self.referent = referent
         """For a variable's handle, the dtype of the variable."""
+        self.is_opaque = kind == "opaque"
+        """Whether it is a handle to something, such as a variable or an iterator, and no data."""
+        self.fits_device = referent is not None or kind not in ("string", "opaque")
+        self.is_differentiable = (referent or self).kind == "float"
+        """Whether a tensor of it, or the variable behind a handle, can have a gradient."""
+        self.needs_x64 = bits == 64
+        """Whether JAX would narrow it, unless its 64-bit types are turned on."""
         _by_name[name] = self
 
     @functools.cached_property

@@ -19,7 +19,9 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, HALF, INTEGER
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import COMPUTED, Builder, Value, lowers
+from graphdsl.lower.builder import COMPUTED, Value
+from graphdsl.lower.effects import Effects
+from graphdsl.lower.registry import lowers
 
 _EXP, _SQRT, _PRODUCT, _QUOTIENT = (
     frozenset([name]) for name in ("exponential", "sqrt", "multiply", "divide")
@@ -32,11 +34,11 @@ def _may_be(x: Value, origins: frozenset[str]) -> bool:
     return x.origins is None or not origins.isdisjoint(x.origins)
 
 
-def _apart_from(b: Builder, x: Value, origins: frozenset[str]) -> Value:
+def _apart_from(b: Effects, x: Value, origins: frozenset[str]) -> Value:
     return b.sealed(x) if _may_be(x, origins) else x
 
 
-def _step(b: Builder, name: str, origins: frozenset[str], out: TensorType, *xs: Value) -> Value:
+def _step(b: Effects, name: str, origins: frozenset[str], out: TensorType, *xs: Value) -> Value:
     names = ", ".join([(x if x.type is out else b.broadcast(x, out.shape)).name for x in xs])
     result = b.emit(f"{name} {names} : {syntax.tensor(out)}", out)
     result.origins, result.varies = origins, xs[0].varies or xs[-1].varies
@@ -49,19 +51,19 @@ def as_product(x: Value) -> Value:
 
 
 @lowers(arithmetic.Add)
-def _add(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+def _add(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     total = _step(b, "add", COMPUTED, out, x, y)
     return _with_sign_of_zero(b, total, x, y) if _may_drop_zero(b, out, x, y) else total
 
 
 @lowers(arithmetic.Subtract)
-def _subtract(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+def _subtract(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     total = _step(b, "subtract", COMPUTED, out, x, y)
     is_at_risk = _may_drop_zero(b, out, x, y)
     return _with_sign_of_zero(b, total, x, b.map("negate", y)) if is_at_risk else total
 
 
-def _may_drop_zero(b: Builder, out: TensorType, *terms: Value) -> bool:
+def _may_drop_zero(b: Effects, out: TensorType, *terms: Value) -> bool:
     """On one element, XLA's CPU compiler drops a `+ 0.0`, even from behind a barrier."""
     if out.shape.size != 1 or out.dtype not in FLOAT or b.target.fast_math:
         return False
@@ -69,7 +71,7 @@ def _may_drop_zero(b: Builder, out: TensorType, *terms: Value) -> bool:
     return not is_plain and not all(x.varies for x in terms)
 
 
-def _with_sign_of_zero(b: Builder, total: Value, x: Value, y: Value) -> Value:
+def _with_sign_of_zero(b: Effects, total: Value, x: Value, y: Value) -> Value:
     """A sum is -0.0 only if both terms are."""
     bits = dtypes.as_dtype(f"int{total.dtype.bits}")
     shared = b.map("and", *(b.bitcast(b.reshape(each, total.shape), bits) for each in (x, y)))
@@ -80,7 +82,7 @@ def _with_sign_of_zero(b: Builder, total: Value, x: Value, y: Value) -> Value:
 
 
 @lowers(arithmetic.Multiply)
-def _multiply(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+def _multiply(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     if out.dtype.kind == "int":
         # XLA holds that a square is never negative, which is wrong once it has wrapped around.
         unsigned = dtypes.as_dtype(f"u{out.dtype}")
@@ -92,28 +94,28 @@ def _multiply(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
 
 
 @lowers(arithmetic.Divide)
-def divide(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+def divide(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     divisor = b.sealed(b.broadcast(y, out.shape))
     return _step(b, "divide", _QUOTIENT, out, _apart_from(b, x, _QUOTIENT), divisor)
 
 
 @lowers(arithmetic.Sqrt)
-def _sqrt(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+def _sqrt(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
     return _step(b, "sqrt", _SQRT, out, _apart_from(b, x, _PRODUCT))
 
 
 @lowers(exponential.Exp)
-def _exp(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+def _exp(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
     return _step(b, "exponential", _EXP, out, x)
 
 
 @lowers(exponential.Log)
-def _log(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+def _log(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
     return _step(b, "log", COMPUTED, out, _apart_from(b, x, _POWERS))
 
 
 @lowers(arithmetic.Maximum, arithmetic.Minimum)
-def _extreme(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
+def _extreme(b: Effects, op: Op, out: TensorType, *xs: Value) -> Value:
     name = "maximum" if isinstance(op, arithmetic.Maximum) else "minimum"
     wide = [b.broadcast(x, out.shape) for x in xs]
     result = b.map(name, *wide)
@@ -124,7 +126,7 @@ def _extreme(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
 
 
 @lowers(arithmetic.Pow)
-def _pow(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+def _pow(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     if out.dtype not in FLOAT:
         return _integer_power(b, out, x, y)
     x = _apart_from(b, x, _ANY)
@@ -139,7 +141,7 @@ def _pow(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     return power
 
 
-def _integer_power(b: Builder, out: TensorType, x: Value, y: Value) -> Value:
+def _integer_power(b: Effects, out: TensorType, x: Value, y: Value) -> Value:
     known = y.literal is not None and y.literal.min() >= 0
     if out.dtype.kind == "int" and not known:
         b.fail_where(b.compare("LT", y, 0), y, arithmetic.NEGATIVE_POWER)
@@ -156,7 +158,7 @@ def _integer_power(b: Builder, out: TensorType, x: Value, y: Value) -> Value:
 
 
 @lowers(Cast)
-def cast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+def cast(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
     if x.dtype in FLOAT and out.dtype in INTEGER:
         return _saturated(b, b.widen(x), out.dtype)
     is_float = x.dtype in FLOAT
@@ -169,7 +171,7 @@ def cast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
     return result if is_float else b.sealed(result)
 
 
-def _saturated(b: Builder, x: Value, dtype: dtypes.DType) -> Value:
+def _saturated(b: Effects, x: Value, dtype: dtypes.DType) -> Value:
     """StableHLO leaves open what a float outside the integer's range becomes."""
     low, high = dtypes.limits(dtype)
     result = b.select(b.compare("LE", x, float(low)), low, b.convert(x, dtype))
@@ -177,7 +179,7 @@ def _saturated(b: Builder, x: Value, dtype: dtypes.DType) -> Value:
     return b.select(b.compare("NE", x, x), 0, result)
 
 
-def _odd_float32(b: Builder, x: Value) -> Value:
+def _odd_float32(b: Effects, x: Value) -> Value:
     """A float64 as float32, rounded to odd: towards zero, with the last bit set if any was lost.
 
     XLA casts to 16 bits by way of float32. Rounding to nearest twice can go wrong, and this cannot.
@@ -190,7 +192,7 @@ def _odd_float32(b: Builder, x: Value) -> Value:
     return b.bitcast(odd, dtypes.float32)
 
 
-def _odd_integer(b: Builder, x: Value) -> Value:
+def _odd_integer(b: Effects, x: Value) -> Value:
     """An integer rounded to odd, at 16 to 24 significant bits, which float32 holds exactly."""
     size, low_bits = b.map("abs", b.convert(x, dtypes.float32)), b.like(0, x)
     for dropped in range(8, x.dtype.bits - 23, 8):

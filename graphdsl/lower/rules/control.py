@@ -7,11 +7,12 @@ from graphdsl.control.function import Call
 from graphdsl.control.scan import Scan
 from graphdsl.control.while_loop import While
 from graphdsl.ir.opdef.op import Op
-from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import RULES, STATUS, Builder, Value, lowers
+from graphdsl.lower.builder import Value
+from graphdsl.lower.effects import BOOL, Effects
 from graphdsl.lower.lowering import Lowering
+from graphdsl.lower.registry import RULES, lowers
 from graphdsl.lower.rules.indexing import position_dtype, scatter, scatter_rows
 from graphdsl.variables import (
     Assign,
@@ -23,8 +24,6 @@ from graphdsl.variables import (
     ReadVariable,
     RowWrite,
 )
-
-_BOOL = TensorType(dtypes.bool_, ())
 
 RULES[NoOp] = lambda b, op, out: []
 RULES[ReadVariable] = lambda b, op, out, variable: b.state[variable]
@@ -64,9 +63,9 @@ def _while(
     body_inputs: Sequence[Value],
 ) -> Sequence[Value]:
     def test(values: Sequence[Value]) -> Value:
-        return b.region(op.keep_going, [*values, *test_inputs], [_BOOL])[0]
+        return b.region(op.keep_going, [*values, *test_inputs], [BOOL])[0]
 
-    def turn(values: Sequence[Value]) -> list[Value]:
+    def iteration(values: Sequence[Value]) -> list[Value]:
         return b.region(op.body, [*values, *body_inputs], _types(op))
 
     def tested(values: Sequence[Value]) -> list[Value]:
@@ -74,9 +73,9 @@ def _while(
 
     inputs = [*test_inputs, *body_inputs]
     if b.target.standalone and op.keep_going.effects == "none" and not b.can_fail(test, state):
-        return b.loop(state, turn, inputs, test=test)  # the form that compilers expect
-    # StableHLO's own test can have no effects, so ours ends each turn, and its answer is state.
-    return b.loop(tested(state), lambda values: tested(turn(values[1:])), inputs)[1:]
+        return b.loop(state, iteration, inputs, test=test)  # the form that compilers expect
+    # StableHLO's own test can have no effects, so ours ends the body, and its answer is state.
+    return b.loop(tested(state), lambda values: tested(iteration(values[1:])), inputs)[1:]
 
 
 @lowers(Scan, even_if_empty=True)
@@ -133,29 +132,29 @@ def _call(b: Lowering, op: Call, out: TensorType, inputs: Sequence[Value]) -> Se
     )
 
 
-def _write(b: Builder, variable: Value, new: Value) -> Value:
-    kept = b.select(b.all_is_well(), new, b.state[variable]) if STATUS in b.state else new
+def _write(b: Effects, variable: Value, new: Value) -> Value:
+    kept = b.select(b.all_is_well(), new, b.state[variable]) if b.may_have_failed else new
     return _store(b, variable, kept)
 
 
-def _store(b: Builder, variable: Value, new: Value) -> Value:
+def _store(b: Effects, variable: Value, new: Value) -> Value:
     b.state[variable] = b.split(new, b.shardings.get(variable))
     return b.state[variable]
 
 
 @lowers(Assign)
-def _assign(b: Builder, op: Op, out: TensorType, variable: Value, update: Value) -> Value:
+def _assign(b: Effects, op: Op, out: TensorType, variable: Value, update: Value) -> Value:
     return _write(b, variable, update)
 
 
 @lowers(AssignAdd)
-def _assign_add(b: Builder, op: Op, out: TensorType, variable: Value, update: Value) -> Value:
+def _assign_add(b: Effects, op: Op, out: TensorType, variable: Value, update: Value) -> Value:
     return _write(b, variable, b.map("add", b.state[variable], b.broadcast(update, out.shape)))
 
 
 @lowers(AssignScatter, AssignScatterAdd, even_if_empty=True)
 def _assign_scatter(
-    b: Builder,
+    b: Effects,
     op: RowWrite,
     out: TensorType,
     variable: Value,
@@ -169,6 +168,6 @@ def _assign_scatter(
 
 @lowers(AssignRows)
 def _assign_rows(
-    b: Builder, op: Op, out: TensorType, variable: Value, indices: Value, rows: Value
+    b: Effects, op: Op, out: TensorType, variable: Value, indices: Value, rows: Value
 ) -> Value:
     return _store(b, variable, scatter_rows(b, b.state[variable], indices, rows))

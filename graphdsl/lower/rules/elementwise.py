@@ -11,7 +11,9 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import RULES, Builder, Rule, Value, lowers
+from graphdsl.lower.builder import Value
+from graphdsl.lower.effects import Effects
+from graphdsl.lower.registry import RULES, Rule, lowers
 
 
 def _unary(name: str) -> Rule:
@@ -19,7 +21,7 @@ def _unary(name: str) -> Rule:
 
 
 def _binary(name: str) -> Callable[..., Value]:
-    def rule(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+    def rule(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
         if x.type is not out:
             x = b.broadcast(x, out.shape)
         if y.type is not out:
@@ -65,18 +67,18 @@ RULES.update(
 
 
 @lowers(logic.BitwiseRightShift)
-def _right_shift(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
+def _right_shift(b: Effects, op: Op, out: TensorType, *xs: Value) -> Value:
     kind = "logical" if out.dtype.kind == "uint" else "arithmetic"
     return b.map(f"shift_right_{kind}", *(b.broadcast(x, out.shape) for x in xs))
 
 
 @lowers(logic.Where)
-def _where(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
+def _where(b: Effects, op: Op, out: TensorType, *xs: Value) -> Value:
     return b.select(*(b.broadcast(x, out.shape) for x in xs))
 
 
 @lowers(arithmetic.Abs)
-def _abs(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+def _abs(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
     if x.dtype.kind == "int":
         # XLA holds that an abs is never negative, but that of the lowest integer is.
         return b.map("maximum", x, b.map("negate", x))
@@ -84,7 +86,7 @@ def _abs(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
 
 
 @lowers(arithmetic.TruncateDivide, arithmetic.TruncateRemainder)
-def _truncating(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
+def _truncating(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     name = "divide" if isinstance(op, arithmetic.TruncateDivide) else "remainder"
     x, y = b.broadcast(x, out.shape), b.broadcast(y, out.shape)
     if out.dtype in FLOAT:
@@ -98,13 +100,13 @@ def _truncating(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Valu
 
 
 @lowers(Bitcast)
-def _bitcast(b: Builder, op: Op, out: TensorType, x: Value) -> Value:
+def _bitcast(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
     same = out.shape == x.shape
     return b.sealed(b.bitcast(x, out.dtype) if same else b.call("bitcast_convert", [x], out))
 
 
 @lowers(trigonometry.Atan2)
-def _atan2(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
+def _atan2(b: Effects, op: Op, out: TensorType, *xs: Value) -> Value:
     y, x = (b.broadcast(each, out.shape) for each in xs)
     # Some releases of XLA give NaN for atan2(0, 0) when they can work it out while compiling.
     is_plus_zero = b.compare("EQ", b.bitcast(x, dtypes.as_dtype(f"int{x.dtype.bits}")), 0)
@@ -112,13 +114,13 @@ def _atan2(b: Builder, op: Op, out: TensorType, *xs: Value) -> Value:
 
 
 @lowers(CheckNumerics)
-def _check_numerics(b: Builder, op: CheckNumerics, out: TensorType, x: Value) -> Value:
+def _check_numerics(b: Effects, op: CheckNumerics, out: TensorType, x: Value) -> Value:
     bad = b.map("not", b.call("is_finite", [x], TensorType(dtypes.bool_, x.shape)))
     b.fail_where(bad, None, op.reason)
     return x
 
 
 @lowers(Assert)
-def _assert(b: Builder, op: Assert, out: TensorType, condition: Value) -> Value:
+def _assert(b: Effects, op: Assert, out: TensorType, condition: Value) -> Value:
     b.fail_where(b.map("not", condition), None, op.message)
     return condition

@@ -12,7 +12,9 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DType
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import STATUS, Builder, Value, lowers
+from graphdsl.lower.builder import Value
+from graphdsl.lower.effects import Effects
+from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.reductions import sort
 
 
@@ -20,7 +22,7 @@ def position_dtype(size: int) -> DType:
     return dtypes.int32 if size < 2**31 - 1 else dtypes.int64
 
 
-def _in_range(b: Builder, index: Value, size: int, mode: Mode, span: int = 1) -> Value:
+def _in_range(b: Effects, index: Value, size: int, mode: Mode, span: int = 1) -> Value:
     """Checks where slices of length `span` start on an axis, and gives that from 0 up."""
     last, dtype, known = size - span, position_dtype(size), index.literal
     if known is not None and bool(np.all((known >= 0) & (known <= last))):
@@ -34,7 +36,7 @@ def _in_range(b: Builder, index: Value, size: int, mode: Mode, span: int = 1) ->
     return b.convert(clamped, dtype)
 
 
-def _index_vectors(b: Builder, indices: Sequence[Value], sizes: Sequence[int], mode: Mode) -> Value:
+def _index_vectors(b: Effects, indices: Sequence[Value], sizes: Sequence[int], mode: Mode) -> Value:
     """Indices into several axes, broadcast together and stacked along a new last axis."""
     shape = np.broadcast_shapes(*(index.shape for index in indices))
     columns = [_in_range(b, index, size, mode) for index, size in zip(indices, sizes, strict=False)]
@@ -44,7 +46,7 @@ def _index_vectors(b: Builder, indices: Sequence[Value], sizes: Sequence[int], m
 
 
 @lowers(Gather, even_if_empty=True)
-def _gather(b: Builder, op: Gather, out: TensorType, x: Value, indices: Sequence[Value]) -> Value:
+def _gather(b: Effects, op: Gather, out: TensorType, x: Value, indices: Sequence[Value]) -> Value:
     if any(0 in index.shape for index in indices):
         return b.constant((), out)
     first = op.axis % len(x.shape)
@@ -63,20 +65,20 @@ def _gather(b: Builder, op: Gather, out: TensorType, x: Value, indices: Sequence
     return b.generic("gather", [x, vectors], [out], properties)[0]
 
 
-def _rows(b: Builder, x: Value, indices: Value, updates: Value, mode: Mode) -> tuple[Value, Value]:
+def _rows(b: Effects, x: Value, indices: Value, updates: Value, mode: Mode) -> tuple[Value, Value]:
     count, rest = math.prod(indices.shape), x.shape[1:]
     rows = b.reshape(_in_range(b, indices, x.shape[0], mode), [count])
     return rows, b.reshape(b.broadcast(updates, (*indices.shape, *rest)), [count, *rest])
 
 
 @lowers(Scatter, ScatterAdd, even_if_empty=True)
-def _scatter(b: Builder, op: Scatter, out: TensorType, *operands: Value) -> Value:
+def _scatter(b: Effects, op: Scatter, out: TensorType, *operands: Value) -> Value:
     x, indices, updates = operands
     return scatter(b, x, indices, updates, op.mode, adds=isinstance(op, ScatterAdd))
 
 
 def scatter(
-    b: Builder,
+    b: Effects,
     x: Value,
     indices: Value,
     updates: Value,
@@ -92,14 +94,14 @@ def scatter(
         return x
     if not adds and rows.shape[0] > 1:
         rows = _last_only(b, rows, x.shape[0])
-    if guarded and STATUS in b.state:  # a row out of range is skipped; a select would copy `x`
+    if guarded and b.may_have_failed:  # a row out of range is skipped; a select would copy `x`
         rows = b.select(b.all_is_well(), rows, b.like(x.shape[0], rows))
     if not adds:
         return scatter_rows(b, x, rows, updates)
     return b.convert(scatter_rows(b, b.widen(x), rows, b.widen(updates), "add"), x.dtype)
 
 
-def scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, combine: str = "") -> Value:
+def scatter_rows(b: Effects, x: Value, rows: Value, updates: Value, combine: str = "") -> Value:
     numbers = (
         f"update_window_dims = {list(range(1, len(x.shape)))}, inserted_window_dims = [0], "
         "scatter_dims_to_operand_dims = [0], index_vector_dim = 1"
@@ -109,7 +111,7 @@ def scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, combine: str
     return b.generic("scatter", [x, rows, updates], [x.type], properties, region)[0]
 
 
-def _last_only(b: Builder, rows: Value, past_end: int) -> Value:
+def _last_only(b: Effects, rows: Value, past_end: int) -> Value:
     """Sends all but the last use of each row out of range, since StableHLO fixes no order."""
     (count,), (ordered, origins) = rows.shape, sort(b, rows, 0)
     end = b.constant(past_end, TensorType(rows.dtype, [1]))
@@ -119,7 +121,7 @@ def _last_only(b: Builder, rows: Value, past_end: int) -> Value:
 
 
 def _starts(
-    b: Builder, op: DynamicSlice | DynamicUpdateSlice, x: Value, starts: Sequence[Value]
+    b: Effects, op: DynamicSlice | DynamicUpdateSlice, x: Value, starts: Sequence[Value]
 ) -> list[Value]:
     each = zip(starts, x.shape, op.window, strict=True)
     checked = (_in_range(b, start, size, op.mode, int(span)) for start, size, span in each)
@@ -128,7 +130,7 @@ def _starts(
 
 @lowers(DynamicSlice, even_if_empty=True)
 def _dynamic_slice(
-    b: Builder, op: DynamicSlice, out: TensorType, x: Value, starts: Sequence[Value]
+    b: Effects, op: DynamicSlice, out: TensorType, x: Value, starts: Sequence[Value]
 ) -> Value:
     operands, sizes = [x, *_starts(b, op, x, starts)], f"slice_sizes = {syntax.array(out.shape)}"
     return b.generic("dynamic_slice", operands, [out], sizes)[0] if starts else x
@@ -136,7 +138,7 @@ def _dynamic_slice(
 
 @lowers(DynamicUpdateSlice, even_if_empty=True)
 def _dynamic_update_slice(
-    b: Builder,
+    b: Effects,
     op: DynamicUpdateSlice,
     out: TensorType,
     x: Value,

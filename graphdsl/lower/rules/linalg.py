@@ -7,8 +7,9 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
-from graphdsl.lower.builder import Builder, Value, lowers
+from graphdsl.lower.builder import Builder, Value
 from graphdsl.lower.lowering import Lowering
+from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.arithmetic import as_product
 from graphdsl.nn.masks import MaskedMatMul
 

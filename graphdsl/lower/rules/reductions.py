@@ -9,7 +9,8 @@ from graphdsl.array.sorting import Sort
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import Builder, Value, Window, lowers
+from graphdsl.lower.builder import Builder, Value, Window
+from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.arithmetic import as_product
 from graphdsl.lower.rules.extrema import narrowed
 

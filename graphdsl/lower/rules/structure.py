@@ -17,7 +17,9 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import RULES, Builder, Value, lowers
+from graphdsl.lower.builder import Value
+from graphdsl.lower.effects import Effects
+from graphdsl.lower.registry import RULES, lowers
 from graphdsl.lower.rules.arithmetic import cast
 
 RULES.update(
@@ -34,7 +36,7 @@ RULES.update(
 
 
 @lowers(Const)
-def _const(b: Builder, op: Const, out: TensorType) -> Value:
+def _const(b: Effects, op: Const, out: TensorType) -> Value:
     value = compact(op.value)
     if out.dtype not in dtypes.FLOAT:
         return b.constant(value, out)
@@ -45,17 +47,17 @@ def _const(b: Builder, op: Const, out: TensorType) -> Value:
 
 
 @lowers(Transpose)
-def _transpose(b: Builder, op: Transpose, out: TensorType, x: Value) -> Value:
+def _transpose(b: Effects, op: Transpose, out: TensorType, x: Value) -> Value:
     return b.call("transpose", [x], out, f"dims = {syntax.integers(op.order)}")
 
 
 @lowers(Concat)
-def _concat(b: Builder, op: Concat, out: TensorType, arrays: Sequence[Value]) -> Value:
+def _concat(b: Effects, op: Concat, out: TensorType, arrays: Sequence[Value]) -> Value:
     return b.concatenate(arrays, op.axis % len(out.shape))
 
 
 @lowers(Pad)
-def _pad(b: Builder, op: Pad, out: TensorType, x: Value, value: Value | None) -> Value:
+def _pad(b: Effects, op: Pad, out: TensorType, x: Value, value: Value | None) -> Value:
     return b.pad(x, op.pairs, value)
 
 
@@ -68,12 +70,12 @@ def _picks(x: Output, key: tuple[Any, ...]) -> list[range]:
 
 
 @lowers(Slice)
-def _slice(b: Builder, op: Slice, out: TensorType, x: Value) -> Value:
+def _slice(b: Effects, op: Slice, out: TensorType, x: Value) -> Value:
     return b.reshape(b.slice(x, _picks(op.x, op.key)), out.shape)
 
 
 @lowers(Unslice)
-def _unslice(b: Builder, op: Unslice, out: TensorType, x: Value, like: Value) -> Value:
+def _unslice(b: Effects, op: Unslice, out: TensorType, x: Value, like: Value) -> Value:
     if x.type.is_empty or not out.shape:
         return b.zeros(out) if out.shape else b.reshape(x, ())
     picks = _picks(op.like, op.key)
@@ -87,7 +89,7 @@ def _unslice(b: Builder, op: Unslice, out: TensorType, x: Value, like: Value) ->
 
 
 @lowers(Arange)
-def _arange(b: Builder, op: Arange, out: TensorType) -> Value:
+def _arange(b: Effects, op: Arange, out: TensorType) -> Value:
     numbers = range(int(op.start), int(op.stop), op.step)
     low, high = sorted([numbers[0], numbers[-1]])
     wide = dtypes.int32 if max(-low, high) < 2**31 else dtypes.int64 if low < 0 else dtypes.uint64

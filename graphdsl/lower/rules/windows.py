@@ -10,7 +10,9 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import Builder, Value, Window, function_type, lowers, window_properties
+from graphdsl.lower.builder import Value, Window, function_type, window_properties
+from graphdsl.lower.effects import Effects
+from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.arithmetic import divide
 from graphdsl.lower.rules.depthwise import unrolled
 from graphdsl.nn.convolution import Conv, ConvKernel, Convolution, ConvTranspose
@@ -18,7 +20,7 @@ from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax, Pool
 
 
 @lowers(Conv)
-def _conv(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value:
+def _conv(b: Effects, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value:
     axes = op.axes
     return unrolled(b, op, out, x, kernel) or _convolution(
         b, op, out, x, kernel,
@@ -30,7 +32,7 @@ def _conv(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> Val
 
 @lowers(ConvTranspose)
 def _conv_transpose(
-    b: Builder, op: ConvTranspose, out: TensorType, x: Value, kernel: Value
+    b: Effects, op: ConvTranspose, out: TensorType, x: Value, kernel: Value
 ) -> Value:
     """Spreads `x` out by the strides, and convolves that with the kernel flipped."""
     axes = op.axes
@@ -50,7 +52,7 @@ def _conv_transpose(
 
 
 @lowers(ConvKernel)
-def _conv_kernel(b: Builder, op: ConvKernel, out: TensorType, x: Value, errors: Value) -> Value:
+def _conv_kernel(b: Effects, op: ConvKernel, out: TensorType, x: Value, errors: Value) -> Value:
     """Slides the errors over `x`, with the batch in the place of the channels."""
     axes = op.axes
     pad = [
@@ -66,7 +68,7 @@ def _conv_kernel(b: Builder, op: ConvKernel, out: TensorType, x: Value, errors: 
 
 
 def _convolution(
-    b: Builder,
+    b: Effects,
     op: Convolution | ConvKernel,
     out: TensorType,
     x: Value,
@@ -109,7 +111,7 @@ def _convolution(
 
 
 def _convolve(
-    b: Builder,
+    b: Effects,
     op: Convolution | ConvKernel,
     out: TensorType,
     x: Value,
@@ -142,12 +144,12 @@ def _windows(op: Pool) -> list[Window]:
 
 
 @lowers(MaxPool)
-def _max_pool(b: Builder, op: MaxPool, out: TensorType, x: Value) -> Value:
+def _max_pool(b: Effects, op: MaxPool, out: TensorType, x: Value) -> Value:
     return b.reduce_window("maximum", x, dtypes.limits(x.dtype)[0], out.shape, _windows(op))
 
 
 @lowers(MaxPoolArgmax)
-def _max_pool_argmax(b: Builder, op: MaxPoolArgmax, out: TensorType, x: Value) -> Value:
+def _max_pool_argmax(b: Effects, op: MaxPoolArgmax, out: TensorType, x: Value) -> Value:
     if x.type.is_empty:
         return b.constant(-1, out)
     sizes = x.shape[1:-1]
@@ -177,7 +179,7 @@ def _max_pool_argmax(b: Builder, op: MaxPoolArgmax, out: TensorType, x: Value) -
 
 
 @lowers(AvgPool)
-def _avg_pool(b: Builder, op: AvgPool, out: TensorType, x: Value) -> Value:
+def _avg_pool(b: Effects, op: AvgPool, out: TensorType, x: Value) -> Value:
     total = b.reduce_window("add", b.widen(x), 0, out.shape, _windows(op))
     counts = b.constant(1, TensorType(total.dtype, (*out.shape[1:-1], 1)))
     for axis, each in enumerate(op.axes, 1):

@@ -1,7 +1,7 @@
 """Compiles segments with XLA, and runs them on one JAX device or on a mesh."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,78 +10,72 @@ import attrs
 import jax
 
 from graphdsl.errors import UnimplementedError
-from graphdsl.host.context import Cancellation
+from graphdsl.host.op import host_op
 from graphdsl.ir.check.specialiser import Specialiser
-from graphdsl.ir.mesh import Mesh, Sharding
+from graphdsl.ir.mesh import Sharding
+from graphdsl.ir.nodes import Operation
+from graphdsl.ir.opdef.signature import Body
+from graphdsl.ir.traversal import Bodies, running
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import Shape
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.registry import is_host_handle
 from graphdsl.lower.target import Target
-from graphdsl.runtime.backend import Program, Segment, from_xla_error
 from graphdsl.runtime.dump import Stages
-from graphdsl.runtime.locks import in_turn
-from graphdsl.runtime.optimisations import NONE, Optimisations
-from graphdsl.runtime.xla import compile_options, devices, link, memory, multihost
+from graphdsl.runtime.optimisations import NONE
+from graphdsl.runtime.partition import Segment
+from graphdsl.runtime.placement import Placement
+from graphdsl.runtime.transfers import from_xla_error
+from graphdsl.runtime.xla import compile_options, devices, link, memory
 from graphdsl.runtime.xla.executable import Executable, Weight
-from graphdsl.taps.probes import running
-from graphdsl.taps.taps import Probe
 from graphdsl.variables import Cell
 
-_TURNS: dict[object, Cell] = {}
-"""What the programs of all sessions take turns at, by the first of their devices."""
+_DEVICE_LOCKS: dict[object, Cell] = {}
+"""The lock that the programs of all sessions share, by the first of their devices."""
 
 
-class JaxBackend:
+class XlaBackend:
     """One device or one mesh, with the weights that have been sent to it."""
 
-    def __init__(
-        self,
-        platform: str | None,
-        ordinal: int,
-        mesh: Mesh | None,
-        precision: str,
-        fast_math: bool,
-        optimisations: Optimisations,
-    ) -> None:
-        self.devices, self.peers = devices.find(platform, ordinal, mesh)
+    def __init__(self, options: Placement, ordinal: int) -> None:
+        mesh = options.mesh
+        self.devices, self.peers = devices.find(options.requested_platform, ordinal, mesh)
         self.platform = self.peers[ordinal]
-        self.optimisations = optimisations if self.platform == "cpu" and not mesh else NONE
+        is_one_cpu = self.platform == "cpu" and mesh is None
+        self.optimisations = options.optimisations if is_one_cpu else NONE
         # Slices beat XLA's own reductions, and not the library's.
         has_slow_extrema = compile_options.shuns_library_reductions(jax.__version_info__)
         self._target = attrs.evolve(
-            Target.for_session(self.platform, precision, mesh, fast_math),
+            Target.for_session(self.platform, options.precision, mesh, options.fast_math),
             unroll_depthwise=self.optimisations.unroll_depthwise,
             unroll_extrema=self.optimisations.unroll_extrema and has_slow_extrema,
         )
-        self.runs_one_program = mesh is not None or self.platform != "cpu"
-        """Then programs take turns, since XLA would hold one up in a wait that nothing cancels."""
+        lock = _DEVICE_LOCKS.setdefault(self.devices.local, Cell("device", Shape(())))
+        self.device_lock = None if is_one_cpu else lock
+        """Held by each program, where XLA would otherwise queue it in a wait that nothing ends."""
         # One thread for good, since a new one for each run has to fault in new memory.
         self.worker = ThreadPoolExecutor(1, "graphdsl")
         self.array_type = type(jax.device_put(False, self.devices.local))
         self._weights: WeakValueDictionary[object, Weight] = WeakValueDictionary()
         self._programs: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
-    def compile(self, segment: Segment, specialiser: Specialiser) -> Program:
+    def compile(self, segment: Segment, specialiser: Specialiser, bodies: Bodies) -> Executable:
+        """Lowers a segment at the specialiser's sizes, and has XLA compile the text."""
         read = {x for operation in segment.operations for x in operation.inputs}
-        arguments = [x for x in segment.inputs if x in read and not is_host_handle(x)]
-        handles = [x for x in segment.inputs if x in read and is_host_handle(x)]
+        positions = {x: i for i, x in enumerate(segment.parameters) if x in read}
         stages = Stages.if_wanted(segment, specialiser)
+        target = _with_few_constants(self._target) if segment.is_repeated else self._target
         module = lower(
-            segment.operations,
-            specialiser,
-            arguments,
-            segment.outputs,
-            _with_few_constants(self._target) if segment.is_repeated else self._target,
-            handles,
-            segment.watches,
+            Body([*positions], segment.operations, segment.results), specialiser, target, bodies
         )
         if self.devices.spans_processes:
-            _refuse_private_state(segment)
+            _refuse_private_state(running(segment.operations, bodies))
         if stages:
             stages.write("4-stablehlo.mlir", module.text)
+        arguments = [x for x in positions if not is_host_handle(x)]
         try:
-            weights = list(map(self._weight, module.weights, module.shardings[len(arguments) :]))
+            shardings = module.convention.shardings[len(arguments) :]
+            weights = list(map(self._weight, module.weights, shardings))
             call = self._shared(module) if segment.is_repeated else self._compiled(module)
         except Exception as error:
             raise from_xla_error(error, "compile") from error
@@ -89,24 +83,17 @@ class JaxBackend:
             stages.write("5-optimised.hlo", call.as_text() or "")
         if self.platform == "cpu":
             call = memory.checked(call, call.memory_analysis(), self.devices.own_count)
-        positions = {x: i for i, x in enumerate(segment.inputs)}
-        wide = any(type_.dtype.bits == 64 for type_ in module.arguments)
-        run: Program = Executable(
-            functools.partial(devices.in_64_bits, call) if wide else call,
-            self.devices.put,
-            self.worker,
+        if any(type_.dtype.needs_x64 for type_ in module.convention.arguments):
+            call = functools.partial(devices.in_64_bits, call)
+        return Executable(
+            call,
+            self,
             module,
             [positions[x] for x in arguments],
             [i for i, x in enumerate(arguments) if x.dtype.referent],
-            [positions[x] for x in handles],
+            [i for x, i in positions.items() if is_host_handle(x)],
             weights,
-        ).run
-        if self.devices.spans_processes:
-            run = _after_meeting(run, module)
-        if not self.runs_one_program:
-            return run
-        turn = _TURNS.setdefault(self.devices.local, Cell("device", Shape(())))
-        return lambda values, stop: in_turn([turn], stop, lambda: run(values, stop))
+        )
 
     def _compiled(self, module: Module) -> Any:
         options = {} if self._target.fast_math else dict(compile_options.EXACT_ROUNDING)
@@ -133,21 +120,9 @@ def _with_few_constants(target: Target) -> Target:
     return attrs.evolve(target, largest_inline=8)
 
 
-def _refuse_private_state(segment: Segment) -> None:
+def _refuse_private_state(operations: Iterable[Operation]) -> None:
     """Only the first process makes a program's calls to the host."""
-    for operation in running(segment.operations, segment.watches):
-        op = operation.signature.op
-        if operation.spec.needs_state and (not isinstance(op, Probe) or op.is_gated):
+    for operation in operations:
+        if (op := host_op(operation)) and op.differs_by_process:
             reason = "a program over several processes can use no queue, iterator or debug gate"
             raise UnimplementedError([operation.location.diagnostic(operation.name, reason)])
-
-
-def _after_meeting(run: Program, module: Module) -> Program:
-    name = module.fingerprint, multihost.checksum(module.weights)
-
-    def execute(values: Sequence[Any], cancellation: Cancellation) -> Sequence[Any]:
-        arrays = (x.value if isinstance(x, Cell) else x for x in values)
-        multihost.meet(name, multihost.checksum(x for x in arrays if not x.dtype.hasobject))
-        return run(values, cancellation)
-
-    return execute

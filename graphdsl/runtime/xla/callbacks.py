@@ -11,19 +11,17 @@ import attrs
 import numpy as np
 
 from graphdsl.errors import CancelledError
-from graphdsl.host.context import Cancellation
-from graphdsl.host.resources import HostRun
+from graphdsl.host.context import RunContext
 from graphdsl.ir.locations import attributed_to, caller, here
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.control_flow import AGAIN, FAILED, WELL, HostCall, on_the_wire
-from graphdsl.runtime.signals import DeferredSignals
+from graphdsl.lower.effects import AGAIN, FAILED, WELL, HostCall, on_the_wire
 
 T = TypeVar("T")
 
 _LONGEST_CALL = 5.0  # seconds, for one that can be repeated
 _numbers = itertools.count(0, 2)
-_runs: dict[int, "Run"] = {}
+_executions: dict[int, "Execution"] = {}
 
 
 class StoppedError(CancelledError):
@@ -31,7 +29,7 @@ class StoppedError(CancelledError):
 
 
 def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """An executor would refuse the work once the main thread has ended."""
+    """Calls a function on a new thread. A pool would refuse once the main thread has ended."""
     outcome: Future[T] = Future()
 
     def work() -> None:
@@ -47,37 +45,31 @@ def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
     return outcome
 
 
-def callers_context() -> contextvars.Context:
-    """One in which an error on another thread points to the user's call."""
+def _callers_context() -> contextvars.Context:
+    """A context in which an error on another thread points to the user's call."""
     with attributed_to(caller()):
         return contextvars.copy_context()
 
 
 @attrs.define(eq=False)
-class Run:
-    """One execution of a program that has host calls."""
+class Execution:
+    """One execution of a program that has host calls. The program knows it by a number."""
 
-    cancellation: Cancellation
-    held: DeferredSignals
+    run: RunContext
     handles: Sequence[Array]
-    context: contextvars.Context = attrs.field(kw_only=True)
+    context: contextvars.Context = attrs.field(factory=_callers_context)
     error: BaseException | None = None
     pending: Future[Sequence[Array]] | None = None
     """The answer to a call that is being repeated."""
 
     def execute(self, work: Callable[[Array], T], worker: Executor) -> T:
-        """Calls `work` with the run's number.
+        """Calls `work` with the execution's number.
 
         XLA may block its caller until the end, so the main thread hands over to `worker`, and
         stays free to see Ctrl-C.
         """
         number = next(_numbers) % 2**31
-        _runs[number] = self
-        if (
-            isinstance(self.cancellation, HostRun)
-            and threading.current_thread() is threading.main_thread()
-        ):
-            self.cancellation.is_interrupted = lambda: self.held.raised
+        _executions[number] = self
         try:
             if threading.current_thread() is threading.main_thread():
                 outcome = self._submitted(worker, lambda: work(np.array(number, np.int32)))
@@ -90,7 +82,7 @@ class Run:
             if not self.error:
                 raise
         finally:
-            del _runs[number]
+            del _executions[number]
         if self.error:
             raise self.error
         return results
@@ -109,17 +101,15 @@ def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
     as_they_are = wired == list(call.results)
     crosses_as_is = all(not isinstance(t, int) and t is on_the_wire(t) for t in call.operands)
 
-    def respond(run: Run, given: Sequence[Any]) -> Sequence[Array]:
-        if run.held.raised and not isinstance(run.cancellation, HostRun):
-            raise CancelledError("the run was interrupted")
-        run.cancellation.check()
+    def respond(execution: Execution, given: Sequence[Any]) -> Sequence[Array]:
+        execution.run.check()
         if not crosses_as_is:
             sent = iter(given)
             given = [
-                run.handles[t] if isinstance(t, int) else _viewed(np.asarray(next(sent)), t)
+                execution.handles[t] if isinstance(t, int) else _viewed(np.asarray(next(sent)), t)
                 for t in call.operands
             ]
-        results = call.function(given, run.cancellation)
+        results = call.function(given, execution.run)
         return results if as_they_are else list(map(_viewed, results, wired))
 
     def without_results(flag: int) -> Sequence[Array]:
@@ -128,22 +118,25 @@ def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
 
     def answer(report: Any, *given: Any) -> Sequence[Array]:
         if (number := int(report)) >= 0:
-            run = _runs[number & ~1]
+            execution = _executions[number & ~1]
             if number & 1:
-                run.cancellation.wrote()
+                execution.run.undo_log.commit()
             try:
-                return (well, *run.context.run(respond, run, given))  # XLA chooses the thread
+                return (
+                    well,
+                    *execution.context.run(respond, execution, given),
+                )  # XLA chooses the thread
             except BaseException as error:
-                run.error = error
+                execution.error = error
         return without_results(FAILED)
 
     def answer_soon(report: Any, *given: Any) -> Sequence[Array]:
         if int(report) < 0:
             return without_results(FAILED)
-        run = _runs[int(report) & ~1]
-        outcome = run.pending or in_background(answer, *map(np.array, (report, *given)))
-        run.pending = None if wait([outcome], _LONGEST_CALL).done else outcome
-        return without_results(AGAIN) if run.pending else outcome.result()
+        execution = _executions[int(report) & ~1]
+        outcome = execution.pending or in_background(answer, *map(np.array, (report, *given)))
+        execution.pending = None if wait([outcome], _LONGEST_CALL).done else outcome
+        return without_results(AGAIN) if execution.pending else outcome.result()
 
     return answer_soon if call.is_repeated else answer
 

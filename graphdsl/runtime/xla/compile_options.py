@@ -46,7 +46,7 @@ def for_cpu(
         options[_LIBRARY_OPS] = _NO_REDUCTIONS
     if optimisations.quick_compile:
         options |= _QUICK_COMPILE
-    written = (module.arguments[position] for position in module.written)
+    written = (module.convention.arguments[position] for position in module.convention.written)
     if any(math.prod(map(int, type_.shape)) >= LARGE_VARIABLE for type_ in written):
         options |= _FEWER_COPIES
     return options

@@ -15,7 +15,7 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.control_flow import HostCall, on_the_wire
+from graphdsl.lower.effects import HOST_CALL, HostCall, on_the_wire
 from graphdsl.lower.module import Module
 from graphdsl.runtime.xla.callbacks import callback_for
 from graphdsl.runtime.xla.devices import Grid, OneDevice
@@ -30,7 +30,10 @@ class _Linked:
 
     def __init__(self, module: Module, on_mesh: bool) -> None:
         self.on_mesh = on_mesh and bool(module.host_calls)
-        self.text, self.results = module.text, [abstract(type_) for type_ in module.results]
+        self.text, self.results = (
+            module.text,
+            [abstract(type_) for type_ in module.convention.result_types],
+        )
         self.host_calls = module.host_calls
 
     def __call__(self, context: Any, *operands: Any) -> Sequence[Any]:
@@ -50,6 +53,7 @@ def _called(module: Any, *names: str) -> list[Any]:
 
 
 def _call_back(context: Any, operation: Any, call: HostCall) -> None:
+    """Replaces one of our custom calls by a callback of JAX's."""
     flag, report = call.flag, TensorType(dtypes.int32, ())
     given = [
         abstract(on_the_wire(type_))
@@ -74,10 +78,12 @@ def _call_back(context: Any, operation: Any, call: HostCall) -> None:
 
 
 def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[Any]:
+    """Merges our text into the module that JAX is writing, and calls its `main`."""
     module, outer = ir.Module.parse(linked.text), context.module_context
     for operation in _called(module, "custom_call") if linked.host_calls else ():
-        number = int(ir.StringAttr(operation.attributes["backend_config"]).value)
-        _call_back(context, operation, linked.host_calls[number])
+        if ir.StringAttr(operation.attributes["call_target_name"]).value == HOST_CALL:
+            number = int(ir.StringAttr(operation.attributes["backend_config"]).value)
+            _call_back(context, operation, linked.host_calls[number])
     for operation in _called(module, "custom_call", "send", "recv") if linked.on_mesh else ():
         first_device = ["<mesh<[], device_ids=[0]>, []>"] * len(operation.results)
         attribute = f"#sdy.sharding_per_value<[{', '.join(first_device)}]>"
@@ -95,7 +101,7 @@ mlir.register_lowering(_call_module, lambda *given, linked: linked(*given), cach
 
 
 def call(module: Module, operands: Sequence[Any]) -> tuple[Any, ...]:
-    """For a function that JAX is tracing."""
+    """Calls a module from a function that JAX is tracing."""
     return tuple(_call_module.bind(*operands, linked=_Linked(module, on_mesh=False)))
 
 
@@ -137,21 +143,14 @@ def jitted(module: Module, devices: OneDevice | Grid) -> tuple[Any, list[Any]]:
     def graphdsl_program(*operands: Any) -> Sequence[Any]:
         return tuple(_call_module.bind(*operands, linked=linked))
 
-    given = [(tuple(type_.shape), type_.dtype.dtype) for type_ in module.arguments]
-    given += [(array.shape, array.dtype) for array in module.weights]
-    given += [((), dtypes.bool_.dtype)] * len(module.switches)
-    given += [((), dtypes.int32.dtype)] * bool(module.host_calls)
-    whole = devices.sharding(None)
-    taken = list(map(devices.sharding, module.shardings))
-    taken += [whole] * (len(given) - len(taken))
-    # On a mesh, XLA chooses for all but the variables and the status word.
-    made = [taken[position] for position in module.written]
-    made += [None if devices.mesh else whole] * (len(module.results) - len(made))
-    made[len(made) - bool(module.checks) :] = [whole] * bool(module.checks)
+    convention, whole = module.convention, devices.sharding(None)
+    types, taken = convention.operand_types, list(map(devices.sharding, convention.shardings))
+    written = (taken[position] for position in convention.written)
+    results = [None if devices.mesh else whole] * len(convention.results)  # XLA chooses on a mesh
     function = jax.jit(
         graphdsl_program,
-        in_shardings=tuple(taken),
-        out_shardings=tuple(made),
-        donate_argnums=module.written,
+        in_shardings=(*taken, *[whole] * (len(types) - len(taken))),
+        out_shardings=tuple(convention.gives(written, results, whole)),
+        donate_argnums=convention.written,
     )
-    return function, [jax.ShapeDtypeStruct(*each) for each in given]
+    return function, [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in types]

@@ -5,12 +5,11 @@ step, as after a bad feed or a timeout, would mix its data with that of their ne
 """
 
 import contextlib
-import functools
 import hashlib
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
@@ -24,10 +23,10 @@ from graphdsl.errors import (
     GraphError,
     InvalidArgumentError,
 )
-from graphdsl.host.context import Cancellation
+from graphdsl.host.context import Deadline
 from graphdsl.ir.locations import here
 from graphdsl.ir.types.conversion import compact
-from graphdsl.runtime.backend import from_xla_error
+from graphdsl.runtime.transfers import from_xla_error
 from graphdsl.runtime.xla.callbacks import in_background
 
 P = ParamSpec("P")
@@ -37,20 +36,20 @@ GRACE_SECONDS = 5.0
 _FAILED = bytes(16)
 _abandoned = threading.Event()
 
-limits: ContextVar[Cancellation] = ContextVar("limits")
-"""Those of the call in progress."""
+deadline: ContextVar[Deadline] = ContextVar("deadline")
+"""The deadline of the call in progress, for the meetings inside a plain copy to the host."""
 
 
 class _ToldError(CancelledError):
-    """Every process learns of this at one meeting, so none has to be told."""
+    """Another process has failed. All learn of that at one meeting, so none has to be told."""
 
 
 class _MismatchError(InvalidArgumentError):
-    """The same."""
+    """The processes were about to do different things, which all learn at one meeting."""
 
 
 def checksum(values: Iterable[Any]) -> list[object]:
-    """Of the arrays on the host, which every process must have alike."""
+    """The shapes of some arrays, with a checksum of each that is on the host."""
     return [
         (x.shape, zlib.crc32(compact(x).tobytes()) if isinstance(x, np.ndarray) else None)
         for x in values
@@ -71,6 +70,7 @@ def meet(*next_step: object) -> None:
 
 
 def _heard(own: bytes) -> list[bytes]:
+    """Tells the other processes `own`, and returns what each of them says."""
     from graphdsl.runtime.xla.devices import from_each_process  # JAX has been imported by now
 
     if _abandoned.is_set():
@@ -90,34 +90,29 @@ def _heard(own: bytes) -> list[bytes]:
 
 
 def _wait(outcome: Future[Any]) -> None:
-    """There is no way back from giving up, so a timeout leaves the others a little longer."""
+    """Waits for a meeting. Giving up is final, so a timeout leaves the others a little longer."""
     ends = None
     while not wait([outcome], 0.05).done:
         try:
-            limits.get(Cancellation(bool)).check_now()
+            deadline.get(Deadline(lambda: False)).check()
         except (CancelledError, DeadlineExceededError):
             if time.monotonic() > (ends := ends or time.monotonic() + GRACE_SECONDS):
                 raise
 
 
-def together(function: Callable[P, T]) -> Callable[P, T]:
-    """If the call fails in one process, it fails in all."""
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        token = limits.set(Cancellation(bool))
-        try:
-            result = function(*args, **kwargs)
-        except (_ToldError, _MismatchError):
-            raise
-        except BaseException:
-            with contextlib.suppress(GraphError):
-                _heard(_FAILED)
-            raise
-        else:
-            meet("the end")
-            return result
-        finally:
-            limits.reset(token)
-
-    return call
+@contextlib.contextmanager
+def together(until: Deadline) -> Iterator[None]:
+    """A block that fails in every process if it fails in one. `until` bounds its meetings."""
+    token = deadline.set(until)
+    try:
+        yield
+    except (_ToldError, _MismatchError):
+        raise
+    except BaseException:
+        with contextlib.suppress(GraphError):
+            _heard(_FAILED)
+        raise
+    else:
+        meet("the end")
+    finally:
+        deadline.reset(token)

@@ -1,9 +1,7 @@
-"""What the planner and the backends agree on."""
+"""Brings arrays from a device to the host, and puts XLA's errors in our own words."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
-import attrs
 import numpy as np
 
 from graphdsl.errors import (
@@ -13,42 +11,12 @@ from graphdsl.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from graphdsl.host.context import Cancellation
-from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.locations import here
-from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.taps.probes import Watches
-
-Program: TypeAlias = Callable[[Sequence[Any], Cancellation], Sequence[Any]]
-"""Takes a value for each of a segment's inputs, and gives one for each of its outputs."""
-
-
-@attrs.define(eq=False)
-class Segment:
-    """Consecutive operations of a run that execute in one place, as one program for each shape.
-
-    `inputs` has the feeds and the earlier results that it reads, if only for their sizes.
-    """
-
-    backend: "Backend"
-    watches: Watches = ()
-    """For its regions. Its own operations have their probes among them."""
-    operations: list[Operation] = attrs.field(factory=list)
-    inputs: list[Output] = attrs.field(factory=list)
-    outputs: list[Output] = attrs.field(factory=list)
-    is_repeated: bool = False
-    """Whether other segments are likely to differ from it only in their weights."""
-
-
-class Backend(Protocol):
-    """A place where operations run."""
-
-    def compile(self, segment: Segment, specialiser: Specialiser) -> Program: ...
 
 
 def on_host(value: Any, copy: bool | None = True) -> Array:
-    """A device array as NumPy's. A view would stop its buffer from being updated in place."""
+    """A device array as NumPy's. It is a copy, since a view would block updates in place."""
     try:
         if hasattr(value, "block_until_ready"):
             value.block_until_ready()  # reading a result that failed would end the process

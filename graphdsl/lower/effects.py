@@ -1,0 +1,227 @@
+"""The state that a program threads through its statements, its checks, and its calls to the host.
+
+A device program never aborts. A check that fails sets the status word, after which writes and calls
+do nothing and loops end. The caller reads that word when the program returns.
+"""
+
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from graphdsl.errors import Diagnostic
+from graphdsl.host.kernels import Runner
+from graphdsl.ir.check import diagnostics
+from graphdsl.ir.nodes import Operation
+from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.lower import syntax
+from graphdsl.lower.builder import Builder, Value
+from graphdsl.lower.target import Target
+
+HOST_CALL = "graphdsl.host"
+"""The custom call that the runtime replaces by a callback."""
+
+BOOL = TensorType(dtypes.bool_, ())
+
+
+class State(enum.Enum):
+    """The entries of a program's state beside its variables. Each value is the entry's type."""
+
+    STATUS = TensorType(dtypes.int64, (2,))
+    """The number of the first check that failed, or 0, and the value at fault."""
+    WORK = TensorType(dtypes.float32, ())
+    """How much arithmetic loops have done since the host was last asked whether to stop."""
+    WROTE = TensorType(dtypes.int32, ())
+    """1 if a variable has been written since the last call to the host."""
+    TOKEN = syntax.TOKEN
+    """What orders the infeeds and outfeeds of an exported module."""
+
+
+StateKey: TypeAlias = State | Value
+"""One of the named entries, or the handle of a variable."""
+
+
+@attrs.define(eq=False)
+class HostHandle(Value):
+    """Stands for something that stays on the host, such as an iterator. It is not in the text."""
+
+    position: int = attrs.field(kw_only=True)
+    """Its place among the handles that the module is run with."""
+
+
+@attrs.frozen
+class Check:
+    """Something that can fail while a program runs."""
+
+    problem: Callable[[Array], Iterable[Diagnostic]] | None
+    """Explains a status word. It is None for a host call, which keeps its own error."""
+    description: str = ""
+    """How an exported module lists it."""
+
+
+@attrs.frozen
+class HostCall:
+    """Python that a program calls. It is given a report, then `operands`; it gives whether all is
+    still well, then `results`. See `on_the_wire`.
+
+    The report is -1 after a failure. Otherwise it is the run's number, which is even, plus 1 if a
+    variable has been written since the last call. Each further operand would cost a microsecond.
+    """
+
+    function: Runner
+    operands: Sequence[TensorType | int]
+    """A number is for a value that stays on the host: its position among the module's handles."""
+    results: Sequence[TensorType]
+    is_repeated: bool = False
+    """Whether its first result is one of FAILED, WELL and AGAIN, on which it is called again.
+
+    XLA ends the process if the other CPU devices of a mesh wait a minute for the one that calls.
+    """
+
+    @property
+    def flag(self) -> TensorType:
+        return TensorType(dtypes.int32, ()) if self.is_repeated else BOOL
+
+
+FAILED, WELL, AGAIN = range(3)
+
+
+def on_the_wire(type_: TensorType) -> TensorType:
+    """JAX would narrow a 64-bit value in a callback, so it crosses as pairs of words."""
+    return TensorType(dtypes.uint32, [*type_.shape, 2]) if type_.dtype.needs_x64 else type_
+
+
+class Effects(Builder):
+    """A builder with state. Rules read and replace its entries, wherever in a program they are."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.state: dict[StateKey, Value] = {}
+        """A named entry is absent for as long as it is sure to be zero."""
+        self.checks: list[Check] = []
+        self.lets_bools_out = False
+        """Whether an exported module gives a bool that a failed check cannot spoil."""
+        self.current: tuple[Operation, Signature]
+        """The user's op that is being lowered, which a failed check names."""
+        self.host_calls: list[HostCall] = []
+        self.run_number = Value("%run", TensorType(dtypes.int32, ()))
+        self.switches: dict[Value, Callable[[], bool]] = {}
+        self.extras: dict[Value, None] = {}
+        """The arguments of `main` that the current function uses beside its operands."""
+
+    def type_of(self, key: StateKey) -> TensorType:
+        return key.value if isinstance(key, State) else self.state[key].type
+
+    def read(self, key: StateKey, state: Mapping[StateKey, Value] | None = None) -> Value:
+        """An entry of the current state or of another, which is zero if it is absent."""
+        found = (self.state if state is None else state).get(key)
+        return found or self.constant(0, self.type_of(key))
+
+    @property
+    def may_have_failed(self) -> bool:
+        return State.STATUS in self.state
+
+    def fail_where(self, bad: Value, values: Value | None, reason: str) -> None:
+        """Sets the status word if any of `bad` is true and no earlier check has failed.
+
+        With `values`, `{}` in `reason` stands for the largest of them that is bad.
+        """
+        if bad.type.is_empty:
+            return
+        axes = range(len(bad.shape))
+        worst, current = None, self.current
+        if values is not None and not self.target.standalone:
+            lowest = dtypes.limits(values.dtype)[0]
+            masked = self.select(bad, values, self.constant(lowest, values.type))
+            worst = self.convert(self.reduce("maximum", masked, lowest, axes), dtypes.int64)
+
+        def problem(status: Array) -> list[Diagnostic]:
+            text = reason.format(status.astype(values.dtype.dtype)[1]) if values else reason
+            return [diagnostics.of_values(*current, text)]
+
+        description = f"{current[0].name}: {reason.format('?') if values else reason}"
+        self.fail(self.reduce("or", bad, False, axes), Check(problem, description), worst)
+
+    def fail(self, bad: Value, check: Check, value: Value | None = None) -> None:
+        """Sets the status word if the scalar `bad` is true and no earlier check has failed."""
+        self.checks.append(check)
+        number = self.constant(len(self.checks), TensorType(dtypes.int64, (1,)))
+        failed = self.concatenate([number, self.reshape(value, (1,)) if value else number], 0)
+        status = self.select(bad, failed, self.constant(0, State.STATUS.value))
+        if self.may_have_failed:
+            status = self.select(self.all_is_well(), status, self.state[State.STATUS])
+        self.state[State.STATUS] = status
+
+    def all_is_well(self) -> Value:
+        """A scalar that is true until a check fails."""
+        if not self.may_have_failed:
+            return self.scalar(True, dtypes.bool_)
+        return self.compare(
+            "EQ", self.reshape(self.slice(self.state[State.STATUS], [range(1)]), ()), 0
+        )
+
+    def poll(self) -> list[Value]:
+        """Asks the host whether the run should stop, which every call to it does first."""
+        self._set(State.WORK, 0)
+        return self.on_host(lambda operands, run: (), [], [])
+
+    def on_host(
+        self,
+        function: Runner,
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+    ) -> list[Value]:
+        """Calls Python, unless something has failed. The status word keeps the calls in order."""
+        crossing = [x.position if isinstance(x, HostHandle) else x.type for x in operands]
+        is_repeated = self.target.mesh is not None and not self.target.is_tpu
+        self.host_calls.append(call := HostCall(function, crossing, types, is_repeated))
+        self.extras[self.run_number] = None
+        sent = [
+            self._bits(x, on_the_wire(x.type)) for x in operands if not isinstance(x, HostHandle)
+        ]
+        number = len(self.host_calls) - 1
+        properties = f'call_target_name = "{HOST_CALL}", backend_config = "{number}"'
+        properties += ", has_side_effect = true"
+        report = self.map("add", self.run_number, self.read(State.WROTE))
+        given = [self.select(self.map("not", self.all_is_well()), -1, report), *sent]
+        self._set(State.WROTE, 0)
+        made = [call.flag, *map(on_the_wire, types)]
+
+        def called(*before: Value) -> list[Value]:
+            answers = self.generic("custom_call", [self.whole(x) for x in given], made, properties)
+            if self.target.mesh:  # or the call itself would be asked to run on every device
+                answers = self.generic("optimization_barrier", answers, made, "")
+            return list(map(self.whole, answers))
+
+        if is_repeated:
+            start = [self.constant(AGAIN, call.flag), *map(self.zeros, made[1:])]
+            test = self.block(made, lambda flag, *rest: [self.compare("EQ", flag, AGAIN)])
+            flag, *results = self.with_blocks(
+                "while", start, made, [test, self.block(made, called)]
+            )
+            well = self.compare("EQ", flag, WELL)
+        else:
+            well, *results = called()
+        self.fail(self.map("not", well), Check(None))
+        return [self._bits(x, type_) for x, type_ in zip(results, types, strict=True)]
+
+    def switch(self, is_on: Callable[[], bool]) -> Value:
+        """A bool that the host gives as the program starts."""
+        value = Value(f"%switch{len(self.switches)}", BOOL)
+        self.switches[value], self.extras[value] = is_on, None
+        return value
+
+    def wrote(self) -> None:
+        """Notes a write to a variable, of which the next call tells the host."""
+        if not self.target.standalone:
+            self._set(State.WROTE, 1)
+
+    def _bits(self, x: Value, type_: TensorType) -> Value:
+        return x if x.type is type_ else self.call("bitcast_convert", [x], type_)
+
+    def _set(self, key: State, number: int) -> None:
+        self.state[key] = self.constant(number, key.value)
