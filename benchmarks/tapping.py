@@ -5,7 +5,7 @@ import numpy as np
 import graphdsl as gd
 from benchmarks.timing import compare
 from examples.sentence_similarity import build, download
-from graphdsl.tfdbg.listener import Listener
+from graphdsl.debug.tfdbg.listener import Listener
 
 config, weights = download()
 encoder = build(config, weights)

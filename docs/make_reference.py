@@ -19,7 +19,7 @@ from graphdsl.ir.opdef.op import Op, registry
 from graphdsl.lower.registry import RULES
 
 PAGE = Path(__file__).with_name("ops.md")
-_PREFIXES = {"data": "Datasets: ", "taps": "Debugging: ", "embedding": "Embeddings: "}
+_PREFIXES = {"data": "Datasets: ", "debug": "Debugging: ", "embedding": "Embeddings: "}
 _PACKAGES = tuple(f"graphdsl.{name}" for name in ("array", "nn", "control", "random", "variables"))
 INTRODUCTION = """\
 # Op reference

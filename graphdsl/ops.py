@@ -202,6 +202,12 @@ from graphdsl.data.sources import (
     RangeDataset as RangeDataset,
     TensorSliceDataset as TensorSliceDataset,
 )
+from graphdsl.debug.copies import Copy as Copy, CopyHost as CopyHost
+from graphdsl.debug.taps import (
+    DebugIdentity as DebugIdentity,
+    DebugNanCount as DebugNanCount,
+    DebugNumericSummary as DebugNumericSummary,
+)
 from graphdsl.embedding.enqueue_ops import (
     EnqueueTPUEmbeddingArbitraryTensorBatch as EnqueueTPUEmbeddingArbitraryTensorBatch,
     EnqueueTPUEmbeddingIntegerBatch as EnqueueTPUEmbeddingIntegerBatch,
@@ -287,12 +293,6 @@ from graphdsl.random.distributions import (
     RandomUniform as RandomUniform,
 )
 from graphdsl.random.keys import RandomBits as RandomBits, RandomKey as RandomKey
-from graphdsl.taps.copies import Copy as Copy, CopyHost as CopyHost
-from graphdsl.taps.taps import (
-    DebugIdentity as DebugIdentity,
-    DebugNanCount as DebugNanCount,
-    DebugNumericSummary as DebugNumericSummary,
-)
 from graphdsl.variables import (
     Assign as Assign,
     AssignAdd as AssignAdd,

@@ -57,7 +57,7 @@ def listen(
     """Serve a grpc:// URL on 127.0.0.1, and print what arrives until Ctrl-C."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report its failures ourselves
     with reporting("listen"):
-        from graphdsl.tfdbg.listener import Listener  # it needs an extra
+        from graphdsl.debug.tfdbg.listener import Listener  # it needs an extra
 
         listener = Listener(
             gates or (),

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from graphdsl.debug.taps import DTYPE, FIGURES, SIZES, UNHEALTHY, DebugNanCount, DebugNumericSummary
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DATA, Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.taps.taps import DTYPE, FIGURES, SIZES, UNHEALTHY, DebugNanCount, DebugNumericSummary
 
 HEADINGS = ["tensor", "debug op", "type", "min", "max", "mean", "health"]
 MARK = "!"

@@ -10,10 +10,10 @@ from typing import Any
 
 import attrs
 
+from graphdsl.debug.tfdbg import layout
+from graphdsl.debug.urls import folder_of
 from graphdsl.formats import disk
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.taps.urls import folder_of
-from graphdsl.tfdbg import layout
 
 _METADATA = re.compile(rf"{layout.METADATA}[0-9]+_([0-9]{{1,20}})(-[0-9]+)?")
 

@@ -10,6 +10,9 @@ from graphdsl.array import reductions
 from graphdsl.array.arithmetic import Abs, Divide, Multiply, Negative, Square, Subtract
 from graphdsl.array.joins import stack
 from graphdsl.array.reshapes import reshape
+from graphdsl.debug import lowering
+from graphdsl.debug.probes import AddProbes
+from graphdsl.debug.taps import Tap
 from graphdsl.errors import GraphError, InvalidArgumentError
 from graphdsl.host.context import RunContext
 from graphdsl.ir.locations import here
@@ -20,11 +23,8 @@ from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower import taps
 from graphdsl.lower.registry import lowers
 from graphdsl.runtime.session import Session, dry_run
-from graphdsl.taps.probes import AddProbes
-from graphdsl.taps.taps import Tap
 from graphdsl.variables import ReadVariable, VariableOp
 
 _NAN, _HIGH, _LOW = range(3)
@@ -97,7 +97,7 @@ def _tests(x: Any) -> list[Any]:
     return [x != x, x == np.inf, x == -np.inf]
 
 
-lowers(_Health)(taps.probe)
+lowers(_Health)(lowering.probe)
 
 
 def _every_float(x: Output) -> Iterable[Spec]:

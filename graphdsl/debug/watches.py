@@ -9,6 +9,8 @@ from typing import Any
 
 import attrs
 
+from graphdsl.debug.probes import AddProbes, probes
+from graphdsl.debug.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, DebugOp
 from graphdsl.errors import InvalidArgumentError, NotFoundError
 from graphdsl.host.op import outlives_run
 from graphdsl.ir.check.inference import infer
@@ -23,8 +25,6 @@ from graphdsl.ir.traversal import nested
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.runtime.session import Session, with_pass
-from graphdsl.taps.probes import AddProbes, probes
-from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, DebugOp
 
 _DEBUG_OPS: dict[str, type[DebugOp]] = {
     each.OP_NAME: each for each in (DebugIdentity, DebugNanCount, DebugNumericSummary)

@@ -1,3 +1,3 @@
 """Infeed and outfeed: queues between the host and a running program."""
 
-from graphdsl.lower import feeds  # noqa: F401  (it registers the ops' rules)
+from graphdsl.queues import lowering  # noqa: F401  (it registers the ops' rules)

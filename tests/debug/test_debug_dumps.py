@@ -178,10 +178,10 @@ def test_a_full_disk_names_the_url_and_leaves_no_part_of_a_file(
 
 
 def test_a_missing_extra_gives_the_command(graph, tmp_path, monkeypatch):
-    for name in ("formats.protos", "tfdbg.publishing", "tfdbg.events", "tfdbg.folders"):
+    for name in ("formats.protos", "debug.tfdbg.events", "debug.tfdbg.folders"):
         monkeypatch.delitem(sys.modules, f"graphdsl.{name}", raising=False)
     monkeypatch.delattr("graphdsl.formats.protos")
-    monkeypatch.delattr("graphdsl.tfdbg.events", raising=False)
+    monkeypatch.delattr("graphdsl.debug.tfdbg.events", raising=False)
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
     y, session = gd.constant(1), gd.Session(graph, "numpy")
     with (

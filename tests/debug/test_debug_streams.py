@@ -12,11 +12,10 @@ from debug_server import Recorder, serving
 from helpers import floats
 
 import graphdsl as gd
-from graphdsl.debug import watch
-from graphdsl.taps import urls
-from graphdsl.tfdbg import streams
-from graphdsl.tfdbg.listener import Listener
-from graphdsl.tfdbg.service import BREAKPOINT, CLOSED, OPEN
+from graphdsl.debug import urls, watch
+from graphdsl.debug.tfdbg import streams
+from graphdsl.debug.tfdbg.listener import Listener
+from graphdsl.debug.tfdbg.service import BREAKPOINT, CLOSED, OPEN
 
 
 @pytest.fixture

@@ -9,8 +9,7 @@ import pytest
 from helpers import assert_same, floats
 
 import graphdsl as gd
-from graphdsl.debug import read_dump, watch
-from graphdsl.taps import urls
+from graphdsl.debug import read_dump, urls, watch
 
 pytestmark = pytest.mark.oracle
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from graphdsl.debug.tfdbg import service
 from graphdsl.formats import protos
-from graphdsl.tfdbg import service
 
 
 @contextlib.contextmanager

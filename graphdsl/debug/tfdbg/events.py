@@ -12,13 +12,13 @@ import attrs
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from graphdsl.debug.taps import DebugOp
+from graphdsl.debug.tfdbg.layout import VERSION, VERSION_KEY
+from graphdsl.debug.urls import Key, key_of
 from graphdsl.formats import protos
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.taps.taps import DebugOp
-from graphdsl.taps.urls import Key, key_of
-from graphdsl.tfdbg.layout import VERSION, VERSION_KEY
 
 _lock, _latest = threading.Lock(), [0]
 

@@ -11,6 +11,9 @@ import numpy as np
 from graphdsl.array import floats, reductions
 from graphdsl.array.casts import astype
 from graphdsl.array.reshapes import reshape
+from graphdsl.debug import urls
+from graphdsl.debug.probes import Probe
+from graphdsl.debug.tfdbg.publisher import Publisher
 from graphdsl.host.context import RunContext
 from graphdsl.host.op import HostOp
 from graphdsl.ir.nodes import Operation, Output
@@ -22,9 +25,6 @@ from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DATA, NUMBER, NUMBER_OR_BOOL, Array, Family
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.taps import urls
-from graphdsl.taps.probes import Probe
-from graphdsl.tfdbg.publisher import Publisher
 
 _DEVICE = re.compile(r"(/[a-z]{1,20}(:[A-Za-z0-9]{1,20}){1,2}){1,4}")
 

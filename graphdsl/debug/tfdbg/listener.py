@@ -10,13 +10,13 @@ from typing import Any
 
 import grpc
 
+from graphdsl.debug.tfdbg import events, service
+from graphdsl.debug.urls import Key, key_of
 from graphdsl.errors import UnavailableError
 from graphdsl.formats import protos
 from graphdsl.ir.locations import here
 from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.taps.urls import Key, key_of
-from graphdsl.tfdbg import events, service
 
 _MOST_STREAMS = 16
 

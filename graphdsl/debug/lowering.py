@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from graphdsl.debug.copies import Copy
+from graphdsl.debug.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, Tap
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.builder import Value
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import RULES, lowers
-from graphdsl.taps.copies import Copy
-from graphdsl.taps.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, Tap
 
 _REDUCTIONS = {"minimum": math.inf, "maximum": -math.inf, "add": 0.0}
 

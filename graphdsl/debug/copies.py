@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from graphdsl.debug import urls
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import require
 from graphdsl.ir.opdef.fields import Input, result
@@ -14,7 +15,6 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types.dtypes import DATA, Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.taps import urls
 
 
 class Copying(Op, family=True):

@@ -11,13 +11,13 @@ from weakref import WeakSet
 import grpc
 from tensorboard.compat.proto.event_pb2 import Event
 
+from graphdsl.debug import urls
+from graphdsl.debug.tfdbg import events, service
+from graphdsl.debug.tfdbg.service import CHUNK_BYTES
 from graphdsl.errors import GraphError, UnavailableError
 from graphdsl.host.context import POLL_SECONDS, RunContext
 from graphdsl.ir.locations import here, printable
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.taps import urls
-from graphdsl.tfdbg import events, service
-from graphdsl.tfdbg.service import CHUNK_BYTES
 
 PATIENCE = 5  # seconds for a server to answer the start of a run
 _MOST_WAITING = 8  # events

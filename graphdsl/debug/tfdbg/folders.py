@@ -13,12 +13,12 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from graphdsl.debug.tfdbg import events, layout
+from graphdsl.debug.urls import Key, folder_of
 from graphdsl.errors import ResourceExhaustedError
 from graphdsl.formats import disk
 from graphdsl.ir.locations import here
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.taps.urls import Key, folder_of
-from graphdsl.tfdbg import events, layout
 
 _LARGEST_TENSOR = 2**31 - 2**20  # bytes; protobuf reads no message of 2 GiB
 

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
+from graphdsl.debug.probes import Probe
+from graphdsl.debug.urls import server_of
 from graphdsl.errors import ResourceExhaustedError
 from graphdsl.host.context import RunContext
 from graphdsl.host.op import resources_of
@@ -18,14 +20,12 @@ from graphdsl.host.resources import Request, Resource, Resources
 from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.taps.probes import Probe
-from graphdsl.taps.urls import server_of
 
 if TYPE_CHECKING:
-    from graphdsl.taps.taps import DebugOp
-    from graphdsl.tfdbg import events
-    from graphdsl.tfdbg.folders import Folder
-    from graphdsl.tfdbg.streams import Server
+    from graphdsl.debug.taps import DebugOp
+    from graphdsl.debug.tfdbg import events
+    from graphdsl.debug.tfdbg.folders import Folder
+    from graphdsl.debug.tfdbg.streams import Server
 
 _Opener: TypeAlias = Callable[[RunContext], contextlib.AbstractContextManager[None]]
 
@@ -64,7 +64,7 @@ class Publisher(Resource):
         fetches: Sequence[Output | Operation] = (),
     ) -> _Opener:
         """For a plan with these debug ops, what opens the URLs for each of its runs."""
-        from graphdsl.tfdbg import events  # it needs an extra
+        from graphdsl.debug.tfdbg import events  # it needs an extra
 
         taps: dict[str, list[DebugOp]] = {}
         for operation in operations:
@@ -105,7 +105,7 @@ class Publisher(Resource):
 
     def publish(self, run: RunContext, at: Operation, value: Array) -> None:
         """Sends a debug op's result to each of its URLs whose gate is open."""
-        from graphdsl.tfdbg import events
+        from graphdsl.debug.tfdbg import events
 
         if not self._allows(at):
             return
@@ -131,11 +131,11 @@ class Publisher(Resource):
         with self._lock:
             if url not in self._places:
                 if server_of(url):
-                    from graphdsl.tfdbg.streams import Server  # grpc takes a while to import
+                    from graphdsl.debug.tfdbg.streams import Server  # grpc takes a while to import
 
                     self._places[url] = Server(url)
                 else:
-                    from graphdsl.tfdbg.folders import Folder
+                    from graphdsl.debug.tfdbg.folders import Folder
 
                     self._places[url] = Folder(url, self._limit)
             return self._places[url]
