@@ -31,9 +31,9 @@ _LARGEST = 3e38  # in float32
 
 
 class _Optimizer:
-    """An optimiser's own state is in variables too, which are not trainable."""
+    """Base of the optimisers. Their state is kept in slots: variables that are not trainable."""
 
-    _is_linear = False  # so that a row which comes twice can be applied twice
+    _is_linear = False  # if true, repeated rows can be applied one by one, without summing
 
     def __init__(self, learning_rate: Operand, lazy: bool) -> None:
         if not isinstance(lazy, bool):
@@ -51,9 +51,11 @@ class _Optimizer:
     def minimize(
         self, loss: SupportsOutput, variables: Sequence[Variable] | None = None
     ) -> Operation:
-        """One step down the gradient of the sum of `loss`, each time that it is run.
+        """Returns an operation that takes one step down the gradient of `loss` when it is run.
 
-        `variables` defaults to the trainable float ones that `loss` is computed from.
+        A `loss` that is not a scalar is summed. `variables` is a list of float variables, and
+        defaults to the trainable ones that `loss` is computed from. A variable with no gradient is
+        left alone; if none has one, it raises ValidationError.
         """
         if variables is None:
             made = ancestors(float_tensor(loss, scope_for([loss]), "the loss"))
@@ -65,16 +67,30 @@ class _Optimizer:
             found = differentiate(
                 loss,
                 self._checked(variables),
-                lambda parts: (
-                    not parts or (self._keeps_rows and all(isinstance(p, Rows) for p in parts))
+                lambda terms: (
+                    not terms or (self._keeps_rows and all(isinstance(p, Rows) for p in terms))
                 ),
             )
         return self._apply(
-            [(parts, v) for parts, v in zip(found, variables, strict=True) if parts], loss
+            [(terms, v) for terms, v in zip(found, variables, strict=True) if terms], loss
         )
 
     def apply_gradients(self, pairs: Iterable[tuple[Output, Variable]]) -> Operation:
-        """The step for `(gradient, variable)` pairs, which lets you clip or scale them first."""
+        """Returns an operation that takes one step with the given `(gradient, variable)` pairs.
+
+        Use it with `gd.gradients` to clip or scale the gradients first. Each gradient must have the
+        shape of its variable, and no variable may be listed twice. The whole variable is updated,
+        even if the optimiser is `lazy`.
+
+        >>> with gd.Graph() as graph:
+        ...     w = gd.variable(3.0)
+        ...     (slope,) = gd.gradients(w * w, [w])
+        ...     step = gd.optimizers.SGD(0.5).apply_gradients([(gd.clip(slope, -1, 1), w)])
+        >>> session = gd.Session(graph, "numpy")
+        >>> session.run(step)
+        >>> session.run(w)
+        array(2.5, dtype=float32)
+        """
         given = list(pairs)
         if not all(
             isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Output)
@@ -114,15 +130,16 @@ class _Optimizer:
         outer = scope_for([operand])
         with outer.unnamed.with_sub_scope(type(self).__name__):
             # Every change is worked out before the first write, so a failure leaves all as it was.
-            planned = [each for parts, v in pairs for each in self._planned(parts, v)]
+            planned = [each for terms, v in pairs for each in self._planned(terms, v)]
             writes = [write() for write in planned]
         step = NoOp.create(outer.with_control_dependencies([*outer.control_dependencies, *writes]))
         return step.op
 
-    def _planned(self, parts: Cotangents, v: Variable) -> list[Callable[[], Output]]:
+    def _planned(self, terms: Cotangents, v: Variable) -> list[Callable[[], Output]]:
+        """Builds the new values for `v` and its slots, and returns functions that write them."""
         wide = at_least_32_bits(v.dtype)
         rate = setting(self.learning_rate, wide, type(self).__name__, "learning rate", 0)
-        rows = [part for part in parts if isinstance(part, Rows)]
+        rows = [term for term in terms if isinstance(term, Rows)]
         if rows:
             indices, gradient = joined(rows, v.shape[0])
             if self._is_linear and v.dtype is wide:
@@ -130,12 +147,12 @@ class _Optimizer:
             indices, gradient = summed(indices, gradient)
             update = _Update(self, v, indices)
         else:
-            gradient, update = astype(total(parts, v), wide), _Update(self, v, None)
+            gradient, update = astype(total(terms, v), wide), _Update(self, v, None)
         update.subtract(self._step(gradient, rate, update))
         return update.writes
 
     def _slot(self, owner: Variable, name: str, initial: Array) -> Variable:
-        """State that lives in the outermost graph, so that a step can be inside a loop."""
+        """The slot `name` of `owner`, made in the outermost graph so a step can be in a loop."""
         root = current_scope().env.root
         if root not in self._homes:
             self._homes[root] = root.scope.with_sub_scope(f"{type(self).__name__}.state")
@@ -151,14 +168,17 @@ class _Optimizer:
 
 
 class _Update:
-    """One variable's part in a step: on all of it, or on the rows at `indices`."""
+    """The reads and pending writes for one variable's step: all of it, or the rows `indices`."""
 
     def __init__(self, optimizer: _Optimizer, v: Variable, indices: Output | None) -> None:
         self._optimizer, self._v, self._indices = optimizer, v, indices
         self.writes: list[Callable[[], Output]] = []
 
     def changed(self, name: str, fill: float, change: Callable[[Output], Output]) -> Output:
-        """The new value of a slot that has the variable's shape, and starts as `fill`."""
+        """Applies `change` to a slot and returns the new value.
+
+        The slot has the variable's shape, and starts filled with `fill`.
+        """
         start = np.array(fill, at_least_32_bits(self._v.dtype).dtype)
         shape = tuple(map(int, self._v.shape))
         slot = self._optimizer._slot(self._v, name, np.broadcast_to(start, shape))
@@ -166,7 +186,7 @@ class _Update:
         return new
 
     def counted(self) -> Output:
-        """How many steps the variable has taken, with this one."""
+        """Advances the variable's count of steps, and returns the count including this step."""
         steps = self._optimizer._slot(self._v, "steps", np.array(0, np.int64))
         self.writes.append(functools.partial(steps.assign, count := steps + 1))
         return count
@@ -176,8 +196,8 @@ class _Update:
         if old.dtype not in HALF:
             self._write(self._v, old - step)
             return
-        # A 16-bit variable would round small steps away, so they go to a float32 copy. That is out
-        # of date wherever it no longer rounds to the variable, as at first or after an assignment.
+        # A 16-bit variable would round small steps away, so they go to a float32 copy. The copy is
+        # stale wherever it no longer rounds to the variable, as at first or after an assignment.
         master = master_of(self._v)
         kept = self._read(master)
         new = where(astype(kept, old.dtype) == old, kept, widened(old)) - step
@@ -196,14 +216,25 @@ class _Update:
 
 
 def _over(top: Output, bottom: Output) -> Output:
-    """With no epsilon, an element that has had no gradient would be 0 / 0."""
+    """`top / bottom`, but 0 where `top` is 0: with no epsilon, a zero gradient gives 0 / 0."""
     return where(top == 0, 0, top / bottom)
 
 
 class SGD(_Optimizer):
-    """Gradient descent. With `momentum`, it follows `velocity = momentum * velocity + gradient`.
+    """Gradient descent: each step subtracts `learning_rate * velocity` from a variable.
 
-    If `lazy`, a table that the loss reads by rows moves only in the rows of the step.
+    `velocity = momentum * velocity + gradient`, and starts at zero. `momentum` is at least 0 and
+    below 1. `learning_rate` is a number or a tensor, and cannot be negative. If the loss reads a
+    variable only by rows, as `take` on axis 0 does, momentum still moves the other rows; with
+    `lazy=True`, only the rows that were read and their velocities change.
+
+    >>> with gd.Graph() as graph:
+    ...     w = gd.variable(3.0)
+    ...     step = gd.optimizers.SGD(0.25).minimize(w * w)
+    >>> session = gd.Session(graph, "numpy")
+    >>> session.run(step)
+    >>> session.run(w)  # 3 - 0.25 * 6
+    array(1.5, dtype=float32)
     """
 
     def __init__(
@@ -221,7 +252,21 @@ class SGD(_Optimizer):
 
 
 class Adagrad(_Optimizer):
-    """Divides each element's step by the root of the sum of its squared gradients so far."""
+    """Each step subtracts `learning_rate * gradient / (sqrt(accumulator) + epsilon)`.
+
+    Each element has an accumulator, which starts at `initial_accumulator` and adds the squared
+    gradient before each step. `learning_rate` is a number or a tensor. No setting may be negative.
+    If the loss reads a variable only by rows, as `take` on axis 0 does, only those rows are
+    updated.
+
+    >>> with gd.Graph() as graph:
+    ...     w = gd.variable(2.0)
+    ...     step = gd.optimizers.Adagrad(0.5, initial_accumulator=9.0).minimize(w * w)
+    >>> session = gd.Session(graph, "numpy")
+    >>> session.run(step)
+    >>> print(session.run(w).round(4))  # 2 - 0.5 * 4 / sqrt(9 + 16)
+    1.6
+    """
 
     def __init__(
         self, learning_rate: Operand = 0.01, initial_accumulator: float = 0.1, epsilon: float = 1e-7
@@ -237,9 +282,21 @@ class Adagrad(_Optimizer):
 
 
 class Adam(_Optimizer):
-    """Adam, as Kingma and Ba give it.
+    """Kingma and Ba's Adam: each step subtracts `learning_rate * m / (sqrt(v) + epsilon)`.
 
-    If `lazy`, a table that the loss reads by rows moves only in the rows of the step.
+    `m` and `v` are moving averages of the gradient and its square, corrected for starting at zero.
+    Their decay rates `beta1` and `beta2` are at least 0 and below 1. `learning_rate` is a number or
+    a tensor, and cannot be negative. If the loss reads a variable only by rows, as `take` on axis 0
+    does, the other rows still move; with `lazy=True`, only the rows that were read and their
+    averages change.
+
+    >>> with gd.Graph() as graph:
+    ...     w = gd.variable(3.0)
+    ...     step = gd.optimizers.Adam(0.1).minimize(w * w)
+    >>> session = gd.Session(graph, "numpy")
+    >>> session.run(step)
+    >>> print(session.run(w).round(4))  # the first step has the size of the learning rate
+    2.9
     """
 
     def __init__(

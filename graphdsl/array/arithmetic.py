@@ -24,7 +24,7 @@ NEGATIVE_POWER = "an integer cannot be raised to a negative power, such as {}"
 
 
 class Add(Binary):
-    """Adds elements."""
+    """`x1 + x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
     NUMPY = np.add
 
@@ -33,7 +33,7 @@ class Add(Binary):
 
 
 class Subtract(Binary):
-    """Subtracts the elements of `x2` from those of `x1`."""
+    """`x1 - x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
     NUMPY = np.subtract
 
@@ -42,7 +42,7 @@ class Subtract(Binary):
 
 
 class Multiply(Binary):
-    """Multiplies elements."""
+    """`x1 * x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
     NUMPY = np.multiply
 
@@ -51,7 +51,11 @@ class Multiply(Binary):
 
 
 class Divide(Binary):
-    """Divides floats. For integers, use `floor_divide` or cast them."""
+    """`x1 / x2` for floats, elementwise with broadcasting.
+
+    Dividing by zero gives an infinity, or NaN for 0 / 0. Integers are refused: use `floor_divide`,
+    or cast them first.
+    """
 
     ACCEPTS = FLOAT
     NUMPY = np.divide
@@ -61,7 +65,7 @@ class Divide(Binary):
 
 
 class TruncateDivide(Binary):
-    """Divides integers, rounding towards zero. Dividing by zero gives 0."""
+    """`x1 / x2` for integers, rounded towards zero, with broadcasting. Dividing by zero gives 0."""
 
     ACCEPTS = INTEGER
 
@@ -70,7 +74,10 @@ class TruncateDivide(Binary):
 
 
 class TruncateRemainder(Binary):
-    """The remainder that has the sign of `x1`. For integers, that of a division by zero is 0."""
+    """The remainder of `x1 / x2` that has the sign of `x1`, elementwise with broadcasting.
+
+    Dividing by zero gives 0 for integers and NaN for floats.
+    """
 
     NUMPY = np.fmod
 
@@ -79,12 +86,15 @@ class TruncateRemainder(Binary):
 
 
 def _rounds_up(remainder: Output, divisor: Output) -> Output:
-    """Where a division towards zero came out above the floor."""
+    """True where the quotient rounded towards zero is one above the quotient rounded down."""
     return (remainder != 0) & ((remainder < 0) != (divisor < 0))
 
 
 class FloorDivide(Binary):
-    """Divides, rounding down. For integers, dividing by zero gives 0."""
+    """`x1 // x2`: the quotient rounded down, elementwise with broadcasting.
+
+    It takes integers or floats and keeps their dtype. An integer divided by zero gives 0.
+    """
 
     def expand(self, scope: Scope) -> Output:
         x, y = widened(self.x1), widened(self.x2)
@@ -105,7 +115,10 @@ class FloorDivide(Binary):
 
 
 class Remainder(Binary):
-    """The remainder that has the sign of `x2`. For integers, that of a division by zero is 0."""
+    """`x1 % x2`: the remainder that has the sign of `x2`, elementwise with broadcasting.
+
+    Dividing by zero gives 0 for integers and NaN for floats.
+    """
 
     def expand(self, scope: Scope) -> Output:
         left = TruncateRemainder.create(scope, self.x1, self.x2).y
@@ -122,7 +135,11 @@ class Remainder(Binary):
 
 
 class Pow(Binary):
-    """Raises `x1` to the power `x2`. For integers, a negative power is an error."""
+    """`x1 ** x2` for numbers, elementwise with broadcasting.
+
+    An integer to a negative power raises InvalidArgumentError in the run. A negative float to a
+    fractional power gives NaN.
+    """
 
     def reference(self, x1: Array, x2: Array) -> Array:
         bases, powers = np.broadcast_arrays(x1, x2)
@@ -147,13 +164,16 @@ class Pow(Binary):
 
 
 def _shares(x1: Output, x2: Output) -> tuple[Output, Output]:
-    """How much of a maximum each operand makes. At a tie it is half each."""
+    """The derivatives of `maximum(x1, x2)` by each operand: 1 or 0, and 0.5 each at a tie."""
     first = where(x1 == x2, 0.5, astype(x1 > x2, x1.dtype))
     return first, 1 - first
 
 
 class Maximum(Binary):
-    """The larger of two elements, or NaN if either is."""
+    """The larger of `x1` and `x2`, elementwise with broadcasting, or NaN if either is NaN.
+
+    It takes numbers or bools. At a tie, each operand gets half of the gradient.
+    """
 
     ACCEPTS = NUMBER_OR_BOOL
 
@@ -165,7 +185,10 @@ class Maximum(Binary):
 
 
 class Minimum(Binary):
-    """The smaller of two elements, or NaN if either is."""
+    """The smaller of `x1` and `x2`, elementwise with broadcasting, or NaN if either is NaN.
+
+    It takes numbers or bools. At a tie, each operand gets half of the gradient.
+    """
 
     ACCEPTS = NUMBER_OR_BOOL
 
@@ -177,7 +200,7 @@ class Minimum(Binary):
 
 
 class Negative(Unary):
-    """Negates each element."""
+    """`-x` for each element of a tensor of numbers. Unsigned integers wrap around."""
 
     NUMPY = np.negative
 
@@ -186,7 +209,7 @@ class Negative(Unary):
 
 
 class Positive(Unary):
-    """Leaves each number as it is."""
+    """`+x`: the same values and dtype as `x`, which must hold numbers."""
 
     NUMPY = np.positive
 
@@ -198,7 +221,11 @@ class Positive(Unary):
 
 
 class Abs(Unary):
-    """The absolute value of each element."""
+    """The absolute value of each number, in the dtype of `x`.
+
+    The lowest signed integer has no positive counterpart, and stays as it is. The gradient at 0 is
+    0.
+    """
 
     NUMPY = np.absolute
 
@@ -207,7 +234,7 @@ class Abs(Unary):
 
 
 class Square(Unary):
-    """Multiplies each element by itself."""
+    """`x * x` for each number, in the dtype of `x`. Integers wrap around on overflow."""
 
     NUMPY = np.square
 
@@ -219,7 +246,7 @@ class Square(Unary):
 
 
 class Reciprocal(FloatUnary):
-    """One over each element."""
+    """`1 / x` for each element of a float tensor. Zero gives an infinity."""
 
     NUMPY = np.reciprocal
 
@@ -231,7 +258,7 @@ class Reciprocal(FloatUnary):
 
 
 class Sign(Unary):
-    """-1, 0 or 1 by the sign of each element, and NaN for NaN."""
+    """-1, 0 or 1 by the sign of each number, in the dtype of `x`. NaN stays NaN."""
 
     NUMPY = np.sign
 
@@ -244,7 +271,10 @@ class Sign(Unary):
 
 
 class Clip(Op):
-    """Keeps each element from `min` to `max`. Where they cross, `max` wins."""
+    """Limits each number to the range from `min` to `max`, which broadcast with `x`.
+
+    A bound of None leaves that side open. Where `min` is above `max`, the result is `max`.
+    """
 
     x: Input
     min: OptionalInput = default(None)
@@ -270,7 +300,7 @@ class Clip(Op):
 
 
 class Sqrt(FloatUnary):
-    """The square root of each element."""
+    """The square root of each element of a float tensor. A negative element gives NaN."""
 
     NUMPY = np.sqrt
 
@@ -297,7 +327,15 @@ sign = unary(Sign, "sign")
 
 
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Output:
-    """Keeps each element from `min` to `max`. Either may be left out."""
+    """Limits each number in `x` to the range from `min` to `max`, both included.
+
+    The bounds broadcast with `x`, and None leaves that side open. Where `min` is above `max`, the
+    result is `max`. NaN stays NaN.
+
+    >>> with gd.Eager():
+    ...     gd.clip([-2, 1, 7], 0, 5).as_tensor()
+    array([0, 1, 5], dtype=int32)
+    """
     if isinstance(x, Output) and x.dtype in INTEGER:  # a bound past the dtype's range does nothing
         lowest, highest = dtypes.limits(x.dtype)
         min = None if type(min) is int and min < lowest else min

@@ -1,4 +1,4 @@
-"""The parts of the array API standard that build no op: constants, devices and facts of dtypes."""
+"""The parts of the array API standard that build no op: constants, devices, dtype queries."""
 
 import functools
 import math
@@ -29,7 +29,7 @@ class Device:
 
 
 def scope_on(device: Device | None, *operands: Any) -> Scope:
-    """Where a function builds, given its `device` argument."""
+    """The scope that a function adds its ops to, given its `device` argument and operands."""
     if device is None:
         return scope_for(operands)
     if not isinstance(device, Device):
@@ -48,6 +48,8 @@ def dtype_of(value: Any, function: str) -> DType:
 
 @attrs.frozen
 class IntegerInfo:
+    """What `iinfo` returns: an integer dtype's width in bits, and its lowest and highest value."""
+
     bits: int
     min: int
     max: int
@@ -56,6 +58,8 @@ class IntegerInfo:
 
 @attrs.frozen
 class FloatInfo:
+    """What `finfo` returns: a float dtype's width in bits, precision and finite range."""
+
     bits: int
     eps: float
     min: float
@@ -65,14 +69,21 @@ class FloatInfo:
 
 
 def iinfo(type: DTypeLike | Output, /) -> IntegerInfo:
-    """The range of an integer dtype."""
+    """The `bits`, `min` and `max` of an integer dtype, or of a tensor's dtype, as Python ints.
+
+    Any other dtype raises ValidationError.
+    """
     if (dtype := dtype_of(type, "iinfo")) not in INTEGER:
         raise validation_error(f"{dtype} is not an integer dtype", "iinfo")
     return IntegerInfo(dtype.bits, *dtypes.limits(dtype), dtype)
 
 
 def finfo(type: DTypeLike | Output, /) -> FloatInfo:
-    """The range and precision of a float dtype."""
+    """The `bits`, `eps`, `min`, `max` and `smallest_normal` of a float dtype, or of a tensor's.
+
+    `eps` is the gap between 1 and the next float, and `min` is the most negative finite value. A
+    dtype that is not a float raises ValidationError.
+    """
     import ml_dtypes  # slow to import
 
     if (dtype := dtype_of(type, "finfo")) not in FLOAT:
@@ -83,13 +94,21 @@ def finfo(type: DTypeLike | Output, /) -> FloatInfo:
 
 
 def can_cast(from_: DTypeLike | Output, to: DTypeLike, /) -> bool:
-    """Whether `from_` promotes to `to`."""
+    """Whether type promotion takes `from_`, a dtype or a tensor, to the dtype `to`.
+
+    Promotion never crosses between bools, integers and floats, so int32 to float32 is False,
+    although `astype` can make that cast.
+    """
     target = dtype_of(to, "can_cast")
     return dtypes.promote(dtype_of(from_, "can_cast"), target) is target
 
 
 def result_type(*arrays_and_dtypes: DTypeLike | Output | float) -> DType:
-    """The dtype that the operands promote to. A Python scalar must fit that of the others."""
+    """The dtype that the given tensors, dtypes and Python scalars promote to.
+
+    At least one must be a tensor or a dtype. A Python scalar does not widen the result. Arguments
+    with no common dtype, such as an integer dtype and a float, raise MisuseError.
+    """
     scalars = [x for x in arrays_and_dtypes if type(x) in (bool, int, float)]
     found = [
         dtype_of(x, "result_type") for x in arrays_and_dtypes if type(x) not in (bool, int, float)
@@ -121,7 +140,11 @@ _KINDS = {
 
 
 def isdtype(dtype: DTypeLike, kind: DType | str | tuple[DType | str, ...]) -> bool:
-    """Whether `dtype` is the given one, or of a kind such as "integral" or "real floating"."""
+    """Whether `dtype` matches `kind`: a dtype, the name of a kind, or any in a tuple of these.
+
+    The names are "bool", "signed integer", "unsigned integer", "integral", "real floating",
+    "complex floating" and "numeric".
+    """
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if not isinstance(kind, str):
@@ -132,27 +155,32 @@ def isdtype(dtype: DTypeLike, kind: DType | str | tuple[DType | str, ...]) -> bo
 
 
 class NamespaceInfo:
-    """What the standard lets a program ask about a namespace."""
+    """The array API standard's inspection object, which `__array_namespace_info__` returns."""
 
     def capabilities(self) -> dict[str, Any]:
+        """Which optional features of the standard are supported, and the highest rank."""
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
 
     def default_device(self) -> Device:
+        """The device that stands for whichever one the session runs on."""
         return Device()
 
     def devices(self) -> list[Device]:
+        """A list of only the default device, since real devices belong to a session."""
         return [Device()]
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
+        """The default dtypes for floats, integers and indices, the same on every device."""
         return {"real floating": dtypes.float32, "integral": dtypes.int32, "indexing": dtypes.int32}
 
     def dtypes(
         self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
+        """The standard's dtypes by name, or only those that match `kind` as in `isdtype`."""
         standard = (dtype for dtype in NUMBER_OR_BOOL.members if dtype not in dtypes.HALF)
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 
 def __array_namespace_info__() -> NamespaceInfo:
-    """The capabilities, devices and dtypes of this namespace."""
+    """An object whose methods report this namespace's capabilities, devices and dtypes."""
     return NamespaceInfo()

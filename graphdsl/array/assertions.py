@@ -1,4 +1,4 @@
-"""Checks that are made during a run: a user's own, and those of settings that can be fed."""
+"""Checks made during a run: a user's assertions, and range checks on settings that can be fed."""
 
 import math
 from typing import Any, Self
@@ -22,9 +22,9 @@ from graphdsl.ir.types.shapes import TensorType
 
 
 class Assert(Op):
-    """Gives `condition`, and fails the run with `message` unless all of it is true.
+    """Returns the bool `condition`, and fails the run with `message` if any element is false.
 
-    It runs only if something needs it, so make it a control input of what it guards.
+    The op runs only if something needs it, so make it a control input of the op that it guards.
     """
 
     condition: Input
@@ -45,9 +45,9 @@ class Assert(Op):
 
 
 class CheckSetting(FloatUnary):
-    """Gives its input, and fails the run unless all of it is from `low` up to but without `high`.
+    """Returns the float `x`, and fails the run unless `low <= x < high` for every element.
 
-    `setting` is what the error calls it. NaN and the infinities are never accepted.
+    `setting` is the name that the error gives to `x`. NaN and the infinities are never accepted.
     """
 
     setting: str
@@ -95,7 +95,10 @@ def setting(
     low: float = -math.inf,
     high: float = math.inf,
 ) -> Output:
-    """A setting of `owner` as `dtype`. A plain value is checked now, and a tensor in each run."""
+    """`value` as a tensor of `dtype`, required to be finite with `low <= value < high`.
+
+    A plain value is checked now, and a tensor in each run. The error names `owner` and `name`.
+    """
     tensor = astype(value, dtype)
     known = tensor.op.attrs["value"] if tensor.op.is_a(Const) else None
     if isinstance(value, Output | Op) or known is None:

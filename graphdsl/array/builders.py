@@ -21,23 +21,24 @@ _LARGEST_FLOAT16 = 65504
 def build_all(
     op_class: Callable[P, Op], /, *args: P.args, **kwargs: P.kwargs
 ) -> tuple[Output, ...]:
-    """Adds an op where a function should, and gives its outputs."""
+    """Adds an op to the scope that `scope_for` picks for its operands, and returns all outputs."""
     given = [*args, *kwargs.values()]
     operands = (x for each in given for x in (each if isinstance(each, list | tuple) else [each]))
     return scope_for(operands).add(unchecked(op_class, args, kwargs)).outputs
 
 
 def build(op_class: Callable[P, Op], /, *args: P.args, **kwargs: P.kwargs) -> Output:
+    """`build_all` for an op with one output."""
     return build_all(op_class, *args, **kwargs)[0]
 
 
 def common(op_class: type[Op], *operands: Operand) -> list[Output]:
-    """The operands of a function, as tensors of one dtype."""
+    """The operands of a function as tensors promoted to one dtype. Errors name `op_class`."""
     return promoted(scope_for(operands), op_class.OP_NAME, *operands)
 
 
 def common_or_none(op_class: type[Op], *operands: Operand | None) -> list[Any]:
-    """`common`, for operands of which some may be left out."""
+    """`common` for optional operands: each None stays None."""
     present = iter(common(op_class, *(x for x in operands if x is not None)))
     return [None if x is None else next(present) for x in operands]
 
@@ -51,7 +52,7 @@ class BinaryFunction(Protocol):
 
 
 def unary(op_class: type[Op], name: str) -> UnaryFunction:
-    """The function for an op with one input and no attributes."""
+    """Makes the public function for an op with one input and no attributes."""
     spec = spec_of(op_class, {})
 
     def function(x: Operand, /) -> Output:
@@ -63,7 +64,7 @@ def unary(op_class: type[Op], name: str) -> UnaryFunction:
 
 
 def binary(op_class: type[Op], name: str) -> BinaryFunction:
-    """The function for an op with two inputs and no attributes. It promotes them."""
+    """Makes the public function, with promotion, for an op with two inputs and no attributes."""
     spec = spec_of(op_class, {})
 
     def function(x1: Operand, x2: Operand, /) -> Output:
@@ -80,7 +81,10 @@ def binary(op_class: type[Op], name: str) -> BinaryFunction:
 
 
 def _overflows_float16(number: Operand, tensor: Operand) -> bool:
-    """Such as the count in `sum(x) / x.size`, which must not become an infinity."""
+    """Whether `tensor` is float16 and `number` is an integer too large for that dtype.
+
+    The count in `sum(x) / x.size` can be such an integer, and must not become an infinity.
+    """
     is_large = isinstance(number, int) and abs(number) > _LARGEST_FLOAT16
     return is_large and isinstance(tensor, Output | Op) and tensor.dtype is dtypes.float16
 
@@ -92,6 +96,7 @@ def _in_float32(scope: Scope, function: BinaryFunction, *operands: Operand) -> O
 
 
 def documented(function: F, op_class: type[Op], name: str) -> F:
+    """Gives `function` its public name, and the module and docstring of `op_class`."""
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = op_class.__module__, op_class.__doc__
     return function

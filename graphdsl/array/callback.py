@@ -17,9 +17,10 @@ from graphdsl.ir.types.shapes import Shape, ShapeLike, TensorType
 
 
 class PyFunc(Op):
-    """Calls `fn` on the host with a copy of each input as a NumPy array.
+    """Calls `fn` on the host, with a copy of each input as a NumPy array.
 
-    Its result is converted as a feed is, and must have `shape`, where None leaves a size to `fn`.
+    The result is converted to `dtype` as a feed is, and must have `shape`, in which None allows any
+    size.
     """
 
     SIZED_BY_DATA = True
@@ -61,5 +62,17 @@ class PyFunc(Op):
 def py_func(
     fn: Callable[..., Any], inputs: Sequence[Operand], dtype: DTypeLike, shape: ShapeLike
 ) -> Output:
-    """The result of calling `fn` on the inputs' values, on the host, in each run that needs it."""
+    """A tensor that is computed by calling the Python function `fn`, in each run that needs it.
+
+    `fn` runs on the host and gets a NumPy copy of each of `inputs` as a positional argument. It
+    returns one value, which is converted to `dtype` as a feed is and must have `shape`; a size of
+    None allows any size. If `fn` raises or returns something else, the run raises
+    InvalidArgumentError. There is no gradient.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, ("n",))
+    ...     middle = gd.py_func(np.median, [x], gd.float32, ())
+    >>> gd.Session(graph, "numpy").run(middle, {x: [9, 1, 4]})
+    array(4., dtype=float32)
+    """
     return build(PyFunc, inputs, fn, dtype, shape)

@@ -19,9 +19,9 @@ from graphdsl.ir.types.sizes.dims import equal
 
 
 class Cast(Op):
-    """Converts each element to `dtype`.
+    """Converts each number or bool to `dtype`.
 
-    A float becomes an integer by dropping its fraction. One that is out of range becomes the
+    A float becomes an integer by dropping its fraction. A float that is out of range becomes the
     nearest end of the range, and NaN becomes 0. An integer that is out of range wraps around.
     """
 
@@ -51,9 +51,10 @@ class Cast(Op):
 
 
 class Bitcast(Op):
-    """Reads the same bytes as another dtype.
+    """Reads the bytes of a tensor of numbers as another number dtype.
 
-    A narrower dtype adds a last axis, of the parts of each element. A wider one takes it away.
+    A narrower `dtype` adds a last axis that holds the pieces of each element. A wider one removes
+    the last axis, whose size must be the ratio of the two widths.
     """
 
     x: Input
@@ -88,7 +89,16 @@ class Bitcast(Op):
 def astype(
     x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
 ) -> Output:
-    """`x` converted to `dtype`, as `ops.Cast` describes."""
+    """Converts each number or bool in `x` to `dtype`, keeping the shape.
+
+    A float becomes an integer by dropping its fraction; out of range it becomes the nearest end of
+    the range, and NaN becomes 0. An integer that is out of range wraps around. As a bool, anything
+    but zero is true. `copy` has no effect, since tensors never change.
+
+    >>> with gd.Eager():
+    ...     gd.astype([1.9, -1.9, 300.0], gd.int8).as_tensor()
+    array([  1,  -1, 127], dtype=int8)
+    """
     scope = scope_on(device, x)
     target = dtype_of(dtype, Cast.OP_NAME)
     tensor = lift(scope, x, target if target in FLOAT else None, Cast.OP_NAME, is_typed=True)
@@ -98,5 +108,9 @@ def astype(
 
 
 def bitcast(x: Operand, dtype: DTypeLike) -> Output:
-    """The bytes of `x` read as `dtype`, as `ops.Bitcast` describes."""
+    """Reads the bytes of `x` as `dtype`, without converting values. Both must be number dtypes.
+
+    A narrower `dtype` adds a last axis, so float32 `[n]` becomes uint8 `[n, 4]`. A wider one
+    removes the last axis, whose size must be the ratio of the two widths. There is no gradient.
+    """
     return Bitcast.create(scope_for([x]), x, dtype).y

@@ -43,7 +43,7 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
 class _Contraction(Op, family=True):
-    """An op that labels the axes of its operands and result. The other labels are summed over."""
+    """Base of ops that label each axis, and sum products over the labels the result lacks."""
 
     def labels(self) -> tuple[list[Labels], Labels]:
         raise NotImplementedError
@@ -65,7 +65,7 @@ class _Contraction(Op, family=True):
         (inputs, output), dtype = self.labels(), self.op.inputs[0].dtype
         operands = self.op.inputs if len(inputs) == 2 else map(widened, self.op.inputs)
         terms = [_without_repeats(x, labels) for x, labels in zip(operands, inputs, strict=True)]
-        # A symbolic size counts as a middling one.
+        # To choose the order of the products, a symbolic size is guessed to be 128.
         lengths = {label: n if isinstance(n, int) else 128 for label, n in self.sizes().items()}
 
         def needed_beyond(pair: tuple[int, int]) -> set[str | int]:
@@ -85,6 +85,7 @@ class _Contraction(Op, family=True):
 
 
 def _without_repeats(x: Output, labels: Labels) -> tuple[Output, Labels]:
+    """Takes the diagonal over the axes that share a label, so that each label occurs once."""
     for label, count in Counter(labels).items():
         if count > 1:
             axes = [axis for axis, other in enumerate(labels) if other == label]
@@ -94,6 +95,7 @@ def _without_repeats(x: Output, labels: Labels) -> tuple[Output, Labels]:
 
 
 def _summed(x: Output, labels: Labels, needed: set[str | int]) -> tuple[Output, Labels]:
+    """Sums over the axes whose labels are not `needed`, and returns the labels that are left."""
     axes = [axis for axis, label in enumerate(labels) if label not in needed]
     total = reductions.sum(x, axis=axes, dtype=x.dtype) if axes else x
     return total, [label for label in labels if label in needed]
@@ -102,6 +104,7 @@ def _summed(x: Output, labels: Labels, needed: set[str | int]) -> tuple[Output, 
 def _multiplied(
     x: Output, left: Labels, y: Output, right: Labels, needed: set[str | int]
 ) -> tuple[Output, Labels]:
+    """Contracts two labelled operands by one batched `matmul`, and returns the result's labels."""
     (x, left), (y, right) = _summed(x, left, needed | {*right}), _summed(y, right, needed | {*left})
     batch = [label for label in left if label in right and label in needed]
     inner = [label for label in left if label in right and label not in needed]
@@ -122,7 +125,10 @@ def _multiplied(
 
 
 class Einsum(_Contraction):
-    """Einstein summation, with NumPy's equations: `...`, repeated letters and implicit results."""
+    """Sums products of `operands` over the axes whose letters `equation` leaves out of the result.
+
+    The equation may have `...`, a letter repeated within one term, and no `->`, as in `gd.einsum`.
+    """
 
     operands: Inputs
     equation: str
@@ -183,7 +189,10 @@ def _parsed(term: str) -> tuple[str, str, str]:
 
 
 class Tensordot(_Contraction):
-    """Sums products over pairs of axes. The result has the other axes of `x1`, then of `x2`."""
+    """Sums products over the axes `axes1` of `x1`, paired in order with `axes2` of `x2`.
+
+    Paired axes must have equal sizes. The result has the other axes of `x1`, then those of `x2`.
+    """
 
     x1: Input
     x2: Input
@@ -252,14 +261,29 @@ class Vecdot(_Contraction):
 
 
 def einsum(equation: str, /, *operands: Operand) -> Output:
-    """Einstein summation, as in NumPy: `einsum("bij,bjk->bik", a, b)`."""
+    """Multiplies the operands and sums over axes, as an equation such as `"ij,jk->ik"` says.
+
+    Each operand has a term with a letter for each axis, and letters missing after `->` are summed
+    over. A letter repeated within a term takes a diagonal, and `...` stands for the remaining axes,
+    which broadcast. Without `->`, the result has the `...` axes, then the letters that occur once,
+    sorted. The operands are numbers, promoted to one dtype.
+
+    >>> with gd.Eager():
+    ...     gd.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1]).as_tensor()
+    array([12, 34], dtype=int32)
+    """
     return build(Einsum, common(Einsum, *operands), equation)
 
 
 def tensordot(
     x1: Operand, x2: Operand, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
 ) -> Output:
-    """Sums products over the last `axes` axes of `x1` and the first of `x2`, or over pairs."""
+    """Sums products over paired axes. The result has the other axes of `x1`, then those of `x2`.
+
+    An integer `axes` pairs that many last axes of `x1` with the first axes of `x2`, and 0 gives the
+    outer product. Two lists name the axes to pair in each operand. Paired axes must have equal
+    sizes.
+    """
     if isinstance(axes, int | np.integer) and axes >= 0:
         axes = (range(-axes, 0), range(axes))
     if not isinstance(axes, list | tuple) or len(axes) != 2:
@@ -271,6 +295,9 @@ def tensordot(
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Output:
-    """The dot product of the vectors along an axis."""
+    """The dot products of the vectors along `axis` of `x1` and `x2`. The result lacks that axis.
+
+    The vectors must have equal lengths, and the other axes broadcast.
+    """
     x1, x2 = common(Vecdot, x1, x2)
     return build(Vecdot, x1, x2, axis)

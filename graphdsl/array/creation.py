@@ -26,7 +26,7 @@ from graphdsl.ir.types.sizes.dims import Dim
 
 
 class Full(Op):
-    """A tensor of the given shape, filled with `fill_value`."""
+    """A tensor of the given shape with the dtype of `fill_value`, which is broadcast to fill it."""
 
     fill_value: Input
     shape: SizesAttr
@@ -48,7 +48,7 @@ class Full(Op):
 
 
 class FullLike(Op):
-    """A tensor of the shape of `x`, filled with `fill_value`."""
+    """`fill_value` broadcast to the shape of `x`. The result has the dtype of `fill_value`."""
 
     x: SideInput
     fill_value: Input
@@ -80,9 +80,15 @@ def asarray(
     device: Device | None = None,
     copy: bool | None = None,
 ) -> Output:
-    """`obj` as a tensor. It may be a tensor, a plain value, or a list that holds tensors or Dims.
+    """Converts `obj` to a tensor: a tensor, a plain value, or nested lists with tensors or Dims.
 
-    Unlike `constant`, it drops fractions to reach an integer `dtype`, as NumPy does.
+    Without `dtype`, a tensor or an array keeps its own, Python floats are float32, and Python ints
+    are int32 if they fit. Unlike `constant`, it drops fractions to reach an integer `dtype`. `copy`
+    has no effect, since tensors never change.
+
+    >>> with gd.Eager():
+    ...     gd.asarray([1.5, gd.constant(2.5)], dtype=gd.int32).as_tensor()
+    array([1, 2], dtype=int32)
     """
     leaves = _leaves(obj)
     with scope_on(device, *leaves):
@@ -110,7 +116,7 @@ def _leaves(obj: Any) -> list[Any]:
 
 
 def _truncated(value: Any, dtype: DTypeLike) -> Any:
-    """`value` with the changes that NumPy makes to reach `dtype`, which `constant` would refuse."""
+    """`value` after the lossy conversions to `dtype` that NumPy makes and `constant` refuses."""
     own, wanted = conversion.own_dtype(value), dtype_of(dtype, "asarray")
     if own in FLOAT and wanted in INTEGER:
         return np.trunc(value)
@@ -122,7 +128,11 @@ def _truncated(value: Any, dtype: DTypeLike) -> Any:
 
 
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Output:
-    """Another library's array as a constant."""
+    """A constant with the values and dtype of `x`, another library's array that supports DLPack.
+
+    The values are always copied, whatever `copy` says. An object with no `__dlpack__` raises
+    MisuseError.
+    """
     if not hasattr(x, "__dlpack__"):
         raise misuse(
             f"{conversion.summary(x)} does not support DLPack", "from_dlpack", "use gd.asarray"
@@ -137,7 +147,15 @@ def full(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Output:
-    """A tensor filled with one value."""
+    """A tensor of the given shape, filled with `fill_value`, which may be a tensor that broadcasts.
+
+    Each size is an integer, a name or a Dim. Without `dtype`, the result has the dtype that
+    `asarray` gives to `fill_value`.
+
+    >>> with gd.Eager():
+    ...     gd.full((2,), 7).as_tensor()
+    array([7, 7], dtype=int32)
+    """
     scope = scope_on(device, fill_value)
     return Full.create(scope, _fill(scope, fill_value, dtype, Full), shape).y
 
@@ -161,7 +179,7 @@ def full_like(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Output:
-    """A tensor of the shape of `x`, and by default its dtype, filled with one value."""
+    """A tensor with the shape of `x`, filled with `fill_value`. `dtype` defaults to that of `x`."""
     scope = scope_on(device, x, fill_value)
     like = lift(scope, x, None, FullLike.OP_NAME)
     value = _fill(scope, fill_value, like.dtype if dtype is None else dtype, FullLike)
@@ -169,38 +187,41 @@ def full_like(
 
 
 def zeros(shape: Sizes, *, dtype: DTypeLike | None = None, device: Device | None = None) -> Output:
-    """A tensor of zeros, float32 by default."""
+    """A tensor of zeros, float32 by default.
+
+    Each size in `shape` is an integer, a name or a Dim.
+    """
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
 def ones(shape: Sizes, *, dtype: DTypeLike | None = None, device: Device | None = None) -> Output:
-    """A tensor of ones, float32 by default."""
+    """A tensor of ones, float32 by default. Each size in `shape` is an integer, a name or a Dim."""
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
 def empty(shape: Sizes, *, dtype: DTypeLike | None = None, device: Device | None = None) -> Output:
-    """A tensor of zeros, since none is left unset."""
+    """The same as `zeros`, since a graph has no uninitialised tensors."""
     return zeros(shape, dtype=dtype, device=device)
 
 
 def zeros_like(
     x: Operand, /, *, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Output:
-    """Zeros in the shape of `x`."""
+    """A tensor of zeros with the shape of `x`. `dtype` defaults to that of `x`."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
 def ones_like(
     x: Operand, /, *, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Output:
-    """Ones in the shape of `x`."""
+    """A tensor of ones with the shape of `x`. `dtype` defaults to that of `x`."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
 def empty_like(
     x: Operand, /, *, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Output:
-    """Zeros in the shape of `x`, since no tensor is left unset."""
+    """The same as `zeros_like`, since a graph has no uninitialised tensors."""
     return zeros_like(x, dtype=dtype, device=device)
 
 

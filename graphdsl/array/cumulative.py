@@ -55,7 +55,7 @@ class Cumulative(Op, family=True):
 
 
 class CumulativeSum(Cumulative):
-    """The sum so far along an axis. `include_initial` puts a 0 first."""
+    """The running sum along `axis`, which only a vector may omit. `include_initial` prepends 0."""
 
     NUMPY = np.cumulative_sum
 
@@ -66,7 +66,10 @@ class CumulativeSum(Cumulative):
 
 
 class CumulativeProd(Cumulative):
-    """The product so far along an axis. `include_initial` puts a 1 first."""
+    """The running product along `axis`, which only a vector may omit.
+
+    `include_initial` prepends 1.
+    """
 
     NUMPY = np.cumulative_prod
 
@@ -78,7 +81,7 @@ class CumulativeProd(Cumulative):
 
 
 def products_before(x: Output, axis: int) -> Output:
-    """For gradients: the product of the elements before each. Zero times anything is zero."""
+    """The exclusive running product along `axis`, for gradients: 0 times inf or NaN is 0."""
     products = along(cumulative_prod(x, axis=axis, include_initial=True), axis, None, -1)
     zeros = along(cumulative_sum(x == 0, axis=axis, include_initial=True), axis, None, -1)
     return where((zeros > 0) & (products != products), 0, products)
@@ -140,7 +143,15 @@ def cumulative_sum(
     dtype: DTypeLike | None = None,
     include_initial: bool = False,
 ) -> Output:
-    """The sum so far along an axis, in the dtype that `sum` would use."""
+    """The running sum along `axis`, which may be omitted only if `x` is a vector.
+
+    `include_initial` prepends 0, which makes the axis one longer. `x` is first cast to `dtype`; by
+    default, bools and integers of under 32 bits widen to 32 bits, as in `sum`.
+
+    >>> with gd.Eager():
+    ...     gd.cumulative_sum([1, 2, 3], include_initial=True).as_tensor()
+    array([0, 1, 3, 6], dtype=int32)
+    """
     return build(CumulativeSum, accumulating(x, dtype, CumulativeSum), axis, include_initial)
 
 
@@ -152,7 +163,11 @@ def cumulative_prod(
     dtype: DTypeLike | None = None,
     include_initial: bool = False,
 ) -> Output:
-    """The product so far along an axis, in the dtype that `prod` would use."""
+    """The running product along `axis`, which may be omitted only if `x` is a vector.
+
+    `include_initial` prepends 1, which makes the axis one longer. `x` is first cast to `dtype`; by
+    default, bools and integers of under 32 bits widen to 32 bits, as in `prod`.
+    """
     return build(CumulativeProd, accumulating(x, dtype, CumulativeProd), axis, include_initial)
 
 
@@ -165,6 +180,10 @@ def diff(
     prepend: Operand | None = None,
     append: Operand | None = None,
 ) -> Output:
-    """The differences between neighbours along an axis, taken `n` times."""
+    """The differences `x[i + 1] - x[i]` along `axis`, taken `n` times, each shortening it by one.
+
+    `prepend` and `append` are joined to `x` first; each is a scalar, or matches `x` on the other
+    axes. For bools, the result says whether neighbours differ. `n` is from 0 to 1000.
+    """
     x, prepend, append = common_or_none(Diff, x, prepend, append)
     return build(Diff, x, prepend, append, axis, n)

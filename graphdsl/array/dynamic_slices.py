@@ -51,7 +51,10 @@ def _sample(g: Gen, x: Output) -> tuple[list[Output], list[Size], Mode]:
 
 
 class DynamicSlice(Op):
-    """The block of `x` that has the given sizes and starts at `starts`, one scalar an axis."""
+    """The block of `x` with shape `window` that begins at `starts`, one integer scalar per axis.
+
+    `mode` treats a start that is negative or too large as in `gd.dynamic_slice`.
+    """
 
     x: Input
     starts: SideInputs
@@ -77,7 +80,10 @@ class DynamicSlice(Op):
 
 
 class DynamicUpdateSlice(Op):
-    """`x` with the block that starts at `starts`, one scalar an axis, replaced by `update`."""
+    """`x` with `update` written into the block that begins at `starts`, one scalar per axis.
+
+    `mode` treats a start that is negative or too large as in `gd.dynamic_slice`.
+    """
 
     x: Input
     update: Input
@@ -118,7 +124,7 @@ def _scope(starts: Starts, *operands: Operand) -> Scope:
 
 
 def _as_list(starts: Starts, count: int | None, op_class: type[Op]) -> Sequence[Operand]:
-    """A vector of starts as scalars. If its length is symbolic, it must turn out to be `count`."""
+    """`starts` as a list of scalars. A vector of symbolic length is required to have `count`."""
     if isinstance(starts, list | tuple):
         return starts
     (tensor,) = common(op_class, starts)
@@ -130,9 +136,16 @@ def _as_list(starts: Starts, count: int | None, op_class: type[Op]) -> Sequence[
 
 @in_steps
 def dynamic_slice(x: Operand, starts: Starts, sizes: Sizes, *, mode: Mode = "raise") -> Output:
-    """The block of `x` with the given sizes. `starts` is a list of scalars, or a vector.
+    """The block of `x` with shape `sizes` that begins at `starts`, which may be tensors.
 
-    A block that passes the end is an error, unless `mode="clip"` moves it back inside.
+    `starts` has an integer for each axis, as a list of scalars or as a vector. By default a
+    negative start counts from the end, and a block that does not fit raises InvalidArgumentError in
+    the run. `mode="strict"` refuses negative starts too, and `mode="clip"` moves the block to the
+    nearest place inside `x`, taking a negative start as 0.
+
+    >>> with gd.Eager():
+    ...     gd.dynamic_slice([10, 20, 30, 40], [gd.constant(1)], [2]).as_tensor()
+    array([20, 30], dtype=int32)
     """
     with _scope(starts, x):
         (x,) = common(DynamicSlice, x)
@@ -143,7 +156,16 @@ def dynamic_slice(x: Operand, starts: Starts, sizes: Sizes, *, mode: Mode = "rai
 def dynamic_update_slice(
     x: Operand, update: Operand, starts: Starts, *, mode: Mode = "raise"
 ) -> Output:
-    """`x` with the block at `starts` replaced by `update`, under the rules of `dynamic_slice`."""
+    """A copy of `x` with `update`, of the same rank, written into the block at `starts`.
+
+    `starts` has an integer for each axis, as a list of scalars or as a vector. By default a
+    negative start counts from the end, and a block that does not fit raises InvalidArgumentError in
+    the run. `mode` changes that as in `dynamic_slice`.
+
+    >>> with gd.Eager():
+    ...     gd.dynamic_update_slice([0, 0, 0, 0], [7, 8], [1]).as_tensor()
+    array([0, 7, 8, 0], dtype=int32)
+    """
     with _scope(starts, x, update):
         x, update = common(DynamicUpdateSlice, x, update)
         return build(

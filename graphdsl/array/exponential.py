@@ -15,7 +15,7 @@ from graphdsl.ir.types.dtypes import Array
 
 
 class Exp(FloatUnary):
-    """Raises e to the power of each element."""
+    """e to the power of each element of a float tensor."""
 
     NUMPY = np.exp
 
@@ -24,7 +24,7 @@ class Exp(FloatUnary):
 
 
 class Expm1(FloatUnary):
-    """`exp(x) - 1`, accurate for small `x`."""
+    """`exp(x) - 1` for each element of a float tensor, accurate even where `x` is near 0."""
 
     NUMPY = np.expm1
 
@@ -33,7 +33,7 @@ class Expm1(FloatUnary):
 
 
 class Log(FloatUnary):
-    """The natural logarithm of each element."""
+    """The natural logarithm of each float. Zero gives -inf, and a negative element gives NaN."""
 
     NUMPY = np.log
 
@@ -42,7 +42,7 @@ class Log(FloatUnary):
 
 
 class Log1p(FloatUnary):
-    """`log(1 + x)`, accurate for small `x`."""
+    """`log(1 + x)` for each float, accurate even where `x` is near 0. Below -1 it is NaN."""
 
     NUMPY = np.log1p
 
@@ -51,14 +51,14 @@ class Log1p(FloatUnary):
 
 
 def _logarithm(x: Output, base: float) -> Output:
-    """Exact at whole powers of the base, so that `floor` of it can be trusted there."""
+    """The logarithm to `base`, exact at whole powers of it so that `floor` is right there."""
     rough = log(x) * (1 / math.log(base))
     whole = rounding.round(rough)
     return where(base**whole == x, whole, rough)
 
 
 class Log2(Formula, FloatUnary):
-    """The logarithm to base 2 of each element."""
+    """The base-2 logarithm of each float. Zero gives -inf, and a negative element gives NaN."""
 
     NUMPY = np.log2
 
@@ -70,7 +70,7 @@ class Log2(Formula, FloatUnary):
 
 
 class Log10(Formula, FloatUnary):
-    """The logarithm to base 10 of each element."""
+    """The base-10 logarithm of each float. Zero gives -inf, and a negative element gives NaN."""
 
     NUMPY = np.log10
 
@@ -82,7 +82,7 @@ class Log10(Formula, FloatUnary):
 
 
 class Logaddexp(Formula, FloatBinary):
-    """`log(exp(x1) + exp(x2))`, without overflow."""
+    """`log(exp(x1) + exp(x2))` for floats, elementwise with broadcasting, without overflow."""
 
     NUMPY = np.logaddexp
 
@@ -97,7 +97,7 @@ class Logaddexp(Formula, FloatBinary):
 
 
 class Erf(FloatUnary):
-    """The error function of each element."""
+    """The Gauss error function of each element of a float tensor, from -1 to 1."""
 
     def reference(self, x: Array) -> Array:
         import scipy.special  # slow to import
@@ -109,7 +109,7 @@ class Erf(FloatUnary):
 
 
 class Erfc(FloatUnary):
-    """`1 - erf(x)`, accurate for large `x`."""
+    """`1 - erf(x)` for each element of a float tensor, accurate even where `x` is large."""
 
     def reference(self, x: Array) -> Array:
         import scipy.special  # slow to import

@@ -1,4 +1,4 @@
-"""Base classes for elementwise ops, each of which is then a docstring and a reference."""
+"""Base classes for elementwise ops. A subclass adds a NumPy reference and its derivatives."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -30,11 +30,11 @@ class Elementwise(Op, family=True):
         return product(*self.op.outputs[0].shape)
 
     def slopes(self) -> Any:
-        """The derivative by each input: a tensor, a number, or None for zero."""
+        """The partial derivative by each input: a tensor, a number, or None for zero."""
         return NotImplemented
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        from graphdsl.array.gradient_ops import chain  # which is one of this family
+        from graphdsl.array.gradient_ops import chain  # that module imports this one
 
         if (slopes := self.slopes()) is NotImplemented:
             return NotImplemented
@@ -89,7 +89,7 @@ class FloatBinary(Binary, family=True):
 
 
 class Formula(Elementwise, family=True):
-    """A composite on floats, which `formula` computes in at least 32 bits."""
+    """A composite op on floats. `formula` computes it from other ops, in at least 32 bits."""
 
     def formula(self, *args: Any, **kwargs: Any) -> Output:
         raise NotImplementedError

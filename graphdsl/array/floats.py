@@ -22,7 +22,7 @@ class _Test(Unary, family=True):
 
 
 class Isnan(_Test):
-    """Whether each element is NaN."""
+    """A bool tensor that is true where `x` is NaN. For integers and bools it is all false."""
 
     NUMPY = np.isnan
 
@@ -31,7 +31,10 @@ class Isnan(_Test):
 
 
 class Isinf(_Test):
-    """Whether each element is an infinity."""
+    """A bool tensor that is true where `x` is inf or -inf.
+
+    For integers and bools it is all false.
+    """
 
     NUMPY = np.isinf
 
@@ -40,7 +43,7 @@ class Isinf(_Test):
 
 
 class Isfinite(_Test):
-    """Whether each element is neither NaN nor an infinity."""
+    """A bool tensor that is true where `x` is neither NaN nor infinite, as every integer is."""
 
     NUMPY = np.isfinite
 
@@ -53,7 +56,7 @@ def _bits(x: Output) -> Output:
 
 
 class Signbit(_Test):
-    """Whether each element has its sign bit set, as -0.0 does."""
+    """A bool tensor that is true where the float `x` has its sign bit set, which includes -0.0."""
 
     ACCEPTS = FLOAT
     NUMPY = np.signbit
@@ -63,7 +66,7 @@ class Signbit(_Test):
 
 
 class Copysign(FloatBinary):
-    """The magnitude of `x1` with the sign of `x2`."""
+    """The magnitude of `x1` with the sign bit of `x2`, for floats, with broadcasting."""
 
     NUMPY = np.copysign
 
@@ -78,12 +81,15 @@ class Copysign(FloatBinary):
 
 
 class Nextafter(FloatBinary):
-    """The float next to `x1` in the direction of `x2`."""
+    """The closest float to `x1` in the direction of `x2`, elementwise with broadcasting.
+
+    It is `x2` where the two are equal, and NaN where either is NaN.
+    """
 
     NUMPY = np.nextafter
 
     def expand(self, scope: Scope) -> Output:
-        # On integers that are in the floats' order, since XLA takes a subnormal float for zero.
+        # Step on integers ordered as the floats are, since XLA treats a subnormal float as zero.
         sign = -(2 ** (self.x1.dtype.bits - 1))
         start, goal = (where(bits < 0, sign - bits, bits) for bits in map(_bits, self.op.inputs))
         moved = start + astype(goal > start, start.dtype) - astype(goal < start, start.dtype)
@@ -98,7 +104,7 @@ class Nextafter(FloatBinary):
 
 
 class CheckNumerics(FloatUnary):
-    """Gives its input, and fails the run if that holds a NaN or an infinity."""
+    """Returns the float `x`, and fails the run with `message` if `x` holds a NaN or an infinity."""
 
     message: str = ""
 
@@ -128,5 +134,9 @@ nextafter = binary(Nextafter, "nextafter")
 
 
 def check_numerics(x: Operand, message: str = "") -> Output:
-    """`x`, unless it holds a NaN or an infinity: then the run raises InvalidArgumentError."""
+    """Returns the float tensor `x`, checked to hold no NaN and no infinity.
+
+    A run that finds one raises InvalidArgumentError, whose text includes `message`. The check is
+    made only in runs that need the result, so use the result in place of `x`.
+    """
     return build(CheckNumerics, x, message)

@@ -1,4 +1,4 @@
-"""Ops that gradients are made of, where the ordinary ones will not do."""
+"""Ops that gradients are built from, where an ordinary op would give NaN or need static shapes."""
 
 from typing import Any, Self
 
@@ -31,7 +31,7 @@ from graphdsl.ir.types.sizes.dims import Size, equal, product
 
 
 class MultiplyNoNan(FloatBinary):
-    """`x1 * x2`, but 0 wherever `x1` is, even if `x2` is NaN or infinite."""
+    """`x1 * x2` for floats, but 0 wherever `x1` is 0, even if `x2` is NaN or infinite."""
 
     def expand(self, scope: Scope) -> Output:
         return where(self.x1 == 0, 0, self.x1 * self.x2)
@@ -44,10 +44,10 @@ class MultiplyNoNan(FloatBinary):
 
 
 class ChainProduct(FloatBinary):
-    """`x1 * x2`, but 0 wherever either is, even if the other is NaN or infinite.
+    """`x1 * x2` for floats, but 0 wherever either is 0, even if the other is NaN or infinite.
 
-    It is the product of the chain rule. A value that has no effect on the result, such as one that
-    `where` did not choose or `clip` cut off, then has no effect on the gradient.
+    Gradients use it for the chain rule, so that a value with no effect on the result, such as one
+    that `where` did not choose or `clip` cut off, has no effect on the gradient.
     """
 
     def expand(self, scope: Scope) -> Output:
@@ -65,7 +65,10 @@ def chain(x1: Output, x2: Output) -> Output:
 
 
 class SumLike(Op):
-    """Undoes a broadcast: sums `x` down to the shape of `like`, whose sizes decide which axes."""
+    """Sums `x` over the axes along which `like` broadcasts to it, giving the shape of `like`.
+
+    It is the gradient of a broadcast.
+    """
 
     x: Input
     like: SideInput
@@ -94,7 +97,7 @@ class SumLike(Op):
 
 
 class Unslice(Op):
-    """Zeros in the shape of `like`, with `x` in the place of `like[key]`."""
+    """Zeros in the shape of `like`, with `x` in the place of `like[key]`: the gradient of Slice."""
 
     x: Input
     like: SideInput
@@ -138,7 +141,8 @@ def shifted(x: Output, axis: int, by: int) -> Output:
 class Recurrence(Op):
     """`y[i] = terms[i] + factors[i] * y[i - 1]` along an axis, or from `y[i + 1]` if `reverse`.
 
-    Zero times anything is zero.
+    The operands are floats of one shape. A product with 0 is 0, even if the other factor is NaN or
+    infinite. The gradient of `cumulative_prod` uses it.
     """
 
     terms: Input
@@ -158,7 +162,7 @@ class Recurrence(Op):
         return TensorType(same_dtype(FLOAT, terms, factors), shape)
 
     def expand(self, scope: Scope) -> Output:
-        # Each round doubles how far back it has reached. It is expanded at static sizes only.
+        # Each round doubles the span that `y` covers. This op is expanded at static sizes only.
         y, factors, reach = widened(self.terms), widened(self.factors), 1
         while reach < int(y.shape[self.axis]):
             by = -reach if self.reverse else reach

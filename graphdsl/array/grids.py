@@ -77,19 +77,22 @@ class _Triangle(Op, family=True):
 
 
 class Tril(_Triangle):
-    """Zeroes each matrix above its `k`th diagonal."""
+    """Zeroes the elements above diagonal `k` of the last two axes. Positive `k` is higher up."""
 
     LOWER = True
 
 
 class Triu(_Triangle):
-    """Zeroes each matrix below its `k`th diagonal."""
+    """Zeroes the elements below diagonal `k` of the last two axes. Positive `k` is higher up."""
 
     LOWER = False
 
 
 class Meshgrid(Op):
-    """Spreads vectors over the grid that they span. "xy" indexing swaps the first two axes."""
+    """Broadcasts each vector in `arrays` along its own axis of the grid that they span.
+
+    With "ij" indexing, vector `i` varies along axis `i`. With "xy", the first two axes are swapped.
+    """
 
     arrays: SideInputs
     indexing: Literal["xy", "ij"] = "xy"
@@ -128,7 +131,11 @@ def eye(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Output:
-    """A matrix with ones on its `k`th diagonal above the main one."""
+    """A matrix of zeros with ones on diagonal `k`, float32 by default.
+
+    `n_cols` defaults to `n_rows`. Diagonal 0 is the main one, a positive `k` is above it and a
+    negative `k` below it.
+    """
     columns = n_rows if n_cols is None else n_cols
     chosen = dtypes.float32 if dtype is None else dtype
     exact = np.array([0.0, 1.0]) if dtype is None else None
@@ -136,15 +143,25 @@ def eye(
 
 
 def tril(x: Operand, /, *, k: SizeLike = 0) -> Output:
-    """Zeroes each matrix above its `k`th diagonal."""
+    """The lower triangle of each matrix in the last two axes of `x`, with zeros above diagonal `k`.
+
+    Diagonal 0 is the main one, a positive `k` is above it and a negative `k` below it.
+    """
     return build(Tril, x, k)
 
 
 def triu(x: Operand, /, *, k: SizeLike = 0) -> Output:
-    """Zeroes each matrix below its `k`th diagonal."""
+    """The upper triangle of each matrix in the last two axes of `x`, with zeros below diagonal `k`.
+
+    Diagonal 0 is the main one, a positive `k` is above it and a negative `k` below it.
+    """
     return build(Triu, x, k)
 
 
 def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> list[Output]:
-    """Spreads vectors over the grid that they span."""
+    """A list of coordinate grids of one shape, one for each of the given vectors, in its dtype.
+
+    For vectors of lengths m, n, p, the shape is `[m, n, p]` with `indexing="ij"`. The default,
+    "xy", swaps the first two axes to give `[n, m, p]`.
+    """
     return list(build_all(Meshgrid, arrays, indexing)) if arrays else []

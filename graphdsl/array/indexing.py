@@ -34,7 +34,7 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 
 @attrs.frozen(eq=False)
 class Rows:
-    """A gradient that is zero but for the rows `indices`, to which `values` are added."""
+    """A sparse cotangent: zeros, with `values` added to the rows `indices` as by `scatter_add`."""
 
     indices: Output
     values: Output
@@ -47,7 +47,10 @@ def out_of_range(size: int, span: int = 1) -> str:
 
 
 def in_range(indices: Array, size: int, mode: Mode, span: int = 1) -> Array:
-    """For references: where slices of length `span` start, from 0 to `size - span`."""
+    """NumPy `indices` as the starts of slices of length `span`, from 0 to `size - span`.
+
+    An index outside that range counts from the end, is clipped or raises ValueFault, by `mode`.
+    """
     positions = np.where(indices > size, size + 1, indices.astype(np.int64))
     if mode == "raise":
         positions = np.where(positions < 0, positions + size, positions)
@@ -58,6 +61,7 @@ def in_range(indices: Array, size: int, mode: Mode, span: int = 1) -> Array:
 
 
 def can_index(size: Size, indices: Sequence[Size], *blamed: tuple[Output, int]) -> None:
+    """Requires that an axis of `size` is not empty, unless the shape `indices` has no elements."""
     require((size >= 1) | equal(product(*indices), 0), "an empty axis cannot be indexed", *blamed)
 
 
@@ -68,7 +72,10 @@ def sample_indices(g: Gen, size: Size, shape: Sequence[Size], mode: Mode) -> Out
 
 
 class Gather(Op):
-    """Indexes consecutive axes of `x`, from `axis` on, with tensors that broadcast together."""
+    """Indexes consecutive axes of `x`, from `axis` on, with integer tensors that broadcast.
+
+    The broadcast shape of `indices` replaces those axes. `mode` is as in `gd.take`.
+    """
 
     x: Input
     indices: SideInputs
@@ -102,7 +109,7 @@ class Gather(Op):
         shape, first, count = self.x.shape, axis_of(self.x, self.axis), len(self.indices)
         if (first, count) == (0, 1):
             return Rows(self.indices[0], dy, self.mode), None
-        # The indexed axes become one, at the front, and each pick a row of it.
+        # Merge the indexed axes into one leading axis, so that `scatter_add` can add rows to it.
         sizes, others = shape[first : first + count], [*shape[:first], *shape[first + count :]]
         rows, mode = self.indices[0], self.mode
         if count > 1:
@@ -167,7 +174,10 @@ class Take(Op):
 
 
 class TakeAlongAxis(Op):
-    """Picks, for each place in `indices`, an element along `axis`. The other axes broadcast."""
+    """Picks one element of `x` along `axis` for each element of `indices`, of the same rank.
+
+    The other axes broadcast. `mode` is as in `gd.take`.
+    """
 
     x: Input
     indices: SideInput
@@ -212,12 +222,30 @@ class TakeAlongAxis(Op):
 def take(
     x: Operand, indices: Operand, /, *, axis: int | None = None, mode: Mode = "raise"
 ) -> Output:
-    """Picks slices of `x` along an axis, as `ops.Take` describes."""
+    """The slices of `x` at the integer `indices` along `axis`, or of the flattened `x` if None.
+
+    In the result, the shape of `indices` replaces that axis. By default a negative index counts
+    from the end, and an index out of range raises InvalidArgumentError in the run. `mode="strict"`
+    refuses negative indices too. `mode="clip"` moves each index to the nearest one from 0 to the
+    last, so a negative index becomes 0.
+
+    >>> with gd.Eager():
+    ...     gd.take([[1, 2], [3, 4], [5, 6]], [-1, 0], axis=0).as_tensor()
+    array([[5, 6], [1, 2]], dtype=int32)
+    """
     return build(Take, x, indices, axis, mode)
 
 
 def take_along_axis(
     x: Operand, indices: Operand, /, *, axis: int = -1, mode: Mode = "raise"
 ) -> Output:
-    """Picks, for each place in `indices`, an element along `axis`, as from `argsort`."""
+    """Picks one element of `x` along `axis` for each element of the integer tensor `indices`.
+
+    `indices` has the rank of `x`, as the result of `argsort` does, and the other axes broadcast.
+    `mode` treats indices that are negative or out of range as in `take`.
+
+    >>> with gd.Eager():
+    ...     gd.take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1).as_tensor()
+    array([[2], [3]], dtype=int32)
+    """
     return build(TakeAlongAxis, x, indices, axis, mode)

@@ -24,7 +24,7 @@ _MOST_PARTS = 100_000
 
 
 def matching_shape(arrays: Sequence[Output], but_for: int | None = None) -> list[Size]:
-    """The shape that the arrays must share, on every axis but one."""
+    """The shape that `arrays` are required to share, on every axis except `but_for`."""
     shape, sources = list(arrays[0].shape), [arrays[0]] * len(arrays[0].shape)
     for other in arrays[1:]:
         if len(other.shape) != len(shape):
@@ -49,7 +49,7 @@ def _several(type_: TensorType, count: int) -> list[TensorType]:
 
 
 class Concat(Op):
-    """Joins tensors along an existing axis."""
+    """Joins tensors of one dtype along an existing axis. Their other sizes must be equal."""
 
     arrays: Inputs
     axis: int = 0
@@ -80,7 +80,7 @@ class Concat(Op):
 
 
 class Unconcat(Op):
-    """Cuts `x` along an axis into parts that have the shapes of `like`."""
+    """Cuts `x` along an axis into pieces with the shapes of `like`: the gradient of Concat."""
 
     x: Input
     like: SideInputs
@@ -119,7 +119,7 @@ class Unconcat(Op):
 
 
 class Stack(Op):
-    """Joins tensors of one shape along a new axis."""
+    """Joins tensors of one shape and dtype along a new axis, at position `axis` of the result."""
 
     arrays: Inputs
     axis: int = 0
@@ -147,7 +147,7 @@ class Stack(Op):
 
 
 class Unstack(Op):
-    """Takes `x` apart into the `count` slices along an axis."""
+    """The slices of `x` along an axis, each without that axis. Its size must equal `count`."""
 
     x: Input
     count: int
@@ -181,7 +181,7 @@ class Unstack(Op):
 
 
 class SplitAt(Op):
-    """Cuts `x` along an axis at each of the positions."""
+    """Cuts `x` along an axis before each of `positions`, giving one more piece than positions."""
 
     x: Input
     positions: SizesAttr
@@ -202,7 +202,7 @@ class SplitAt(Op):
 
 
 class Split(Op):
-    """Cuts `x` into `count` equal parts along an axis."""
+    """Cuts `x` into `count` equal pieces along an axis, whose size `count` must divide."""
 
     x: Input
     count: int
@@ -239,12 +239,21 @@ class Split(Op):
 
 
 def as_list(arrays: Any, op_class: type[Op]) -> Any:
-    """A function's list of operands, promoted. Anything else is left for `create` to refuse."""
+    """A list of operands promoted to one dtype. Any other value is left for the op to refuse."""
     return common(op_class, *arrays) if isinstance(arrays, list | tuple) and arrays else arrays
 
 
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Output:
-    """Joins tensors along an existing axis. With `axis=None` they are flattened first."""
+    """Joins a list of tensors along an existing axis. With `axis=None` each is flattened first.
+
+    There must be at least one, and their sizes on the other axes must be equal. They are promoted
+    to one dtype.
+
+    >>> with gd.Graph():
+    ...     x = gd.placeholder(gd.float32, ("n", 3))
+    ...     gd.concat([x, gd.zeros((2, 3))]).shape
+    [n + 2, 3]
+    """
     tensors = as_list(arrays, Concat)
     if axis is None and isinstance(tensors, list):
         with scope_for(tensors).unnamed:
@@ -253,19 +262,37 @@ def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Output:
 
 
 def split(x: Operand, n: int | Sequence[Size], axis: int = 0) -> list[Output]:
-    """Cuts `x` into `n` equal parts, or, as NumPy does, at each position in a list."""
+    """Cuts `x` along `axis` into a list of tensors, each with the rank of `x`.
+
+    An integer `n` gives that many equal pieces, and must divide the size of the axis. A list gives
+    the positions to cut at, not the lengths: `[1, 3]` gives the slices `:1`, `1:3` and `3:`.
+
+    >>> with gd.Eager():
+    ...     [piece.as_tensor().tolist() for piece in gd.split([0, 1, 2, 3], [1, 3])]
+    [[0], [1, 2], [3]]
+    """
     if isinstance(n, Sequence | np.ndarray):
         return list(build_all(SplitAt, x, n, axis))
     return list(build_all(Split, x, n, axis))
 
 
 def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Output:
-    """Joins tensors of one shape along a new axis."""
+    """Joins a list of tensors of one shape along a new axis, at position `axis` of the result.
+
+    There must be at least one. They are promoted to one dtype.
+
+    >>> with gd.Eager():
+    ...     gd.stack([[1, 2], [3, 4]], axis=1).as_tensor()
+    array([[1, 3], [2, 4]], dtype=int32)
+    """
     return build(Stack, as_list(arrays, Stack), axis)
 
 
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Output, ...]:
-    """The slices along an axis, whose size must be static."""
+    """A tuple of the slices of `x` along `axis`, each without that axis.
+
+    The size of the axis must be static, or it raises ValidationError.
+    """
     (tensor,) = common(Unstack, x)
     known = isinstance(axis, int | np.integer) and -len(tensor.shape) <= axis < len(tensor.shape)
     count = tensor.shape[axis] if known else 0

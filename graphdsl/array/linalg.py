@@ -19,9 +19,15 @@ from graphdsl.ir.types.sizes.dims import Size, product
 
 
 class MatMul(Op):
-    """Multiplies matrices, held in the last two axes. Leading axes broadcast.
+    """`x1 @ x2`: multiplies the matrices in the last two axes. Leading axes broadcast.
 
-    An operand with one axis is a vector, and that axis is not in the result.
+    Shapes `[..., m, k]` and `[..., k, n]` give `[..., m, n]`. An operand with one axis is a vector,
+    and the result then lacks `m` or `n`. Scalars and bools are refused.
+
+    >>> with gd.Graph():
+    ...     x = gd.placeholder(gd.float32, ("batch", 5, 3))
+    ...     gd.matmul(x, gd.ones((3, 8))).shape, (x @ gd.ones(3)).shape
+    ([batch, 5, 8], [batch, 5])
     """
 
     HAS_WIDE_VJP = False
@@ -50,7 +56,7 @@ class MatMul(Op):
         if len(x1.shape) == 1:
             x1, dy = x1[None], dy[..., None, :]
         left, rows, errors = dy @ x2.mT, x1, dy
-        if len(x2.shape) == 2 < len(x1.shape):  # one product over the whole batch, not one for each
+        if len(x2.shape) == 2 < len(x1.shape):  # one matmul for the batch, not one per matrix
             rows, errors = (reshape(z, [product(*z.shape[:-1]), z.shape[-1]]) for z in (x1, dy))
         right = rows.mT @ errors
         return left, right[..., 0] if len(self.x2.shape) == 1 else right

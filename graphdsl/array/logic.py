@@ -20,87 +20,97 @@ from graphdsl.ir.types.sizes.dims import Dim
 
 
 class Equal(Comparison):
-    """Whether elements are equal. NaN equals nothing."""
+    """`x1 == x2` as a bool tensor, with broadcasting. It takes strings too. NaN equals nothing."""
 
     ACCEPTS = DATA
     NUMPY = np.equal
 
 
 class NotEqual(Comparison):
-    """Whether elements differ. NaN differs from everything."""
+    """`x1 != x2` as a bool tensor, with broadcasting.
+
+    It takes strings too. NaN differs from everything, even itself.
+    """
 
     ACCEPTS = DATA
     NUMPY = np.not_equal
 
 
 class Less(Comparison):
-    """Whether `x1 < x2`."""
+    """`x1 < x2` as a bool tensor, with broadcasting. It is false where either is NaN."""
 
     NUMPY = np.less
 
 
 class LessEqual(Comparison):
-    """Whether `x1 <= x2`."""
+    """`x1 <= x2` as a bool tensor, with broadcasting. It is false where either is NaN."""
 
     NUMPY = np.less_equal
 
 
 class Greater(Comparison):
-    """Whether `x1 > x2`."""
+    """`x1 > x2` as a bool tensor, with broadcasting. It is false where either is NaN."""
 
     NUMPY = np.greater
 
 
 class GreaterEqual(Comparison):
-    """Whether `x1 >= x2`."""
+    """`x1 >= x2` as a bool tensor, with broadcasting. It is false where either is NaN."""
 
     NUMPY = np.greater_equal
 
 
 class BitwiseAnd(Binary):
-    """The bits that are set in both elements."""
+    """`x1 & x2`: the bits set in both, for integers or bools, with broadcasting."""
 
     ACCEPTS = BITS
     NUMPY = np.bitwise_and
 
 
 class BitwiseOr(Binary):
-    """The bits that are set in either element."""
+    """The bits set in `x1`, `x2` or both, for integers or bools, with broadcasting."""
 
     ACCEPTS = BITS
     NUMPY = np.bitwise_or
 
 
 class BitwiseXor(Binary):
-    """The bits that are set in one element but not the other."""
+    """`x1 ^ x2`: the bits set in exactly one, for integers or bools, with broadcasting."""
 
     ACCEPTS = BITS
     NUMPY = np.bitwise_xor
 
 
 class BitwiseInvert(Unary):
-    """Flips every bit."""
+    """`~x`: flips every bit of each integer, or negates each bool."""
 
     ACCEPTS = BITS
     NUMPY = np.invert
 
 
 class BitwiseLeftShift(Binary):
-    """Shifts `x1` left by `x2` bits. A count that is negative or too large shifts all bits out."""
+    """`x1 << x2` for integers, with broadcasting.
+
+    A count that is negative, or at least the width of the dtype, gives 0.
+    """
 
     ACCEPTS = INTEGER
     NUMPY = np.left_shift
 
 
 class BitwiseRightShift(Binary):
-    """Shifts `x1` right by `x2` bits, keeping its sign."""
+    """`x1 >> x2` for integers, with broadcasting. A negative `x1` keeps its sign.
+
+    A count that is negative, or at least the width of the dtype, gives 0, or -1 for a negative
+    `x1`.
+    """
 
     ACCEPTS = INTEGER
     NUMPY = np.right_shift
 
 
 class LogicalAnd(Binary):
-    """Whether both elements are true."""
+    """True where both `x1` and `x2` are true, with broadcasting. Both must be bool."""
 
     ACCEPTS = BOOL
     NUMPY = np.logical_and
@@ -110,7 +120,7 @@ class LogicalAnd(Binary):
 
 
 class LogicalOr(Binary):
-    """Whether either element is true."""
+    """True where `x1`, `x2` or both are true, with broadcasting. Both must be bool."""
 
     ACCEPTS = BOOL
     NUMPY = np.logical_or
@@ -120,7 +130,7 @@ class LogicalOr(Binary):
 
 
 class LogicalXor(Binary):
-    """Whether exactly one of two elements is true."""
+    """True where exactly one of `x1` and `x2` is true, with broadcasting. Both must be bool."""
 
     ACCEPTS = BOOL
     NUMPY = np.logical_xor
@@ -130,7 +140,7 @@ class LogicalXor(Binary):
 
 
 class LogicalNot(Unary):
-    """Whether each element is false."""
+    """True where `x` is false. `x` must be bool."""
 
     ACCEPTS = BOOL
     NUMPY = np.logical_not
@@ -140,7 +150,7 @@ class LogicalNot(Unary):
 
 
 class Where(Op):
-    """Takes elements from `x1` where `condition` is true, and from `x2` elsewhere."""
+    """Takes `x1` where the bool `condition` is true, and `x2` elsewhere. All three broadcast."""
 
     condition: SideInput
     x1: Input
@@ -166,7 +176,16 @@ class Where(Op):
 
 
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> Output:
-    """Takes elements from `x1` where `condition` is true, and from `x2` elsewhere."""
+    """Takes the elements of `x1` where the bool `condition` is true, and those of `x2` elsewhere.
+
+    All three broadcast together, and `x1` and `x2` are promoted to one dtype. Both are always
+    computed; to run only one, use `cond`. An element that is not chosen gets a gradient of zero.
+
+    >>> with gd.Eager():
+    ...     x = gd.constant([3, -1, 4])
+    ...     gd.where(x > 0, x, 0).as_tensor()
+    array([3, 0, 4], dtype=int32)
+    """
     with scope_for([condition, x1, x2]):
         return build(Where, condition, *common(Where, x1, x2))
 
@@ -181,7 +200,10 @@ def _comparison(op_class: type[Comparison], name: str) -> BinaryFunction:
 
 
 def _widened_for(value: Operand, other: Operand) -> Operand:
-    """Lets `uint8_tensor < 256` widen, as arithmetic may not: a bool shows nothing of it."""
+    """`value` in a dtype wide enough for a comparison such as `uint8_tensor < 256`.
+
+    Arithmetic refuses such operands, but a comparison gives bools, so the wider dtype never shows.
+    """
     if isinstance(other, Dim) and isinstance(value, Output) and value.dtype in INTEGER:
         return astype(value, dtypes.int32) if value.dtype.bits < 32 else value
     if type(value) is int and isinstance(other, Output) and other.dtype in INTEGER:

@@ -33,7 +33,11 @@ class WidthsAttr(Field[Widths, tuple[tuple[Size, Size], ...]]):
 
 
 class Pad(Op):
-    """Surrounds `x` with the scalar `value`, or with zeros."""
+    """Surrounds `x` with the scalar `value`, or with zeros.
+
+    `widths` has a `(before, after)` pair for each axis, or one pair for all. No width may be
+    negative.
+    """
 
     x: Input
     widths: WidthsAttr
@@ -76,5 +80,13 @@ class Pad(Op):
 
 
 def pad(x: Operand, widths: Widths, *, constant_values: Operand | None = None) -> Output:
-    """Surrounds `x` with a scalar, or zeros. `widths` is as in NumPy, and may hold Dims."""
+    """Surrounds `x` with zeros, or with the scalar `constant_values` in the dtype of `x`.
+
+    `widths` is one size for every edge, one `(before, after)` pair for every axis, or a list with a
+    pair for each axis. A width may be a Dim, and cannot be negative.
+
+    >>> with gd.Eager():
+    ...     gd.pad([[1, 2]], [(0, 1), (1, 0)], constant_values=9).as_tensor()
+    array([[9, 1, 2], [9, 9, 9]], dtype=int32)
+    """
     return build(Pad, x, widths, constant_values)

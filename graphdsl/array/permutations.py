@@ -43,7 +43,7 @@ class Flip(Op):
 
 
 class Roll(Op):
-    """Moves elements forward along axes, or through the flattened `x`, and round to the start."""
+    """Rotates `x` by `shift` places towards the end of each `axis`, or of the flattened `x`."""
 
     x: Input
     shift: SizesAttr
@@ -84,10 +84,14 @@ class Roll(Op):
 
 
 def flip(x: Operand, /, *, axis: int | Sequence[int] | None = None) -> Output:
-    """Reverses the order of the elements along the given axes, or along all of them."""
+    """Reverses the order of the elements along `axis`: one axis, several, or all if None."""
     return build(Flip, x, axis)
 
 
 def roll(x: Operand, /, shift: Sizes, *, axis: int | Sequence[int] | None = None) -> Output:
-    """Moves elements forward along axes. Those that pass the end come round to the start."""
+    """Moves elements `shift` places towards the end of `axis`, wrapping around to the start.
+
+    A negative shift moves them towards the start. Several axes take one shift each, or one for all.
+    With `axis=None`, the flattened `x` is rolled and then given its shape back.
+    """
     return build(Roll, x, shift, axis)

@@ -17,7 +17,7 @@ from graphdsl.ir.types.dtypes import HALF, Array
 
 
 def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
-    """The operands as tensors of one dtype, by visible casts.
+    """The operands as tensors of one dtype, by adding Cast ops where needed.
 
     If they have no common dtype they are left as they are, for the op's own rule to refuse.
     """
@@ -40,19 +40,19 @@ def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
 
 
 def widened(x: Output) -> Output:
-    """A 16-bit float as float32, in which a composite's steps lose less."""
+    """`x` cast to float32 if it is a 16-bit float, so that intermediate results round less."""
     return astype(x, dtypes.float32) if x.dtype in HALF else x
 
 
 def wide_call(function: Callable[..., Any], *arrays: Array, **options: Any) -> Array:
-    """For references: computes 16-bit floats in float32, and gives the first array's dtype."""
+    """Calls a NumPy function with 16-bit floats as float32. The result has the first's dtype."""
     half = dtypes.as_dtype(arrays[0].dtype) in HALF
     operands = [array.astype(np.float32) for array in arrays] if half else arrays
     return np.asarray(function(*operands, **options)).astype(arrays[0].dtype, copy=False)
 
 
 def long_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
-    """For references: `np.sum` in the same dtype, by way of float64.
+    """`np.sum` that adds floats in float64 and returns the dtype of `x`.
 
     Along any axis but the last, NumPy adds one element at a time, and float32 would drift.
     """

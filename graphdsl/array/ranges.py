@@ -36,7 +36,7 @@ _ZERO_STEP = "the step cannot be 0"
 
 
 class Arange(Op):
-    """The integers of Python's `range`, whose ends may be Dims, as `dtype`."""
+    """The integers of `range(start, stop, step)` as a vector of `dtype`. The ends may be Dims."""
 
     start: SizeAttr
     stop: SizeAttr
@@ -68,7 +68,10 @@ class Arange(Op):
 
 
 class ArangeByTensor(Op):
-    """From `start` up to but without `stop`, given as scalar tensors. It runs on the host."""
+    """A vector from `start` up to but not including `stop`, by `step`, all three scalar tensors.
+
+    It runs on the host, since the values decide its length. A step of 0 fails the run.
+    """
 
     SIZED_BY_DATA = True
 
@@ -118,7 +121,7 @@ def _spaced(start: Any, stop: Any, step: Any) -> Array:
 
 
 class Linspace(Op):
-    """`num` evenly spaced floats from `start` to `stop`, or up to `stop` without `endpoint`."""
+    """`num` evenly spaced floats from the scalar `start` to `stop`, included only if `endpoint`."""
 
     start: Input
     stop: Input
@@ -134,7 +137,7 @@ class Linspace(Op):
     def expand(self, scope: Scope) -> Output:
         start, stop = widened(self.start), widened(self.stop)
         steps, gaps = arange(self.num, dtype=start.dtype), max_size(self.num - self.endpoint, 1)
-        # By halves, since the ends may be too far apart to subtract.
+        # The ends are halved first, since `stop - start` could overflow.
         spaced = (start * 0.5 + steps * ((stop * 0.5 - start * 0.5) / gaps)) * 2
         return astype(where(steps == gaps, stop, spaced), self.y.dtype)
 
@@ -152,6 +155,7 @@ class Linspace(Op):
 
 
 def _by_default(exact: Array) -> Output:
+    """A float32 constant that remembers the float64 values which it was rounded from."""
     return scope_for(()).add(Const(to_array(exact, dtypes.float32)), exact).outputs[0]
 
 
@@ -175,7 +179,16 @@ def arange(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Output:
-    """From `start` up to but without `stop`. Given a tensor, it runs on the host."""
+    """A vector of numbers from `start` up to but not including `stop`, `step` apart.
+
+    With one argument, it counts from 0 up to that. The step may be negative, but not 0. By default,
+    Python ints and Dims give int32 (int64 if an argument needs it), and Python floats give float32.
+    If any argument is a tensor, the op runs on the host and the length is known only in the run.
+
+    >>> with gd.Eager():
+    ...     gd.arange(10, 0, -3).as_tensor()
+    array([10,  7,  4,  1], dtype=int32)
+    """
     given: list[Any] = [0, start, step] if stop is None else [start, stop, step]
     dtype = _numpy_dtype(given) if dtype is None else dtype
     given = [each.item() if _is_numpy_scalar(each) else each for each in given]
@@ -209,7 +222,15 @@ def linspace(
     device: Device | None = None,
     endpoint: bool = True,
 ) -> Output:
-    """`num` evenly spaced floats from `start` to `stop`."""
+    """A vector of `num` evenly spaced numbers from the scalar `start` to the scalar `stop`.
+
+    With `endpoint=False` it ends one step short of `stop`. Python numbers give float32 by default.
+    An integer `dtype` rounds the values down, and needs plain numbers for the ends and `num`.
+
+    >>> with gd.Eager():
+    ...     gd.linspace(0, 1, 4, endpoint=False).as_tensor()
+    array([0.  , 0.25, 0.5 , 0.75], dtype=float32)
+    """
     dtype = _numpy_dtype([start, stop, 0.0]) if dtype is None else dtype
     plain: list[Any] = [
         end for end in (start, stop, num) if not isinstance(end, Output | Op | Dim | str)

@@ -62,11 +62,11 @@ class Reduction(Op, family=True):
         return product(*self.x.shape)
 
     def spread(self, y: Output) -> Output:
-        """Something in the shape of the result, with the reduced axes back as ones."""
+        """`y`, which has the result's shape, with each reduced axis put back as size 1."""
         return y if self.keepdims else reshape(y, reduced_shape(self.x.shape, self.axes, True))
 
     def count_in(self, x: Array) -> int:
-        """`count` for references, which must not lean on the rule that they judge."""
+        """`count` from a NumPy array, so that a reference does not rely on shape inference."""
         return math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))
 
     @classmethod
@@ -76,19 +76,22 @@ class Reduction(Op, family=True):
 
 
 class Sum(Reduction):
-    """Adds up elements. 16-bit floats are added in float32."""
+    """The sum over `axis`, or over all axes, in the dtype of `x`.
+
+    16-bit floats are added in float32 and rounded once.
+    """
 
     def reference(self, x: Array) -> Array:
         return wide_call(long_sum, x, **self.options)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         if self.axis is None:
-            return build(FullLike, self.x, dy)  # which needs no rank
+            return build(FullLike, self.x, dy)  # works even if the rank is unknown
         return broadcast_to(self.spread(dy), self.x.shape)
 
 
 class Prod(Reduction):
-    """Multiplies elements together."""
+    """The product over `axis`, or over all axes, in the dtype of `x`. An empty product is 1."""
 
     def reference(self, x: Array) -> Array:
         return wide_call(np.prod, x, **self.options)
@@ -96,7 +99,7 @@ class Prod(Reduction):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         from graphdsl.array.cumulative import products_before  # which is built on this module
 
-        # The product of the others is that of those before times those after, with no division.
+        # Each derivative is the product before the element times that after it: no division by 0.
         last = range(-len(self.axes), 0)
         moved = moveaxis(self.x, self.axes, last)
         flat = reshape(moved, [*moved.shape[: len(moved.shape) - len(last)], self.count])
@@ -111,7 +114,7 @@ class Prod(Reduction):
 
 
 class Mean(Reduction):
-    """The mean of the elements. That of none is NaN."""
+    """The mean of floats over `axis`, or over all axes. The mean of no elements is NaN."""
 
     ACCEPTS = FLOAT
 
@@ -151,7 +154,7 @@ class Extreme(Reduction, family=True):
 
 
 class Max(Extreme):
-    """The largest element, or NaN if there is one.
+    """The largest element over `axis`, or over all axes. It is NaN if any element is NaN.
 
     An empty axis is an error, unless `allow_empty` makes it give the dtype's lowest value.
     """
@@ -161,7 +164,7 @@ class Max(Extreme):
 
 
 class Min(Extreme):
-    """The smallest element, or NaN if there is one.
+    """The smallest element over `axis`, or over all axes. It is NaN if any element is NaN.
 
     An empty axis is an error, unless `allow_empty` makes it give the dtype's highest value.
     """
@@ -171,7 +174,7 @@ class Min(Extreme):
 
 
 class AnyTrue(Reduction):
-    """Whether any element is true."""
+    """Whether any bool over `axis`, or over all axes, is true. With no elements it is false."""
 
     OP_NAME = "Any"
     ACCEPTS = BOOL
@@ -184,7 +187,7 @@ class AnyTrue(Reduction):
 
 
 class All(Reduction):
-    """Whether every element is true."""
+    """Whether every bool over `axis`, or over all axes, is true. With no elements it is true."""
 
     ACCEPTS = BOOL
 
@@ -196,7 +199,7 @@ class All(Reduction):
 
 
 def accumulating(x: Operand, dtype: DTypeLike | None, op_class: type[Op]) -> Output:
-    """`x` as the dtype to accumulate in: the one given, or at least 32 bits for an integer."""
+    """`x` cast to `dtype`. If that is None, bools and narrow integers are cast to 32 bits."""
     scope = scope_for([x]).unnamed
     target = None if dtype is None else dtype_of(dtype, op_class.OP_NAME)
     tensor = lift(scope, x, target if target and target in FLOAT else None, op_class.OP_NAME)
@@ -210,37 +213,76 @@ def accumulating(x: Operand, dtype: DTypeLike | None, op_class: type[Op]) -> Out
 def sum(
     x: Operand, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Output:
-    """Adds up elements. Bools and integers of under 32 bits are added in 32 bits."""
+    """The sum of `x` over `axis`: one axis, several, or all if None. An empty sum is 0.
+
+    `keepdims` keeps the reduced axes with size 1. `x` is first cast to `dtype`. By default it keeps
+    its own, except that bools and integers of under 32 bits become int32, or uint32 if unsigned.
+    16-bit floats are added in float32 and rounded once.
+
+    >>> with gd.Eager():
+    ...     gd.sum([[1, 2], [3, 4]], axis=0).as_tensor()
+    array([4, 6], dtype=int32)
+    """
     return build(Sum, accumulating(x, dtype, Sum), axis, keepdims)
 
 
 def prod(
     x: Operand, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Output:
-    """Multiplies elements. Bools and integers of under 32 bits are multiplied in 32 bits."""
+    """The product of `x` over `axis`: one axis, several, or all if None. An empty product is 1.
+
+    `keepdims` keeps the reduced axes with size 1. `x` is first cast to `dtype`. By default it keeps
+    its own, except that bools and integers of under 32 bits become int32, or uint32 if unsigned.
+    """
     return build(Prod, accumulating(x, dtype, Prod), axis, keepdims)
 
 
 def mean(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
-    """The mean of floats. That of none is NaN."""
+    """The mean of the floats in `x` over `axis`: one axis, several, or all if None.
+
+    `keepdims` keeps the reduced axes with size 1. The mean of no elements is NaN. Integers and
+    bools are refused, so cast them first.
+
+    >>> with gd.Eager():
+    ...     gd.mean([[1.0, 2.0], [3.0, 5.0]], axis=1, keepdims=True).as_tensor()
+    array([[1.5], [4. ]], dtype=float32)
+    """
     return build(Mean, x, axis, keepdims)
 
 
 def max(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
-    """The largest element, or NaN if there is one. An empty axis is an error."""
+    """The largest element of `x` over `axis`: one axis, several, or all if None.
+
+    `keepdims` keeps the reduced axes with size 1. The result is NaN if any element is, and reducing
+    an empty axis is an error. Tied elements share the gradient equally.
+
+    >>> with gd.Eager():
+    ...     gd.max([[1, 5], [3, 2]], axis=1).as_tensor()
+    array([5, 3], dtype=int32)
+    """
     return build(Max, x, axis, keepdims)
 
 
 def min(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
-    """The smallest element, or NaN if there is one. An empty axis is an error."""
+    """The smallest element of `x` over `axis`: one axis, several, or all if None.
+
+    `keepdims` keeps the reduced axes with size 1. The result is NaN if any element is, and reducing
+    an empty axis is an error. Tied elements share the gradient equally.
+    """
     return build(Min, x, axis, keepdims)
 
 
 def any(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
-    """Whether any element is not zero."""
+    """Whether any element is true or not zero, over `axis`: one axis, several, or all if None.
+
+    The result is bool, and false for no elements. `keepdims` keeps the reduced axes with size 1.
+    """
     return build(AnyTrue, accumulating(x, dtypes.bool_, AnyTrue), axis, keepdims)
 
 
 def all(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
-    """Whether no element is zero."""
+    """Whether every element is true or not zero, over `axis`: one axis, several, or all if None.
+
+    The result is bool, and true for no elements. `keepdims` keeps the reduced axes with size 1.
+    """
     return build(All, accumulating(x, dtypes.bool_, All), axis, keepdims)

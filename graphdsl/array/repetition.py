@@ -22,7 +22,10 @@ from graphdsl.ir.types.sizes.dims import Size, equal, total
 
 
 class Tile(Op):
-    """Repeats `x` whole along each axis. The shorter of the two shapes gets leading ones."""
+    """Lays `repetitions[i]` copies of `x` end to end along each axis `i`.
+
+    The shorter of `repetitions` and the shape of `x` gets leading ones.
+    """
 
     x: Input
     repetitions: SizesAttr
@@ -53,7 +56,10 @@ class Tile(Op):
 
 
 class Repeat(Op):
-    """Repeats each slice along `axis`: all by one count, or each by its own."""
+    """Repeats each slice along `axis`.
+
+    `repeats` has one count for all, or a count for each slice.
+    """
 
     x: Input
     repeats: SizesAttr
@@ -98,7 +104,10 @@ class Repeat(Op):
 
 
 class RepeatByTensor(Op):
-    """Repeats each slice along `axis` by counts that are a tensor. It runs on the host."""
+    """Repeats each slice along `axis` by an integer tensor: one count, or a count for each slice.
+
+    It runs on the host, since the counts decide the size of the result.
+    """
 
     SIZED_BY_DATA = True
 
@@ -143,13 +152,29 @@ def _repeated(x: Array, counts: Array, axis: int) -> Array:
 
 
 def tile(x: Operand, repetitions: Sizes, /) -> Output:
-    """Repeats `x` whole along each axis."""
+    """Lays `repetitions[i]` copies of `x` end to end along each axis `i`.
+
+    The shorter of `repetitions` and the shape of `x` gets leading ones. A count may be a Dim or 0,
+    and cannot be negative.
+
+    >>> with gd.Eager():
+    ...     gd.tile([1, 2], (2, 2)).as_tensor()
+    array([[1, 2, 1, 2], [1, 2, 1, 2]], dtype=int32)
+    """
     return build(Tile, x, repetitions)
 
 
 @in_steps
 def repeat(x: Operand, repeats: Operand, /, *, axis: int | None = None) -> Output:
-    """Repeats each slice along `axis`, or each element of the flattened `x` if there is none."""
+    """Repeats each slice along `axis` in place, or each element of the flattened `x` if None.
+
+    `repeats` is one count for all slices or a count for each, and none may be negative. If it is a
+    tensor, the op runs on the host and the size of that axis is known only in the run.
+
+    >>> with gd.Eager():
+    ...     gd.repeat([7, 8], [1, 3]).as_tensor()
+    array([7, 8, 8, 8], dtype=int32)
+    """
     with scope_for([x, repeats]):
         if axis is None:
             x, axis = reshape(x, -1), 0

@@ -37,7 +37,7 @@ Sizes = Sequence[SizeLike] | SizeLike
 
 
 class Reshape(Op):
-    """Gives the elements a new shape, in row-major order. One size may be -1, for "the rest"."""
+    """Gives the elements a new shape, in row-major order. One size may be -1, to be inferred."""
 
     x: Input
     shape: SizesAttr
@@ -88,7 +88,7 @@ def _is_rest(size: object) -> bool:
 
 
 class EnsureShape(Op):
-    """Gives its input, and requires that it has `shape`, in which None stands for any size."""
+    """Returns `x`, and requires that it has `shape`, in which None allows any size."""
 
     x: Input
     shape: ShapeAttr
@@ -149,7 +149,7 @@ class Transpose(Op):
 
 
 class MatrixTranspose(Op):
-    """Swaps the last two axes."""
+    """`x.mT`: swaps the last two axes of `x`, which must have at least two."""
 
     x: Input
     y: Output = result()
@@ -169,7 +169,7 @@ class MatrixTranspose(Op):
 
 
 class Moveaxis(Op):
-    """Moves axes to new positions. The others keep their order."""
+    """Moves the axes `source` to the positions `destination`. The other axes keep their order."""
 
     x: Input
     source: IntsAttr
@@ -195,7 +195,7 @@ class Moveaxis(Op):
 
 
 class BroadcastTo(Op):
-    """Repeats `x` along new leading axes and along its axes of size 1."""
+    """Repeats `x` along new leading axes and along its axes of size 1, to reach `shape`."""
 
     x: Input
     shape: SizesAttr
@@ -220,7 +220,7 @@ class BroadcastTo(Op):
 
 
 class BroadcastArrays(Op):
-    """Broadcasts tensors of any dtypes to one shape."""
+    """Broadcasts tensors to their common shape. Each keeps its own dtype."""
 
     arrays: SideInputs
     results: tuple[Output, ...] = result()
@@ -293,49 +293,97 @@ class Squeeze(Op):
 
 
 def reshape(x: Operand, /, shape: Sizes, *, copy: bool | None = None) -> Output:
-    """Gives the elements a new shape. A size is an integer, a name, a Dim, or -1 for the rest."""
+    """The elements of `x`, in row-major order, in a new shape with the same number of elements.
+
+    Each size is an integer, a name or a Dim. One may be -1, and is then inferred from the others,
+    none of which may be 0. `copy` has no effect, since tensors never change.
+
+    >>> with gd.Graph():
+    ...     x = gd.placeholder(gd.float32, ("batch", 4, 6))
+    ...     gd.reshape(x, (-1, 6)).shape
+    [4*batch, 6]
+    """
     return build(Reshape, x, shape)
 
 
 def ensure_shape(x: Operand, shape: ShapeLike) -> Output:
-    """`x`, with the requirement that it has this shape. A size of None may be any."""
+    """Returns `x`, required to have `shape`. Each size is an integer, a name, a Dim or None.
+
+    None allows any size. The result carries the rank and sizes given, even if those of `x` are
+    unknown. A mismatch raises ValidationError if it shows as the graph is built, and otherwise
+    InvalidArgumentError in the run.
+
+    >>> with gd.Graph():
+    ...     x = gd.placeholder(gd.float32, ("batch", None))
+    ...     gd.ensure_shape(x, (None, 3)).shape
+    [batch, 3]
+    """
     return build(EnsureShape, x, shape)
 
 
 def transpose(x: Operand, /, axes: Sequence[int] | None = None) -> Output:
-    """Reorders the axes, or reverses them if no order is given."""
+    """Reorders the axes: axis `i` of the result is axis `axes[i]` of `x`.
+
+    `axes` must name every axis once, and a negative one counts from the end. None reverses the
+    axes.
+
+    >>> with gd.Graph():
+    ...     x = gd.placeholder(gd.float32, ("batch", 2, 3))
+    ...     gd.transpose(x, (0, 2, 1)).shape, gd.transpose(x).shape
+    ([batch, 3, 2], [3, 2, batch])
+    """
     return build(Transpose, x, axes)
 
 
 def permute_dims(x: Operand, /, axes: Sequence[int]) -> Output:
-    """Reorders the axes: axis `i` of the result is axis `axes[i]` of `x`."""
+    """Reorders the axes: axis `i` of the result is axis `axes[i]` of `x`.
+
+    `axes` must name every axis once. This is the array API standard's name for `transpose`.
+    """
     return build(Transpose, x, axes)
 
 
 def broadcast_to(x: Operand, /, shape: Sizes) -> Output:
-    """Repeats `x` along new leading axes and along its axes of size 1."""
+    """Repeats `x` along new leading axes and along its axes of size 1, to reach `shape`.
+
+    Shapes line up at their last axes, and each size of `x` must be 1 or equal the size in `shape`,
+    which is an integer, a name or a Dim.
+
+    >>> with gd.Graph():
+    ...     gd.broadcast_to([1, 2, 3], ("n", 3)).shape
+    [n, 3]
+    """
     return build(BroadcastTo, x, shape)
 
 
 def broadcast_arrays(*arrays: Operand) -> list[Output]:
-    """Broadcasts tensors of any dtypes to one shape."""
+    """A list of the given tensors, broadcast to their common shape. Each keeps its own dtype."""
     return list(build_all(BroadcastArrays, arrays)) if arrays else []
 
 
 def moveaxis(
     x: Operand, source: int | Sequence[int], destination: int | Sequence[int], /
 ) -> Output:
-    """Moves axes to new positions. The others keep their order."""
+    """Moves the axes `source` of `x` to the positions `destination`; the others keep their order.
+
+    Both are one axis, or lists of the same length. A negative axis counts from the end.
+    """
     return build(Moveaxis, x, source, destination)
 
 
 def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Output:
-    """Adds axes of size 1, at the positions that they have in the result."""
+    """Inserts an axis of size 1 at `axis`, or at each of several. Positions refer to the result.
+
+    So `axis=-1` appends one.
+    """
     return build(ExpandDims, x, axis)
 
 
 def squeeze(x: Operand, /, axis: int | Sequence[int]) -> Output:
-    """Removes the given axes, each of which must have size 1."""
+    """Removes `axis`, or each of several axes, from `x`.
+
+    It is an error if a size there is not 1.
+    """
     return build(Squeeze, x, axis)
 
 

@@ -18,26 +18,29 @@ class _Rounding(Unary, family=True):
 
 
 class Floor(_Rounding):
-    """Rounds each element down."""
+    """Rounds each element down, keeping the dtype. Integers are unchanged."""
 
     NUMPY = np.floor
 
 
 class Ceil(_Rounding):
-    """Rounds each element up."""
+    """Rounds each element up, keeping the dtype. Integers are unchanged."""
 
     NUMPY = np.ceil
 
 
 class Round(_Rounding):
-    """Rounds each element to the nearest integer, and a half to the even one."""
+    """Rounds each element to the nearest whole number, keeping the dtype.
+
+    A half goes to the even neighbour, so 2.5 gives 2. Integers are unchanged.
+    """
 
     def reference(self, x: Array) -> Array:
         return x if self.x.dtype in INTEGER else np.asarray(np.rint(x))
 
 
 class Trunc(_Rounding):
-    """Rounds each element towards zero."""
+    """Rounds each element towards zero, keeping the dtype. Integers are unchanged."""
 
     NUMPY = np.trunc
 

@@ -103,7 +103,10 @@ class ScatterAdd(Scatter):
 
 
 class SegmentSum(Op):
-    """Adds up the rows of `data` that have the same id. Ids run from 0, in any order."""
+    """Adds up the rows of `data` that have the same id, giving `num_segments` rows.
+
+    Ids may come in any order. An id that is negative or not below `num_segments` fails the run.
+    """
 
     data: Input
     segment_ids: SideInput
@@ -143,19 +146,46 @@ class SegmentSum(Op):
 
 
 def scatter(x: Operand, indices: Operand, updates: Operand, *, mode: Mode = "raise") -> Output:
-    """`x` with the rows `x[indices]` replaced. Where an index repeats, the last update wins."""
+    """A copy of `x` with the rows `x[indices]` of its first axis replaced by `updates`.
+
+    `updates` broadcasts to `[*indices.shape, *x.shape[1:]]`, and is promoted with `x`. Where an
+    index repeats, the last update wins. By default a negative index counts from the end, and an
+    index out of range raises InvalidArgumentError in the run; `mode` changes that as in `take`.
+
+    >>> with gd.Eager():
+    ...     gd.scatter([0, 0, 0], [2, 0, 2], [5, 6, 7]).as_tensor()
+    array([6, 0, 7], dtype=int32)
+    """
     with scope_for([x, indices, updates]):
         x, updates = common(Scatter, x, updates)
         return build(Scatter, x, indices, updates, mode)
 
 
 def scatter_add(x: Operand, indices: Operand, updates: Operand, *, mode: Mode = "raise") -> Output:
-    """`x` with `updates` added to the rows `x[indices]`."""
+    """A copy of `x` with `updates` added to the rows `x[indices]` of its first axis.
+
+    `updates` broadcasts to `[*indices.shape, *x.shape[1:]]`, and is promoted with `x`. Where an
+    index repeats, every update is added. By default a negative index counts from the end, and an
+    index out of range raises InvalidArgumentError in the run; `mode` changes that as in `take`.
+
+    >>> with gd.Eager():
+    ...     gd.scatter_add([1, 1, 1], [2, 0, 2], [5, 6, 7]).as_tensor()
+    array([ 7,  1, 13], dtype=int32)
+    """
     with scope_for([x, indices, updates]):
         x, updates = common(ScatterAdd, x, updates)
         return build(ScatterAdd, x, indices, updates, mode)
 
 
 def segment_sum(data: Operand, segment_ids: Operand, num_segments: SizeLike) -> Output:
-    """Adds up the rows of `data` that have the same id, giving `num_segments` rows."""
+    """Adds up the rows of `data` by id: row `i` of the result sums those whose id is `i`.
+
+    `segment_ids` has integers in any order, and the shape of the leading axes of `data`. The result
+    has `num_segments` rows, with zeros for an id that does not occur. An id that is negative or too
+    large raises InvalidArgumentError in the run.
+
+    >>> with gd.Eager():
+    ...     gd.segment_sum([1, 2, 4], [2, 0, 2], 3).as_tensor()
+    array([2, 0, 5], dtype=int32)
+    """
     return build(SegmentSum, data, segment_ids, num_segments)

@@ -67,19 +67,23 @@ class _ArgExtreme(Op, family=True):
 
 
 class Argmax(_ArgExtreme):
-    """The position of the first largest element, or of the first NaN."""
+    """The int32 position of the first largest element or NaN, along `axis` or in the flat `x`."""
 
     LARGEST = True
 
 
 class Argmin(_ArgExtreme):
-    """The position of the first smallest element, or of the first NaN."""
+    """The int32 position of the first smallest element or NaN, along `axis` or in the flat `x`."""
 
     LARGEST = False
 
 
 class Searchsorted(Op):
-    """Where each of `x2` would go in `x1`, which is sorted or is put in order by `sorter`."""
+    """The int32 position at which to insert each of `x2` to keep the vector `x1` ascending.
+
+    `side` chooses before or after equal elements. If `x1` is not sorted, `sorter` has the indices
+    that sort it.
+    """
 
     x1: Input
     x2: Input
@@ -129,7 +133,7 @@ class Searchsorted(Op):
 
 
 class Nonzero(Op):
-    """Where the elements are not zero: a row of positions for each axis. It runs on the host."""
+    """The positions of the elements that are not zero, as int32 `[rank, count]`, on the host."""
 
     SIZED_BY_DATA = True
 
@@ -148,9 +152,9 @@ class Nonzero(Op):
 
 
 class Unique(Op):
-    """The distinct elements in order, with where and how often they occur. It runs on the host.
+    """The distinct elements, sorted, with where and how often they occur. It runs on the host.
 
-    Each NaN is distinct. `indices` has the first position of each in the flattened `x`, and
+    Each NaN is distinct. `indices` has the first position of each value in the flattened `x`, and
     `values[inverse_indices]` is `x`.
     """
 
@@ -185,6 +189,8 @@ class Unique(Op):
 
 
 class UniqueAllResult(NamedTuple):
+    """What `unique_all` returns."""
+
     values: Output
     indices: Output
     inverse_indices: Output
@@ -192,22 +198,38 @@ class UniqueAllResult(NamedTuple):
 
 
 class UniqueCountsResult(NamedTuple):
+    """What `unique_counts` returns."""
+
     values: Output
     counts: Output
 
 
 class UniqueInverseResult(NamedTuple):
+    """What `unique_inverse` returns."""
+
     values: Output
     inverse_indices: Output
 
 
 def argmax(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Output:
-    """The position of the first largest element along an axis, or in the flattened `x`."""
+    """The int32 position of the largest element along `axis`, or in the flattened `x` if None.
+
+    At a tie the first position wins, and NaN wins over any number. `keepdims` keeps the reduced
+    axes with size 1. An empty axis is an error.
+
+    >>> with gd.Eager():
+    ...     gd.argmax([[1, 7, 7], [9, 2, 3]], axis=1).as_tensor()
+    array([1, 0], dtype=int32)
+    """
     return build(Argmax, x, axis, keepdims)
 
 
 def argmin(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Output:
-    """The position of the first smallest element along an axis, or in the flattened `x`."""
+    """The int32 position of the smallest element along `axis`, or in the flattened `x` if None.
+
+    At a tie the first position wins, and NaN wins over any number. `keepdims` keeps the reduced
+    axes with size 1. An empty axis is an error.
+    """
     return build(Argmin, x, axis, keepdims)
 
 
@@ -219,34 +241,60 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Operand | None = None,
 ) -> Output:
-    """Where each of `x2` would go in `x1`, which is sorted, or is put in order by `sorter`."""
+    """The int32 position at which to insert each element of `x2` to keep `x1` ascending.
+
+    The result has the shape of `x2`. `x1` is a vector that is sorted, which is not checked, or else
+    `sorter` has the indices that sort it. `side="left"` inserts before equal elements, and "right"
+    after them. NaN counts as above every number.
+    """
     x1, x2 = common(Searchsorted, x1, x2)
     return build(Searchsorted, x1, x2, sorter, side)
 
 
 @in_steps
 def nonzero(x: Operand, /) -> tuple[Output, ...]:
-    """The positions of the elements that are not zero, one vector for each axis."""
+    """The positions of the elements that are not zero, as a tuple of one int32 vector per axis.
+
+    They come in row-major order. `x` must have at least one axis. The op runs on the host, and the
+    length of the vectors is known only in the run.
+    """
     return tuple(build(Nonzero, x))
 
 
 def unique_all(x: Operand, /) -> UniqueAllResult:
-    """The distinct elements in order, as `ops.Unique` describes."""
+    """The distinct elements of `x`, as a named tuple `(values, indices, inverse_indices, counts)`.
+
+    `values` is a sorted vector, in which each NaN is distinct. `indices` has the first position of
+    each value in the flattened `x`, `values[inverse_indices]` is `x`, and `counts` says how often
+    each occurs; these three are int32. The op runs on the host, and the number of values is known
+    only in the run.
+    """
     return UniqueAllResult(*build_all(Unique, x))
 
 
 def unique_counts(x: Operand, /) -> UniqueCountsResult:
-    """The distinct elements in order, and how often each occurs."""
+    """The named tuple `(values, counts)`: the sorted distinct elements and their int32 counts.
+
+    Each NaN is distinct. The op runs on the host, and the number of values is known only in the
+    run.
+    """
     found = unique_all(x)
     return UniqueCountsResult(found.values, found.counts)
 
 
 def unique_inverse(x: Operand, /) -> UniqueInverseResult:
-    """The distinct elements in order, and for each element of `x` its position among them."""
+    """The named tuple `(values, inverse_indices)`, such that `values[inverse_indices]` is `x`.
+
+    `values` has the sorted distinct elements, and each NaN is distinct. The op runs on the host,
+    and the number of values is known only in the run.
+    """
     found = unique_all(x)
     return UniqueInverseResult(found.values, found.inverse_indices)
 
 
 def unique_values(x: Operand, /) -> Output:
-    """The distinct elements, in order."""
+    """The distinct elements of `x` as a sorted vector, in which each NaN is distinct.
+
+    The op runs on the host, and the length of the result is known only in the run.
+    """
     return unique_all(x).values

@@ -15,7 +15,10 @@ from graphdsl.ir.types.shapes import TensorType
 
 
 class Shard(Op):
-    """Gives its input, split over the session's mesh if there is one."""
+    """Returns `x`, split over the session's mesh as `sharding` says.
+
+    With no mesh it does nothing.
+    """
 
     IS_SHARDED = True
 
@@ -45,10 +48,25 @@ class Shard(Op):
 
 
 def shard(x: Operand, sharding: ShardingLike) -> Output:
-    """`x` with each axis split over the mesh's axis of that name, or over several, or None."""
+    """Returns `x` with the same values and shape, split over the devices of the session's mesh.
+
+    `sharding` has an entry for each axis of `x`: the name of a mesh axis, a tuple of names, or None
+    to leave that axis whole, as axes past its end are. A mesh axis may be used once, and each split
+    size must divide evenly among its devices. Without a mesh it has no effect.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, ("batch", 3))
+    ...     rows = gd.shard(x, ("data", None))
+    >>> session = gd.Session(graph, "numpy", mesh=gd.Mesh(data=2))
+    >>> session.run(rows, {x: np.ones((4, 3))}).shape
+    (4, 3)
+    >>> session.run(rows, {x: np.ones((5, 3))})
+    Traceback (most recent call last):
+    graphdsl.errors.InvalidArgumentError: ...5 does not split evenly over the 2 devices...
+    """
     return build(Shard, x, sharding)
 
 
 def sharding_of(x: Output) -> Sharding | None:
-    """What the op that makes `x` declares: a Shard, or a variable."""
+    """The sharding of `x` if it is the output of a Shard or a variable, and otherwise None."""
     return x.op.attrs["sharding"] if x.op.op_class.IS_SHARDED else None

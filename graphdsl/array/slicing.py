@@ -18,7 +18,7 @@ KeyItem: TypeAlias = int | Dim | slice | EllipsisType | None
 
 
 def _position(value: Any) -> Size:
-    if type(value) is Output:  # an eager one has a value
+    if type(value) is Output:  # an eager tensor has a value, so it may serve as a bound
         raise TypeError("a bound cannot be a tensor: to slice from one, use gd.dynamic_slice")
     try:
         return as_size(None if isinstance(value, str) else value)
@@ -38,7 +38,7 @@ def key_item(item: Any) -> KeyItem:
 
 
 class KeyAttr(Field[KeyItem | tuple[KeyItem, ...], tuple[KeyItem, ...]]):
-    """What stands between the brackets of `x[...]`."""
+    """An attribute that holds the key of `x[key]`, as a tuple."""
 
     @staticmethod
     def convert(value: Any) -> tuple[KeyItem, ...]:
@@ -80,7 +80,7 @@ def sliced_shape(x: Output, key: tuple[KeyItem, ...]) -> list[Size]:
 
 
 class Slice(Op):
-    """`x[key]`, where the key holds integers, Dims, slices, None and `...`, as in NumPy."""
+    """`x[key]` by basic indexing: the key holds integers, Dims, slices, None and `...`."""
 
     x: Input
     key: KeyAttr
@@ -157,6 +157,6 @@ def _length(size: Size, step: int, start: Size | None, stop: Size | None) -> Siz
 def along(
     x: Operand, axis: int, start: Size | None, stop: Size | None, step: int | None = None
 ) -> Output:
-    """A slice of one axis."""
+    """`x[start:stop:step]` on the given axis, with the other axes whole."""
     whole, part = (slice(None),), (slice(start, stop, step),)
     return build(Slice, x, whole * axis + part if axis >= 0 else (..., *part, *whole * (-axis - 1)))

@@ -18,7 +18,7 @@ from graphdsl.ir.types.shapes import SizeLike, TensorType
 
 
 def sort_keys(x: Array) -> Array:
-    """For references: NumPy does not place a bfloat16 NaN last."""
+    """`x` in a dtype that NumPy sorts with NaN last, which it does not do for bfloat16."""
     return x.astype(np.float32) if dtypes.as_dtype(x.dtype) in HALF else x
 
 
@@ -32,7 +32,10 @@ def _sorted(x: Array, axis: int, descending: bool) -> tuple[Array, Array]:
 
 
 class Sort(Op):
-    """Sorts along an axis, and gives the position that each element came from."""
+    """Sorts along an axis, giving the values and the int32 position that each came from.
+
+    The sort is stable, and NaN counts as above every number.
+    """
 
     x: Input
     axis: int = -1
@@ -59,7 +62,7 @@ class Sort(Op):
 
 
 class TopK(Op):
-    """The `k` largest elements along the last axis, largest first, and their positions."""
+    """The `k` largest elements along the last axis, largest first, and their int32 positions."""
 
     x: Input
     k: SizeAttr
@@ -90,22 +93,49 @@ class TopK(Op):
 
 
 class TopKResult(NamedTuple):
+    """What `top_k` returns."""
+
     values: Output
     indices: Output
 
 
 def top_k(x: Operand, k: SizeLike) -> TopKResult:
-    """The `k` largest elements along the last axis, largest first, and their positions."""
+    """The `k` largest elements along the last axis, as a named tuple `(values, indices)`.
+
+    Both have `k` as their last size, and come largest first. `indices` is int32. Equal elements
+    keep their order, and NaN counts as above every number. It is an error if the axis is shorter
+    than `k`.
+
+    >>> with gd.Eager():
+    ...     values, indices = gd.top_k([3, 9, 1, 5], 2)
+    >>> values.as_tensor(), indices.as_tensor()
+    (array([9, 5], dtype=int32), array([1, 3], dtype=int32))
+    """
     return TopKResult(*build_all(TopK, x, k))
 
 
 def sort(x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Output:
-    """Sorts along an axis. NaN is above every number, and the sort is always stable."""
+    """The numbers or bools in `x` sorted along `axis`, ascending unless `descending`.
+
+    NaN counts as above every number. The sort is always stable, whatever `stable` says.
+
+    >>> with gd.Eager():
+    ...     gd.sort([2.0, np.nan, -1.0]).as_tensor()
+    array([-1.,  2., nan], dtype=float32)
+    """
     return build_all(Sort, x, axis, descending)[0]
 
 
 def argsort(
     x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Output:
-    """The int32 positions that would sort `x` along an axis."""
+    """The int32 positions that sort `x` along `axis`, ascending unless `descending`.
+
+    The result has the shape of `x`. NaN counts as above every number. Equal elements keep their
+    order in both directions, whatever `stable` says.
+
+    >>> with gd.Eager():
+    ...     gd.argsort([5, 9, 5], descending=True).as_tensor()
+    array([1, 0, 2], dtype=int32)
+    """
     return build_all(Sort, x, axis, descending)[1]

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Identity(Op):
-    """Gives its input, under a new name."""
+    """Returns `x` unchanged, as the output of a new op with its own name."""
 
     x: Input
     y: Output = result()
@@ -40,7 +40,7 @@ class Identity(Op):
 
 
 class IdentityN(Op):
-    """Gives its inputs, as the outputs of one op."""
+    """Returns each of `xs` unchanged, as the outputs of one op."""
 
     xs: SideInputs
     ys: tuple[Output, ...] = result()
@@ -60,25 +60,38 @@ class IdentityN(Op):
 
 
 class StopGradient(Identity):
-    """Gives its input, marked as a constant for differentiation."""
+    """Returns `x` unchanged, but as a constant to `gradients`: no gradient flows through it."""
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return None
 
 
 def placeholder(dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None) -> Output:
-    """A tensor that is fed when the graph runs.
+    """An input of the graph: a tensor whose value is fed to each run that needs it.
 
-    Each size is an integer, a name, a Dim, or None. A shape of None has an unknown rank.
+    Each size in `shape` is an integer, a name such as "batch", a Dim, or None for any size. Sizes
+    with the same name must be equal in a run. `shape=()` is a scalar, and the default of None
+    leaves even the rank unknown.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, ("n",), name="x")
+    ...     doubled = x * 2
+    >>> gd.Session(graph, "numpy").run(doubled, {x: [1, 2, 3]})
+    array([2., 4., 6.], dtype=float32)
     """
     return Placeholder.create(scope_for((), name), dtype, shape).output
 
 
 def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Output:
-    """A copy of `value` as a tensor.
+    """A tensor that holds a copy of `value`: a scalar, a string, nested lists, an array or a Dim.
 
-    Without `dtype`, an array keeps its own, Python floats are float32, and Python ints are int32
-    if they fit. With it, floats may be rounded, but no other value may change.
+    Without `dtype`, an array keeps its own, Python floats are float32, and Python ints are int32 if
+    they fit and otherwise int64. With `dtype`, floats may be rounded, but any other change of value
+    raises MisuseError, as does passing a tensor.
+
+    >>> with gd.Graph():
+    ...     gd.constant([[1, 2, 3]]).type, gd.constant(0.5).type, gd.constant(1, gd.uint8).type
+    (int32[1, 3], float32[], uint8[])
     """
     scope = scope_for((), name)
     if isinstance(value, Dim):
@@ -104,7 +117,10 @@ def constant_array(value: Any, dtype: DTypeLike | None, op_name: str) -> Array:
 
 
 def identity(x: Operand, name: str | None = None) -> Output:
-    """`x` under a new name, by which it can be fetched or fed."""
+    """Returns `x` unchanged, as the output of a new op called `name`.
+
+    Use it to name a tensor for fetching or feeding, or to attach the scope's control dependencies.
+    """
     return Identity.create(scope_for([x], name), x).y
 
 
@@ -112,7 +128,10 @@ stop_gradient = unary(StopGradient, "stop_gradient")
 
 
 def in_steps(function: Callable[P, T]) -> Callable[P, T]:
-    """For a function that may add several ops, or none: the scope's name goes to its result."""
+    """Decorates a function that adds any number of ops, so its result takes the scope's name.
+
+    If the scope has a name or control dependencies, each result passes through an Identity op.
+    """
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:

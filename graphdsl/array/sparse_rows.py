@@ -1,4 +1,4 @@
-"""Gradients that are a few rows of a large table, brought to a form that an update can use."""
+"""Merges the sparse cotangents of a large table into rows that an optimiser can update."""
 
 from collections.abc import Sequence
 
@@ -17,29 +17,33 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.sizes.dims import Size, product
 
 
-def joined(parts: Sequence[Rows], length: Size) -> tuple[Output, Output]:
-    """One vector of positions from 0 up in a table of `length` rows, and the row for each."""
+def joined(terms: Sequence[Rows], length: Size) -> tuple[Output, Output]:
+    """Concatenates sparse cotangents of a table of `length` rows into `(positions, rows)`.
+
+    Each term's `mode` is applied here, so that the positions can be used with `mode="strict"`.
+    """
     wide = any(
-        part.indices.dtype not in (dtypes.int8, dtypes.int16, dtypes.int32) for part in parts
+        term.indices.dtype not in (dtypes.int8, dtypes.int16, dtypes.int32) for term in terms
     )
     positions, rows = [], []
-    for part in parts:
-        count = product(*part.indices.shape)
+    for term in terms:
+        count = product(*term.indices.shape)
         indices = astype(
-            reshape(part.indices, [count]),
+            reshape(term.indices, [count]),
             dtypes.int64 if wide or length >= 2**31 else dtypes.int32,
         )
-        if part.mode == "raise":  # one that is out of range stays as it is, for the error to name
+        if term.mode == "raise":  # an index out of range is kept, so the error can name it
             indices = where((indices < 0) & (indices >= -length), indices + length, indices)
-        positions.append(clip(indices, 0, length - 1) if part.mode == "clip" else indices)
-        rows.append(reshape(part.values, [count, *part.values.shape[len(part.indices.shape) :]]))
-    return (concat(positions), concat(rows)) if parts[1:] else (positions[0], rows[0])
+        positions.append(clip(indices, 0, length - 1) if term.mode == "clip" else indices)
+        rows.append(reshape(term.values, [count, *term.values.shape[len(term.indices.shape) :]]))
+    return (concat(positions), concat(rows)) if terms[1:] else (positions[0], rows[0])
 
 
 def summed(positions: Output, rows: Output) -> tuple[Output, Output]:
-    """The positions in order, each with the sum of all its rows, in shapes that need no host.
+    """Sorts `positions`, and gives each one the sum of all the `rows` at that position.
 
-    A position may still repeat, and then has the same sum each time.
+    A repeated position stays, with the same sum each time: dropping it would make the shapes depend
+    on the data, which needs the host.
     """
     order = argsort(positions)
     positions, rows = (take(x, order, axis=0, mode="clip") for x in (positions, rows))

@@ -1,4 +1,4 @@
-"""Reductions that are composites of the plain ones."""
+"""Reductions that expand into sums and maxima: variance, log-sum-exp and counts."""
 
 from typing import Any, Self
 
@@ -25,7 +25,7 @@ from graphdsl.ir.types.shapes import TensorType
 
 
 class Var(Reduction):
-    """The variance: the squared deviations, summed and divided by their count less `correction`."""
+    """The variance of floats over `axis`: summed squared deviations over `count - correction`."""
 
     ACCEPTS = FLOAT
 
@@ -61,7 +61,7 @@ class Var(Reduction):
 
 
 class Std(Var):
-    """The standard deviation: the square root of the variance."""
+    """The standard deviation of floats over `axis`: the square root of what Var gives."""
 
     def expand(self, scope: Scope) -> Output:
         return astype(sqrt(self.variance()), self.x.dtype)
@@ -81,7 +81,7 @@ class Std(Var):
 
 
 def log_of_total(shifted: Output, axis: Axes) -> Output:
-    """`log(sum(exp(shifted)))` for a peak of 0. It stays accurate when the peak is nearly all."""
+    """`log(sum(exp(shifted)))` where the maximum is 0, accurate even if the rest adds little."""
     is_peak = shifted == 0
     peaks = astype(reductions.sum(is_peak, axis=axis, keepdims=True), shifted.dtype)
     others = reductions.sum(where(is_peak, 0, exp(shifted)), axis=axis, keepdims=True)
@@ -89,7 +89,7 @@ def log_of_total(shifted: Output, axis: Axes) -> Output:
 
 
 class Logsumexp(Reduction):
-    """`log(sum(exp(x)))`, without overflow. That of nothing is minus infinity."""
+    """`log(sum(exp(x)))` of floats over `axis`, without overflow. No elements give -inf."""
 
     ACCEPTS = FLOAT
 
@@ -112,7 +112,7 @@ class Logsumexp(Reduction):
 
 
 class CountNonzero(Reduction):
-    """How many elements are not zero, as int32."""
+    """How many elements over `axis`, or over all axes, are not zero, as int32."""
 
     ACCEPTS = NUMBER_OR_BOOL
 
@@ -129,22 +129,42 @@ class CountNonzero(Reduction):
 def var(
     x: Operand, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Output:
-    """The variance. `correction=1` gives the unbiased estimate."""
+    """The variance of the floats in `x` over `axis`: one axis, several, or all if None.
+
+    The sum of squared deviations is divided by `count - correction`, so `correction=1` gives the
+    unbiased estimate. If that divisor is not positive, the result is NaN or inf. `keepdims` keeps
+    the reduced axes with size 1.
+
+    >>> with gd.Eager():
+    ...     gd.var([1.0, 3.0, 5.0], correction=1).as_tensor()
+    array(4., dtype=float32)
+    """
     return build(Var, x, axis, keepdims, correction)
 
 
 def std(
     x: Operand, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Output:
-    """The standard deviation."""
+    """The standard deviation of the floats in `x` over `axis`: one axis, several, or all if None.
+
+    It is the square root of `var`, whose divisor is `count - correction`. `keepdims` keeps the
+    reduced axes with size 1. Where all elements are equal, the gradient is zero.
+    """
     return build(Std, x, axis, keepdims, correction)
 
 
 def logsumexp(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Output:
-    """`log(sum(exp(x)))`, without overflow."""
+    """`log(sum(exp(x)))` of floats over `axis`: one axis, several, or all if None.
+
+    Large elements do not overflow, and no elements give -inf. `keepdims` keeps the reduced axes
+    with size 1.
+    """
     return build(Logsumexp, x, axis, keepdims)
 
 
 def count_nonzero(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
-    """How many elements are not zero."""
+    """How many elements are true or not zero, over `axis`: one axis, several, or all if None.
+
+    The result is int32, and NaN counts as not zero. `keepdims` keeps the reduced axes with size 1.
+    """
     return build(CountNonzero, x, axis, keepdims)

@@ -29,7 +29,7 @@ TENSOR = "tensor"
 
 
 class TensorKeyAttr(Field[Any, tuple[Any, ...]]):
-    """What stands between the brackets of `x[...]`, with "tensor" for each index tensor."""
+    """An attribute that holds the key of `x[key]`, with "tensor" for each index tensor."""
 
     @staticmethod
     def convert(value: Any) -> tuple[Any, ...]:
@@ -42,12 +42,16 @@ def _is_marker(item: Any) -> bool:
 
 
 def _picks(item: Any) -> bool:
-    """Beside an index tensor, NumPy takes an integer for one too."""
+    """Whether a key item is an advanced index: a tensor's marker or, as in NumPy, an integer."""
     return isinstance(item, str | int | Dim)
 
 
 class Index(Op):
-    """`x[key]`, where the key also holds integer tensors, which broadcast together as in NumPy."""
+    """`x[key]` by advanced indexing, with integer tensors that broadcast together.
+
+    `key` has the string "tensor" in the place of each of `indices`, among the items that Slice
+    takes.
+    """
 
     x: Input
     indices: SideInputs
@@ -100,7 +104,10 @@ class Index(Op):
 
 
 class BooleanMask(Nonzero):
-    """The positions where a mask is true. It must have the shape of the axes that it indexes."""
+    """The positions where the mask `x` is true, as int32 `[rank, count]`. It runs on the host.
+
+    The mask must have the shape `indexed`, that of the axes which it indexes.
+    """
 
     indexed: SizesAttr
 
@@ -123,7 +130,7 @@ class BooleanMask(Nonzero):
 
 
 def subscript(x: Output, key: Any) -> Output:
-    """`x[key]`."""
+    """Builds `x[key]`: a Slice for a basic key, and an Index if it has arrays or masks."""
     written = key if isinstance(key, tuple) else (key,)
     if not any(map(_is_array, written)):
         return build(Slice, x, written)

@@ -21,7 +21,7 @@ _TOO_LARGE_TO_SQUARE = 1e9  # from here on, x*x + 1 is x*x even in float64
 
 
 class Sin(FloatUnary):
-    """The sine of each element."""
+    """The sine of each element of a float tensor, taken as an angle in radians."""
 
     NUMPY = np.sin
 
@@ -30,7 +30,7 @@ class Sin(FloatUnary):
 
 
 class Cos(FloatUnary):
-    """The cosine of each element."""
+    """The cosine of each element of a float tensor, taken as an angle in radians."""
 
     NUMPY = np.cos
 
@@ -39,7 +39,7 @@ class Cos(FloatUnary):
 
 
 class Tan(FloatUnary):
-    """The tangent of each element."""
+    """The tangent of each element of a float tensor, taken as an angle in radians."""
 
     NUMPY = np.tan
 
@@ -48,7 +48,7 @@ class Tan(FloatUnary):
 
 
 def _direction(x1: Output, x2: Output) -> tuple[Output, Output]:
-    """A vector over its length, even if that is infinite. It is zero for the zero vector."""
+    """The unit vector along `(x1, x2)`, even if those are infinite. The zero vector gives zeros."""
     long = stop_gradient(maximum(abs(x1), abs(x2)))
     a, b = (where(isinf(x), sign(x), x / where(long == 0, 1, long)) for x in (x1, x2))
     length = where(long == 0, 1, sqrt(a * a + b * b))
@@ -56,7 +56,10 @@ def _direction(x1: Output, x2: Output) -> tuple[Output, Output]:
 
 
 class Atan2(FloatBinary):
-    """The angle of the point `(x2, x1)`, from -pi to pi."""
+    """The angle in radians, from -pi to pi, of the point whose y is `x1` and whose x is `x2`.
+
+    The operands are floats that broadcast together.
+    """
 
     NUMPY = np.arctan2
 
@@ -67,7 +70,7 @@ class Atan2(FloatBinary):
 
 
 class Asin(Formula, FloatUnary):
-    """The inverse sine of each element."""
+    """The inverse sine of each float, in radians from -pi/2 to pi/2. Outside [-1, 1] it is NaN."""
 
     NUMPY = np.arcsin
 
@@ -79,7 +82,7 @@ class Asin(Formula, FloatUnary):
 
 
 class Acos(Formula, FloatUnary):
-    """The inverse cosine of each element."""
+    """The inverse cosine of each float, in radians from 0 to pi. Outside [-1, 1] it is NaN."""
 
     NUMPY = np.arccos
 
@@ -91,7 +94,7 @@ class Acos(Formula, FloatUnary):
 
 
 class Atan(Formula, FloatUnary):
-    """The inverse tangent of each element."""
+    """The inverse tangent of each float, in radians from -pi/2 to pi/2."""
 
     NUMPY = np.arctan
 
@@ -103,7 +106,7 @@ class Atan(Formula, FloatUnary):
 
 
 class Hypot(Formula, FloatBinary):
-    """`sqrt(x1*x1 + x2*x2)`, without overflow."""
+    """`sqrt(x1*x1 + x2*x2)` for floats, with broadcasting, and without overflow in the squares."""
 
     NUMPY = np.hypot
 
@@ -118,7 +121,7 @@ class Hypot(Formula, FloatBinary):
 
 
 class Sinh(Formula, FloatUnary):
-    """The hyperbolic sine of each element."""
+    """The hyperbolic sine of each element of a float tensor."""
 
     NUMPY = np.sinh
 
@@ -133,7 +136,7 @@ class Sinh(Formula, FloatUnary):
 
 
 class Cosh(Formula, FloatUnary):
-    """The hyperbolic cosine of each element."""
+    """The hyperbolic cosine of each element of a float tensor."""
 
     NUMPY = np.cosh
 
@@ -146,7 +149,7 @@ class Cosh(Formula, FloatUnary):
 
 
 class Tanh(FloatUnary):
-    """The hyperbolic tangent of each element."""
+    """The hyperbolic tangent of each element of a float tensor, from -1 to 1."""
 
     NUMPY = np.tanh
 
@@ -158,7 +161,7 @@ class Tanh(FloatUnary):
 
 
 class Asinh(Formula, FloatUnary):
-    """The inverse hyperbolic sine of each element."""
+    """The inverse hyperbolic sine of each element of a float tensor."""
 
     NUMPY = np.arcsinh
 
@@ -172,7 +175,7 @@ class Asinh(Formula, FloatUnary):
 
 
 class Acosh(Formula, FloatUnary):
-    """The inverse hyperbolic cosine of each element."""
+    """The inverse hyperbolic cosine of each element of a float tensor. Below 1 it is NaN."""
 
     NUMPY = np.arccosh
 
@@ -185,7 +188,7 @@ class Acosh(Formula, FloatUnary):
 
 
 class Atanh(Formula, FloatUnary):
-    """The inverse hyperbolic tangent of each element."""
+    """The inverse hyperbolic tangent of each float: infinite at -1 and 1, and NaN beyond them."""
 
     NUMPY = np.arctanh
 

@@ -1,4 +1,8 @@
-"""Gradients through branches, loops and functions. Each runs the region again, then backwards."""
+"""Gradients through `cond`, `scan` and function calls.
+
+A region does not expose its intermediate values, so each rule runs the region again and then pulls
+the cotangents back through that copy. The rules take the arguments of `reverse.RegionRule`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,17 +19,18 @@ from graphdsl.ir.regions import Region
 
 
 def _reached(region: Region, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Output]:
-    """The results that have a gradient, and pass it on to a wanted input."""
+    """The region's results that have a cotangent and depend on a wanted input."""
     active = varying(region, wanted)
-    return [y for y, parts in zip(region.results, given, strict=True) if parts and y in active]
+    return [y for y, terms in zip(region.results, given, strict=True) if terms and y in active]
 
 
-def _through(
+def _pull_back_region(
     region: Region,
     inputs: Sequence[Output | None],
     given: Sequence[Cotangents],
     wanted: Sequence[bool],
 ) -> list[Cotangents]:
+    """Replays `region` on `inputs`, and returns the cotangents of its parameters."""
     return Replay(region, inputs, outputs=_reached(region, given, wanted)).pull_back(given, wanted)
 
 
@@ -38,23 +43,30 @@ def _call(op: Call, given: Sequence[Cotangents], wanted: Sequence[bool]) -> Sequ
 def backwards(
     region: Region, inputs: Sequence[Output | None], given: Sequence[Any], wanted: Sequence[bool]
 ) -> list[Any]:
-    """A function, so that the calls which share a region share its gradient too."""
-    return list(map(packed, _through(region, inputs, list(map(unpacked, given)), wanted)))
+    """The vjp of a function's body, with the cotangents packed.
+
+    It is a graph function itself, so that calls which share a body share its gradient too.
+    """
+    return list(map(packed, _pull_back_region(region, inputs, list(map(unpacked, given)), wanted)))
 
 
 def _cond(op: Cond, given: Sequence[Cotangents], wanted: Sequence[bool]) -> Sequence[Cotangents]:
+    """The vjp of a `cond`: another `cond` on the same predicate, over the branches' vjps.
+
+    Both branches must return the same types, so every cotangent is made dense.
+    """
     dense: list[Cotangents] = [
-        [total(parts, y)] if parts else [] for parts, y in zip(given, op.results, strict=True)
+        [total(terms, y)] if terms else [] for terms, y in zip(given, op.results, strict=True)
     ]
     targets = dict.fromkeys(x for x, want in zip(op.op.inputs, wanted, strict=True) if want)
 
     def backwards_through(region: Region, inputs: Sequence[Output]) -> Callable[[], list[Output]]:
         def branch() -> list[Output]:
             found: dict[Output, Cotangents] = {x: [] for x in targets}
-            pulled = _through(region, inputs, dense, [x in targets for x in inputs])
-            for x, parts in zip(inputs, pulled, strict=True):
-                found.get(x, []).extend(parts)
-            return [total(parts, x) for x, parts in found.items()]
+            pulled = _pull_back_region(region, inputs, dense, [x in targets for x in inputs])
+            for x, terms in zip(inputs, pulled, strict=True):
+                found.get(x, []).extend(terms)
+            return [total(terms, x) for x, terms in found.items()]
 
         return branch
 

@@ -1,6 +1,8 @@
-"""A gradient on its way back: terms, some dense and some rows, that are yet to be added up.
+"""Cotangents: the gradients that the backward pass carries from outputs to inputs.
 
-The terms for a 16-bit tensor are float32, so that no sum of them saturates.
+A tensor's cotangent is a list of terms that are yet to be added up, and an empty list is zero. A
+term is a dense tensor or sparse `Rows`. The terms for a 16-bit tensor are float32, so that their
+sum does not saturate.
 """
 
 from collections.abc import Sequence
@@ -24,6 +26,7 @@ def is_float(x: Output) -> bool:
 
 
 def value_dtype(x: Output) -> DType:
+    """The dtype of `x`, or of the variable's value if `x` is a variable's handle."""
     return x.dtype.referent or x.dtype
 
 
@@ -31,37 +34,42 @@ def gradient_type(x: Output) -> TensorType:
     return TensorType(at_least_32_bits(value_dtype(x)), x.shape)
 
 
-def total(parts: Cotangents, x: Output) -> Output:
-    """The gradient of `x` as one tensor, which also takes the place of the parts."""
-    dense = [part for part in parts if isinstance(part, Output)]
+def total(terms: Cotangents, x: Output) -> Output:
+    """Adds up the cotangent `terms` of `x` into one dense tensor.
+
+    The sum also replaces the contents of `terms`, so that a second call does not add them again.
+    """
+    dense = [term for term in terms if isinstance(term, Output)]
     result = sum(dense[1:], dense[0]) if dense else filled(x, 0)
-    for part in parts:
-        if isinstance(part, Rows):
-            result = scatter_add(result, part.indices, part.values, mode=part.mode)
-    parts[:] = [result]
+    for term in terms:
+        if isinstance(term, Rows):
+            result = scatter_add(result, term.indices, term.values, mode=term.mode)
+    terms[:] = [result]
     return result
 
 
 def fitted(gradient: Output, x: Output) -> Output:
-    """A gradient in the shape of `x`, from one in a shape that `x` was broadcast to."""
+    """Undoes broadcasting: sums `gradient` down to the shape of `x`, in at least 32 bits."""
     wide = widened(gradient)
     fits = wide.type is gradient_type(x) and x.rank is not None
     return wide if fits else build(SumLike, wide, x)
 
 
 def filled(x: Output, value: int) -> Output:
+    """A dense cotangent for `x` in which every element is `value`."""
     dtype = gradient_type(x).dtype
     return (
         full(x.shape, value, dtype=dtype) if x.dtype.referent else full_like(x, value, dtype=dtype)
     )
 
 
-def packed(parts: Cotangents) -> list[Any]:
-    """Parts as tensors in lists and dicts, which can pass in and out of a region."""
-    return [{p.mode: (p.indices, p.values)} if isinstance(p, Rows) else p for p in parts]
+def packed(terms: Cotangents) -> list[Any]:
+    """Cotangent terms as tensors in lists and dicts, which can pass in and out of a region."""
+    return [{p.mode: (p.indices, p.values)} if isinstance(p, Rows) else p for p in terms]
 
 
 def unpacked(flat: Sequence[Any]) -> Cotangents:
+    """The inverse of `packed`, with the dense terms first."""
     rows = (
         Rows(i, values, mode)
         for p in flat

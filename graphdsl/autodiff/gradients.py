@@ -1,4 +1,4 @@
-"""`gradients`: which ops lie between the tensors, and where the new ones go."""
+"""`gradients`: finds the ops between `xs` and `y`, and adds their backward pass to the graph."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from graphdsl.array.casts import astype
 from graphdsl.array.indexing import Rows
 from graphdsl.array.sharding import shard, sharding_of
 from graphdsl.autodiff import (
-    control_flow,  # noqa: F401  (it adds its rules)
+    control_flow,  # noqa: F401  (importing it registers the region rules)
     reverse,
 )
 from graphdsl.autodiff.cotangents import Cotangents, filled, is_float, total, value_dtype
@@ -25,16 +25,28 @@ from graphdsl.passes.copies import Copier
 
 
 def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
-    """The gradient of the sum of `y` for each of `xs`, as new ops in the graph.
+    """A list with the gradient of the sum of `y` for each of `xs`, as new tensors in the graph.
 
-    That of a variable is summed over its reads. It is zeros for a tensor that `y` does not need.
+    `y` is a float tensor, and `xs` is a list of float tensors or variables. Each gradient has the
+    shape and dtype of its `x`, and can be differentiated again. It is zeros if `y` does not depend
+    on that `x`, and a variable's gradient is summed over its reads. Eager mode, and an op on the
+    way that has no gradient, such as `while_loop` or `py_func`, raise UnimplementedError.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, ("n",))
+    ...     (slope,) = gd.gradients(x**3, [x])
+    >>> gd.Session(graph, "numpy").run(slope, {x: [1, 2]})
+    array([ 3., 12.], dtype=float32)
     """
-    found = differentiate(y, xs, keeps_rows=lambda parts: False, rounds=True)
-    return [part for (part,) in found if isinstance(part, Output)]
+    found = differentiate(y, xs, keeps_rows=lambda terms: False, rounds=True)
+    return [term for (term,) in found if isinstance(term, Output)]
 
 
 def _inputs_of(operation: Operation) -> Sequence[Output]:
-    """Inside a region that is being traced, a gradient goes on into the graph around it."""
+    """The tensors to which `operation` passes its cotangents.
+
+    While a region is being traced, its parameters pass them to the outer tensors they stand for.
+    """
     env = operation.env
     if isinstance(env, Region) and not operation.inputs:
         return [env.stands_for[x] for x in operation.outputs if x in env.stands_for]
@@ -42,12 +54,13 @@ def _inputs_of(operation: Operation) -> Sequence[Output]:
 
 
 def ancestors(y: Output) -> list[Operation]:
-    """The operations that `y` is computed from, in order."""
+    """The operations that `y` is computed from, each after those that it depends on."""
     found = reachable([y.op], lambda op: (x.op for x in _inputs_of(op)))
     return sorted(found, key=lambda op: (op.env.depth, op.position))
 
 
 def float_tensor(x: Any, scope: Scope, role: str) -> Output:
+    """The graph node for `x`, which must be a float visible from `scope`. Errors call it `role`."""
     if not isinstance(x, Output | Op):
         raise misuse(f"{role} must be a tensor of the graph, not a {type(x).__name__}", "gradients")
     node = x.as_node() if isinstance(x, Output) else x.as_output()
@@ -65,9 +78,10 @@ def float_tensor(x: Any, scope: Scope, role: str) -> Output:
 def differentiate(
     y: Any, xs: Any, keeps_rows: Callable[[Cotangents], bool], rounds: bool = False
 ) -> list[Cotangents]:
-    """For each of `xs`: one tensor, or, where `keeps_rows` says so, the parts as they are.
+    """Builds the backward pass from the sum of `y`, and returns the cotangent of each of `xs`.
 
-    They have at least 32 bits, unless it `rounds` each tensor to the dtype of its `x`.
+    A cotangent is added up into one dense term, unless `keeps_rows` returns true for its terms.
+    Terms have at least 32 bits, but `rounds` casts each dense sum to the dtype of its `x`.
     """
     if not isinstance(xs, list | tuple):
         raise misuse("xs is a list of tensors or variables", "gradients", "for one, write [x]")
@@ -77,7 +91,7 @@ def differentiate(
     if any(op.signature.fault for op in operations):
         raise ValidationError(validation.faults(operations))
     scope = outer.with_sub_scope("gradients")
-    # A rule also makes gradients that nobody wants. So all is built aside, and the rest copied.
+    # A vjp also builds unwanted gradients, so build in a draft and copy out only what is needed.
     draft = Region(scope.env, scope.names.prefix.removesuffix("/"), is_draft=True)
     active = reverse.downstream(operations, sources, _inputs_of)
     with draft.scope:
@@ -88,31 +102,34 @@ def differentiate(
             for x in () if operation.inputs else _inputs_of(operation):
                 found.setdefault(x, []).extend(found.get(operation.outputs[0], ()))
         results = [found.setdefault(x, []) for x in sources]
-        for parts, x in zip(results, sources, strict=True):
-            if not keeps_rows(parts):
-                gradient = total(parts, x)
+        for terms, x in zip(results, sources, strict=True):
+            if not keeps_rows(terms):
+                gradient = total(terms, x)
                 gradient = astype(gradient, value_dtype(x)) if rounds else gradient
                 sharding = sharding_of(x)
-                parts[:] = [gradient if sharding is None else shard(gradient, sharding)]
-    return _adopted(draft, scope, results)
+                terms[:] = [gradient if sharding is None else shard(gradient, sharding)]
+    return _copied_out(draft, scope, results)
 
 
 class _LiveCopier(Copier):
+    """A copier that leaves out the dead ops of each region."""
+
     def kept(self, region: Region) -> Sequence[Operation]:
         return region.live.operations
 
 
-def _adopted(draft: Region, scope: Scope, results: Sequence[Cotangents]) -> list[Cotangents]:
+def _copied_out(draft: Region, scope: Scope, results: Sequence[Cotangents]) -> list[Cotangents]:
+    """Copies the ops that `results` need from `draft` to `scope`, and returns the copied terms."""
     copier = _LiveCopier(scope)
     copier.values.update((inner, x) for x, inner in draft.captured.items())
-    parts = [part for each in results for part in each]
-    tensors = [x for p in parts for x in ([p.indices, p.values] if isinstance(p, Rows) else [p])]
+    terms = [term for each in results for term in each]
+    tensors = [x for p in terms for x in ([p.indices, p.values] if isinstance(p, Rows) else [p])]
     copier.copy_all(needed([x for x in tensors if x.op.env is draft], draft.captured.values()))
 
-    def moved(part: Output | Rows) -> Output | Rows:
-        if isinstance(part, Rows):
-            indices, values = (copier.values.get(x, x) for x in (part.indices, part.values))
-            return Rows(indices, values, part.mode)
-        return copier.values.get(part, part)
+    def moved(term: Output | Rows) -> Output | Rows:
+        if isinstance(term, Rows):
+            indices, values = (copier.values.get(x, x) for x in (term.indices, term.values))
+            return Rows(indices, values, term.mode)
+        return copier.values.get(term, term)
 
     return [list(map(moved, each)) for each in results]

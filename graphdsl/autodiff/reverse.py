@@ -1,4 +1,8 @@
-"""Takes gradients back through operations, by each op's `vjp` or else through what it holds."""
+"""The backward pass: pulls cotangents back through each op, by its `vjp` or through its body.
+
+Throughout, `given` has the cotangent of each output, `wanted` says which inputs need a cotangent,
+and `blamed` is the user's op that errors and source locations refer to.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -26,7 +30,7 @@ from graphdsl.passes.expansion import body_of
 from graphdsl.variables import ReadVariable
 
 RegionRule: TypeAlias = Callable[[Any, Sequence[Cotangents], Sequence[bool]], Sequence[Cotangents]]
-"""From an op, its outputs' gradients and which inputs need one, to the gradients of its inputs."""
+"""The vjp of a control-flow op: `(op, given, wanted)` gives the cotangents of its inputs."""
 
 REGION_RULES: dict[type[Op], RegionRule] = {}
 
@@ -36,7 +40,7 @@ def downstream(
     sources: Iterable[Output],
     inputs_of: Callable[[Operation], Sequence[Output]] = lambda op: op.inputs,
 ) -> set[Output]:
-    """The float tensors that vary with the sources."""
+    """The `sources`, and the float tensors that depend on them. `operations` must be in order."""
     found = set(sources)
     for operation in operations:
         if any(x in found for x in inputs_of(operation)):
@@ -45,16 +49,17 @@ def downstream(
 
 
 def varying(body: Block, wanted: Sequence[bool]) -> set[Output]:
-    """What varies in a region or an expansion with the parameters that are wanted."""
+    """The tensors in a region or an expansion that depend on its wanted parameters."""
     return downstream(body.operations, itertools.compress(body.parameters, wanted))
 
 
 def makers_of(
     results: Iterable[Output], parameters: Sequence[Output], carried: Sequence[Output] = ()
 ) -> set[Operation]:
-    """The ops that some results are computed from, if only through their sizes.
+    """The ops that `results` depend on, for their values or only for their sizes.
 
-    The first parameters come in turn from `carried`, as a loop's do.
+    In a loop, `carried[i]` becomes `parameters[i]` of the next iteration, so the search goes on
+    from that parameter to that result.
     """
     given = {x.op: carried[i : i + 1] for i, x in enumerate(parameters)}
 
@@ -75,18 +80,22 @@ def no_gradient(operation: Operation, reason: str, hint: str = "") -> Unimplemen
 def pull_back(
     operation: Operation, given: Sequence[Cotangents], wanted: Sequence[bool], blamed: Operation
 ) -> Sequence[Cotangents]:
-    """The gradients of one operation's inputs. `blamed` is the user's op that it is, or is in."""
+    """The cotangents of the inputs of `operation`, from those of its outputs.
+
+    A control-flow op uses its region rule. Any other op uses its `vjp`, or failing that is
+    differentiated through its expansion.
+    """
     op_class = operation.op_class
     if operation.is_a(Identity, IdentityN, ReadVariable):
-        return list(map(list, given))  # so that rows stay rows
+        return list(map(list, given))  # not summed, so that sparse terms stay sparse
     if op_class in REGION_RULES:
         return REGION_RULES[op_class](op_class.wrap(operation), given, wanted)
     made = NotImplemented
     if op_class.defines("vjp"):
-        made = _by_rule(op_class.wrap(_in_32_bits(operation)), given, blamed)
+        made = _call_vjp(op_class.wrap(_in_32_bits(operation)), given, blamed)
     if made is not NotImplemented:
         return [
-            [] if g is None or not want else [_as_part(g, x)]
+            [] if g is None or not want else [_as_term(g, x)]
             for g, x, want in zip(made, operation.inputs, wanted, strict=True)
         ]
     if body := body_of(operation.signature):
@@ -105,10 +114,10 @@ def pull_back(
 
 
 def _in_32_bits(operation: Operation) -> Operation:
-    """The op again in float32, if it has 16-bit floats. Its slopes are taken from that.
+    """A float32 copy of a 16-bit `operation` to take the vjp of, or else `operation` itself.
 
-    A user's `vjp` gets the dtypes that it was written for, and a size that data decides keeps its
-    name.
+    A user's op is not copied, so that its `vjp` gets the dtypes that it was written for. Nor is an
+    op whose output size depends on data, since the copy's size would have another name.
     """
     spec = operation.spec
     narrow = HALF.members if spec.op_class.HAS_WIDE_VJP else (float16,)
@@ -120,7 +129,8 @@ def _in_32_bits(operation: Operation) -> Operation:
     return current_scope().apply(spec, tuple(map(widened, operation.inputs)))
 
 
-def _as_part(gradient: Output | Rows, x: Output) -> Output | Rows:
+def _as_term(gradient: Output | Rows, x: Output) -> Output | Rows:
+    """What a `vjp` returned for `x` as a cotangent term: unbroadcast, and at least 32 bits."""
     if isinstance(gradient, Rows):
         return Rows(gradient.indices, widened(gradient.values), gradient.mode)
     return fitted(gradient, x)
@@ -132,11 +142,16 @@ def _needs_rank(operation: Operation) -> UnimplementedError:
     )
 
 
-def _by_rule(op: Op, given: Sequence[Cotangents], blamed: Operation) -> Any:
+def _call_vjp(op: Op, given: Sequence[Cotangents], blamed: Operation) -> Any:
+    """Calls `op.vjp`, and returns a gradient or None for each input tensor, or NotImplemented.
+
+    A `vjp` takes and returns one item for each field, so lists of tensors are grouped and flattened
+    here.
+    """
     operation, schema = op.op, op.schema
     flat = [
-        astype(total(parts, y), y.dtype) if is_float(y) else None
-        for parts, y in zip(given, operation.outputs, strict=True)
+        astype(total(terms, y), y.dtype) if is_float(y) else None
+        for terms, y in zip(given, operation.outputs, strict=True)
     ]
     gradients = [
         flat[i] if f.annotation is Output else tuple(flat[i:]) for i, f in enumerate(schema.outputs)
@@ -181,8 +196,8 @@ def _by_rule(op: Op, given: Sequence[Cotangents], blamed: Operation) -> Any:
         raise InternalError([blamed.location.diagnostic(blamed.name, reason)]) from error
 
 
-class _Repeater(Copier):
-    """Copies only what some results need, which leaves out the effects beside them."""
+class _ReplayCopier(Copier):
+    """Copies only the ops that some results need, and refuses any of them that has an effect."""
 
     def __init__(self, blamed: Operation | None) -> None:
         super().__init__(current_scope(), fresh_names=True)
@@ -216,9 +231,10 @@ class _Repeater(Copier):
 
 
 class Replay:
-    """A region or an expansion, done again here so that a gradient can use its inner values.
+    """A copy of a region or an expansion in the current scope, whose inner values a vjp can use.
 
-    `outputs` says which of its results are needed. XLA shares the work with the first time.
+    `outputs` limits the copy to what those results need. `replay[x]` is the copy of the body's
+    tensor `x`. XLA can merge the copy's work with that of the forward pass.
     """
 
     def __init__(
@@ -228,7 +244,7 @@ class Replay:
         blamed: Operation | None = None,
         outputs: Iterable[Output] | None = None,
     ) -> None:
-        self._body, self._blamed, self._copier = body, blamed, _Repeater(blamed)
+        self._body, self._blamed, self._copier = body, blamed, _ReplayCopier(blamed)
         given = zip(body.parameters, inputs, strict=True)
         self._copier.values.update((x, y) for x, y in given if y is not None)
         self._operations = self._copier.kept(body, outputs)
@@ -238,12 +254,13 @@ class Replay:
         return self._copier.values[x]
 
     def pull_back(self, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Cotangents]:
+        """The cotangents of the body's parameters, from those of its results."""
         body, found = self._body, dict[Output, Cotangents]()
         active = varying(body, wanted)
-        for y, parts in zip(body.results, given, strict=True):
-            if y in active and parts:
+        for y, terms in zip(body.results, given, strict=True):
+            if y in active and terms:
                 found.setdefault(y, []).extend(
-                    p if isinstance(p, Rows) else fitted(p, self[y]) for p in parts
+                    p if isinstance(p, Rows) else fitted(p, self[y]) for p in terms
                 )
         for old in reversed(self._operations):
             step(old, self._copier.operations[old][0], self._blamed or old, found, active)
@@ -255,18 +272,22 @@ class Replay:
 
 def step(
     old: Operation,
-    twin: Operation,
+    copy: Operation,
     blamed: Operation,
     found: dict[Output, Cotangents],
     active: set[Output],
 ) -> None:
-    """Moves the gradients in `found` from an op's outputs to its inputs. `twin` has its values."""
+    """Pulls the cotangents of the outputs of `old` back to its inputs, and adds them to `found`.
+
+    `found` and `active`, the tensors that need a cotangent, refer to the tensors of `old`. The vjp
+    reads its forward values from `copy`, which is the replay of `old`, or `old` itself.
+    """
     given = [found.get(y, []) for y in old.outputs]
     wanted = [x in active for x in old.inputs]
     if any(given) and any(wanted):
         with attributed_to(blamed.location), _scope_for(old):
-            for x, parts in zip(old.inputs, pull_back(twin, given, wanted, blamed), strict=True):
-                found.setdefault(x, []).extend(parts)
+            for x, terms in zip(old.inputs, pull_back(copy, given, wanted, blamed), strict=True):
+                found.setdefault(x, []).extend(terms)
 
 
 def _scope_for(operation: Operation) -> Scope:

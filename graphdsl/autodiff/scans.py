@@ -1,7 +1,8 @@
-"""The gradient of a scan: one scan finds the carry before each step, and a second goes back.
+"""The vjp of a scan: one scan recomputes the carry before each step, and a second runs backwards.
 
-A step's inputs are the carry, a row of each of `xs`, and the rest. Its results are the carry and
-the rows to stack. Everything here goes by position among those.
+The step's parameters are the carry, a row of each of `xs`, and the inputs that every step shares.
+Its results are the next carry and the rows to stack. The integers here are positions in those two
+lists.
 """
 
 import itertools
@@ -19,11 +20,11 @@ from graphdsl.ir.traversal import declared_symbols, reachable
 
 def pull_back(op: Scan, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Cotangents]:
     found = _Backwards(op, given, wanted).gradients()
-    return [parts if want else [] for parts, want in zip(found, wanted, strict=True)]
+    return [terms if want else [] for terms, want in zip(found, wanted, strict=True)]
 
 
 def _varying_inputs(op: Scan, wanted: Sequence[bool]) -> list[bool]:
-    """A carry varies if it starts so, or comes to in some step."""
+    """Whether each parameter of the step depends on a wanted input, after any number of steps."""
     step = op.step
     onward: dict[object, list[object]] = defaultdict(list)
     for operation in step.operations:
@@ -37,26 +38,28 @@ def _varying_inputs(op: Scan, wanted: Sequence[bool]) -> list[bool]:
 
 
 def _with_their_carries(op: Scan, results: set[int]) -> set[int]:
-    """Some results, and each carry that they come from in any number of steps."""
+    """The positions `results`, and those of the carries they depend on over any number of steps."""
     step, count = op.step, len(op.carry)
     used = makers_of([step.results[i] for i in results], step.parameters, step.results[:count])
     return results | {i for i in range(count) if step.parameters[i].op in used}
 
 
 class _Backwards:
+    """Builds the two scans that give the cotangents of one Scan op's inputs."""
+
     def __init__(self, op: Scan, given: Sequence[Cotangents], wanted: Sequence[bool]) -> None:
         self._op, self._given = op, given
         self._first_row, self._first_other = len(op.carry), len(op.carry) + len(op.xs)
         self._varies = _varying_inputs(op, wanted)
         active = varying(op.step, self._varies)
-        # With no steps, a carry comes out as it went in, whatever a step would make of it.
+        # A scan of length 0 returns its initial carry, so a wanted carry always passes a cotangent.
         seeded = {
             i
             for i, y in enumerate(op.step.results)
             if given[i] and (y in active or (i < self._first_row and wanted[i]))
         }
         self._results = sorted(_with_their_carries(op, seeded))
-        self._summed = set(range(self._first_row))  # the inputs whose gradients are not only rows
+        self._summed = set(range(self._first_row))  # the inputs that get a dense running total
 
     def gradients(self) -> list[Cotangents]:
         op, inputs = self._op, self._op.op.inputs
@@ -69,7 +72,7 @@ class _Backwards:
         sums, stacked = scan(self._backward, sums, (carries, op.xs, dys), reverse=not op.reverse)
         found = [unpacked(stacked.get(i, ())) for i in range(len(inputs))]
         for i in range(self._first_row, self._first_other):
-            found[i] = [fitted(part, inputs[i]) for part in found[i] if isinstance(part, Output)]
+            found[i] = [fitted(term, inputs[i]) for term in found[i] if isinstance(term, Output)]
         for i in sorted(self._summed & sums.keys()):
             found[i].append(sums[i])
         return found
@@ -82,11 +85,16 @@ class _Backwards:
         return Replay(step, arguments, outputs=[step.results[i] for i in results])
 
     def _forward(self, carry: dict[int, Output], rows: Sequence[Output]) -> Any:
+        """One step of the first scan: returns the next carry, and stacks the incoming one."""
         replay = self._replay(self._arguments(carry, rows), carry)
         return {i: replay[self._op.step.results[i]] for i in carry}, carry
 
     def _backward(self, sums: dict[int, Output], row: Any) -> Any:
-        """`sums` has the gradient of each carry, and the total so far for each other input."""
+        """One step of the second scan: replays the step and pulls its cotangents back.
+
+        `sums` has the cotangent of each carry, and the running total for each shared input. The
+        cotangents of the rows of `xs`, and sparse terms for shared inputs, are stacked.
+        """
         carry, rows, dys = row
         seeds = {i: dy for i, dy in sums.items() if i < self._first_row} | dys
         given: list[Cotangents] = [
@@ -103,17 +111,17 @@ class _Backwards:
             elif i < self._first_other:
                 stacked[i] = packed([total(found[i], x)])
             else:
-                stacked[i] = packed([part for part in found[i] if _can_be_stacked(part)])
-                if rest := [part for part in found[i] if not _can_be_stacked(part)]:
+                stacked[i] = packed([term for term in found[i] if _can_be_stacked(term)])
+                if rest := [term for term in found[i] if not _can_be_stacked(term)]:
                     new[i] = sums[i] + total(rest, x)
                     self._summed.add(i)
         return new, stacked
 
 
-def _can_be_stacked(part: Output | Rows) -> bool:
-    """Whether it is rows, as many in each step."""
-    if not isinstance(part, Rows) or part.values.rank is None:
+def _can_be_stacked(term: Output | Rows) -> bool:
+    """Whether `term` is sparse `Rows` with the same shape in every step."""
+    if not isinstance(term, Rows) or term.values.rank is None:
         return False
     return not any(
-        part.values.op.env.source_of(n) is not None for n in declared_symbols([part.values])
+        term.values.op.env.source_of(n) is not None for n in declared_symbols([term.values])
     )

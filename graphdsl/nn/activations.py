@@ -28,7 +28,12 @@ _GELU_SLOPE, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
 
 
 class Relu(Unary):
-    """Replaces negative elements by zero."""
+    """`maximum(x, 0)` for each integer or float. NaN stays NaN, and the gradient at 0 is 0.
+
+    >>> with gd.Eager():
+    ...     gd.nn.relu([-2.0, 0.0, 3.0]).as_tensor()
+    array([0., 0., 3.], dtype=float32)
+    """
 
     def expand(self, scope: Scope) -> Output:
         return arithmetic.maximum(self.x, 0)
@@ -41,7 +46,12 @@ class Relu(Unary):
 
 
 class Sigmoid(FloatUnary):
-    """`1 / (1 + exp(-x))`."""
+    """`1 / (1 + exp(-x))` for each element of a float tensor, from 0 to 1.
+
+    >>> with gd.Eager():
+    ...     gd.nn.sigmoid([-np.inf, 0.0, np.inf]).as_tensor()
+    array([0. , 0.5, 1. ], dtype=float32)
+    """
 
     def expand(self, scope: Scope) -> Output:
         return astype(1 / (1 + exp(-widened(self.x))), self.x.dtype)
@@ -54,12 +64,15 @@ class Sigmoid(FloatUnary):
 
 
 class Gelu(FloatUnary):
-    """`x` times the normal distribution's CDF at `x`, or its approximation by tanh."""
+    """Each float times the standard normal CDF at it.
+
+    `approximate` uses the tanh formula for that.
+    """
 
     approximate: bool = False
 
     def cdf(self, x: Output) -> Output:
-        """Not by way of `1 + erf` or `1 + tanh`, which lose the lower tail."""
+        """The normal CDF, by `erfc` or `sigmoid`: `1 + erf` and `1 + tanh` lose the lower tail."""
         if self.approximate:
             return sigmoid(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
         return 0.5 * erfc(x * -math.sqrt(0.5))
@@ -93,7 +106,7 @@ class Gelu(FloatUnary):
 
 
 def log_probabilities(logits: Array, axis: int) -> Array:
-    """For references: the logarithm of the softmax."""
+    """The log-softmax of a NumPy array along `axis`."""
     shifted = logits - logits.max((axis,), keepdims=True, initial=-np.inf)
     others = long_sum(np.where(shifted == 0, 0, np.exp(shifted)), axis, keepdims=True)
     peaks = np.sum(shifted == 0, axis, keepdims=True).astype(logits.dtype)
@@ -110,7 +123,7 @@ class _OverLogits(Op, family=True):
         return expect(self.logits, FLOAT)
 
     def shifted(self, scope: Scope) -> Output:
-        """The logits less their peak, so that `exp` cannot overflow."""
+        """The logits minus their maximum, so that `exp` cannot overflow."""
         x = widened(self.logits)
         peak = reductions.Max.create(scope, x, self.axis, keepdims=True, allow_empty=True)
         return x - stop_gradient(peak)
@@ -122,7 +135,7 @@ class _OverLogits(Op, family=True):
 
 
 class Softmax(_OverLogits):
-    """Scales `exp(logits)` so that each slice along `axis` sums to one."""
+    """`exp(logits)` for floats, scaled so that each slice along `axis` sums to 1."""
 
     def expand(self, scope: Scope) -> Output:
         weights = exp(self.shifted(scope))
@@ -137,23 +150,23 @@ class Softmax(_OverLogits):
 
 
 def softmax_vjp(y: Output, dy: Output, axis: int) -> Output:
-    """The gradient of the logits, from the softmax `y` and its gradient."""
+    """The cotangent of the logits, from the softmax `y` and its cotangent `dy`."""
     mean = reductions.sum(chain(dy, y), axis=axis, keepdims=True)
     return balanced(chain(y, dy - mean), y > 0.5, axis)
 
 
 def balanced(gradient: Output, is_top: Output, axis: int) -> Output:
-    """A gradient for logits, with that of one class taken from the others, since all sum to zero.
+    """A cotangent of logits, with the entry at `is_top` recomputed as minus the sum of the rest.
 
-    A class with nearly all of the probability would otherwise get the difference of two numbers
-    that are nearly equal.
+    The entries sum to zero, so the value is the same. But computed directly, a class with nearly
+    all of the probability would get the difference of two nearly equal numbers.
     """
     others = reductions.sum(where(is_top, 0, gradient), axis=axis, keepdims=True)
     return where(is_top, -others, gradient)
 
 
 class LogSoftmax(_OverLogits):
-    """The logarithm of the softmax, without its underflow."""
+    """`log(softmax(logits))` along `axis`, finite even where the softmax underflows to 0."""
 
     def expand(self, scope: Scope) -> Output:
         shifted = self.shifted(scope)
@@ -173,15 +186,37 @@ sigmoid = unary(Sigmoid, "sigmoid")
 
 
 def gelu(x: Operand, approximate: bool = False) -> Output:
-    """`x` times the normal distribution's CDF at `x`, or its approximation by tanh."""
+    """The Gaussian error linear unit: each float in `x` times the standard normal CDF at it.
+
+    `approximate=True` uses the usual tanh formula in place of the exact CDF.
+
+    >>> with gd.Eager():
+    ...     gd.nn.gelu([-1.0, 0.0, 1.0]).as_tensor().round(3)
+    array([-0.159,  0.   ,  0.841], dtype=float32)
+    """
     return build(Gelu, x, approximate)
 
 
 def softmax(x: Operand, axis: int = -1) -> Output:
-    """Scales `exp(x)` so that each slice along `axis` sums to one."""
+    """Turns float logits into probabilities: `exp(x)`, scaled to sum to 1 along `axis`.
+
+    Large logits do not overflow. A logit of -inf gets probability 0, but a slice of only -inf gives
+    NaN.
+
+    >>> with gd.Eager():
+    ...     gd.nn.softmax([1000.0, 1000.0, -np.inf]).as_tensor()
+    array([0.5, 0.5, 0. ], dtype=float32)
+    """
     return build(Softmax, x, axis)
 
 
 def log_softmax(x: Operand, axis: int = -1) -> Output:
-    """The logarithm of the softmax, without its underflow."""
+    """`log(softmax(x))` of float logits along `axis`, in the shape of `x`.
+
+    It stays finite and accurate where the softmax itself underflows to 0.
+
+    >>> with gd.Eager():
+    ...     gd.nn.log_softmax([1000.0, 0.0]).as_tensor()
+    array([    0., -1000.], dtype=float32)
+    """
     return build(LogSoftmax, x, axis)

@@ -38,11 +38,10 @@ class Attention(Op):
     """`softmax(query @ key.mT * scale) @ value`, on `[..., length, depth]`. Leading axes broadcast.
 
     `scale` defaults to one over the square root of the depth. `mask` is true where a query may see
-    a key, and `causal` hides the keys that come after it. A query that sees none gives zeros,
-    and what a query does not see has no effect on it, not even a NaN.
-
-    `corner` says how `causal` lines queries up with keys: by the first of each, by the last, or by
-    both, which needs equal lengths.
+    a key, and `causal` hides the keys that come after a query. A query that sees no key gives
+    zeros, and a hidden key or value has no effect, even if it is NaN. `corner` says how `causal`
+    aligns the queries with the keys: at the first of each, at the last, or at both, which needs
+    equal lengths.
     """
 
     query: Input
@@ -72,7 +71,7 @@ class Attention(Op):
         return TensorType(dtype, [*batch, query.shape[-2], value.shape[-1]])
 
     def seen(self) -> Output | None:
-        """Which keys each query sees, if not all."""
+        """The bool mask of the keys that each query sees, or None if each sees them all."""
         if not self.causal:
             return self.mask
         queries, keys = self.query.shape[-2], self.key.shape[-2]
@@ -150,9 +149,12 @@ class Attention(Op):
 
 
 def _pairwise(x: Output, y: Output) -> Output:
-    """`x @ y.mT`, with NaN for a row that is not finite. No other row's gradient sees that one."""
+    """`x @ y.mT`, with NaN in each product of a row that is not finite.
+
+    Such rows are zeroed before the matmul, so that they cannot reach the other rows' gradients.
+    """
     left, right = (reductions.all(isfinite(z), axis=-1, keepdims=True) for z in (x, y))
-    # The NaN comes from the data, since `first_non_finite` would blame a constant one.
+    # The NaN is computed from the data, since `first_non_finite` would blame a NaN constant.
     marks = [reductions.sum(stop_gradient(z) * 0, axis=-1, keepdims=True) for z in (x, y)]
     product = where(left, x, 0) @ where(right, y, 0).mT
     return where(left & right.mT, product, marks[0] + marks[1].mT)
@@ -167,10 +169,19 @@ def attention(
     scale: float | None = None,
     causal: bool | Literal["top_left", "bottom_right"] = False,
 ) -> Output:
-    """Scaled dot-product attention on `[..., length, depth]`, as `ops.Attention` describes.
+    """Scaled dot-product attention: `softmax(query @ key.mT * scale) @ value`, on floats.
 
-    `causal=True` needs as many queries as keys. With "top_left", the first query sees only the
-    first key. With "bottom_right", the last query sees every key, as when decoding with a cache.
+    Shapes `[..., m, depth]`, `[..., n, depth]` and `[..., n, out]` give `[..., m, out]`. Leading
+    axes, such as batch and heads, broadcast. `scale` defaults to `1 / sqrt(depth)`. The bool `mask`
+    broadcasts to `[..., m, n]`, and is true where a query may see a key. `causal=True` lets query
+    `i` see keys 0 to `i`, and needs `m == n`; "top_left" does the same for any lengths;
+    "bottom_right" lets it see keys 0 to `i + n - m`, as when decoding with a cache. A query that
+    sees no key gives zeros, and a hidden key or value has no effect, even if it is NaN.
+
+    >>> with gd.Eager():
+    ...     same = gd.zeros((2, 4))  # equal scores, so each query averages the values it sees
+    ...     gd.nn.attention(same, same, [[2.0], [6.0]], causal=True).as_tensor()
+    array([[2.], [4.]], dtype=float32)
     """
     query, key, value = common(Attention, query, key, value)
     if isinstance(causal, str):

@@ -85,8 +85,8 @@ class Convolution(Op, family=True):
 class Conv(Convolution):
     """Slides a kernel over 1 to 3 spatial axes, without flipping it.
 
-    With `groups`, the channels are cut into that many parts, each convolved by itself, and the
-    kernel's `in` is the size of one part.
+    `x` is `[batch, *spatial, in]` and `kernel` is `[*window, in // groups, out]`. The channels are
+    cut into `groups` equal groups, each convolved by itself.
     """
 
     @property
@@ -118,18 +118,18 @@ class Conv(Convolution):
 
 
 class ConvTranspose(Convolution):
-    """The transpose of a convolution: each element of `x` adds the kernel to its window.
+    """The transpose of a convolution: each element of `x` adds a scaled kernel to its window.
 
-    The settings describe the convolution that would take the result to the size of `x`. Several
-    sizes would do so, and `output_size` chooses one. The default is Keras's: `size * stride`,
-    plus, for VALID, what the window has beyond one stride.
+    The settings describe the forward convolution that would take the result to the size of `x`.
+    Several result sizes can fit, and `output_size` chooses one. The default is as in
+    `gd.nn.conv_transpose`.
     """
 
     output_size: SizesAttr = default(())
 
     @property
     def axes(self) -> list[Slide]:
-        """The slides of that convolution."""
+        """How the forward convolution's window slides over each spatial axis of the result."""
         sizes = self.output_size or [_grown(each) for each in self.slides_over(self.x.shape[1:-1])]
         if len(sizes) != len(self.x.shape) - 2:
             raise Fault(f"output_size must have a size for each spatial axis of {self.x.type}")
@@ -147,7 +147,7 @@ class ConvTranspose(Convolution):
     def one_group(self, x: Array, kernel: Array) -> Array:
         sizes = [int(slide.size) for slide in self.axes]
         places = np.arange(len(np.empty(sizes, bool).ravel())).reshape(1, *sizes, 1)
-        # One more place, the last, takes what falls on the padding.
+        # An extra last position collects the terms that fall on the padding.
         total = np.zeros((len(x), places.size + 1, kernel.shape[-1]), x.dtype)
         for at, seen in taps(places, self.axes, fill=-1):
             if seen.shape[1:-1] != x.shape[1:-1]:
@@ -177,7 +177,10 @@ class ConvTranspose(Convolution):
 
 
 class ConvKernel(Op):
-    """The gradient for the kernel of a convolution of `x`, given that for its result, `errors`."""
+    """The gradient of a convolution of `x` for its kernel, whose spatial sizes are `window`.
+
+    `errors` is the cotangent of the convolution's result, and the other settings are those of Conv.
+    """
 
     HAS_WIDE_VJP = False
 
@@ -244,7 +247,7 @@ class ConvKernel(Op):
 
 
 def _swapped(kernel: Output, groups: int) -> Output:
-    """The kernel that takes each group's outputs back to its inputs."""
+    """`kernel` with the input and output channels of each group exchanged, for the transpose."""
     *window, taken, made = kernel.shape
     if groups == 1:
         return kernel.mT
@@ -254,6 +257,7 @@ def _swapped(kernel: Output, groups: int) -> Output:
 
 
 def _grown(slide: Slide) -> Size:
+    """The default size of a transposed convolution's result on one axis."""
     if slide.padding == "SAME":
         return slide.size * slide.stride
     if slide.padding == "VALID":
@@ -269,9 +273,19 @@ def conv(
     dilations: int | Sequence[int] = 1,
     groups: int = 1,
 ) -> Output:
-    """Convolves `x`, `[batch, *spatial, in]`, with `kernel`, `[*window, in // groups, out]`.
+    """Convolves floats `x`, `[batch, *spatial, in]`, with `kernel`, `[*window, in // groups, out]`.
 
-    `padding` is "SAME" or "VALID", as in TensorFlow, or the widths before and after each axis.
+    The result is `[batch, *new_spatial, out]`, with 1 to 3 spatial axes. The kernel is not flipped.
+    `strides`, the window's step, and `dilations`, the spacing of its elements, are one integer or
+    one per spatial axis. `padding` is "VALID" for none, in which case the window must fit; "SAME"
+    for enough zeros to give `ceil(size / stride)`, with an odd one at the end; or widths for the
+    spatial axes as in `pad`. `groups` cuts the channels into equal groups that are convolved
+    separately.
+
+    >>> with gd.Graph():
+    ...     images = gd.placeholder(gd.float32, ("batch", 28, 28, 3))
+    ...     gd.nn.conv(images, gd.ones((5, 5, 3, 8)), strides=2, padding="SAME").shape
+    [batch, 14, 14, 8]
     """
     x, kernel = common(Conv, x, kernel)
     return build(Conv, x, kernel, strides, padding, dilations, groups)
@@ -287,10 +301,19 @@ def conv_transpose(
     *,
     output_size: Sequence[SizeLike] | None = None,
 ) -> Output:
-    """The transpose of a convolution, as `ops.ConvTranspose` describes.
+    """The transpose of `conv`, which upsamples: each element adds a scaled kernel to its window.
 
-    The kernel is `[*window, in // groups, out]`, where `in` counts the channels of `x`.
-    TensorFlow's has those last two axes the other way round.
+    `x` is `[batch, *spatial, in]` and `kernel` is `[*window, in // groups, out]`; TensorFlow's
+    kernel has the last two axes the other way round. The settings are those of the `conv` that
+    would take the result back to the size of `x`. Several spatial sizes can fit, and `output_size`
+    chooses them. With `span` for the size of the dilated window, the default is `size * stride` for
+    "SAME", that plus `max(span - stride, 0)` for "VALID", and
+    `(size - 1) * stride + span - before - after` for widths.
+
+    >>> with gd.Eager():
+    ...     kernel = gd.reshape([1.0, 10.0], (2, 1, 1))
+    ...     gd.nn.conv_transpose([[[1.0], [2.0]]], kernel, strides=2).as_tensor().ravel()
+    array([ 1., 10.,  2., 20.], dtype=float32)
     """
     x, kernel = common(ConvTranspose, x, kernel)
     sizes = () if output_size is None else output_size

@@ -101,7 +101,7 @@ class CrossEntropy(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         if self.labels.dtype not in INTEGER:
             return NotImplemented
-        scale = build(FullLike, self.y, dy)  # through which the labels' check runs too
+        scale = build(FullLike, self.y, dy)  # depends on y, so the labels are checked too
         chosen = one_hot(self.labels, self.logits.shape[-1], dtype=dtypes.bool_)
         return chain(scale[..., None], balanced(softmax(self.logits), chosen, -1)), None
 
@@ -116,12 +116,28 @@ class CrossEntropy(Op):
 
 
 def one_hot(indices: Operand, depth: SizeLike, *, dtype: DTypeLike = dtypes.float32) -> Output:
-    """Adds a last axis of size `depth`, with 1 at each index and 0 elsewhere."""
+    """Adds a last axis of size `depth` to integer `indices`, with 1 at each index and 0 elsewhere.
+
+    An index that is negative or not below `depth` gives all zeros, and no error.
+
+    >>> with gd.Eager():
+    ...     gd.nn.one_hot([2, 0, -1], 3).as_tensor()
+    array([[0., 0., 1.], [1., 0., 0.], [0., 0., 0.]], dtype=float32)
+    """
     return build(OneHot, indices, depth, dtype)
 
 
 def cross_entropy(logits: Operand, labels: Operand) -> Output:
-    """The loss of each example, from integer classes or from probabilities. It takes no mean."""
+    """The softmax cross-entropy loss of each example, in nats. It takes no mean.
+
+    `logits` has unnormalised float scores with the classes on its last axis, and the result lacks
+    that axis. `labels` is an integer class for each example, or float probabilities in the shape of
+    `logits`. A class that is negative or too large raises InvalidArgumentError in the run.
+
+    >>> with gd.Eager():
+    ...     gd.nn.cross_entropy([[0.0, 0.0], [0.0, 5.0]], [0, 0]).as_tensor().round(3)
+    array([0.693, 5.007], dtype=float32)
+    """
     if (
         not isinstance(labels, Output | Op)
         and conversion.own_dtype(labels) in FLOAT

@@ -23,9 +23,9 @@ from graphdsl.ir.types.sizes.dims import Size, product
 
 
 class MaskedMatMul(Op):
-    """`x1 @ x2`, without the terms of the elements of `x1` at which `mask` is false.
+    """`x1 @ x2` for floats, leaving out the terms whose element of `x1` has a false `mask`.
 
-    Unlike zeros in `x1`, the mask also keeps out a NaN or an infinity of `x2`.
+    Unlike a zero in `x1`, the mask also keeps out a NaN or an infinity in `x2`.
     """
 
     x1: Input
@@ -42,7 +42,7 @@ class MaskedMatMul(Op):
         return TensorType(same_dtype(FLOAT, self.x1, self.x2), [*batch, left[-2], right[-1]])
 
     def expand(self, scope: Scope) -> Output:
-        """The finite terms make one product. Two more count the others, and add up their signs."""
+        """One matmul sums the finite terms, one counts the others, and one adds their signs."""
         x1, x2 = where(self.mask, widened(self.x1), 0), widened(self.x2)
         infinities = where(isinf(x2), sign(x2), 0)
         finite = x1 @ where(isfinite(x2), x2, infinities)
@@ -78,7 +78,7 @@ def masked_matmul(x1: Output, x2: Output, mask: Output) -> Output:
 
 
 def masked_product(x1: Array, x2: Array, mask: Array) -> Array:
-    """For references, in float64. Rows of `x2` that are not finite are added one by one."""
+    """The masked matmul in NumPy's float64. Rows of `x2` that are not finite are added singly."""
     x1, x2 = np.where(mask, x1.astype(np.float64), 0), x2.astype(np.float64)
     is_plain = np.isfinite(x2).all(axis=(*range(x2.ndim - 2), -1))
     total = x1[..., is_plain] @ x2[..., is_plain, :]

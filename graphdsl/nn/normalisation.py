@@ -69,7 +69,7 @@ class LayerNorm(Op):
         first = x[tuple(slice(1 if axis in axes else None) for axis in range(len(x.shape)))]
         x = x - stop_gradient(first)
         centred = x - mean(x, axis=self.axis, keepdims=True)
-        # Where the squares could overflow, all is first scaled down by a power of two.
+        # A slice whose squares could overflow is first scaled down by a power of two.
         large = 2.0 ** (400 if x.dtype.bits == 64 else 40)
         is_large = sum(abs(centred), axis=self.axis, keepdims=True) > large
         factor = where(is_large, constant(large**-2, x.dtype), 1)
@@ -138,7 +138,17 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
 ) -> Output:
-    """Normalises `x` by given statistics. For those of the batch, pass `gd.mean` and `gd.var`."""
+    """`(x - mean) / sqrt(variance + epsilon) * scale + offset`, with the statistics you give.
+
+    The operands are floats, and each must broadcast to the shape of `x`. `scale` and `offset` may
+    be None. It keeps no running averages. To use the batch's own statistics, pass `gd.mean` and
+    `gd.var` over every axis but the channels.
+
+    >>> with gd.Eager():
+    ...     x = gd.constant([[1.0, 10.0], [3.0, 50.0]])
+    ...     gd.nn.batch_norm(x, gd.mean(x, axis=0), gd.var(x, axis=0)).as_tensor().round(3)
+    array([[-1., -1.], [ 1.,  1.]], dtype=float32)
+    """
     x, mean, variance, scale, offset = common_or_none(BatchNorm, x, mean, variance, scale, offset)
     return build(BatchNorm, x, mean, variance, scale, offset, epsilon)
 
@@ -151,6 +161,14 @@ def layer_norm(
     axis: int | Sequence[int] = -1,
     epsilon: float = 1e-5,
 ) -> Output:
-    """Gives each slice along `axis` mean 0 and variance 1, then applies `scale` and `offset`."""
+    """Normalises each slice of the float `x` along `axis`, one or several, to mean 0, variance 1.
+
+    The result is `(x - mean) / sqrt(variance + epsilon) * scale + offset`, where the variance has
+    no correction. `scale` and `offset` must broadcast to the shape of `x`, and may be None.
+
+    >>> with gd.Eager():
+    ...     gd.nn.layer_norm([[1.0, 3.0], [50.0, 10.0]], scale=2.0).as_tensor().round(3)
+    array([[-2.,  2.], [ 2., -2.]], dtype=float32)
+    """
     x, scale, offset = common_or_none(LayerNorm, x, scale, offset)
     return build(LayerNorm, x, scale, offset, axis, epsilon)

@@ -66,7 +66,10 @@ class Pool(Op, family=True):
 
 
 class MaxPool(Pool):
-    """The largest element in each window, or NaN if it has one. Padding never wins."""
+    """The largest element in each window of `[batch, *spatial, channels]`, ignoring the padding.
+
+    A window that holds a NaN gives NaN.
+    """
 
     ACCEPTS = NUMBER
 
@@ -89,7 +92,7 @@ class MaxPool(Pool):
 
 
 class MaxPoolArgmax(Pool):
-    """Where the first largest element or NaN of each window is, in the flattened spatial axes.
+    """The int32 position of each window's first maximum or NaN, in the flattened spatial axes.
 
     It is -1 for a window that has only padding.
     """
@@ -110,7 +113,7 @@ class MaxPoolArgmax(Pool):
 
 
 class AvgPool(Pool):
-    """The mean of each window. As in TensorFlow, padding does not count."""
+    """The mean of each window of floats `[batch, *spatial, channels]`, not counting the padding."""
 
     ACCEPTS = FLOAT
 
@@ -136,9 +139,17 @@ Ints = int | Sequence[int]
 def max_pool(
     x: Operand, window: Ints, strides: Ints | None = None, padding: Widths = "VALID"
 ) -> Output:
-    """The largest element in each window of `[batch, *spatial, channels]`.
+    """The largest number in each window of `x`, `[batch, *spatial, channels]`, for each channel.
 
-    `strides` defaults to `window`. `padding` is as for `conv`.
+    There are 1 to 3 spatial axes. `window` and `strides` are one integer or one per spatial axis,
+    and `strides` defaults to `window`. `padding` is "VALID", "SAME" or widths, as in `conv`, but
+    padding is never the maximum. A window that holds a NaN gives NaN. At a tie, the first element
+    gets the gradient.
+
+    >>> with gd.Eager():
+    ...     x = gd.reshape([1.0, 5.0, 4.0, 2.0], (1, 4, 1))
+    ...     gd.nn.max_pool(x, 2).as_tensor().ravel()
+    array([5., 4.], dtype=float32)
     """
     return build(MaxPool, x, window, window if strides is None else strides, padding)
 
@@ -146,5 +157,15 @@ def max_pool(
 def avg_pool(
     x: Operand, window: Ints, strides: Ints | None = None, padding: Widths = "VALID"
 ) -> Output:
-    """The mean of each window, without the padding. The arguments are those of `max_pool`."""
+    """The mean of each window of the floats `x`, `[batch, *spatial, channels]`, for each channel.
+
+    There are 1 to 3 spatial axes. `window` and `strides` are one integer or one per spatial axis,
+    and `strides` defaults to `window`. `padding` is "VALID", "SAME" or widths, as in `conv`, but
+    padding does not count towards the mean.
+
+    >>> with gd.Eager():
+    ...     x = gd.reshape([1.0, 5.0, 4.0], (1, 3, 1))
+    ...     gd.nn.avg_pool(x, 2, padding="SAME").as_tensor().ravel()
+    array([3., 4.], dtype=float32)
+    """
     return build(AvgPool, x, window, window if strides is None else strides, padding)

@@ -15,9 +15,15 @@ from graphdsl.random.distributions import drawn_shape, uniform
 
 @in_steps
 def dropout(x: Operand, rate: Operand) -> Output:
-    """Zeroes each element with probability `rate`, and scales the rest up to keep the mean.
+    """Zeroes each float in `x` with probability `rate`, and divides the others by `1 - rate`.
 
-    `rate` may be a tensor, so that feeding 0 turns it off.
+    Each run makes a new choice. `rate` must be at least 0 and below 1. There is no training flag:
+    make `rate` a tensor, and feed 0 to turn dropout off. It does not work in eager mode.
+
+    >>> with gd.Graph() as graph:
+    ...     y = gd.nn.dropout(gd.ones(100), 0.75)
+    >>> np.unique(gd.Session(graph, "numpy", seed=0).run(y))
+    array([0., 4.], dtype=float32)
     """
     with scope_for([x, rate]):
         (x,) = common(Where, x)

@@ -19,7 +19,7 @@ Padding: TypeAlias = str | tuple[tuple[Size, Size], ...]
 
 
 class PaddingAttr(Field[Widths, Padding]):
-    """ "SAME", "VALID", or the widths before and after each spatial axis."""
+    """An attribute that holds "SAME", "VALID", or the widths before and after each spatial axis."""
 
     @staticmethod
     def convert(value: Any) -> Padding:
@@ -32,7 +32,7 @@ class PaddingAttr(Field[Widths, Padding]):
 
 @attrs.frozen
 class Slide:
-    """A window on one axis."""
+    """How a window slides along one spatial axis of the given `size`."""
 
     size: Size
     window: Size
@@ -42,11 +42,12 @@ class Slide:
 
     @property
     def reach(self) -> Size:
+        """How many input elements the dilated window spans."""
         return (self.window - 1) * self.dilation + 1
 
     @property
     def widths(self) -> tuple[Size, Size]:
-        """The padding. An odd amount of SAME padding puts the extra element at the end."""
+        """The padding before and after. If SAME padding is odd, the extra element goes after."""
         if self.padding == "SAME":
             total = max_size((self.count - 1) * self.stride + self.reach - self.size, 0)
             return total // 2, total - total // 2
@@ -54,7 +55,7 @@ class Slide:
 
     @property
     def count(self) -> Size:
-        """How many places the window takes."""
+        """The number of window positions, which is the size of the result on this axis."""
         if self.padding == "SAME":
             return (self.size + self.stride - 1) // self.stride
         return (self.size + self.widths[0] + self.widths[1] - self.reach) // self.stride + 1
@@ -97,7 +98,7 @@ def slides(
 
 
 def taps(x: Array, axes: Sequence[Slide], fill: Any = 0) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """For references: each position in the window, and the elements that it passes over."""
+    """Yields each offset in the window, with the elements of `x` under it at every position."""
     widths = np.array([(0, 0), *(each.widths for each in axes), (0, 0)])
     padded = np.pad(x, widths, constant_values=fill)
     starts = []

@@ -1,4 +1,4 @@
-"""Distributions."""
+"""Uniform, normal and integer random tensors, computed from random bits."""
 
 import math
 from typing import Self
@@ -35,7 +35,7 @@ class _FloatDraw(Draw, family=True):
         return TensorType(self.dtype, self.shape)
 
     def unit(self, dtype: DType, part: str = "") -> Output:
-        """As many bits as the dtype holds exactly, so that none rounds up to 1."""
+        """Uniform floats in [0, 1), from only the bits that `dtype` holds, so none rounds to 1."""
         top = self.bits(part) >> (64 - _PRECISION[dtype])
         whole = astype(top, dtypes.int64 if dtype.bits == 64 else dtypes.int32)
         return astype(whole, dtype) * 2.0 ** -_PRECISION[dtype]
@@ -50,7 +50,7 @@ class _FloatDraw(Draw, family=True):
 
 
 class RandomUniform(_FloatDraw):
-    """Random floats from 0 up to but without 1."""
+    """Uniform random floats from 0 up to but not including 1, decided by `key` and `stream`."""
 
     def expand(self, scope: Scope) -> Output:
         return self.unit(self.dtype)
@@ -60,7 +60,7 @@ class RandomUniform(_FloatDraw):
 
 
 class RandomNormal(_FloatDraw):
-    """Random floats with mean 0 and variance 1, by the Box-Muller transform."""
+    """Standard normal floats, by the Box-Muller transform, decided by `key` and `stream`."""
 
     @property
     def wide(self) -> DType:
@@ -77,7 +77,7 @@ class RandomNormal(_FloatDraw):
 
 
 class RandomIntegers(Draw):
-    """Random integers from `low` up to but without `high`."""
+    """Random integers from `low` up to but not including `high`, decided by `key` and `stream`."""
 
     low: SizeAttr
     high: SizeAttr
@@ -93,7 +93,7 @@ class RandomIntegers(Draw):
         return TensorType(self.dtype, self.shape)
 
     def expand(self, scope: Scope) -> Output:
-        # It is expanded at static sizes only. Unsigned arithmetic wraps round to the right bits.
+        # This op is expanded at static sizes only. Unsigned arithmetic wraps to the right bits.
         low, span = int(self.low), int(self.high - self.low)
         offsets = self.bits() if span == 2**64 else self.bits() % span
         return astype(bitcast(offsets + low % 2**64, dtypes.int64), self.dtype)
@@ -116,18 +116,18 @@ def _draw(op_class: type[_FloatDraw], scope: Scope, shape: Sizes, dtype: DTypeLi
 
 
 def drawn_shape(shape: Sizes, *parameters: Output) -> Sizes:
-    """The shape that has a draw for each element of the parameters, too."""
+    """`shape` broadcast with the parameters' shapes, so that each element gets its own draw."""
     if all(x.rank == 0 for x in parameters):
         return shape
     like = zeros(shape, dtype=parameters[0].dtype)
     for x in parameters:
-        # Of a tensor whose rank is unknown, nothing can be asked but that it fits.
+        # A parameter of unknown rank cannot enlarge the shape, so it must broadcast to it.
         like = like + (broadcast_to(x, like.shape) if x.rank is None else x)
     return list(like.shape)
 
 
 def _dtypes(op_class: type[Draw], dtype: DTypeLike, *parameters: Operand) -> tuple[DType, DType]:
-    """That of the result, which a wider parameter promotes, and that to compute in."""
+    """The dtype of the result, which a wider parameter promotes, and the dtype to compute in."""
     own = dtype_of(dtype, op_class.OP_NAME)
     for x in parameters:
         own = (isinstance(x, Output) and dtypes.promote(own, x.dtype)) or own
@@ -142,14 +142,25 @@ def _is(value: Operand, number: int) -> bool:
 def uniform(
     shape: Sizes = (), low: Operand = 0.0, high: Operand = 1.0, *, dtype: DTypeLike = dtypes.float32
 ) -> Output:
-    """Floats spread evenly from `low` to `high`, new in each run. All three shapes broadcast."""
+    """Random floats spread evenly from `low` to `high`, new in each run.
+
+    The bounds are finite numbers or tensors, and the result has `shape` broadcast with their
+    shapes. The default range excludes 1, but with other bounds rounding can give `high` itself.
+    `Session(seed=)` makes the sequence repeatable. It does not work in eager mode.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.random.uniform((1000,), low=2.0, high=4.0)
+    >>> values = gd.Session(graph, "numpy", seed=0).run(x)
+    >>> print(values.min().round(1), values.max().round(1))
+    2.0 4.0
+    """
     with scope_for([low, high]) as scope:
         if _is(low, 0) and _is(high, 1):
             return _draw(RandomUniform, scope, shape, dtype)
         own, wide = _dtypes(RandomUniform, dtype, low, high)
         start, end = setting(low, wide, "uniform", "low"), setting(high, wide, "uniform", "high")
         unit = astype(_draw(RandomUniform, scope, drawn_shape(shape, start, end), dtype), wide)
-        # The ends may be too far apart to subtract, and rounding must not pass them.
+        # `end - start` could overflow, and the clip keeps rounding from passing the bounds.
         mixed = unit * end + (1 - unit) * start
         return astype(clip(mixed, minimum(start, end), maximum(start, end)), own)
 
@@ -162,7 +173,18 @@ def normal(
     *,
     dtype: DTypeLike = dtypes.float32,
 ) -> Output:
-    """Normally distributed floats, new in each run. All three shapes broadcast."""
+    """Normally distributed random floats, new in each run.
+
+    `mean` and `stddev` are finite numbers or tensors, and `stddev` cannot be negative. The result
+    has `shape` broadcast with their shapes. `Session(seed=)` makes the sequence repeatable. It does
+    not work in eager mode.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.random.normal((10_000,), mean=5.0, stddev=0.5)
+    >>> values = gd.Session(graph, "numpy", seed=0).run(x)
+    >>> print(values.mean().round(1), values.std().round(1))
+    5.0 0.5
+    """
     with scope_for([mean, stddev]) as scope:
         if _is(mean, 0) and _is(stddev, 1):
             return _draw(RandomNormal, scope, shape, dtype)
@@ -176,6 +198,15 @@ def normal(
 def integers(
     shape: Sizes, low: SizeLike, high: SizeLike, *, dtype: DTypeLike = dtypes.int32
 ) -> Output:
-    """Integers from `low` up to but without `high`, new in each run."""
+    """Random integers spread evenly from `low` up to but not including `high`, new in each run.
+
+    The bounds are integers or Dims, not tensors. The range cannot be empty, and must fit in
+    `dtype`. `Session(seed=)` makes the sequence repeatable. It does not work in eager mode.
+
+    >>> with gd.Graph() as graph:
+    ...     dice = gd.random.integers((200,), 1, 7)
+    >>> np.unique(gd.Session(graph, "numpy", seed=0).run(dice))
+    array([1, 2, 3, 4, 5, 6], dtype=int32)
+    """
     scope = scope_for(())
     return RandomIntegers.create(scope, key_of(scope), shape, new_stream(scope), low, high, dtype).y

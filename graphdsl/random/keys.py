@@ -38,7 +38,7 @@ def _mixed(z: Any) -> Any:
 
 
 class RandomKey(ImplicitInput):
-    """A key for the random ops. The session gives a new one in each run, unless it is fed."""
+    """The uint64 scalar that seeds the random ops. Each run gets a new one, unless it is fed."""
 
     key: Output = result()
 
@@ -47,7 +47,7 @@ class RandomKey(ImplicitInput):
 
 
 class Draw(Op, family=True):
-    """An op that makes random numbers. Other `stream`s give independent ones from the same key."""
+    """Base of the random ops. With one `key`, different `stream` names give independent numbers."""
 
     key: SideInput
     shape: SizesAttr
@@ -74,7 +74,7 @@ class Draw(Op, family=True):
 
 
 class RandomBits(Draw):
-    """Random uint64s, each of which can serve as a key."""
+    """Random uint64 values, decided by `key` and `stream`. Each can serve as another op's key."""
 
     def infer(self) -> TensorType:
         return TensorType(dtypes.uint64, self.shape)
@@ -91,7 +91,10 @@ class RandomBits(Draw):
 
 
 def key_of(scope: Scope) -> Output:
-    """The key of the graph or region. That of a region is a parameter, so each call has its own."""
+    """The random key of the scope's graph or region, made on first use.
+
+    A region takes its key as a parameter, so that each call can have its own.
+    """
     env = scope.env
     if isinstance(env, Region) and env.root is env:  # a draft, whose ops will be copied out
         return key_of(env.outer.scope)
@@ -106,7 +109,7 @@ def key_of(scope: Scope) -> Output:
 
 
 def new_stream(scope: Scope) -> str:
-    """Numbered within the scope, so that a draw elsewhere does not change this one."""
+    """A new stream name, numbered per name scope so that a draw elsewhere does not change it."""
     env, prefix = scope.env, scope.names.prefix
     with env.lock:
         env.streams[prefix] += 1
