@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 
 from graphdsl.formats.graphdef.definitions import Definition, MalformedError
 from graphdsl.ir import names
+from graphdsl.ir.traversal import reachable
 
 _MOST_SHOWN = 8
 
@@ -11,29 +12,35 @@ _MOST_SHOWN = 8
 def needed(
     nodes: Mapping[str, Definition], ends: Iterable[str], given: Container[str] = ()
 ) -> list[Definition]:
-    """Each node comes after those it needs, but for the NextIteration that closes a loop."""
+    """The nodes that `ends` need, in depth-first postorder. The search stops at names in `given`.
+
+    The edge from a Merge to the NextIteration that closes its loop does not count as a cycle: that
+    NextIteration starts a later search. Any other cycle, or a missing node, is a MalformedError.
+    """
+    import networkx  # it takes a while to import
+
     order: dict[str, Definition] = {}
-    roots = [(name, "") for name in ends if name not in given]
-    for root in roots:  # it grows
-        path: dict[str, None] = {}
-        pending = [(*root, False)]
-        while pending:
-            name, reader, is_ready = pending.pop()
-            if is_ready:
+
+    def unmet(name: str, closing: bool = False) -> list[str]:
+        """The needs of a node that are not yet in the order: those that close a loop, or others."""
+        op, needs = (nodes[name].op, nodes[name].needs) if name in nodes else ("", [])
+        left = (each for each in needs if each not in given and each not in order)
+        return [x for x in left if closing == (op == "Merge" and closes_loop(nodes.get(x)))]
+
+    while roots := [name for name in ends if name not in given and name not in order]:
+        edges: dict[str, Iterable[str]] = {x: unmet(x) for x in [*roots, *reachable(roots, unmet)]}
+        graph = networkx.from_dict_of_lists(edges, networkx.DiGraph)
+        path, ends = dict[str, None](), list[str]()
+        for reader, name, step in networkx.dfs_labeled_edges(graph):
+            if step == "reverse":
                 order[path.popitem()[0]] = nodes[name]
             elif name in path:
                 raise _cycle([*path], name)
-            elif name not in order and name not in given:
-                if name not in nodes:
-                    raise _dangling(reader, name, nodes)
+            elif name not in nodes:
+                raise _dangling(reader if path else "", name, nodes)
+            elif step == "forward":
                 path[name] = None
-                pending.append((name, reader, True))
-                is_merge = nodes[name].op == "Merge"
-                for each in reversed(nodes[name].needs):
-                    if is_merge and closes_loop(nodes.get(each)):
-                        roots.append((each, name))
-                    else:
-                        pending.append((each, name, False))
+                ends += reversed(unmet(name, closing=True)) if nodes[name].op == "Merge" else ()
     return list(order.values())
 
 
