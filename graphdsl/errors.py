@@ -7,7 +7,11 @@ import attrs
 
 @attrs.frozen
 class Diagnostic:
-    """One fault, with the op that has it and the line that made the op."""
+    """One fault, with the op that has it and the source line that made the op.
+
+    `message` starts with a headline, which the source line, the op's types and a hint may follow.
+    `str()` puts `file:line` in front. Errors list these in their `diagnostics`.
+    """
 
     op_name: str
     message: str
@@ -27,7 +31,17 @@ class Diagnostic:
 
 
 class GraphError(Exception):
-    """The base of every error. `diagnostics` holds the faults that it places in the source."""
+    """The base class of graphdsl's errors.
+
+    `diagnostics` lists a Diagnostic for each fault, and is empty if the error has only a message.
+
+    >>> try:
+    ...     with gd.Graph():
+    ...         gd.zeros((2,)) + gd.zeros((3,))
+    ... except gd.GraphError as error:
+    ...     print(type(error).__name__, error.diagnostics[0].op_name)
+    ValidationError Add
+    """
 
     def __init__(self, problem: str | Iterable[Diagnostic]) -> None:
         self.diagnostics = [] if isinstance(problem, str) else list(problem)
@@ -38,22 +52,30 @@ class GraphError(Exception):
 
 
 class ValidationError(GraphError):
-    """A graph, or an op being added to one, can never be valid."""
+    """A graph, or an op being added to one, can never be valid, whatever is fed.
+
+    Shapes that cannot match and wrong dtypes are the usual causes. The error is raised as the op is
+    built or, in a graph that defers errors, by `validate` or a run.
+    """
 
 
 class MisuseError(ValidationError, TypeError):
     """A call that Python itself would refuse, such as `bool()` of a value not yet computed.
 
-    It is also a TypeError, which is how NumPy and others learn that a conversion does not apply.
+    This error is also a TypeError, which is how NumPy and others learn that a conversion does not
+    apply.
     """
 
 
 class InvalidArgumentError(GraphError):
-    """A feed, or a value met during a run, is not acceptable."""
+    """An argument, a feed or a value met during a run is not acceptable.
+
+    Examples are a missing feed, a feed of the wrong shape, and an index that is out of range.
+    """
 
 
 class OutOfRangeError(GraphError):
-    """A sequence was read past its end."""
+    """A sequence, such as a dataset, was read past its end."""
 
 
 class FailedPreconditionError(GraphError):
@@ -61,19 +83,19 @@ class FailedPreconditionError(GraphError):
 
 
 class DeadlineExceededError(GraphError):
-    """A run took longer than its timeout."""
+    """A run, or the rendering of a picture, took longer than its timeout."""
 
 
 class CancelledError(GraphError):
-    """A run was interrupted, or its session closed."""
+    """A run was interrupted, or its session was closed while it ran."""
 
 
 class ResourceExhaustedError(GraphError):
-    """There is not enough memory or space."""
+    """There is not enough memory on the host or a device, or not enough space on a disk."""
 
 
 class UnavailableError(GraphError):
-    """A platform or service cannot be reached."""
+    """Something outside graphdsl cannot be used, such as a platform, a port or Graphviz."""
 
 
 class NotFoundError(GraphError):
@@ -81,12 +103,12 @@ class NotFoundError(GraphError):
 
 
 class UnimplementedError(GraphError):
-    """The request makes sense, but is not supported here."""
+    """The request makes sense but is not supported, such as saving an op that calls Python."""
 
 
 class LoadError(GraphError):
-    """A file cannot be read as what it should hold."""
+    """A file or a text cannot be read: it is missing or malformed, or needs an unsupported op."""
 
 
 class InternalError(GraphError):
-    """A fault in graphdsl itself, or in the definition of an op."""
+    """A bug in graphdsl itself or in the definition of an op, such as a rule that crashes."""

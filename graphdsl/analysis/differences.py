@@ -23,7 +23,8 @@ _SIZE_OF_AN_OP = re.compile(rf"(?<=\?){names.PATH}(?=(?::[0-9]+)?\.[0-9])")
 class Change:
     """An op that is in both graphs, and the old and new text of each thing that differs in it.
 
-    Its keys are "name", "op", "inputs", "after", "device", "built in", "type", or an attribute.
+    The keys of `differences` are "name", "op", "inputs", "after", "device", "built in", "type", and
+    the names of attributes.
     """
 
     old: Operation
@@ -32,12 +33,13 @@ class Change:
 
     @property
     def name(self) -> str:
+        """The op's name in the new graph."""
         return self.new.name
 
 
 @attrs.frozen
 class GraphDiff:
-    """The ops added, removed and changed. It is false when there are none."""
+    """The ops added, removed and changed between two graphs. A diff with none is false."""
 
     added: list[Operation]
     removed: list[Operation]
@@ -58,7 +60,20 @@ class GraphDiff:
 
 
 def diff_graphs(a: Graph, b: Graph) -> GraphDiff:
-    """The ops that `b` adds to `a`, removes and changes. An op only renumbered is no change."""
+    """Returns the ops that `b` adds to `a`, removes from it and changes.
+
+    The result has the lists `.added`, `.removed` and `.changed`, prints as a report, and is false
+    if all three are empty. Ops are paired by structure, so an op whose automatic number has only
+    shifted, as from `Add_1` to `Add_2`, is no change. Constants are compared bit for bit.
+
+    >>> with gd.Graph() as a:
+    ...     y = gd.placeholder(gd.float32, ("n",), name="x") * 2.0
+    >>> with gd.Graph() as b:
+    ...     y = gd.placeholder(gd.float32, ("n",), name="x") * 3.0
+    >>> gd.diff_graphs(a, b)
+    ~ Const
+        value: 2.0 -> 3.0
+    """
     found = GraphDiff([], [], [])
     _Comparison(found).add(as_graph(a, "diff_graphs"), as_graph(b, "diff_graphs"))
     return found
@@ -77,6 +92,8 @@ def _renamed(a: Graph, b: Graph, pairs: Mapping[Operation, Operation]) -> Iterat
 
 
 class _Comparison:
+    """Collects into a GraphDiff the differences between two graphs and between their regions."""
+
     def __init__(self, found: GraphDiff) -> None:
         self._found, self._seen = found, set[tuple[Graph, Graph]]()
         self._exact, self._brief = Fingerprints(), Writer()
@@ -110,6 +127,7 @@ class _Comparison:
         return new == (old if old.startswith('"') else renamed)
 
     def of(self, old: Operation, new: Operation) -> Iterator[tuple[str, tuple[str, str]]]:
+        """Yields each thing that differs between two paired ops, with its old and new text."""
         pairs, both = self._pairs, (old, new)
         if old in self._renamed:
             yield "name", (old.name, new.name)

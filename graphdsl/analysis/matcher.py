@@ -39,7 +39,7 @@ class Fingerprints(Writer):
 
 
 def match(a: Graph, b: Graph, writer: Fingerprints) -> dict[Operation, Operation]:
-    """For each op of `a` that is still in `b`, the op that it is there."""
+    """Maps each op of `a` that is still in `b` to its counterpart there."""
     return _Matcher(a.operations, b.operations, writer).pairs()
 
 
@@ -48,7 +48,7 @@ def _stem(operation: Operation) -> str:
 
 
 class _Matcher:
-    """Starts from the pairs that are certain, and spreads from each to its neighbours."""
+    """Pairs the ops that match for certain, then spreads from each pair to its neighbours."""
 
     def __init__(self, a: Sequence[Operation], b: Sequence[Operation], writer: Writer) -> None:
         self._a, self._b = a, b
@@ -160,4 +160,5 @@ class _Matcher:
 
 
 def is_named_by_user(op: Operation) -> bool:
+    """Whether an op's name is other than its type with an automatic number."""
     return _stem(op).rpartition("/")[2] != op.type

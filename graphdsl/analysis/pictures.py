@@ -44,9 +44,16 @@ class _Box:
 
 
 def draw(graph: Graph, depth: int | None = None) -> Drawing:
-    """A picture with scopes as boxes, types on the edges and faulty ops in red.
+    """Returns a picture of the graph, with scopes as boxes, types on edges and faulty ops in red.
 
-    Names are shown to `depth` parts, so at 1 each top-level scope is folded into one node.
+    Names are shown to `depth` parts, so at 1 each top-level scope is folded into one node. None
+    shows every op. The result has Graphviz's text as `.dot`, and the methods `svg()` and
+    `save(path)`; a notebook displays it. Graphviz is needed only to render an image.
+
+    >>> with gd.Graph() as graph, gd.name_scope("layer"):
+    ...     y = gd.exp(gd.placeholder(gd.float32, ("n", 3)))
+    >>> "2 ops" in gd.draw(graph, depth=1).dot
+    True
     """
     check_depth(depth)
     operations = list(nested(as_graph(graph, "draw").operations))
@@ -79,7 +86,7 @@ def for_notebook(graph: Graph) -> str | None:
 def _folded(
     operations: Sequence[Operation], depth: int | None
 ) -> dict[tuple[str, ...], list[Operation]]:
-    """The ops of each node, by its path. That of a folded scope ends in a slash."""
+    """The ops of each node of the picture, by its path. A folded scope's path ends in a slash."""
     nodes: dict[tuple[str, ...], list[Operation]] = {}
     for operation in operations:
         scopes = scopes_of(operation)
@@ -125,7 +132,7 @@ def _lines(box: _Box, serial: Iterator[int]) -> Iterator[str]:
 
 
 def _flows(operation: Operation) -> list[tuple[Output, Operation]]:
-    """Tensors and their readers. Those of an op with regions go in, and come back as results."""
+    """An op's edges as (tensor, reader). Operands enter its regions, and their results return."""
     regions = operation.spec.regions
     if not regions:
         return [(x, operation) for x in operation.inputs]

@@ -23,10 +23,18 @@ class Drawing:
     dot: str
 
     def svg(self, timeout: float | None = None) -> str:
+        """Returns the picture as SVG text, which Graphviz's `dot` program renders.
+
+        A missing `dot` is an UnavailableError. Taking more than `timeout` seconds is a
+        DeadlineExceededError.
+        """
         return self._render("svg", timeout).decode()
 
     def save(self, path: disk.PathLike, timeout: float | None = None) -> None:
-        """Writes `.dot`, which needs no Graphviz, or `.svg`, `.png` or `.pdf`."""
+        """Writes the picture to `path`, whose suffix is `.dot`, `.gv`, `.svg`, `.png` or `.pdf`.
+
+        The first two need no Graphviz. The others are rendered, with `timeout` as in `svg`.
+        """
         file = disk.as_path(path)
         if (suffix := file.suffix.lower()) not in (".dot", ".gv", *_RENDERED):
             reason = f"{str(file)!r} must end in .dot, {', '.join(_RENDERED)}"

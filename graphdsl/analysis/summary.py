@@ -20,7 +20,11 @@ _HEADINGS = ("Scope", "Ops", "Parameters", "Parameter bytes", "Result bytes", "F
 
 @attrs.frozen
 class Totals:
-    """A figure is None where a fault, an unknown rank or a host op's data hides a part of it."""
+    """The size and the cost of some ops.
+
+    `parameters` counts the elements of trainable variables and of constants other than scalars. A
+    figure is None where a fault, an unknown rank or a host op's data hides a part of it.
+    """
 
     ops: int
     parameters: Size | None
@@ -31,7 +35,10 @@ class Totals:
 
 @attrs.frozen
 class Summary:
-    """`scopes` has the totals of each scope by its path, with all that is under it."""
+    """The totals of a graph, which print as a table.
+
+    `scopes` maps each scope's path to the totals of all ops under it. `total` covers the graph.
+    """
 
     scopes: dict[str, Totals]
     total: Totals
@@ -56,7 +63,19 @@ def check_depth(depth: int | None) -> None:
 
 
 def summarize(graph: Graph, depth: int | None = 1) -> Summary:
-    """Totals for the scopes down to `depth`, symbolic where the sizes are."""
+    """Returns the ops, parameters, bytes and FLOPs of the graph and of each of its scopes.
+
+    `depth` is how many levels of scopes to list, or None for all. The result has `.total`, and
+    `.scopes` by path. A figure is a Dim where it depends on named sizes, and None where the types
+    do not determine it. Nothing is run.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, ("n", 3))
+    ...     with gd.name_scope("dense"):
+    ...         y = x @ np.ones((3, 2), np.float32)
+    >>> gd.summarize(graph).scopes["dense"]
+    Totals(ops=2, parameters=6, parameter_bytes=24, result_bytes=8*n, flops=12*n)
+    """
     check_depth(depth)
     flops: Counted = {}
     everything: list[Totals] = []
@@ -75,7 +94,7 @@ def summarize(graph: Graph, depth: int | None = 1) -> Summary:
 
 
 def scopes_of(operation: Operation) -> list[str]:
-    """The scopes that an op is in, outermost first. Those past a limit count as its name."""
+    """The scopes that an op is in, outermost first. Any past the limit stay in the op's name."""
     return operation.name.split("/", _MOST_SCOPES)[:-1]
 
 

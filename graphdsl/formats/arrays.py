@@ -12,7 +12,10 @@ from graphdsl.ir.types.sizes.dims import Size
 
 
 def typed(value: Any, dtype: DType | None, shape: Sequence[Size | None] | None) -> Array:
-    """One element fills the whole shape, and takes no memory for it. It raises ValueError."""
+    """Returns `value` as an array of this dtype and shape, or raises ValueError.
+
+    A single element is broadcast to the whole shape, and takes no memory for it.
+    """
     if value is ...:
         raise ValueError("str(graph) leaves out large constants; gd.dumps and gd.save keep them")
     if dtype is not None and dtype not in dtypes.DATA:

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, and our errors for the system's."""
+"""Atomic file writes, and the translation of the system's errors into graphdsl's."""
 
 import contextlib
 import errno

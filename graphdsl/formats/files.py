@@ -27,7 +27,21 @@ _MOST_INLINE = 8  # elements
 
 
 def save(graph: Graph, path: disk.PathLike) -> None:
-    """Writes `.gdsl` text, or one `.safetensors` file. A save that fails leaves the old file."""
+    """Writes `graph` to a file, in the format that the suffix of `path` names.
+
+    A `.gdsl` file holds the text of `dumps`. A `.safetensors` file holds the text too, but stores
+    large constants as binary tensors. Neither holds the values that variables have in a session. A
+    save that fails leaves the old file as it was.
+
+    Any other suffix is an InvalidArgumentError. An op that a file cannot hold, such as one that
+    calls a Python function, is an UnimplementedError.
+
+    >>> with gd.Graph() as graph:
+    ...     y = gd.exp(gd.placeholder(gd.float32, ("n", 3), name="x"))
+    >>> gd.save(graph, "model.safetensors")
+    >>> gd.diff_graphs(graph, gd.load("model.safetensors"))
+    no differences
+    """
     file = disk.as_path(path)
     if (write := _WRITERS.get(file.suffix.lower())) is None:
         reason = f"{str(file)!r} must end in {' or '.join(_WRITERS)}, which chooses the format"
@@ -42,9 +56,24 @@ def load(
     *,
     check_types: bool = True,
 ) -> Graph:
-    """Reads a graph, as `loads` does. With `inputs` or `outputs`, it takes only that part.
+    """Returns the graph in a file that `save` wrote, or in a TensorFlow GraphDef.
 
-    `inputs` may give each a new dtype and shape. A `.pb` or `.pbtxt` file is TensorFlow's.
+    The suffix names the format: `.gdsl`, `.safetensors`, or TensorFlow's `.pb` or `.pbtxt`.
+    `outputs` names the tensors to keep, with all that they need. `inputs` names the tensors to turn
+    into placeholders; as a dict, it gives each a new `(dtype, shape)`. `check_types` is as in
+    `loads`, and has no effect on a GraphDef.
+
+    A file that is missing, is malformed or needs an unsupported op is a LoadError. A name that is
+    not in the graph is a NotFoundError. Ops with shape errors are kept, for `validate` to report.
+
+    >>> with gd.Graph() as graph:
+    ...     y = gd.sum(gd.exp(gd.placeholder(gd.float32, ("n", 3), name="x")), axis=1)
+    >>> gd.save(graph, "model.gdsl")
+    >>> print(gd.load("model.gdsl", inputs={"x": (gd.float32, (5, 3))}, outputs=["Exp"]))
+    graphdsl 1
+    x: float32[5, 3] = Placeholder()
+    Exp: float32[5, 3] = Exp(x)
+    end graph
     """
     file = disk.as_path(path)
     if file.suffix.lower() in GRAPHDEF_SUFFIXES:

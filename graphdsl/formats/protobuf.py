@@ -5,7 +5,10 @@ from typing import Any
 
 
 class Messages:
-    """Each is declared as fields such as `int32 size 1, Part[] parts 2`. `float?` may be absent."""
+    """Protobuf message classes, each declared by a string of its fields.
+
+    An example is `int32 size 1, Part[] parts 2`. A type such as `float?` marks an optional field.
+    """
 
     def __init__(self, **declared: str) -> None:
         self._declared = declared
@@ -36,7 +39,7 @@ class Messages:
         return self._classes[name]
 
     def parsed(self, name: str, content: bytes) -> Any:
-        """None if the bytes are no such message."""
+        """The message that the bytes encode, or None if they are no such message."""
         from google.protobuf.message import DecodeError
 
         try:

@@ -43,7 +43,7 @@ def declare(tensor: Any, array: Array) -> None:
 
 
 def dtype_of(number: int) -> DType:
-    """This and the others raise ValueError, with the cause, for what graphdsl cannot hold."""
+    """The dtype for one of TensorFlow's DataType numbers. Raises ValueError if there is none."""
     if (dtype := _DTYPES.get(number % _REFERENCE)) is None:
         name = DataType.Name(number) if number in DataType.values() else number
         raise ValueError(f"graphdsl has no dtype for TensorFlow's {name}")
@@ -55,12 +55,15 @@ def shape_of(shape: Any) -> tuple[int | None, ...] | None:
 
 
 def array_of(tensor: Any) -> Array:
-    """For a message that spells out every element."""
+    """The array in a TensorProto that spells out every element. Raises ValueError if it is bad."""
     return _whole(tensor, tensor.tensor_content).copy()
 
 
 def constant_of(tensor: Any) -> Array:
-    """In a graph, the elements may also be a list whose last item stands for all that follow."""
+    """The array in a graph's TensorProto. Raises ValueError if it is bad.
+
+    In a graph, the elements may also be a list whose last item stands for all that follow.
+    """
     if content := tensor.tensor_content:
         return _whole(tensor, content)
     dtype, shape = dtype_of(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]

@@ -12,7 +12,10 @@ from graphdsl.ir.scope import foreign
 
 
 def fetch_of(graph: Graph, item: Any) -> Output | Operation:
-    """A name or an op stands for its output if it has one, and for the operation if it has none."""
+    """The output or operation of `graph` that a user's fetch stands for.
+
+    A name or an Op instance stands for its output, or for the operation if that has no outputs.
+    """
     if isinstance(item, str):
         no_outputs = ":" not in item and not graph.operation(item).outputs
         return graph.operation(item) if no_outputs else graph.output(item)
@@ -32,6 +35,7 @@ def fetches_of(graph: Graph, items: Sequence[Any]) -> list[Output | Operation]:
 
 
 def outputs_of(graph: Graph, items: Sequence[Any]) -> list[Output]:
+    """The tensors that a user's list stands for. An operation among them is an error."""
     found = []
     for node in fetches_of(graph, items):
         if isinstance(node, Operation):
@@ -45,6 +49,7 @@ def outputs_of(graph: Graph, items: Sequence[Any]) -> list[Output]:
 
 
 def distinct_inputs(graph: Graph, items: Sequence[Any]) -> list[Output]:
+    """The tensors that a user's list stands for, which must be distinct and able to be fed."""
     inputs: dict[Output, None] = {}
     for x in outputs_of(graph, items):
         if x in inputs:
@@ -58,6 +63,7 @@ def distinct_inputs(graph: Graph, items: Sequence[Any]) -> list[Output]:
 
 
 def graph_of(*lists: Sequence[Any]) -> Graph:
+    """The graph of the first tensor or operation in some lists."""
     given = (item for items in lists for item in _listed(items))
     nodes = (item.op if isinstance(item, Output | Op) else item for item in given)
     env = next((node.env.root for node in nodes if isinstance(node, Operation)), None)

@@ -27,11 +27,21 @@ def _is_name(name: object) -> bool:
 
 
 def axes_in(split: Split) -> tuple[str, ...]:
+    """The names of the mesh axes in one entry of a sharding."""
     return (split,) if isinstance(split, str) else split or ()
 
 
 class Mesh:
-    """Devices as a grid with named axes, as in `Mesh(data=2, model=4)`."""
+    """A grid of devices with named axes, over which a session splits each run.
+
+    Each keyword names an axis and gives its number of devices, which must be 1 or more. The order
+    of the axes matters. A mesh holds no devices itself: pass it as `Session(graph, mesh=...)`, and
+    name its axes in `gd.shard`. `axes` maps the names to their sizes, and `size` is their product.
+
+    >>> mesh = gd.Mesh(data=2, model=4)
+    >>> mesh.size, mesh.axes["model"]
+    (8, 4)
+    """
 
     def __init__(self, /, **axes: int) -> None:
         if not axes:
@@ -49,7 +59,7 @@ class Mesh:
         self.size = math.prod(self.axes.values())
 
     def check(self, x: Output, sharding: Sharding) -> None:
-        """The type rule for `x` split over this mesh."""
+        """Requires, inside a type rule, that this mesh has the axes and splits `x` evenly."""
         for axis, names in enumerate(map(axes_in, sharding)):
             for name in names:
                 hint = suggestion(name, self.axes) or f"add {name}=1 to the mesh"
@@ -77,7 +87,7 @@ def as_mesh(mesh: object) -> Mesh | None:
 
 
 class ShardingAttr(Field[ShardingLike | None, Sharding | None]):
-    """For each axis of the op's first input, the names of some axes of a mesh."""
+    """An attribute that names, for each axis of the op's first input, some axes of a mesh."""
 
     @staticmethod
     def convert(value: Any) -> Sharding | None:
@@ -92,7 +102,7 @@ class ShardingAttr(Field[ShardingLike | None, Sharding | None]):
 
 
 def check_sharding(x: Output, sharding: Sharding | None) -> None:
-    """What holds on any mesh. Axes past the end of `sharding` are not split."""
+    """Checks what `sharding` needs on any mesh. Axes of `x` past its end are not split."""
     splits = sharding or ()
     require(len(splits) <= len(x.shape), f"{x.type} has fewer axes than {splits} has entries")
     names = [name for split in splits for name in axes_in(split)]

@@ -13,6 +13,7 @@ PATH = r"[A-Za-z0-9._][A-Za-z0-9_.\-/]*"
 
 
 def checked(name: str) -> str:
+    """Returns `name`, or raises ValidationError if an op or a scope cannot have it."""
     if not isinstance(name, str) or not _LEGAL.fullmatch(name):
         nested = isinstance(name, str) and "/" in name
         raise validation_error(
@@ -33,7 +34,7 @@ class Names:
         self._counts: dict[str, int] = {}
 
     def claim(self, name: str) -> str:
-        """The full form of the first of `name`, `name_1`, `name_2`, ... that is free."""
+        """Takes the first free one of `name`, `name_1`, `name_2`, ... and returns it prefixed."""
         counts = self._counts
         count = counts.get(name)
         if count is None:
@@ -47,7 +48,7 @@ class Names:
         return self.prefix + numbered
 
     def reserve(self, path: str) -> str:
-        """The full form of a name such as `a/b` that its caller knows to be free."""
+        """Takes a path such as `a/b`, which must be free, and returns it prefixed."""
         self._counts.setdefault(path.partition("/")[0], 1)
         return self.prefix + path
 
@@ -66,7 +67,7 @@ class Names:
 
 
 def suggestion(wrong: str, names: Iterable[str]) -> str:
-    """Advice for a name that was not found, or an empty string."""
+    """A "did you mean" hint for a name that was not found, or "" if no name is close."""
     known = list(names)
     close = [name for name in known if name.endswith(f"/{wrong}")][:3]
     close = close or difflib.get_close_matches(wrong[:_LONGEST_COMPARED], known, n=3)

@@ -55,9 +55,9 @@ def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
 def lift(
     scope: Scope, value: Operand, beside: DType | None, op_name: str, is_typed: bool = False
 ) -> Output:
-    """`value` as a tensor, which has the dtype `beside` if it is a plain value that fits.
+    """Returns `value` as a tensor. A plain value becomes a constant, of dtype `beside` if it fits.
 
-    `is_typed` says that the user chose that dtype, so that it is no default.
+    `is_typed` says that the user chose that dtype, so the literal's unrounded value is not kept.
     """
     if isinstance(value, Output | Op):
         return value.as_output(scope) if isinstance(value, Output) else value.as_output()
@@ -82,7 +82,7 @@ def lift(
 
 
 def lift_together(scope: Scope, operands: Sequence[Operand], op_name: str) -> list[Output]:
-    """Lifts operands that should share a dtype: that of their tensors, if they have any."""
+    """Makes tensors of operands that should share a dtype: that of any tensors among them."""
     found = [
         (x.as_output() if isinstance(x, Op) else x).dtype
         for x in operands
@@ -96,7 +96,7 @@ def lift_together(scope: Scope, operands: Sequence[Operand], op_name: str) -> li
 
 
 def _dtype_if_empty(value: Any) -> DType | None:
-    """An empty list has no dtype of its own, and as a side input it is most likely indices."""
+    """int32 for an empty list, which has no dtype and, as a side input, likely holds indices."""
     return dtypes.int32 if isinstance(value, list | tuple) and not value else None
 
 

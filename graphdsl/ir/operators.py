@@ -38,7 +38,7 @@ def _equality(function: str) -> Callable[[Operators, object], Output]:
 
 
 class Operators:
-    """What lets an Output be used as NumPy's arrays are."""
+    """The base class that gives Output the operators and methods of a NumPy array."""
 
     __slots__ = ()
     __array_ufunc__ = None  # so that an array on the left leaves the operation to us
@@ -70,15 +70,16 @@ class Operators:
 
     @property
     def T(self) -> Output:
-        """The axes in reverse order."""
+        """The tensor with its axes in reverse order, as `gd.transpose` gives it."""
         return graphdsl.transpose(self._output)
 
     @property
     def mT(self) -> Output:
-        """The last two axes swapped."""
+        """The tensor with its last two axes swapped, which transposes each matrix of a batch."""
         return graphdsl.matrix_transpose(self._output)
 
     def astype(self, dtype: DTypeLike) -> Output:
+        """Returns the tensor converted to `dtype`, as `gd.astype` does."""
         return graphdsl.astype(self._output, dtype)
 
     def __divmod__(self, other: Operand) -> tuple[Output, Output]:
@@ -108,9 +109,14 @@ class Operators:
 
     @property
     def device(self) -> Device:
+        """The tensor's device, for the `device=` argument of functions such as `gd.zeros`.
+
+        Its `ordinal` is the number given to `Scope.with_device`, or None if the session chooses.
+        """
         return graphdsl.array.array_api.Device(self._output.op.device, self._output.op.env)
 
     def to_device(self, device: Device, /, *, stream: None = None) -> Output:
+        """Returns the tensor on `device`, which is the `.device` of some tensor."""
         return graphdsl.asarray(self._output, device=device)
 
     def _no_value(self, *_: Any, **__: Any) -> NoReturn:

@@ -25,7 +25,10 @@ from graphdsl.ir.types.shapes import TensorType
 
 
 class Environment:
-    """Where ops go as they are made. `with env:` enters its root scope."""
+    """Receives ops as they are made. Graphs, regions and eager mode are its subclasses.
+
+    `with env:` enters its root scope.
+    """
 
     NODE: type[Operation] = Operation
 
@@ -53,15 +56,15 @@ class Environment:
         return signature.results
 
     def sees(self, env: Environment) -> bool:
-        """Whether its ops may use the tensors of another environment, which lies around it."""
+        """Whether `env` lies around this environment, so that ops here may use its tensors."""
         return False
 
     def capture(self, x: Output) -> Output | None:
-        """What stands here for a tensor of another environment, if it can be used at all."""
+        """The tensor that stands here for `x` of another environment, or None if none can."""
         return None
 
     def wait_for(self, operation: Operation) -> bool:
-        """Takes an op of another environment as a control input, if it can."""
+        """Takes an op of another environment as a control input, and returns whether it could."""
         return False
 
     def source_of(self, size: str) -> Output | None:
@@ -82,9 +85,11 @@ _entered: ContextVar[_Stack] = ContextVar("entered", default=None)
 
 @attrs.frozen(eq=False, repr=False)
 class Scope:
-    """An environment, with the name prefix, control dependencies and device for new ops.
+    """Where new ops go: a graph or eager mode, a name prefix, control dependencies and a device.
 
-    A scope is immutable. `with scope:` makes it current for this thread or task.
+    Get one from `graph.scope` or `current_scope()`. A scope is immutable, and its `with_` methods
+    return new ones. `with scope:` makes it current for this thread or task, so that functions such
+    as `gd.add` build in it. The classes in `gd.ops` take one as the first argument of `create`.
 
     >>> with gd.Graph() as graph, graph.scope.with_sub_scope("layer"):
     ...     gd.constant(1.0).name
@@ -98,18 +103,34 @@ class Scope:
     _name: str | None = None
 
     def with_name(self, name: str) -> Scope:
-        """A scope whose ops are called `name`, `name_1`, ... instead of after their types."""
+        """Returns a scope whose ops are called `name`, `name_1`, ... instead of after their types.
+
+        A name has ASCII letters, digits, `.`, `_` and `-`, and does not start with `_` or `-`. Any
+        other is a ValidationError; for a name with a slash, use `with_sub_scope`.
+
+        >>> scope = gd.Graph().scope.with_name("one")
+        >>> [gd.ops.Const.create(scope, 1).op.name for _ in range(2)]
+        ['one', 'one_1']
+        """
         return Scope(self.env, self.names, self.control_dependencies, self.device, checked(name))
 
     def with_sub_scope(self, name: str) -> Scope:
-        """A scope whose ops are under `name/`, made unique. A pending `with_name` wins over it."""
+        """Returns a scope whose ops are under `name/`, or under `name_1/` if that is taken.
+
+        On a scope from `with_name`, that name is used instead of `name`. Control dependencies and
+        the device carry over.
+        """
         checked(name)
         with self.env.lock:
             prefix = self.names.claim(self._name or name)
         return self.under(Names(f"{prefix}/"))
 
     def with_control_dependencies(self, ops: Iterable[Operation | Op | Output]) -> Scope:
-        """A scope whose ops run only after `ops` have. It replaces any earlier list."""
+        """Returns a scope whose ops run only after `ops` have.
+
+        `ops` is a list of operations, or of tensors, which stand for the ops that make them. The
+        list replaces any earlier one. An op of another graph is a ValidationError.
+        """
         if isinstance(ops, Output) or not isinstance(ops, Iterable):
             raise misuse(f"control dependencies are given as a list, not as {ops!r}")
         operations = [each.op if isinstance(each, Op | Output) else each for each in ops]
@@ -122,7 +143,11 @@ class Scope:
         return attrs.evolve(self, control_dependencies=tuple(dict.fromkeys(own)))
 
     def with_device(self, ordinal: int | None) -> Scope:
-        """A scope whose ops run on that device of the session's platform."""
+        """Returns a scope whose ops run on the device numbered `ordinal`, from 0 up.
+
+        The number counts the devices of the session's platform. None leaves the choice to the
+        session.
+        """
         if ordinal is not None and (type(ordinal) is not int or ordinal < 0):
             raise validation_error(f"a device is an integer from 0 up, not {ordinal!r}")
         return attrs.evolve(self, device=ordinal)
@@ -198,7 +223,15 @@ class Scope:
             return self.names.claim(self._name or default)
 
     def add(self, op: Op, exact: Array | float | None = None) -> Operation:
-        """Adds an op from an instance of its class, whose arguments are not yet checked."""
+        """Adds an op, given as an instance of its class, and returns the new Operation.
+
+        The attributes are checked, and plain values among the inputs become constants. An invalid
+        op is a ValidationError unless the graph defers errors. `exact` is for graphdsl's own use:
+        the unrounded value of a Python literal.
+
+        >>> gd.Graph().scope.add(gd.ops.Add(1, 2))
+        <Add 'Add'>
+        """
         return self.apply(*prepare(self, op), None, None, exact)
 
     @property
@@ -213,6 +246,7 @@ class Scope:
 
 
 def foreign(operation: Operation, detail: str = "") -> str:
+    """The part of an error message that says why `operation` cannot be used here."""
     problem = "belongs to another graph"
     if operation.env.depth:
         problem = "cannot leave its branch, loop or function except as a result of it"
@@ -220,19 +254,38 @@ def foreign(operation: Operation, detail: str = "") -> str:
 
 
 def current_scope() -> Scope:
-    """The scope of the innermost `with` block in this thread or task."""
+    """Returns the scope of the innermost `with` block in this thread or task.
+
+    Entering a Graph, Eager or Scope makes a scope current. There is no default graph, so outside
+    any such block this raises FailedPreconditionError.
+
+    >>> with gd.Graph(), gd.name_scope("layer"):
+    ...     gd.current_scope()
+    <Scope 'layer/'>
+    """
     return scope_for(())
 
 
 def name_scope(name: str) -> Scope:
-    """A sub-scope of the current scope, to be entered with `with`."""
+    """Returns a sub-scope of the current scope. Inside `with`, new ops are named `name/...`.
+
+    A name that is taken gets a suffix, so each call gives a new scope. An illegal name is a
+    ValidationError, and having no current scope is a FailedPreconditionError.
+
+    >>> with gd.Graph():
+    ...     for _ in range(2):
+    ...         with gd.name_scope("layer"):
+    ...             print(gd.constant(1.0).name)
+    layer/Const:0
+    layer_1/Const:0
+    """
     return current_scope().with_sub_scope(name)
 
 
 def scope_for(
     operands: Iterable[Any], name: str | None = None, fallback: Environment | None = None
 ) -> Scope:
-    """Where a function builds: in the current scope, or else at the root of its operands' graph."""
+    """The scope that a function builds in: the current one, or else its operands' root scope."""
     stack = _entered.get()
     if stack:
         scope = stack[0]
@@ -246,5 +299,6 @@ def scope_for(
 
 
 def entered_scope() -> Scope | None:
+    """The current scope, or None outside any `with` block."""
     stack = _entered.get()
     return stack[0] if stack else None

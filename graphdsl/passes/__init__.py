@@ -1,1 +1,1 @@
-"""From graph to graph. Each pass makes a new graph that keeps names and source lines."""
+"""Graph transformations. Each pass makes a new graph that keeps names and source locations."""

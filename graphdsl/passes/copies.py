@@ -1,4 +1,4 @@
-"""Copier, on which every edit is built."""
+"""Copier, the base of every pass that builds a new graph from an old one."""
 
 import copy
 from collections import ChainMap
@@ -18,18 +18,18 @@ from graphdsl.ir.types.sizes.dims import Dim, Size, name_of, substituted
 
 
 class Copier:
-    """Copies operations into a scope, and keeps track of what each old thing has become.
+    """Copies operations into a scope, and maps each old tensor, op and size to its copy.
 
-    Types are inferred again, so a copy's may differ from the original's. With `fresh_names`,
-    a name that the scope already has gets a suffix. An edit is a subclass that overrides `visit`,
-    or else `spec` or `size`.
+    Types are inferred again, so a copy's may differ from the original's. With `fresh_names`, a name
+    that the scope already has gets a suffix. A pass is a subclass that overrides `visit`, or else
+    `spec` or `size`.
     """
 
     def __init__(self, scope: Scope, fresh_names: bool = False) -> None:
         self.scope = scope
         self.values: dict[Output, Output] = {}
         self.operations: dict[Operation, Sequence[Operation]] = {}
-        """What stands for each op as a control input: nothing, if it need no longer run."""
+        """The new ops that replace each old op as a control input: none, if it need not run."""
         self.sizes: MutableMapping[str, Size] = {}
         self._heads: dict[str, str] | None = {} if fresh_names else None
         self._outermost = self
@@ -41,16 +41,16 @@ class Copier:
         return self.scope.env
 
     def copy_all(self, operations: Sequence[Operation]) -> None:
-        """Visits each operation in turn. Every edit is this loop, in regions too."""
+        """Visits each operation in turn. The operations of regions go through here too."""
         for operation in operations:
             self.visit(operation)
 
     def visit(self, old: Operation) -> None:
-        """Makes what stands for one operation: a copy, unless a subclass has something better."""
+        """Copies one operation. A subclass overrides this to rewrite or drop it instead."""
         self.copy(old)
 
     def value(self, old: Output) -> Output:
-        """What stands for a tensor whose operation has been visited."""
+        """The new tensor for an old one, whose operation must have been visited."""
         return self.values[old]
 
     def kept(self, region: Region) -> Sequence[Operation]:
@@ -67,7 +67,7 @@ class Copier:
         return new
 
     def merge(self, old: Operation, new: Operation) -> None:
-        """Has `new` stand for `old`, but for outputs that something else already stands for."""
+        """Maps the op `old` to `new`, and likewise each of its outputs that is not yet mapped."""
         self.operations[old] = (new,)
         for x, y in zip(old.outputs, new.outputs, strict=False):
             if x not in self.values:
@@ -78,7 +78,7 @@ class Copier:
     def add(
         self, like: Operation, spec: Spec, inputs: Iterable[Output], path: str | None = None
     ) -> Operation:
-        """Adds any op, with the name, source line and clauses of `like`."""
+        """Adds an op with the name, location, control inputs and device of the old op `like`."""
         scope = self.scope
         if like.control_inputs:
             earlier = (new for old in like.control_inputs for new in self.operations[old])
@@ -104,6 +104,7 @@ class Copier:
     def _with_regions(
         self, old: Operation, spec: Spec, inputs: Sequence[Output], name: str
     ) -> Spec:
+        """`spec` with each of its regions copied for the types of the new inputs."""
         op = instantiate(spec, tuple(x.type for x in inputs)).op
         assert isinstance(op, RegionOp)
         attrs, top = dict(spec.attrs), self._outermost
@@ -137,7 +138,7 @@ class Copier:
         return new
 
     def bind(self, old: Output, new: Output) -> None:
-        """Has `new` stand for `old`, and its sizes for those that are named after `old`."""
+        """Maps the tensor `old` to `new`, and the sizes named after `old` to those of `new`."""
         self.values[old] = new
         if old.op.signature.unnamed and old.rank and old.rank == new.rank:
             for size, now in zip(old.shape, new.shape, strict=True):
@@ -150,7 +151,7 @@ class Copier:
         return spec.with_sizes(self.size) if spec.symbols else spec
 
     def size(self, old: Dim) -> Size:
-        """What a symbolic size in an attribute becomes."""
+        """The new size for a symbolic size in an attribute."""
         return substituted(old, self.sizes)
 
 
@@ -160,7 +161,7 @@ def new_copier() -> Copier:
 
 
 def finish(copier: Copier, original: Graph) -> Graph:
-    """The new graph. Its faults are raised, all at once, unless the original defers them."""
+    """Returns the copier's graph, or raises all its faults unless `original` defers errors."""
     graph = copier.graph
     graph.defer_errors = original.defer_errors
     if not graph.defer_errors and any(op.signature.fault for op in graph.operations):
@@ -169,7 +170,7 @@ def finish(copier: Copier, original: Graph) -> Graph:
 
 
 def name_for(x: Output, op_stays: bool) -> str:
-    """A name for a new op that gives `x`: that of its old op, if it can be."""
+    """A name for a new op that gives `x`: that of its old op if it is free, or one under it."""
     if not op_stays and not x.index:
         return x.op.path
     name = f"{x.op.path}/output_{x.index}"

@@ -11,7 +11,7 @@ from graphdsl.passes import copies
 
 
 def body_of(signature: Signature) -> Body | None:
-    """The op's expansion, if it has one at these types."""
+    """The op's expansion, or None if it has none at these types."""
     if (
         signature.fault
         or not signature.op.defines("expand")
@@ -25,6 +25,8 @@ def body_of(signature: Signature) -> Body | None:
 
 
 class Expander(copies.Copier):
+    """A copier that replaces each composite by its expansion, under the composite's name."""
+
     def visit(self, old: Operation) -> None:
         self.expand(old, old.path, old)
 
@@ -47,6 +49,7 @@ class Expander(copies.Copier):
 
 
 def expanded(graph: Graph) -> Graph:
+    """A copy of the graph with each composite expanded, wherever its types allow that."""
     copier = Expander(Graph(defer_errors=True).scope)
     copier.copy_all(graph.operations)
     return copier.graph

@@ -23,7 +23,22 @@ from graphdsl.passes import copies
 def extract(
     inputs: Sequence[SupportsOutput], outputs: Sequence[SupportsOutput | Operation]
 ) -> Graph:
-    """A new graph of what `outputs` need, in which each of `inputs` is a placeholder."""
+    """Returns a new graph of what `outputs` need, in which each of `inputs` is a placeholder.
+
+    Both are lists of tensors of one graph, which is left unchanged; `outputs` may also hold
+    operations. Ops keep their names, so look results up with `new.output(y.name)`. Other
+    placeholders that the outputs need stay too. A variable among `inputs` is an
+    InvalidArgumentError: cut at a read of it instead.
+
+    >>> with gd.Graph():
+    ...     hidden = gd.exp(gd.placeholder(gd.float32, ("n", 3), name="x"))
+    ...     y = gd.sum(hidden, axis=1)
+    >>> print(gd.extract([hidden], [y]))
+    graphdsl 1
+    Exp: float32[n, 3] = Placeholder()
+    Sum: float32[n] = Sum(Exp, axis=[1])
+    end graph
+    """
     return part_of(graph_of(inputs, outputs), inputs, outputs)
 
 
@@ -33,9 +48,10 @@ def part_of(
     outputs: Sequence[Any] | None,
     into: copies.Copier | None = None,
 ) -> Graph:
-    """`extract` by names too, with new types for the inputs, and by default to the graph's ends.
+    """Does what `extract` does, but also accepts names, and new types for the inputs.
 
-    With `into`, the part is exactly what a run executes, and is not checked.
+    `outputs` defaults to the graph's sinks. Given a copier `into`, it copies exactly the ops that a
+    run executes, and does not validate them.
     """
     given = distinct_inputs(graph, list(inputs) if isinstance(inputs, Mapping) else inputs)
     types = dict(zip(given, inputs.values(), strict=True)) if isinstance(inputs, Mapping) else {}

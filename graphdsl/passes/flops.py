@@ -12,7 +12,10 @@ Counted = dict[Signature | Region, Size | None]
 
 
 def flops_of(subject: Signature | Region, known: Counted) -> Size | None:
-    """The arithmetic in an op or in one call of a region, or None if its types hide that."""
+    """The FLOPs in an op or in one call of a region, or None if its types do not determine them.
+
+    `known` is a memo, which callers may share between calls.
+    """
     if subject not in known:
         parts = list(_parts(subject, known))
         counted = [part for part in parts if part is not None and not is_unnamed(part)]

@@ -17,6 +17,8 @@ from graphdsl.variables import ReadVariable, VariableOp
 
 
 class _Freezer(copies.Copier):
+    """A copier that replaces each variable by a constant, and each read of it by an Identity."""
+
     def __init__(self, held: Mapping[Operation, Array]) -> None:
         super().__init__(Graph(defer_errors=True).scope)
         self._held = held

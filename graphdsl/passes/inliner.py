@@ -34,10 +34,23 @@ from graphdsl.random.keys import RandomKey, split
 def inline(
     graph: Graph, inputs: Mapping[Any, Operand], outputs: Sequence[Any] | None = None
 ) -> list[Output]:
-    """Copies what `outputs` need into the current scope, with `inputs` in place of named tensors.
+    """Copies `graph` into the current scope, and returns the copies of `outputs` as a list.
 
-    It gives the copies of `outputs`, which default to the results that no op reads. The graph's
-    named sizes take their values from the given tensors, whatever those call theirs.
+    `inputs` maps tensors of `graph`, or their names, to the tensors or arrays that take their
+    place. `outputs` lists tensors or names, and defaults to the results that no op reads. Only the
+    ops that they need are copied, and a name that is taken gets a suffix. The graph's named sizes
+    take their values from the shapes of the given tensors.
+
+    A needed placeholder that `inputs` lacks is an InvalidArgumentError. An input whose dtype or
+    shape cannot fit is a ValidationError.
+
+    >>> with gd.Graph() as row_sums:
+    ...     y = gd.sum(gd.placeholder(gd.float32, ("n", 3), name="x"), axis=1)
+    >>> with gd.Graph():
+    ...     batch = gd.placeholder(gd.float32, ("batch", 3))
+    ...     (total,) = gd.inline(row_sums, {"x": batch})
+    >>> total.shape
+    [batch]
     """
     as_graph(graph, "inline")
     if not isinstance(inputs, Mapping):
@@ -65,6 +78,8 @@ def inline(
 
 
 class _Inliner(copies.Copier):
+    """A copier that rewrites the copied graph's named sizes in terms of the given tensors'."""
+
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope, fresh_names=True)
         self._whole: dict[Poly, Size] = {}  # for a size such as m + n, whose parts stay unknown
@@ -78,7 +93,7 @@ class _Inliner(copies.Copier):
             self.copy(old)
 
     def take(self, inputs: dict[Output, Output]) -> None:
-        """Binds the graph's sizes from the given tensors, and requires that those fit."""
+        """Binds the graph's sizes from the given tensors, and checks that their types fit."""
         for old, new in inputs.items():
             if old.dtype is not new.dtype or (
                 None not in (old.rank, new.rank) and old.rank != new.rank
@@ -132,6 +147,7 @@ class _Inliner(copies.Copier):
             self._holders[unknown].add(name)
 
     def _known(self, old: Size) -> Size | None:
+        """A size of the copied graph in the caller's terms, or None if it is undetermined."""
         if isinstance(old, int):
             return old
         if old.poly.symbols <= self.sizes.keys() and not is_unnamed(

@@ -1,4 +1,4 @@
-"""What can be told of small tensors' elements before a run, such as those made from shapes."""
+"""Partial evaluation of small tensors before a run, such as those computed from shapes."""
 
 import functools
 import math
@@ -30,7 +30,7 @@ from graphdsl.ir.types.sizes.dims import Dim, equal, max_size, min_size, unequal
 _MOST_NUMBERS = 2**16
 _MOST_SIZES = 256
 
-# Their references move elements without looking at them, given the inputs at these positions.
+# Ops that only move elements, so Dims can pass through. The inputs in the slice must be known.
 _MOVERS: dict[type[Op], slice] = {
     **dict.fromkeys(
         [
@@ -73,17 +73,18 @@ _TOTALS: dict[type[Op], tuple[Callable[..., Any], int]] = {
 
 
 class Knowledge:
-    """Works out tensors on demand, each once."""
+    """Evaluates tensors as far as constants and shapes allow, on demand and each once."""
 
     def __init__(self) -> None:
         self.relied_on: set[Output] = set()
-        """The tensors that some answer has come from, which a feed would therefore not reach."""
+        """The tensors that answers were computed from. Feeding one would not change the answer."""
         self._found: dict[Output, Array | None] = {}
 
     def of(self, x: Output, relies: bool = True) -> Array | None:
-        """The elements of `x`, or None if none of them is known.
+        """Returns the elements of `x`, or None if none of them is known.
 
-        Where some are not plain numbers, the array holds objects: integers, Dims, and None.
+        Where some are not plain numbers, the array holds objects: integers, Dims, and None for an
+        unknown one. If `relies`, the tensors that the answer comes from are added to `relied_on`.
         """
         pending = [x]
         while pending:
@@ -100,6 +101,7 @@ class Knowledge:
         return self._found[x]
 
     def _sources(self, x: Output) -> Sequence[Output] | None:
+        """The tensors that `x` is computed from, or None if `x` is not to be evaluated."""
         if (same := passed_on_from(x)) is not None:
             return [same]
         signature = x.op.signature
@@ -122,7 +124,7 @@ class Knowledge:
 
 
 def passed_on_from(x: Output) -> Output | None:
-    """The tensor of which `x` is only another name, perhaps outside its region."""
+    """The tensor that `x` is an alias of, perhaps outside its region, or None."""
     operation = x.op
     if operation.is_a(Identity, IdentityN, StopGradient):
         return operation.inputs[x.index]
@@ -130,7 +132,7 @@ def passed_on_from(x: Output) -> Output | None:
 
 
 def is_plain(x: Output, elements: Array | None) -> bool:
-    """Whether what `Knowledge.of(x)` gave is an ordinary array."""
+    """Whether `elements`, from `Knowledge.of(x)`, is an ordinary array with every element known."""
     return elements is not None and elements.dtype == x.dtype.dtype
 
 
@@ -173,12 +175,13 @@ def _could_be_a_large_count(array: Array) -> bool:
 
 
 def _holds_sizes(x: Output) -> bool:
-    """A narrower integer might wrap around, where a size would not."""
+    """Whether `x` is small and its dtype can hold sizes. A narrower integer might wrap around."""
     is_small = x.type.is_static and math.prod(map(int, x.shape)) <= _MOST_SIZES
     return is_small and x.dtype in (dtypes.int32, dtypes.int64, dtypes.bool_)
 
 
 def _with_sizes(operation: Operation, operands: Sequence[Array]) -> Sequence[Any] | None:
+    """Evaluates an op on object arrays of sizes, or returns None if there is no rule for that."""
     signature, op_class = operation.signature, operation.op_class
     objects = [each.astype(object) for each in operands]
     if operation.is_a(SizeValue, Cast):

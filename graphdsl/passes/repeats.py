@@ -16,14 +16,14 @@ from graphdsl.ir.types.conversion import compact
 from graphdsl.variables import ReadVariable
 
 LEAST_WEIGHTS = 2**19
-"""Elements. A call costs some tens of microseconds, which reading this many hides."""
+"""The fewest weight elements in a block: reading them hides a call's tens of microseconds."""
 _LEAST_BLOCKS = 8
-"""XLA compiles equal kernels once, so with fewer there is too little to gain."""
+"""XLA compiles equal kernels once, so with fewer blocks there is too little to gain."""
 _MOST_PERIODS = 8
 
 
 def repeated_blocks(operations: Sequence[Operation]) -> list[Sequence[Operation]]:
-    """Consecutive blocks that are alike and make up most of the ops, or none."""
+    """Consecutive blocks of ops that are alike and make up most of `operations`, or []."""
     if any(op.spec.effects == "writes" for op in operations):
         return []
     steps = [op for op in operations if not op.is_a(Const)]
@@ -66,6 +66,7 @@ def _longest_run(kinds: Sequence[Hashable], period: int) -> tuple[int, int]:
 
 
 def _weights(operations: Sequence[Operation]) -> int:
+    """How many elements of constants and variables these ops read."""
     sources = (x.op for operation in operations for x in operation.inputs)
     return sum(map(_elements_held, sources))
 

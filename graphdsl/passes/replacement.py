@@ -21,11 +21,22 @@ _IDENTITY = spec_of(Identity, {})
 
 
 def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
-    """A new graph in which the ops that read each old tensor read its replacement instead.
+    """Returns a new graph in which the ops that read each old tensor read its replacement.
 
-    A replacement is a tensor of the same graph, its name, or an array. It may be computed from the
-    tensor that it replaces. Otherwise the old name now gives the replacement, and the ops that only
-    the old tensor needed are gone.
+    `replacements` maps tensors, or their names, to a tensor of the same graph, its name, or an
+    array. A replacement may be computed from the tensor that it replaces. Otherwise the old name
+    now gives the replacement, and the ops that only the old tensor needed are gone. `graph` itself
+    is left unchanged.
+
+    Types are inferred again, and an op that no longer fits is a ValidationError unless the graph
+    defers errors. Replacements that make a cycle are an InvalidArgumentError.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, (2,), name="x")
+    ...     y = gd.sum(x)
+    >>> fixed = gd.replace(graph, {x: [1.0, 2.0]})
+    >>> float(gd.Session(fixed, "numpy").run(y.name))
+    3.0
     """
     as_graph(graph, "replace")
     if not isinstance(replacements, Mapping):
@@ -52,6 +63,8 @@ def _replacement(graph: Graph, old: Output, new: Any) -> Output | Spec:
 
 
 class _Replacer:
+    """Copies a graph with some tensors replaced, in an order that suits the new edges."""
+
     def __init__(self, graph: Graph, news: dict[Output, Output | Spec]) -> None:
         self._graph, self._news, self._copier = graph, news, copies.new_copier()
         self._constants: dict[Output, Output] = {}
@@ -77,9 +90,11 @@ class _Replacer:
         }
 
     def _source(self, x: Output, reader: Operation) -> Output | Spec:
+        """What `reader` reads in place of `x`: a tensor of the old graph, or a constant's spec."""
         return x if reader in self._makers.get(x, ()) else self._news.get(x, x)
 
     def _needs(self, operation: Operation) -> Iterator[Operation]:
+        """The ops of the old graph that must be copied before `operation`."""
         yield from operation.control_inputs
         for x in operation.outputs if operation in self._gone else operation.inputs:
             source = self._news[x] if operation in self._gone else self._source(x, operation)
@@ -138,7 +153,7 @@ class _Replacer:
 
 
 def _effect_order(operations: Iterable[Operation]) -> dict[Operation, list[Operation]]:
-    """For each op with effects, the latest before it on the same variables, or else on the host."""
+    """Maps each op with effects to the latest earlier ops on its variables, or on the host."""
     latest: dict[Output | None, Operation] = {}
     before = {}
     for operation in operations:
@@ -151,7 +166,7 @@ def _effect_order(operations: Iterable[Operation]) -> dict[Operation, list[Opera
 
 
 def _makers(graph: Graph, news: dict[Output, Output]) -> dict[Output, set[Operation]]:
-    """For each old tensor, a set that has every op on a way from it to its replacement."""
+    """Maps each old tensor to a set that has every op on a path from it to its replacement."""
     affected = {old.op for old in news}
     for operation in graph.operations:
         if not affected.isdisjoint(predecessors(operation)):

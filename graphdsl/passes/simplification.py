@@ -27,10 +27,24 @@ _MOST_FLOPS = 10**10
 
 
 def simplify(graph: Graph, outputs: Sequence[Any]) -> Graph:
-    """A new graph that gives the same `outputs`, under the same names, with fewer ops.
+    """Returns a new graph that gives the same `outputs`, under the same names, with fewer ops.
 
-    Every placeholder stays, and every op with an effect. An op that fails on its constant
-    operands is not folded, so that a run still reports it.
+    `outputs` lists tensors, operations or names. Dead ops are dropped, common subexpressions are
+    shared, and constants are folded where the result is not much larger than the operands. Every
+    placeholder stays, and every op that writes state or has another side effect.
+
+    An op that fails on its constant operands is not folded, so that a run still reports it. A fault
+    among the ops that are needed is a ValidationError.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, ("n",), name="x")
+    ...     y = gd.exp(x) + gd.exp(x)
+    >>> print(gd.simplify(graph, [y]))
+    graphdsl 1
+    x: float32[n] = Placeholder()
+    Exp: float32[n] = Exp(x)
+    Add: float32[n] = Add(Exp, Exp)
+    end graph
     """
     fetches = fetches_of(as_graph(graph, "simplify"), outputs)
     wanted = {x if isinstance(x, Operation) else x.op for x in fetches}
@@ -44,6 +58,8 @@ def simplify(graph: Graph, outputs: Sequence[Any]) -> Graph:
 
 
 class _Simplifier(copies.Copier):
+    """A copier that folds constants and shares common subexpressions as it goes."""
+
     def __init__(self, scope: Scope, named: Collection[Operation]) -> None:
         super().__init__(scope)
         self._named = named
@@ -59,7 +75,7 @@ class _Simplifier(copies.Copier):
         return self._constant(old) if old in self.known else self.values[old]
 
     def copy_all(self, operations: Sequence[Operation]) -> None:
-        """Frees each folded array after its last use, and shares nothing with another block."""
+        """Simplifies one block apart from the others, freeing each array after its last use."""
         self.known, self._seen = {}, {}
         block = operations[0].env if operations else None
         dead = last_uses(operations, block.results if isinstance(block, Region) else ())
@@ -90,6 +106,7 @@ class _Simplifier(copies.Copier):
             self.add(operation, spec_of(Identity, {}), twin.outputs)
 
     def _constant(self, x: Output, shared: bool = True) -> Output:
+        """The Const op's output for a folded tensor. If `shared`, an equal one is reused."""
         if x not in self.values:
             is_own = x.op.is_a(Const)
             spec = (
@@ -103,6 +120,7 @@ class _Simplifier(copies.Copier):
         return self.values[x]
 
     def _folded(self, operation: Operation) -> Sequence[Array] | None:
+        """The op's results as arrays, or None if folding is impossible or too costly."""
         signature, known = operation.signature, self.known
         if not _is_pure(signature.spec) or not all(x in known for x in operation.inputs):
             return None

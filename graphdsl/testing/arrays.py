@@ -17,7 +17,7 @@ TOLERANCES = {
     dtypes.float16: 4e-3,
     dtypes.bfloat16: 3e-2,
 }
-"""Relative and absolute alike."""
+"""The tolerance for each float dtype, which is both relative and absolute."""
 
 _STRINGS = (b"", b"a", b"b", b'"\\\n', "é".encode(), b"\xff\x00")
 _SPECIAL_FLOATS = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0)

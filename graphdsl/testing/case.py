@@ -13,7 +13,11 @@ from graphdsl.ir.types.dtypes import Array
 
 @attrs.frozen(eq=False, repr=False)
 class Case:
-    """A graph, with all that is needed to run it and to judge the result."""
+    """A test case: a graph, the `feeds` and `fetches` to run it with, and the expected values.
+
+    The strategies `op_cases` and `graphs` draw cases, and `check_case` and `check_gradients` take
+    them. A case prints as its ops, sizes and feeds.
+    """
 
     graph: Graph
     feeds: dict[Output, Array]

@@ -1,4 +1,4 @@
-"""Holds gradients to finite differences, in float64."""
+"""Checks gradients against finite differences, in float64."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -49,7 +49,11 @@ class Smooth(Drawer):
 def check_gradients(case: Case, order: int = 1, backend: Literal["jax", "numpy"] = "numpy") -> bool:
     """Asserts that the gradients for a case's float64 feeds match finite differences.
 
-    It adds ops to the case's graph. It gives False if it could not tell, as at a kink.
+    Draw the case with `smooth=True`. `order` is how many times to differentiate, and `backend` runs
+    the gradients. The check adds ops to the case's graph.
+
+    Returns True if some gradient was compared, and False if none could be, as at a kink or where
+    the case has no float64 feed or fetch.
     """
     feeds, rng = dict(case.feeds), np.random.default_rng(0)
     xs = [x for x in feeds if x.dtype is dtypes.float64]
@@ -76,7 +80,7 @@ def check_gradients(case: Case, order: int = 1, backend: Literal["jax", "numpy"]
 
 
 def _mixes_nan(case: Case) -> bool:
-    """Only an elementwise op keeps a NaN that has no weight out of the gradient."""
+    """Whether a NaN or an infinity meets an op that is not elementwise, and spoils gradients."""
     values = case.expected or {}
     spoilt = {x for x, value in values.items() if x.dtype in FLOAT and not np.isfinite(value).all()}
     mixing = (op for op in case.graph.operations if not op.is_a(Elementwise))

@@ -88,11 +88,11 @@ def rules_refuse(use: Use) -> bool:
     return infer(spec, types_of(operands)).fault is not None
 
 
-def declare(g: Drawer, use: Use, results: Sequence[Array] | None, vague: bool = False) -> Case:
-    """A case for the use, whose operands have named sizes or, if `vague`, an unknown rank."""
+def declare(g: Drawer, use: Use, results: Sequence[Array] | None, incomplete: bool = False) -> Case:
+    """A case for the use, whose operands have named sizes or, if `incomplete`, unknown ranks."""
     spec, operands = use
     inputs = tuple(
-        g.placeholder(x, None if vague and g.flag() else [g.size_of(size) for size in x.shape])
+        g.placeholder(x, None if incomplete and g.flag() else [g.size_of(size) for size in x.shape])
         for x in operands
     )
     operation = g.graph.scope.apply(spec, inputs)

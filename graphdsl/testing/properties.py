@@ -24,10 +24,11 @@ _Backend = Literal["jax", "numpy"]
 
 
 def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
-    """Checks an op's rules, its reference, its lowering and its gradient against each other.
+    """Tests an op class's type rules, reference, lowering and gradient against each other.
 
-    A failure is raised with the smallest case that shows it. `max_examples` cases are compiled,
-    by default as many as the current Hypothesis profile says, and more go through the rules alone.
+    The cases come from the class's `sample` method. A failure is raised with the smallest case that
+    Hypothesis finds for it. `max_examples` cases are compiled with JAX, by default as many as the
+    current Hypothesis profile says, and several times as many run on NumPy alone.
     """
     count = max_examples or settings().max_examples
     _hold(strategies.op_cases(op_class), ["numpy"], 3 * count)
@@ -57,7 +58,12 @@ def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend] | None, count
 
 
 def check_case(case: Case) -> None:
-    """Asserts that a case gets the references' types and values, or, if invalid, our error."""
+    """Asserts that a case's inferred types and its results match its expected values.
+
+    The case runs on both the NumPy and the JAX backend. Floats are compared with a tolerance for
+    their dtype, and all else exactly. A case with no expected values must instead be refused, with
+    a ValidationError or an InvalidArgumentError.
+    """
     _check(case, ["numpy", "jax"])
 
 

@@ -17,7 +17,15 @@ from graphdsl.testing.random_graphs import Grower
 
 @st.composite
 def shapes(draw: st.DrawFn, min_rank: int = 0, max_rank: int = 4, symbolic: bool = True) -> Shape:
-    """Shapes with small sizes, 0 and 1 among them, and with named sizes and expressions."""
+    """A Hypothesis strategy for Shapes with `min_rank` to `max_rank` axes.
+
+    Sizes are small, with 0 and 1 among them. If `symbolic`, some are named sizes or expressions.
+
+    >>> from hypothesis import find
+    >>> from graphdsl.testing import shapes
+    >>> find(shapes(min_rank=2, symbolic=False), lambda shape: True).rank
+    2
+    """
     g = Drawer(draw)
     sizes = g.shape(min_rank, max(min_rank, max_rank))
     return Shape(sizes if symbolic else map(g.value_of, sizes))
@@ -26,9 +34,11 @@ def shapes(draw: st.DrawFn, min_rank: int = 0, max_rank: int = 4, symbolic: bool
 def op_cases(
     op_class: type[Op], valid: bool = True, *, smooth: bool = False
 ) -> st.SearchStrategy[Case]:
-    """Graphs that use one op: rightly, or so that validation or the run must refuse it.
+    """A Hypothesis strategy for Cases that use one op, as its `sample` method draws it.
 
-    A `smooth` case is in float64 and away from ties, for `check_gradients`.
+    If not `valid`, each case is corrupted so that validation or the run must refuse it. A `smooth`
+    case is in float64 and away from ties, for `check_gradients`. A class with no `sample` is a
+    ValidationError.
     """
     _check_can_sample(op_class)
     return _valid_cases(op_class, smooth) if valid else _invalid_cases(op_class)
@@ -73,7 +83,7 @@ def near_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
     g, use = Drawer(draw), _valid_use(draw, op_class)
     near = g.choice([use, *mutation.mutants(*use)])
     return mutation.declare(
-        g, near, mutation.numpy_result(near), vague=g.choice([False, False, True])
+        g, near, mutation.numpy_result(near), incomplete=g.choice([False, False, True])
     )
 
 
@@ -99,7 +109,11 @@ def graphs(
     *,
     smooth: bool = False,
 ) -> Case:
-    """Valid graphs of up to `max_ops` ops, beside their inputs. `ops` defaults to all of ours."""
+    """A Hypothesis strategy for Cases whose graphs are valid and random.
+
+    Each graph has from 1 to `max_ops` ops, not counting their inputs. `ops` lists the op classes to
+    draw from, by default every built-in one that has a `sample`. `smooth` is as in `op_cases`.
+    """
     choices = ops or sorted(
         filter(lambda op: op.is_builtin() and op.defines("sample"), registry.values()),
         key=lambda op: op.OP_NAME,

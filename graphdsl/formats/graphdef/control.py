@@ -49,7 +49,7 @@ def _in_region(node: Node, held: Block | str, inputs: Sequence[Value]) -> _Built
 
 @converter("PartitionedCall", "StatefulPartitionedCall", outputs=["output"])
 def _call(node: Node, *inputs: Value) -> Sequence[Value]:
-    """It is written out in place, so that what is known of its inputs is known inside."""
+    """Inlines a function, so that what is known of its inputs is known inside it."""
     frame = node._frame
     prefix = current_scope().names.prefix.removeprefix(frame.scope.names.prefix)
     results, node._after = frame.call(_block(node, node.attr("f")), inputs, frame.scope, prefix)
@@ -57,7 +57,7 @@ def _call(node: Node, *inputs: Value) -> Sequence[Value]:
 
 
 def _truth(x: Output) -> Output:
-    """As TensorFlow reads a condition: a scalar that is not zero, or a tensor that is not empty."""
+    """A condition as TensorFlow reads it: a scalar that is not zero, or a tensor with elements."""
     if x.rank:
         return constant(math.prod(x.shape)) > 0
     return x if x.dtype is dtypes.bool_ else x != 0
@@ -77,7 +77,7 @@ def _case(node: Node, index: Output, *inputs: Value) -> Sequence[Value]:
 
 @converter(BRANCHES)
 def _branches(node: Node, *selectors: Output) -> Sequence[Value]:
-    """One selector speaks for all, so a feed that only some of them see would be lost."""
+    """Converts with the first selector. A tensor that only some selectors alias cannot be fed."""
     names = [set(_aliases(each)) for each in selectors]
     node._frame.importer.knowledge.relied_on |= set.union(*names) - set.intersection(*names)
     return _case(node, selectors[0])
@@ -92,7 +92,7 @@ def _aliases(x: Output | None) -> Iterator[Output]:
 def _one_of(
     node: Node, index: Output, blocks: Sequence[Block | str], inputs: Sequence[Value]
 ) -> Sequence[Value]:
-    """An index that is out of range chooses the last."""
+    """Builds the block that `index` chooses. An index that is out of range chooses the last."""
 
     def among(some: Sequence[Block | str], first: int) -> _Built:
         if not (half := len(some) // 2):

@@ -59,7 +59,10 @@ class Sizes:
 
 
 def has_exact_scalars(graph: Any, nodes: Mapping[str, Definition]) -> bool:
-    """Freezing drops the version, but an old graph cannot have a size that is unknown either."""
+    """Whether a placeholder's shape `[]` means a scalar, and not, as in old graphs, any shape.
+
+    Freezing drops a graph's version, but an unknown size also shows that the graph is not old.
+    """
     shapes = (
         node.attrs["shape"].shape
         for node in nodes.values()
@@ -79,7 +82,7 @@ def placeholder_type(node: Definition, exact_scalars: bool) -> Type:
 
 
 def guessed_type(ref: Ref, nodes: Mapping[str, Definition]) -> Type:
-    """What the attributes around a tensor say, for one whose own op we cannot convert."""
+    """The type of a tensor whose op cannot be converted, from the attributes around it."""
     attrs, shape = nodes[ref.node].attrs, None
     numbers: list[int] = []
     for listing in ("output_types", "component_types", "dtypes", "Tout"):

@@ -57,7 +57,7 @@ class Block:
 
 
 class MalformedError(Exception):
-    """The nodes make no graph. `node` is where that shows."""
+    """The nodes do not form a valid graph. `node` names the one at which that shows."""
 
     def __init__(self, node: str, reason: str, hint: str = "") -> None:
         super().__init__(reason)
@@ -98,7 +98,10 @@ def _fold_message(assertion: Definition, nodes: Mapping[str, Definition]) -> Non
 
 
 def of_function(function: Any) -> tuple[dict[str, Definition], list[str], list[Ref]]:
-    """Its nodes, parameters and results. It writes `node:name:0` where a graph has `node:3`."""
+    """A function's nodes, parameters and results.
+
+    A function refers to an output as `node:name:0`, where a graph has `node:3`.
+    """
     nodes = definitions(function.node_def)
     parameters = [argument.name for argument in function.signature.input_arg]
     for name in (name for name in parameters if name in nodes):

@@ -24,6 +24,8 @@ BRANCHES = "Branches"
 
 @attrs.define(eq=False)
 class _Context:
+    """A branch or a loop body in which tensors are alive, or the top level of a graph."""
+
     outer: "_Context | None" = None
     selector: Ref | bytes = b""
     """What chooses the branch, or the name of the loop's frame."""
@@ -43,7 +45,7 @@ class _Context:
 
 @attrs.define(eq=False)
 class _Group:
-    """The Merge nodes that become one node. Those of a loop hold its state."""
+    """The Merge nodes that become one Branches or While node. A loop's Merges hold its state."""
 
     node: Definition
     context: _Context
@@ -76,6 +78,8 @@ def nested(
 
 
 class _Nesting:
+    """Finds each node's context, and builds the nested blocks of branches and loops."""
+
     def __init__(
         self,
         nodes: Mapping[str, Definition],
@@ -200,9 +204,9 @@ class _Nesting:
         self._add(Definition(node.name, FORWARD, [result]), self.context_of(group.node.name))
 
     def _join_branches(self, parameters: Sequence[str]) -> None:
-        """Merges of one condition become one node if they cannot need one another.
+        """Groups the Merges of one condition into one node, if they cannot need one another.
 
-        That is so if they have the same level, which is the most Merges on a path to each.
+        They cannot if they have the same level, which is the most Merges on a path to each.
         """
         nodes, levels = dict(self._nodes), dict.fromkeys(parameters, 0)
         for name, selector in self._selectors.items():
@@ -267,7 +271,7 @@ class _Nesting:
         group.node.attrs = {"cond": test, "body": body}
 
     def _build_branches(self, group: _Group) -> None:
-        """Each gives a Merge its value and, if that is read, the position of the input."""
+        """Builds the branches, which give each Merge its value and, if read, its value index."""
         results: dict[_Context, list[Ref]] = {}
         after: dict[_Context, list[str]] = {}
         for merge in group.merges:

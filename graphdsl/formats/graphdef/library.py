@@ -15,11 +15,11 @@ from graphdsl.formats.graphdef.definitions import (
 from graphdsl.ir.regions import MOST_DEPTH
 
 MOST_NODES = 2_000_000
-"""Once each function is written out at each call."""
+"""The most nodes that a graph may have once every call is inlined."""
 
 
 class Library:
-    """A function is read when first needed, so that the others may hold anything."""
+    """A GraphDef's functions. Each is read when first needed, so unused ones may be malformed."""
 
     def __init__(self, functions: Iterable[Any]) -> None:
         self._functions = {each.signature.name: each for each in functions}
@@ -46,7 +46,7 @@ class Library:
                 yield inner if isinstance(inner, Block) else self[inner]
 
     def check(self, block: Block, depth: int = 0) -> tuple[int, int]:
-        """Its nodes and its nesting, with each call written out. It raises if they are too many."""
+        """Returns a block's node count and depth with calls inlined, or raises past a limit."""
         count, height = len(block.nodes), 0
         for node in block.nodes if block not in self._extents else ():
             for inner in self._inside(node) if self._functions or node.is_made_up else ():
@@ -61,7 +61,7 @@ class Library:
         return self._extents.setdefault(block, (count, height))
 
     def all_nodes(self) -> Iterator[Definition]:
-        """Those of the blocks that have been checked."""
+        """The nodes of every block that has been checked."""
         return (node for block in self._extents for node in block.nodes)
 
     def __contains__(self, name: object) -> bool:

@@ -13,7 +13,10 @@ from graphdsl.ir.types.sizes.dims import Size
 
 @attrs.define(eq=False)
 class TensorList:
-    """It has no `rows` until the shape of an item is known, which may be in the body of a loop."""
+    """A list of tensors, held as the rows of one tensor.
+
+    `rows` is None until the shape of an item is known, which may be in the body of a loop.
+    """
 
     dtype: DType
     length: Size

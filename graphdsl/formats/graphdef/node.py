@@ -1,4 +1,4 @@
-"""Node, which is what a converter is told of the node that it converts."""
+"""Node, through which a converter reads the GraphDef node that it converts."""
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -31,7 +31,12 @@ class Refusal(Exception):
 
 
 class Node:
-    """One node of a GraphDef, with its `name` and the name of its op, `type`."""
+    """The GraphDef node being converted, which is the first argument of a converter.
+
+    `name` is the node's name, and `type` is the name of its TensorFlow op. The methods read its
+    attributes and what is known of its inputs. Where they cannot, they refuse the node, and `load`
+    raises LoadError.
+    """
 
     def __init__(self, definition: Definition, frame: "Frame") -> None:
         self.name, self.type = definition.name, definition.op
@@ -40,10 +45,11 @@ class Node:
         self._after: list[Operation] = []
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
-        """An attribute, as a number, str, DType, shape, array, function's name, or a list of them.
+        """Returns an attribute: a number, str, DType, shape, array or function name, or a list.
 
-        A file may leave out one that has its default, so give TensorFlow's. A shape is a tuple
-        with None for each unknown size, or is None for an unknown rank.
+        A file may leave out an attribute that has its default, so pass TensorFlow's as `default`.
+        Without one, a missing attribute refuses the node. A shape is a tuple with None for each
+        unknown size, or is None for an unknown rank.
         """
         attrs = self._definition.attrs
         self._read.add(name)
@@ -57,17 +63,24 @@ class Node:
             self.refuse(f"its {name} cannot be read: {error}")
 
     def choice(self, name: str, *supported: Any) -> Any:
-        """An attribute that must have one of these values. The first is its default."""
+        """Returns an attribute, and refuses the node unless its value is one of `supported`.
+
+        The first of `supported` is the default.
+        """
         if (value := self.attr(name, supported[0])) not in supported:
             self.refuse(f"{name}={value!r} is not supported")
         return value
 
     def refuse(self, reason: str, hint: str = "") -> NoReturn:
-        """Has `load` report this node, with the others that cannot be converted."""
+        """Stops converting this node. `load` reports `reason` and `hint` in its LoadError."""
         raise Refusal(reason, hint)
 
     def constant(self, x: Output) -> Array:
-        """The value of a tensor that does not depend on the feeds. It refuses any other."""
+        """Returns the value of the input `x` as an array, worked out while the graph loads.
+
+        The node is refused if the value depends on the feeds. The value is built into the converted
+        ops, so `x` can no longer be fed.
+        """
         elements = self._frame.importer.knowledge.of(x)
         if elements is None or not is_plain(x, elements):
             hint = "it may follow from static shapes: " + GIVE_SHAPES
@@ -75,7 +88,11 @@ class Node:
         return elements
 
     def known_sizes(self, x: Output) -> list[Size | None]:
-        """The integers in `x`, flattened: each a number, a Dim, or None if the data decide it."""
+        """Returns the elements of the integer tensor `x`, such as a shape, as a flat list.
+
+        Each is an integer, a Dim, or None if it depends on the values fed. The node is refused if
+        `x` does not hold integers, or if its length is not known.
+        """
         if x.dtype not in INTEGER:
             self.refuse(f"its input {x.name} must hold integers, but it is {x.type}")
         elements = self._frame.importer.knowledge.of(x)
@@ -86,7 +103,10 @@ class Node:
         return [None] * x.size
 
     def sizes(self, x: Output) -> list[Size]:
-        """`known_sizes`, with a Dim for each that the data decide. A run finds it on the host."""
+        """Returns what `known_sizes` does, but with a new Dim in place of each None.
+
+        A run computes the value of such a Dim on the host, and fails if it is negative.
+        """
         return [
             measured(reshape(x, -1)[position]) if size is None else size
             for position, size in enumerate(self.known_sizes(x))
@@ -94,7 +114,7 @@ class Node:
 
 
 def measured(count: Output) -> Size:
-    """A scalar's value as a size."""
+    """A size whose value is that of the scalar tensor `count` in each run."""
     checked = build(Assert, count >= 0, "a size that the data decide is negative")
     return arange(count * checked.astype(count.dtype)).shape[0]
 
@@ -126,7 +146,7 @@ def _item(kind: str | None, item: Any) -> Any:
 
 
 def unread(node: Node) -> list[str]:
-    """The attributes that might have changed what a converter should build."""
+    """The attributes that the converter did not read, though they might change the result."""
     attrs = node._definition.attrs
     return [
         name

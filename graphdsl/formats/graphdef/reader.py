@@ -41,20 +41,22 @@ _LEFT_BY_FREEZING = "unused_control_flow_input"
 def read(
     file: Path, inputs: Sequence[str] | Mapping[str, Any], outputs: Sequence[str] | None
 ) -> Graph:
-    message, site_of = parsed(file)
+    message, location_of = parsed(file)
     try:
-        source = _Source(message, site_of)
+        source = _Source(message, location_of)
         return source.graph(
             source.input_types(inputs), None if outputs is None else source.refs(outputs)
         )
     except MalformedError as error:
         notes = [f"hint: {error.hint}"] if error.hint else []
-        raise LoadError([site_of(error.node).diagnostic(error.node, error.reason, notes)]) from None
+        raise LoadError(
+            [location_of(error.node).diagnostic(error.node, error.reason, notes)]
+        ) from None
 
 
 class _Source:
-    def __init__(self, message: Any, site_of: Callable[[str], Location]) -> None:
-        self._nodes, self._site_of = definitions(message.node), site_of
+    def __init__(self, message: Any, location_of: Callable[[str], Location]) -> None:
+        self._nodes, self._location_of = definitions(message.node), location_of
         self._functions = message.library.function
         self._exact_scalars = cuts.has_exact_scalars(message, self._nodes)
 
@@ -98,7 +100,7 @@ class _Source:
         block = self._block(given, outputs)
         library.check(block)
         graph, sizes = Graph(defer_errors=True), cuts.Sizes(list(given.values()))
-        importer = Importer(library, self._site_of, _with_scopes(self._nodes))
+        importer = Importer(library, self._location_of, _with_scopes(self._nodes))
         frame = Frame(importer, graph.scope)
         errors: list[NodeError] = []
         for node in block.nodes:

@@ -45,7 +45,7 @@ def explained(errors: Sequence[NodeError], graph: Graph, importer: Importer) -> 
     if not variables and not found[-1][2]:
         found[-1][2].append(_WAYS_OUT)
     return LoadError(
-        importer.site_of(n.name).diagnostic(n.name, why, notes) for n, why, notes in found
+        importer.location_of(n.name).diagnostic(n.name, why, notes) for n, why, notes in found
     )
 
 

@@ -9,6 +9,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Entry(NamedTuple):
+    """A registered converter, with the names of its op's outputs and whether it is our own."""
+
     convert: Callable[..., Any]
     outputs: Sequence[str]
     is_builtin: bool
@@ -20,10 +22,14 @@ _PLUMBING = {"Switch": ["output_false", "output_true"], "Merge": ["output", "val
 
 
 def converter(*op_types: str, outputs: Sequence[str] = ()) -> Callable[[F], F]:
-    """Registers `convert(node, *inputs)` for some of TensorFlow's ops, in place of any other.
+    """Returns a decorator that registers `convert(node, *inputs)` for the named TensorFlow ops.
 
-    It builds with graphdsl's functions, and gives a tensor or a list of them. For an op with
-    several, `outputs` has their names in TensorFlow, by which a function in the file picks one.
+    `load` calls the function for each such node, with a Node and the node's input tensors. The
+    function builds with graphdsl's functions, and returns a tensor or a list of them. It replaces
+    any other converter for those ops, for the rest of the process.
+
+    For an op with several outputs, `outputs` lists their names in TensorFlow, by which a function
+    in the file picks one.
     """
     if not op_types or not all(isinstance(each, str) for each in op_types):
         raise misuse('it takes the names of ops, as in @converter("MyOp")', "converter")

@@ -38,6 +38,8 @@ _MISFITS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 
 
 class Converted(NamedTuple):
+    """What a node has become: the values of its outputs, and the ops that stand for it."""
+
     values: Sequence[Value]
     operations: Sequence[Operation] = ()
     """What stands for the node as a control input."""
@@ -58,14 +60,14 @@ class Importer:
     """What all the frames of one file share."""
 
     library: Library
-    site_of: Callable[[str], Location]
+    location_of: Callable[[str], Location]
     reserved: set[str]
     """The names of the graph's own nodes and their scopes, which no other op may take."""
     knowledge: Knowledge = attrs.field(factory=Knowledge)
 
 
 class _FreeNames(Names):
-    """For the ops on the way to a node's result. They go under its name, where nodes may be too."""
+    """Names for a converter's helper ops, under the node's name and clear of other nodes'."""
 
     __slots__ = ("_frame",)
 
@@ -105,7 +107,7 @@ class Frame:
     def call(
         self, block: Block, arguments: Sequence[Value], scope: Scope, prefix: str = ""
     ) -> tuple[list[Value], list[Operation]]:
-        """Builds a block in `scope`. It gives the results, and the checks that must run."""
+        """Builds a block in `scope`, and returns its results and the checks that must run."""
         if len(arguments) != len(block.parameters):
             count = len(block.parameters)
             raise Refusal(f"its function takes {count} inputs, but is given {len(arguments)}")
@@ -129,7 +131,7 @@ class Frame:
         if entry is None:
             raise NodeError(definition, "")
         try:
-            with attributed_to(self.importer.site_of(definition.name)):
+            with attributed_to(self.importer.location_of(definition.name)):
                 self.nodes[definition.name] = self._converted(definition, entry)
         except Refusal as validation_error:
             raise NodeError(definition, validation_error.reason, validation_error.hint) from None
@@ -221,7 +223,7 @@ def _gives(operation: Operation, values: Sequence[Value]) -> bool:
 
 
 def _add_naming_op(values: Sequence[Value]) -> None:
-    """Its outputs are these. A list has no tensor, so a constant keeps its place."""
+    """Adds an op that passes `values` on, to take the node's name. A constant stands for a list."""
     if not any(isinstance(each, Output) for each in values):
         NoOp.create(current_scope())
         return

@@ -46,7 +46,10 @@ OpField = tuple[DType, tuple[Size | None, ...] | None]
 
 
 class Expressions:
-    """`axis_of` gives the size that `?name.axis` means, or None for a result of the op itself."""
+    """Parses sizes, types and attribute values at a scanner's position.
+
+    `axis_of` gives the size that `?name.axis` means, or None for a result of the op being read.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class Expressions:
         self._scan, self._axis_of, self._stored = scanner, axis_of, stored
 
     def value(self, dtypes: bool = False) -> Any:
-        """Any value. A word in it is a dtype if `dtypes`, and otherwise a size."""
+        """Parses any value. A word in it is a dtype if `dtypes`, and otherwise a size."""
         scan = self._scan
         parts = [None if scan.is_at(":") else self._item(dtypes)]
         while len(parts) < 3 and scan.skip(":"):
@@ -160,7 +163,7 @@ class Expressions:
         return left
 
     def _check_size(self, left: Poly, right: Poly, at: int) -> None:
-        """A short text could otherwise stand for a size that fills the memory."""
+        """Limits a size's length, or a short text could stand for one that fills the memory."""
         degree = sum(len(each.terms[0][0]) for each in (left, right) if each.terms)
         scaled = right.constant is not None or left.constant is not None
         long = len(left.terms) * len(right.terms) > MOST_TERMS and not scaled

@@ -44,7 +44,10 @@ _MOST_MISMATCHES = 100
 
 
 class Reader:
-    """`stored` gives a tensor that the file keeps beside the text, or raises LookupError."""
+    """Parses the text form into a graph that defers its errors.
+
+    `stored` gives a tensor that the file keeps beside the text, or raises LookupError.
+    """
 
     def __init__(
         self, text: str, file: str, check_types: bool, stored: Callable[[str], Array] | None = None
@@ -58,7 +61,7 @@ class Reader:
         self._names: dict[str, Operation] = {}
         self._check_types = check_types
         self._mismatches: list[Diagnostic] = []
-        self._doubtful: set[Operation] = set()  # those at or after a fault, whose types are guesses
+        self._uncertain: set[Operation] = set()  # ops at or after a fault: types are guesses
         self._with_literals: set[Graph] = set()
 
     def read(self) -> Graph:
@@ -146,11 +149,11 @@ class Reader:
             raise scan.error(fault.headline, start, hints) from None
         if scan.take(_BUILT_IN):
             self._graph.built_in.add(operation)
-        self._names[operation.name], doubtful = operation, self._doubtful
+        self._names[operation.name], uncertain = operation, self._uncertain
         if operation.signature.fault or (
-            doubtful and any(x.op in doubtful for x in operation.inputs)
+            uncertain and any(x.op in uncertain for x in operation.inputs)
         ):
-            doubtful.add(operation)
+            uncertain.add(operation)
         elif types_at and self._check_types and types_text != printer.result_types(operation):
             self._check(operation, types_at)
 
@@ -246,7 +249,7 @@ class Reader:
         try:
             return operation.env.output(operation.name + colon + index)
         except NotFoundError as error:
-            if operation in self._doubtful and (
+            if operation in self._uncertain and (
                 found := validation.faults(operation.env.operations)
             ):
                 raise LoadError(found) from None
@@ -292,7 +295,7 @@ class Reader:
     def _check(self, operation: Operation, at: int) -> None:
         types = self._types_again(at)
         if len(types) != len(operation.outputs) or not all(map(_fits, types, operation.outputs)):
-            self._doubtful.add(operation)
+            self._uncertain.add(operation)
             reason = f"the result is {printer.result_types(operation)}, not the type written here"
             notes = ["hint: correct the type, or leave it out"]
             if len(self._mismatches) < _MOST_MISMATCHES:

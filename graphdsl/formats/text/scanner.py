@@ -20,7 +20,7 @@ _NEXT_WORD = re.compile(r"[\w./\-]{1,40}|.")
 
 
 class Scanner:
-    """Always stands at a token. Inside brackets, a line's end counts as space."""
+    """A position in the text, always at a token. Inside brackets, a line's end counts as space."""
 
     def __init__(self, text: str, file: str) -> None:
         self.text = text = text.replace("\r\n", "\n").replace("\r", "\n")

@@ -26,6 +26,8 @@ class _UnwritableError(Exception):
 
 
 class ExactWriter(Writer):
+    """Writes text that loads back exactly, and refuses any op that would not."""
+
     def line(self, operation: Operation) -> str:
         op_class = operation.op_class
         try:
@@ -71,14 +73,36 @@ def _has_source(size: str, operation: Operation) -> bool:
 
 
 def dumps(graph: Graph) -> str:
-    """The graph as text that `loads` reads back. It has every constant, and no source lines."""
+    """Returns the graph as text that `loads` reads back.
+
+    Unlike `str(graph)`, the text has every element of every constant. Source locations are not
+    kept. An op that text cannot hold, such as one that calls a Python function, is an
+    UnimplementedError.
+
+    >>> with gd.Graph() as graph:
+    ...     y = gd.exp(gd.placeholder(gd.float32, ("n", 3), name="x"))
+    >>> print(gd.dumps(graph))
+    graphdsl 1
+    x: float32[n, 3] = Placeholder()
+    Exp: float32[n, 3] = Exp(x)
+    end graph
+    """
     return ExactWriter().text(as_graph(graph, "dumps").operations)
 
 
 def loads(text: str, *, check_types: bool = True) -> Graph:
-    """The graph that `text` describes. An op that is not valid is kept, for `validate` to report.
+    """Returns the graph that `text` describes, in the form that `dumps` writes.
 
-    Without `check_types`, the types that are written beside results are not held to those inferred.
+    Malformed text is a LoadError with a line and a column. So is a written result type that differs
+    from the inferred one, unless `check_types` is false. A type that can be inferred may be left
+    out. An op that is not valid is kept, for `validate` to report.
+
+    >>> graph = gd.loads('''graphdsl 1
+    ... x: float32[n, 3] = Placeholder()
+    ... total = Sum(x, axis=[1])
+    ... end graph''')
+    >>> graph.output("total").shape
+    [n]
     """
     if not isinstance(text, str):
         raise misuse(

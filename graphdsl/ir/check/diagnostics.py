@@ -23,7 +23,11 @@ def of_fault(
     tracer: "Tracer | None" = None,
     sizes: Mapping[str, int] | None = None,
 ) -> Diagnostic:
-    """The fault in `signature`, which is the operation's own or the one it has in a run."""
+    """The diagnostic for the fault in `signature`, with notes on its sizes and a hint.
+
+    `signature` is the operation's own, or the one that it has in a run. In a run, `sizes` has the
+    values of the named sizes.
+    """
     fault = signature.fault
     assert fault is not None
     notes = [typed_call(operation, signature, fault.sizes)]
@@ -40,11 +44,12 @@ def of_fault(
 
 
 def of_values(operation: Operation, signature: Signature, reason: str) -> Diagnostic:
-    """A fault that is not in the types, such as an index out of range."""
+    """The diagnostic for a fault that is not in the types, such as an index out of range."""
     return operation.location.diagnostic(operation.name, reason, [typed_call(operation, signature)])
 
 
 def typed_call(operation: Operation, signature: Signature, blamed: Sequence[Axis] = ()) -> str:
+    """The note that shows an op with its operands' types. A long list keeps the `blamed` ones."""
     shown = {x.op.position for x, _ in blamed}.union(range(_MOST_OPERANDS))
     typed = enumerate(zip(operation.inputs, signature.operands, strict=True))
     operands = [
@@ -64,6 +69,7 @@ class Tracer:
     def notes(
         self, operation: Operation, signature: Signature, blamed: Sequence[Axis]
     ) -> list[str]:
+        """A note for each blamed axis, which names the op that its size comes from."""
         notes = []
         for stand_in, either_way in blamed:
             x, size = operation.inputs[stand_in.op.position], stand_in.shape[either_way]
@@ -90,10 +96,10 @@ class Tracer:
 
 
 def _passed_on_from(x: Output, axis: int) -> Axis | None:
-    """The input axis whose size an op hands on to this one, or None if the op makes the size.
+    """The input axis whose size the op hands on to `axis` of `x`, or None if it makes the size.
 
-    No op states this. Its rule runs again with a marker on each input axis that has the size, and
-    the result shows which marker came through.
+    Ops do not declare this. The op's rule runs again with a marker on each input axis that has the
+    size, and the result shows which marker came through.
     """
     operation = x.op
     if operation.signature.fault or not x.rank or not 0 < len(operation.inputs) <= _MOST_TRACED:
@@ -121,7 +127,7 @@ def _passed_on_from(x: Output, axis: int) -> Axis | None:
 
 
 def _fixes(operation: Operation, signature: Signature) -> Iterator[str]:
-    """Small changes to the operands that the op's own rules accept: the first of each kind."""
+    """Hints for small changes that make the op valid: a cast, a new axis or a transpose."""
     types = signature.operands
     if len(types) > _MOST_OPERANDS or any(map(is_incomplete, types)):
         return

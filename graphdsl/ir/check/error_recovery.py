@@ -1,4 +1,4 @@
-"""What can still be said of a faulty op's results, so that validation can go on."""
+"""Works out the types that a faulty op's results might have, so that validation can go on."""
 
 import functools
 import itertools
@@ -22,22 +22,25 @@ _MOST_COMBINATIONS = 400
 
 
 def valid_signature(spec: Spec, operands: Iterator[TensorType]) -> Signature | None:
+    """The op's signature at these operand types, or None if it has a fault there."""
     attempt = infer(spec, tuple(operands))
     return None if attempt.fault else attempt
 
 
 def with_any_dtypes(signature: Signature) -> Signature | None:
+    """The op's signature with its operands' dtypes unknown, or None if that is faulty too."""
     return valid_signature(
         signature.spec, (TensorType(dtypes.UNKNOWN, t.shape) for t in signature.operands)
     )
 
 
 def with_any_shapes(signature: Signature) -> Signature | None:
+    """The op's signature with its operands' ranks unknown, or None if that is faulty too."""
     return valid_signature(signature.spec, (TensorType(t.dtype, None) for t in signature.operands))
 
 
 def after_fault(signature: Signature, outputs: Sequence[Output]) -> list[Possible]:
-    """What a faulty op may give, however it is mended."""
+    """The types that each output of a faulty op might have, however the fault is mended."""
     if (kept := with_any_dtypes(signature)) and len(kept.results) == len(outputs):
         return [(TensorType(dtypes.UNKNOWN, type_.shape),) for type_ in kept.results]
     kept = with_any_shapes(signature)
@@ -55,7 +58,10 @@ def after_fault(signature: Signature, outputs: Sequence[Output]) -> list[Possibl
 
 
 def downstream(spec: Spec, operands: tuple[Possible, ...]) -> Signature | list[Possible]:
-    """What an op may give on doubtful operands; or, if it fails on all, its faulty signature."""
+    """The types that an op's results might have, given uncertain operands.
+
+    If the op fails on every combination of their types, this returns a faulty signature instead.
+    """
     return (_remembered if spec.shared else _downstream)(spec, operands)
 
 
@@ -74,7 +80,7 @@ _remembered = functools.lru_cache(maxsize=1024)(_downstream)
 
 
 def _own_blanks(type_: TensorType, position: int) -> TensorType:
-    """Unknown sizes renamed after the operand's position, so that no two are taken to be equal."""
+    """`type_` with its unknown sizes renamed for one operand, so that no two are taken as equal."""
     if not type_.shape.rank:
         return type_
     pairs = zip(type_.shape, unknown_rank.any_shape(position, len(type_.shape)), strict=True)
@@ -82,6 +88,7 @@ def _own_blanks(type_: TensorType, position: int) -> TensorType:
 
 
 def _by_rank(types: Sequence[TensorType]) -> Possible:
+    """Merges types into one for each rank, which keeps the sizes that they all share."""
     groups: dict[int | None, list[TensorType]] = {}
     for type_ in types:
         groups.setdefault(type_.shape.rank, []).append(type_)

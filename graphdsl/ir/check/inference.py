@@ -1,4 +1,4 @@
-"""Runs an op's rules on its operands' types. Building, validation and runs all come here."""
+"""Type inference: runs an op's rules on its operands' types, for building, validation and runs."""
 
 from __future__ import annotations
 
@@ -42,7 +42,11 @@ _signatures: dict[Hashable, Signature] = {}
 
 
 def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
-    """What the rules say of `spec` at these types. A fault is returned in it, not raised."""
+    """Returns the signature of the op `spec` at these operand types, memoised where it can be.
+
+    The signature has the result types and the requirements on sizes. A fault is recorded in it, not
+    raised.
+    """
     signature = _signatures.get((spec, operands))
     if signature is None:
         signature = instantiate(spec, operands)
@@ -59,7 +63,7 @@ def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
 
 
 def instantiate(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
-    """A signature whose op has stand-ins for inputs, and on which no rule has run."""
+    """A new signature whose op has stand-ins for inputs, and on which no rule has run."""
     signature = Signature(spec, operands)
     signature.op = _stand_in(signature)
     return signature
@@ -89,6 +93,7 @@ def _nowhere() -> Scope:
 
 
 def _apply_rules(signature: Signature) -> None:
+    """Runs the op's `check`, then `infer` or `expand`, and records the outcome in `signature`."""
     op = signature.op
     needs: list[Requirement] = []
     token = constraints.recorded.set(needs)
@@ -135,6 +140,7 @@ def on_mesh(signature: Signature, mesh: Mesh | None) -> Signature:
 
 
 def set_results(signature: Signature, results: tuple[TensorType, ...]) -> None:
+    """Sets a signature's result types, and rebuilds its stand-in op to have those outputs."""
     signature.results = results
     signature.op = _stand_in(signature)
 
@@ -145,7 +151,7 @@ def _check_handles(op: Op, types: Sequence[TensorType]) -> None:
 
 
 def expansion(signature: Signature) -> Body:
-    """The ops that a composite stands for at these types."""
+    """The ops that a composite stands for at these types. Raises Fault if they are not valid."""
     if signature.body:
         return signature.body
     from graphdsl.ir.expansions import Expansion  # it builds ops, whose rules bring us back here
@@ -174,12 +180,14 @@ def expansion(signature: Signature) -> Body:
 
 
 def _broken(signature: Signature, error: Exception) -> InternalError:
+    """The error for an op whose rule raised something other than a Fault."""
     types = ", ".join(map(str, signature.operands))
     reason = f"the op's definition failed on ({types}) with {type(error).__name__}: {error}"
     return InternalError(here(reason, signature.spec.op_class.OP_NAME))
 
 
 def _inherited(body: Body) -> Iterator[Requirement]:
+    """The requirements of an expansion's ops, which blame only the composite's own operands."""
     parameters = set(body.parameters)
     for operation in body.operations:
         for need in operation.signature.requirements:
@@ -200,7 +208,11 @@ def _check_limits(results: Sequence[TensorType]) -> None:
 
 
 def _consistent(needs: list[Requirement], signature: Signature) -> tuple[Requirement, ...]:
-    """The distinct requirements on known sizes. The others wait for the rules to see integers."""
+    """Returns the distinct requirements, or raises Fault if they cannot hold together.
+
+    A requirement on a size that neither the operands nor the attributes have is dropped. A run
+    checks it, when the rules see integers.
+    """
     distinct: dict[solver.Clause, Requirement] = {}
     known = _given_symbols(signature)
     sizes = list(_operand_sizes(signature))[:_MOST_PREMISES]
@@ -224,6 +236,7 @@ def _given_symbols(signature: Signature) -> set[str]:
 
 
 def _unnamed_sizes(signature: Signature) -> Iterator[tuple[int, int, Dim]]:
+    """Yields the output, axis and size of each result size that is unknown or too long."""
     known = _given_symbols(signature)
     for index, type_ in enumerate(signature.results):
         for axis, size in enumerate(type_.shape if type_.shape.rank else ()):

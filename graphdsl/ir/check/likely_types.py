@@ -1,4 +1,4 @@
-"""Likely types for a faulty op's results, so that building can go on."""
+"""Guesses the types of a faulty op's results, so that building can go on."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,9 +11,10 @@ from graphdsl.ir.types.shapes import TensorType
 
 
 def best_guess(signature: Signature) -> Signature:
-    """Likely result types, for code that goes on to read `x.dtype` and `x.shape[0]`.
+    """A signature with likely result types for a faulty op.
 
-    Validation does not trust these.
+    The user's code may go on to read `x.dtype` and `x.shape[0]`, so it needs some types. Validation
+    does not trust the guess.
     """
     spec, operands = signature.spec, signature.operands
     if spec.regions:
@@ -35,7 +36,7 @@ def best_guess(signature: Signature) -> Signature:
 
 
 def _repairs(signature: Signature) -> Iterator[Signature | None]:
-    """The op with one thing changed: the sizes that clash, an attribute, or all the shapes."""
+    """Signatures of the op with one thing changed: clashing sizes, an attribute, or all shapes."""
     spec, operands = signature.spec, signature.operands
     assert signature.fault is not None
     blamed = {(x.op.position, axis % len(x.shape)) for x, axis in signature.fault.sizes}

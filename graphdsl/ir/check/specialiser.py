@@ -1,4 +1,4 @@
-"""Takes a graph to the sizes of one run, which gives each op a signature on integers."""
+"""Specialises a graph to the sizes of one run, which gives each op a signature on integers."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,6 +18,7 @@ from graphdsl.ir.types.sizes.dims import Dim, symbols_in
 
 
 def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
+    """The error for a feed that does not fit `output`."""
     text = f"the feed for {output.type} {reason}"
     diagnostic = output.op.location.diagnostic(output.op.name, text, [*notes, *run_location()])
     return InvalidArgumentError([diagnostic])
@@ -28,11 +29,16 @@ def _bad_size(operation: Operation, signature: Signature, reason: str) -> Invali
 
 
 def _is_plain(size: Dim | int) -> bool:
+    """Whether a size is an integer or a multiple of one name."""
     return isinstance(size, int) or (size.poly.weight == 1 and not size.poly.offset)
 
 
 class Specialiser:
-    """Binds the named sizes from the shapes of some inputs, then types each op that follows."""
+    """Binds the named sizes from the shapes of a run's inputs, then types each op at those sizes.
+
+    `known` has sizes that are already bound. Inputs that contradict their declared shapes, or each
+    other, are an InvalidArgumentError.
+    """
 
     def __init__(
         self,
@@ -72,7 +78,7 @@ class Specialiser:
         return bad_feed(x, f"{reason}which {declared} cannot be", *notes.values())
 
     def signature(self, operation: Operation, operands: tuple[TensorType, ...]) -> Signature:
-        """The op's signature at static operand types. It raises if the op is not valid there."""
+        """The op's signature at static operand types. Raises if the op is not valid there."""
         declared = operation.signature
         spec = declared.spec
         if spec.symbols:
@@ -108,6 +114,7 @@ class Specialiser:
                 raise _bad_size(operation, signature, reason)
 
     def _given_by_region(self, type_: TensorType, operation: Operation) -> TensorType:
+        """A result type of an op with regions, with the sizes from outside them evaluated."""
         if type_.is_static or type_.shape.rank is None:
             return type_
         outer = operation.spec.symbols
@@ -121,7 +128,7 @@ class Specialiser:
         return TensorType(type_.dtype, shape)
 
     def _learn(self, operation: Operation, signature: Signature) -> None:
-        """Gives their values to the sizes that are named after this op."""
+        """Binds the sizes that are named after this op to the values in its results' types."""
         for x, type_ in zip(operation.outputs, signature.results, strict=True):
             if x.rank and type_.is_static and x not in self.inputs:
                 pairs = zip(x.shape, map(int, type_.shape), strict=True)
@@ -132,6 +139,7 @@ class Specialiser:
                     raise _bad_size(operation, signature, reason)
 
     def _value(self, size: Dim, operation: Operation) -> int:
+        """The value of a size in this run. Raises if the feeds do not determine it."""
         try:
             value = self.sizes.resolve(size)
         except ZeroDivisionError:

@@ -1,6 +1,7 @@
-"""Types an op whose operands have an unknown rank or dtype, so that no rule has to know of those.
+"""Types an op whose operands have incomplete types: an unknown rank or an unknown dtype.
 
-The op's rules are tried on what the operands might be, and whatever all results share is kept.
+The op's rules are tried on the types that the operands might have, and whatever all the results
+share is kept. No rule therefore has to handle an incomplete type.
 """
 
 import functools
@@ -26,11 +27,12 @@ _HIGH_RANKS = (_LOW_RANKS, 12, 16, MAX_RANK - 1)  # enough to show whether a res
 
 
 def is_incomplete(type_: TensorType) -> bool:
+    """Whether the type's rank or dtype is unknown."""
     return type_.shape.rank is None or type_.dtype is dtypes.UNKNOWN
 
 
 def conclude(signature: Signature, infer: Callable[[tuple[TensorType, ...]], Signature]) -> None:
-    """Fills in the results, or the fault if nothing that the operands might be is valid."""
+    """Fills in the signature's results, or its fault if no completion of its operands is valid."""
     operands = signature.operands
     unranked = [i for i, type_ in enumerate(operands) if type_.shape.rank is None]
     untyped = [i for i, type_ in enumerate(operands) if type_.dtype is dtypes.UNKNOWN]
@@ -76,7 +78,7 @@ def conclude(signature: Signature, infer: Callable[[tuple[TensorType, ...]], Sig
 def _ranks(
     signature: Signature, unranked: Sequence[int], passed: Sequence[Signature]
 ) -> Iterator[tuple[int, ...]]:
-    """Ranks to try. The likeliest goes first, since its fault is the one reported."""
+    """Yields ranks to try for the operands. The likeliest goes first: its fault is reported."""
     count = len(unranked)
     likely = max((type_.shape.rank or 0 for type_ in signature.operands), default=0) or 2
     yield from _choices([likely, *range(_LOW_RANKS)], range(_MIXED_RANKS), count)
@@ -100,14 +102,17 @@ def _choices(alike: Iterable[T], mixed: Iterable[T], count: int) -> Iterable[tup
 
 @functools.lru_cache(maxsize=256)
 def any_shape(position: int, rank: int) -> Shape:
+    """A shape of unknown sizes, the same on each call for one operand position and rank."""
     return Shape([None] * rank)
 
 
 def shared_dtype(types: Sequence[TensorType]) -> DType:
+    """The dtype that all the types have, or the unknown dtype."""
     return types[0].dtype if len({type_.dtype for type_ in types}) == 1 else dtypes.UNKNOWN
 
 
 def shared_shape(types: Sequence[TensorType]) -> list[Size | None] | None:
+    """The sizes that all the types agree on, with None for others. None if the ranks differ."""
     ranks = {type_.shape.rank for type_ in types}
     if len(ranks) > 1 or None in ranks:
         return None

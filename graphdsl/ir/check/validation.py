@@ -1,4 +1,4 @@
-"""The validation pass: every independent fault, and none that only follows from another."""
+"""The validation pass, which reports every independent fault and none that follows from another."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -25,7 +25,15 @@ _ANYTHING = (TensorType(dtypes.UNKNOWN, None),)
 def faults(
     operations: Iterable[Operation], mesh: Mesh | None = None, inside: set[object] | None = None
 ) -> list[Diagnostic]:
-    """`inside` has the regions already reported. One may not run, so its needs cannot clash."""
+    """Returns a diagnostic for each independent fault in `operations`, in the order of the graph.
+
+    After a faulty op the types are uncertain, so a later op is reported only if it fails on every
+    type that its operands might have. Requirements on sizes that cannot hold together are faults
+    too, as are ops that do not fit `mesh`.
+
+    `inside` is given when the operations are those of a region, and holds the regions already
+    reported. A region might not run, so its requirements are not checked for clashes.
+    """
     regions_seen = set() if inside is None else inside
     found: dict[Operation, list[Diagnostic]] = {}
     uncertain: dict[Output, Possible] = {}  # the values downstream of a fault
@@ -52,7 +60,7 @@ def faults(
             signature = on_mesh(signature, mesh)
             if misfits := _of_placing(operation, signature, mesh, regions_seen):
                 found[operation] = misfits
-                continue  # its types stand, so what follows is not in doubt
+                continue  # its types stand, so later ops are not uncertain
         if signature.fault:
             found[operation] = [diagnostics.of_fault(operation, signature, tracer)]
             possible = error_recovery.after_fault(signature, operation.outputs)
@@ -68,6 +76,7 @@ def faults(
 def _of_placing(
     operation: Operation, signature: Signature, mesh: Mesh, seen: set[object]
 ) -> list[Diagnostic]:
+    """The ways in which an op, or an op in its regions, does not fit the mesh."""
     if signature.fault:
         return [diagnostics.of_fault(operation, signature)]
     if operation.device is not None:
@@ -79,6 +88,7 @@ def _of_placing(
 
 
 def _of_regions(operation: Operation, mesh: Mesh | None, seen: set[object]) -> list[Diagnostic]:
+    """The faults inside a faulty op's regions, or the op's own fault if they have none."""
     faulty = [region for region in operation.spec.regions if region.is_faulty]
     fresh = [region for region in dict.fromkeys(faulty) if region not in seen]
     seen.update(fresh)
@@ -89,6 +99,7 @@ def _of_regions(operation: Operation, mesh: Mesh | None, seen: set[object]) -> l
 def _possible_operands(
     operation: Operation, uncertain: dict[Output, Possible]
 ) -> tuple[Possible, ...]:
+    """The types that each operand of an op after a fault might have."""
     possible = [uncertain.get(x, (x.type,)) for x in operation.inputs]
     if any(types[0].dtype is dtypes.UNKNOWN for types in possible):
         for position, x in enumerate(operation.inputs):
@@ -99,6 +110,7 @@ def _possible_operands(
 
 
 def _of_clash(last: _Need, earlier: Sequence[_Need], tracer: diagnostics.Tracer) -> Diagnostic:
+    """The diagnostic for a requirement that contradicts the requirements of earlier ops."""
     operation, need = last
     others = " and ".join(f"{other.name} requires {theirs.condition}" for other, theirs in earlier)
     notes = [diagnostics.typed_call(operation, operation.signature, need.sizes)]
@@ -113,7 +125,10 @@ def _of_clash(last: _Need, earlier: Sequence[_Need], tracer: diagnostics.Tracer)
 def prune(
     fetches: Iterable[Output | Operation], feeds: Collection[Output], mesh: Mesh | None = None
 ) -> list[Operation]:
-    """The operations that a run executes, in order. It raises if one is faulty or must be fed."""
+    """Returns the operations that a run executes, in order.
+
+    A fault among them is a ValidationError, and an unfed placeholder an InvalidArgumentError.
+    """
     operations = needed(fetches, feeds, initial_values=False)
     if found := faults(operations, mesh):
         raise ValidationError(found)

@@ -1,4 +1,4 @@
-"""What type rules are written with. A rule gives only its reason; the place is added later."""
+"""The helpers that type rules are written with. A rule gives a reason; the location comes later."""
 
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -16,7 +16,12 @@ Axis: TypeAlias = tuple[Output, int]
 
 
 class Fault(Exception):
-    """Raised by a rule: the op cannot be valid. `sizes` are the operands' axes that clash."""
+    """Raised by an op's `check`, `infer` or `expand` to say that the op cannot be valid.
+
+    The user sees a ValidationError with `reason`, the op's source line and any `hint`. Each of
+    `sizes` is an `(operand, axis)` pair that is to blame; the message traces where its size came
+    from.
+    """
 
     def __init__(self, reason: str, *sizes: Axis, hint: str = "") -> None:
         super().__init__(reason)
@@ -24,7 +29,10 @@ class Fault(Exception):
 
 
 class ValueFault(Exception):
-    """Raised by a reference: the types are right but a value is not, such as an index."""
+    """Raised by an op's `reference` when the types are right but a value, such as an index, is not.
+
+    The user sees an error of the class `kind`, with `reason` and the op's source line.
+    """
 
     def __init__(self, reason: str, kind: type[GraphError] = InvalidArgumentError) -> None:
         super().__init__(reason)
@@ -44,7 +52,12 @@ recorded: ContextVar[list[Requirement]] = ContextVar("recorded")
 
 
 def require(fact: Truth, reason: str, *sizes: Axis, hint: str = "") -> None:
-    """Faults if `fact` is never true, and records it if it depends on the sizes."""
+    """States, inside a type rule, a fact that the op needs.
+
+    If `fact` is false, this raises Fault with the other arguments. If it is a condition on symbolic
+    sizes, such as `equal(a, b)` or `n >= 1`, it is recorded: validation weighs it against the
+    graph's other requirements, and each run checks it.
+    """
     if isinstance(fact, Condition):
         recorded.get().append(Requirement(fact, reason, sizes))
     elif not fact:
@@ -52,7 +65,10 @@ def require(fact: Truth, reason: str, *sizes: Axis, hint: str = "") -> None:
 
 
 def expect(x: Output, family: Family | None = None, *, min_rank: int = 0) -> TensorType:
-    """Checks an operand's dtype and rank, and gives its type."""
+    """Returns the type of the operand `x`, after checking its dtype and rank.
+
+    A dtype outside `family`, such as `FLOAT`, or fewer than `min_rank` axes raises Fault.
+    """
     if family and x.dtype not in family:
         raise Fault(f"{x.op.name} must be {family.description}, not {x.dtype}")
     if len(x.shape) < min_rank:
@@ -67,6 +83,7 @@ def check_dtype(dtype: DType, family: Family) -> None:
 
 
 def scalars(*operands: Output | None) -> None:
+    """Checks that each operand that is present has no axes."""
     for x in operands:
         if x is not None and x.shape:
             raise Fault(f"{x.op.name} must be a scalar, not {x.type}")
@@ -80,7 +97,10 @@ def handles(dtype: DType, *operands: Output) -> None:
 
 
 def same_dtype(family: Family, first: Output, *others: Output | None) -> DType:
-    """The dtype that the operands must share."""
+    """Returns the dtype that the operands must share, which must be in `family`.
+
+    Any other dtypes raise Fault. An operand that is None, as an OptionalInput may be, is skipped.
+    """
     for other in others:
         if other is not None and other.dtype is not first.dtype:
             raise Fault(
@@ -91,13 +111,18 @@ def same_dtype(family: Family, first: Output, *others: Output | None) -> DType:
 
 
 def same_size(a: Axis, b: Axis, rule: str) -> Size:
-    """The size that two axes must share. `rule` says which axes these are."""
+    """Requires two `(operand, axis)` pairs to have equal sizes, and returns that size.
+
+    `rule` names the axes in the error, which reads "<rule> must be equal, but they are 2 and 3". If
+    only one of the sizes is an integer, that one is returned.
+    """
     left, right = a[0].shape[a[1]], b[0].shape[b[1]]
     require(equal(left, right), f"{rule} must be equal, but they are {left} and {right}", a, b)
     return right if isinstance(right, int) else left
 
 
 def same_type(a: TensorType, b: TensorType, reason: str, hint: str = "") -> None:
+    """Requires equal dtypes and, where both ranks are known, equal shapes."""
     require(a.dtype is b.dtype, reason, hint=hint and "cast one with gd.astype")
     if a.shape.rank is not None and b.shape.rank is not None:
         require(a.shape.rank == b.shape.rank, reason, hint=hint)
@@ -106,7 +131,11 @@ def same_type(a: TensorType, b: TensorType, reason: str, hint: str = "") -> None
 
 
 def broadcast(*operands: Output, skip_last: int = 0) -> tuple[Size, ...]:
-    """The shape that the operands broadcast to, less their last `skip_last` axes."""
+    """Requires that the operands broadcast together, as in NumPy, and returns the common shape.
+
+    The last `skip_last` axes of each are left out of the check and the result, as for the batch
+    axes of a matrix product.
+    """
     axes = range(-max(len(x.shape) for x in operands), -skip_last)
     return tuple(broadcast_axes(*((x, a) for x in operands if len(x.shape) >= -a)) for a in axes)
 
@@ -139,7 +168,10 @@ def broadcasts_to(x: Output, shape: Sequence[Size], like: Output | None = None) 
 
 
 def axis_of(x: Output, axis: int, *, added: int = 0) -> int:
-    """`axis` counted from the front, in a result with `added` more axes than `x`."""
+    """Returns `axis` of `x` counted from the front, or raises Fault if it is out of range.
+
+    With `added`, the axis is that of a result with so many more axes than `x`.
+    """
     rank = len(x.shape) + added
     if not -rank <= axis < rank:
         raise Fault(f"axis {axis} is out of range for {x.type}")
@@ -147,7 +179,10 @@ def axis_of(x: Output, axis: int, *, added: int = 0) -> int:
 
 
 def axes_of(x: Output, axes: Sequence[int] | None, *, added: int = 0) -> tuple[int, ...]:
-    """Distinct axes counted from the front. None means all of them."""
+    """Returns each of `axes` as `axis_of` does. None stands for all the axes of `x`.
+
+    An axis that is out of range, or is named twice, raises Fault.
+    """
     if axes is None:
         return tuple(range(len(x.shape)))
     found = tuple(axis_of(x, axis, added=added) for axis in axes)
@@ -157,6 +192,7 @@ def axes_of(x: Output, axes: Sequence[int] | None, *, added: int = 0) -> tuple[i
 
 
 def not_negative(shape: Sequence[Size | None]) -> None:
+    """Requires each size that is not None to be 0 or more."""
     for size in shape:
         if size is not None:
             hint = "for a size that varies, give a name or None" if size == -1 else ""

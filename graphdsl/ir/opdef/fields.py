@@ -33,50 +33,64 @@ class Field(Generic[Given, Stored]):
 
 
 class InputField(Field[Given, Stored]):
-    """An annotation for an input."""
+    """The base of the annotations that make a field one of the op's inputs."""
 
     IS_LIST = IS_OPTIONAL = False
     SHARES_DTYPE = True
 
 
 class Input(InputField[Operand, Output]):
-    """A tensor. A plain value given for it takes the dtype of the op's other inputs if it fits."""
+    """Annotates a field of an op as an input tensor, which its rules read as an Output.
+
+    A plain value given for it becomes a constant, with the dtype of the op's other inputs if it
+    fits.
+    """
 
 
 class OptionalInput(InputField[Operand | None, Output | None]):
-    """An Input that may be left out. Declare it with `= default(None)`."""
+    """Annotates an Input that may be left out, and is then None. Declare it `= default(None)`."""
 
     IS_OPTIONAL = True
 
 
 class Inputs(InputField[Sequence[Operand], tuple[Output, ...]]):
-    """A list of Inputs."""
+    """Annotates a list of Inputs, which the op's rules read as a tuple of Outputs."""
 
     IS_LIST = True
 
 
 class SideInput(Input):
-    """A tensor whose dtype has nothing to do with the other inputs', such as an index."""
+    """Annotates an input whose dtype is independent of the other inputs', such as an index.
+
+    A plain value given for it keeps its own dtype.
+    """
 
     SHARES_DTYPE = False
 
 
 class OptionalSideInput(OptionalInput):
+    """Annotates a SideInput that may be left out."""
+
     SHARES_DTYPE = False
 
 
 class SideInputs(Inputs):
+    """Annotates a list of SideInputs."""
+
     SHARES_DTYPE = False
 
 
 class DTypeAttr(Field[DTypeLike, DType]):
-    """A dtype."""
+    """Annotates an attribute that is given as a graphdsl or NumPy dtype, and read as a DType."""
 
     convert = staticmethod(as_dtype)
 
 
 class SizeAttr(Field[SizeLike, Size]):
-    """An integer, or a Dim, which a run replaces by its value."""
+    """Annotates an attribute that is one size: an integer, a Dim or a size's name.
+
+    Type rules may see a Dim. A run replaces it by its value, so `reference` sees an integer.
+    """
 
     convert = staticmethod(as_size)
 
@@ -90,13 +104,13 @@ def _items(value: Any) -> tuple[Any, ...]:
 
 
 class SizesAttr(Field[Sequence[SizeLike] | SizeLike, tuple[Size, ...]]):
-    """A list of integers and Dims."""
+    """Annotates an attribute that is one size or several, as in SizeAttr, read as a tuple."""
 
     convert = staticmethod(lambda value: tuple(map(as_size, _items(value))))
 
 
 class ShapeAttr(Field[ShapeLike, tuple[Size | None, ...] | None]):
-    """A shape in which a size, or the rank itself, may be None."""
+    """Annotates an attribute that is a shape, in which a size or the rank itself may be None."""
 
     @staticmethod
     def convert(value: Any) -> tuple[Size | None, ...] | None:
@@ -106,7 +120,10 @@ class ShapeAttr(Field[ShapeLike, tuple[Size | None, ...] | None]):
 
 
 class AxesAttr(Field[Sequence[int] | int | None, tuple[int, ...] | None]):
-    """One axis or several, kept as a tuple; or None for all of them."""
+    """Annotates an attribute that is one axis or several, read as a tuple, or None for all.
+
+    The axes are kept as given. `axes_of` checks them and counts them from the front.
+    """
 
     @staticmethod
     def convert(value: Any) -> tuple[int, ...] | None:
@@ -114,7 +131,7 @@ class AxesAttr(Field[Sequence[int] | int | None, tuple[int, ...] | None]):
 
 
 class IntsAttr(Field[Sequence[int] | int, tuple[int, ...]]):
-    """One integer or several, kept as a tuple."""
+    """Annotates an attribute that is one integer or several, read as a tuple."""
 
     @staticmethod
     def convert(value: Any) -> tuple[int, ...]:
@@ -122,12 +139,20 @@ class IntsAttr(Field[Sequence[int] | int, tuple[int, ...]]):
 
 
 def default(value: Any) -> Any:
-    """A default for a field whose annotation is a Field, in a form that type checkers accept."""
+    """Returns `value`, typed so that checkers accept it as the default of an op's field.
+
+    Use it with annotations such as AxesAttr: `axis: AxesAttr = default(None)`. A field annotated
+    `int`, `float`, `bool` or `str` takes a plain default.
+    """
     return value
 
 
 def result(*, init: Literal[False] = False) -> Any:
-    """Declares an output: `y: Output = result()`, or `tuple[Output, ...]` for a list of them."""
+    """Declares an output of an op: `y: Output = result()`, or `tuple[Output, ...]` for a list.
+
+    An output is not an argument of the op's constructor. `init` only tells type checkers so: leave
+    it out.
+    """
     return attrs.field(init=False)
 
 
@@ -151,7 +176,7 @@ _SCALARS: dict[type, Callable[[Any], Any]] = {
 
 
 def _converter(annotation: Any) -> Callable[[Any], Any]:
-    """Checks an attribute against its annotation, and makes it immutable."""
+    """Returns the function that checks an attribute of this annotation and makes it immutable."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType) and args[1:] == (types.NoneType,):
         present = _converter(args[0])

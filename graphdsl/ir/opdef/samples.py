@@ -1,4 +1,4 @@
-"""What an op's `sample` draws from. `graphdsl.testing` provides it, with Hypothesis."""
+"""The source of random choices for an op's `sample`. `graphdsl.testing` implements it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ T = TypeVar("T")
 
 
 class Gen(Protocol):
-    """Draws operands and attributes. Each symbolic size that it gives has a value behind it."""
+    """Draws random operands and attributes, as the argument of an op's `sample` method.
+
+    Each symbolic size that it gives has a concrete value behind it, which `value_of` returns. Make
+    every random choice through it, so that Hypothesis can replay and shrink a failing case.
+    """
 
     def choice(self, options: Sequence[T]) -> T:
         """One of `options`. A failing case shrinks towards the first."""
@@ -25,23 +29,26 @@ class Gen(Protocol):
     def integer(self, low: int, high: int) -> int:
         """An integer from `low` to `high`, both included."""
 
-    def flag(self) -> bool: ...
+    def flag(self) -> bool:
+        """True or False."""
 
-    def permutation(self, count: int) -> list[int]: ...
+    def permutation(self, count: int) -> list[int]:
+        """The integers from 0 to `count - 1`, in any order."""
 
-    def dtype(self, family: Family) -> DType: ...
+    def dtype(self, family: Family) -> DType:
+        """One of the dtypes in `family`, such as `FLOAT`."""
 
     def size(self, low: int = 0, high: int | None = None) -> Size:
-        """An integer or a Dim, with a value of at least `low`, and small unless `high` is given."""
+        """An integer or a Dim with a value from `low` to `high`. Without `high`, it is small."""
 
     def size_of(self, value: int) -> Size:
         """An integer or a Dim that has this value."""
 
-    def value_of(self, size: Size) -> int: ...
+    def value_of(self, size: Size) -> int:
+        """The concrete value behind a size that this generator drew, or an expression in such."""
 
-    def shape(
-        self, min_rank: int = 0, max_rank: int = 4, min_size: int = 0
-    ) -> tuple[Size, ...]: ...
+    def shape(self, min_rank: int = 0, max_rank: int = 4, min_size: int = 0) -> tuple[Size, ...]:
+        """A shape with `min_rank` to `max_rank` axes, of small sizes from `min_size` up."""
 
     def alike(self, shape: Sequence[Size]) -> tuple[Size, ...]:
         """A shape with the same values, some of them under other names."""
@@ -49,7 +56,8 @@ class Gen(Protocol):
     def broadcastable(self, shape: Sequence[Size], *, grow: bool = True) -> tuple[Size, ...]:
         """A shape that broadcasts with `shape`; or, if not `grow`, one that broadcasts to it."""
 
-    def array(self, dtype: DType, shape: Sequence[int]) -> Array: ...
+    def array(self, dtype: DType, shape: Sequence[int]) -> Array:
+        """A NumPy array, with elements as in `tensor`, for use as an attribute or in `holding`."""
 
     def tensor(
         self,
@@ -62,23 +70,28 @@ class Gen(Protocol):
         within: tuple[int, int] | None = None,
         wide: bool = False,
     ) -> Output:
-        """An operand, with small elements among which are NaN, infinities and integers' limits.
+        """An operand, with small elements among which may be NaN, infinities and integers' limits.
 
-        `within` keeps them to a range. `wide` adds floats of any magnitude, which suits an op whose
-        result does not depend on an order of summation.
+        `dtype` may be a family to draw from. Without `shape`, one is drawn from `min_rank`,
+        `max_rank` and `min_size`. `within` keeps the elements to a range, ends included. `wide`
+        adds floats of any magnitude, which suits an op whose result does not depend on an order of
+        summation.
         """
 
     def holding(self, value: Array) -> Output:
-        """An operand with exactly these elements."""
+        """An operand with exactly the elements of `value`. Its sizes may be symbolic."""
 
     def axis(self, x: Output) -> int:
-        """An axis of `x`, counted from either end."""
+        """An axis of `x`, counted from either end. `x` must have at least one."""
 
     def axes(self, x: Output) -> tuple[int, ...]:
-        """Distinct axes of `x`, in any order."""
+        """Some distinct axes of `x`, perhaps none, in any order and counted from either end."""
 
     def region(self, types: Sequence[TensorType], build: Callable[..., Sequence[Output]]) -> Region:
-        """A region of what `build` makes of parameters of these types."""
+        """A region for an op such as a loop, traced from `build` on parameters of these types."""
 
     def changed(self, x: Output, *others: Output) -> Output:
-        """Inside `region`: a tensor like `x`, made from it and `others` with no rounding."""
+        """A tensor of the type of `x`, computed from it and `others` with no rounding.
+
+        Use it inside the `build` function of `region`.
+        """

@@ -21,6 +21,7 @@ _MOST_REPEATED = 8  # equal elements; more are written as one
 
 
 def scalar(value: Any) -> str:
+    """A number, bool or string as text. Bytes that are not UTF-8 are written in base64."""
     if isinstance(value, bytes):
         try:
             value = value.decode()
@@ -40,7 +41,7 @@ def encoded(data: bytes) -> str:
 
 
 def array(elements: Array) -> str:
-    """The elements, for a reader that knows their dtype and shape."""
+    """An array's elements as text, for a reader that knows their dtype and shape."""
     if elements.size == 0:
         return "[]"
     held = conversion.uniform(elements) if elements.size > _MOST_REPEATED else elements

@@ -23,7 +23,10 @@ _LONGEST_STRING = 60
 
 
 class Writer:
-    """Writes for people, with `...` for large constants. A subclass can spell those otherwise."""
+    """Writes ops as text for people, with `...` for large constants.
+
+    Subclasses override `array`, `data`, `region` and `other` to spell those values differently.
+    """
 
     def __init__(self) -> None:
         self._attributes: dict[Spec, dict[str, str]] = {}
@@ -33,7 +36,7 @@ class Writer:
         return "\n".join([f"{MAGIC} {VERSION}", *self.lines(operations), CLOSING_MARK, ""])
 
     def lines(self, operations: Iterable[Operation], indent: str = "") -> Iterator[str]:
-        """A region comes before the first op that has it."""
+        """Yields a line for each op, with each region before the first op that holds it."""
         for operation in operations:
             for region in operation.spec.regions:
                 if region not in self._written:
@@ -44,6 +47,7 @@ class Writer:
             yield indent + self.line(operation)
 
     def line(self, operation: Operation) -> str:
+        """One op's statement, with its fault or its requirements as a comment."""
         signature = operation.signature
         operands = [_operand(x) for x in operation.inputs]
         call = self.call(signature.spec, operands, _said_by_type(operation))
@@ -62,6 +66,7 @@ class Writer:
         return line
 
     def call(self, spec: Spec, operands: Sequence[str], hidden: Sequence[str] = ()) -> str:
+        """The call `Op(operands, attribute=value)`, without the `hidden` attributes."""
         schema = spec.op_class.schema
         words: list[str] = []
         skipped = False
@@ -119,7 +124,7 @@ class Writer:
         return "..." if len(data) > _LONGEST_STRING else literals.encoded(data)
 
     def other(self, value: Any, field: OpField) -> str:
-        """A value that the text form cannot hold, such as a function."""
+        """The text for a value that the text form cannot hold, such as a function."""
         name = getattr(value, "__name__", type(value).__name__) if callable(value) else str(value)
         return f"<{printable(name).strip('<>')}>"
 
@@ -140,7 +145,7 @@ def result_types(operation: Operation) -> str:
 
 
 def _said_by_type(operation: Operation) -> Sequence[str]:
-    """The attributes of a placeholder or parameter, unless its type fails to give them back."""
+    """The attributes of a placeholder or parameter that its written type makes redundant."""
     if not operation.is_a(Source) or operation.signature.fault:
         return ()
     (x,) = operation.outputs

@@ -46,7 +46,7 @@ def _read(value: Any) -> tuple[Array, DType]:
 
 
 def is_untyped(value: Any) -> bool:
-    """Whether it is made of Python's own numbers."""
+    """Whether `value` is made of Python's own numbers, which have no dtype."""
     return isinstance(value, int | float | list | tuple) and not _holds_numpy_values(value)
 
 
@@ -120,7 +120,7 @@ def summary(value: Any) -> str:
 
 
 def own_dtype(value: Any) -> DType:
-    """The dtype that a plain value has by itself. For anything else, that of an integer."""
+    """The dtype that a plain value has by itself, or int32 if it cannot be a tensor."""
     try:
         return _read(value)[1]
     except ConversionError:
@@ -128,7 +128,7 @@ def own_dtype(value: Any) -> DType:
 
 
 def to_operand(value: Any, beside: DType | None) -> Array:
-    """`value` with the dtype `beside` if it fits, and otherwise with its own."""
+    """`value` as an array of the dtype `beside` if it fits, and otherwise of its own dtype."""
     try:
         array = to_array(value, beside, exact_across_kinds=own_dtype(value) is dtypes.bool_)
         narrowed = getattr(value, "itemsize", 0) > array.itemsize and beside in FLOAT.members
@@ -144,7 +144,7 @@ def to_operand(value: Any, beside: DType | None) -> Array:
 
 
 def compact(array: Array) -> Array:
-    """The one element of an array that only repeats it without taking memory, or else the array."""
+    """The single element of an array that is a broadcast scalar, or else the array itself."""
     repeats = array.size > 1 and not any(array.strides)
     return array[(slice(1),) * array.ndim].reshape(()) if repeats else array
 
@@ -168,7 +168,7 @@ def uniform(array: Array) -> Array:
 
 
 def fingerprint(array: Array) -> str:
-    """The same for two arrays just when their types and their bits are."""
+    """A digest that two arrays share only if their dtypes, shapes and bits are the same."""
     held = uniform(array)
     content = repr(held.tolist()).encode() if held.dtype.hasobject else held.tobytes()
     return f"{array.dtype}{list(array.shape)} {hashlib.sha256(content).hexdigest()}"

@@ -27,7 +27,16 @@ MAX_RANK = 32
 
 
 class Shape(tuple[int | Dim, ...]):
-    """A tuple of integers and Dims. `Shape(None)` has an unknown rank, and so has no items."""
+    """The sizes of a tensor's axes, as a tuple of integers and Dims.
+
+    Each size is given as an integer, a Dim, a name, or None for a new unknown size. `Shape(None)`
+    has an unknown rank: its `rank` and `size` are None, and indexing it, iterating over it or
+    taking its length is a ValidationError.
+
+    >>> shape = gd.Shape(["batch", 3])
+    >>> shape, shape.rank, shape.size
+    ([batch, 3], 2, 3*batch)
+    """
 
     __slots__ = ()
 
@@ -41,19 +50,30 @@ class Shape(tuple[int | Dim, ...]):
 
     @property
     def rank(self) -> int | None:
+        """The number of axes, or None if that is unknown."""
         return len(self)
 
     @property
     def size(self) -> int | Dim | None:
-        """The number of elements."""
+        """The number of elements: an integer or a Dim, or None if the rank is unknown."""
         return product(*self)
 
     @property
     def is_static(self) -> bool:
+        """Whether the rank is known and every size is an integer."""
         return all(isinstance(size, int) for size in self)
 
     def is_compatible_with(self, other: ShapeLike) -> bool:
-        """Whether some values of the named sizes make the two shapes the same."""
+        """Returns False if no values of the named sizes can make the two shapes the same.
+
+        An unknown rank is compatible with any shape. The answer is also True where the solver
+        cannot decide.
+
+        >>> gd.Shape(["n", "n"]).is_compatible_with([2, 2])
+        True
+        >>> gd.Shape(["n", "n"]).is_compatible_with([2, 3])
+        False
+        """
         theirs = Shape(other)
         if self.rank is None or theirs.rank is None:
             return True
@@ -64,7 +84,14 @@ class Shape(tuple[int | Dim, ...]):
         return all(fact is not False for fact in facts) and not solver.is_impossible(open_facts)
 
     def evaluate(self, sizes: Mapping[str, int]) -> tuple[int | None, ...]:
-        """This shape at the given sizes, with None wherever they do not decide it."""
+        """Returns the shape as a tuple of integers, given the values of sizes by name.
+
+        An axis that `sizes` does not determine is None. A value that is not an integer from 0 up,
+        or that makes a size divide by zero, is an InvalidArgumentError.
+
+        >>> gd.Shape([2 * gd.dim("n"), "m", 3]).evaluate({"n": 4})
+        (8, None, 3)
+        """
         known = read_sizes(sizes)
         try:
             return tuple(evaluate(size, known) for size in self)
@@ -76,6 +103,8 @@ class Shape(tuple[int | Dim, ...]):
 
 
 class _UnknownRank(Shape):
+    """The class of `Shape(None)`, which refuses every attempt to read its sizes."""
+
     __slots__ = ()
     rank = size = None
     is_static = False
@@ -118,7 +147,14 @@ def read_sizes(sizes: Mapping[Any, Any]) -> dict[str, int]:
 
 
 class TensorType:
-    """A dtype and a shape. Types are interned: two that are written alike are one object."""
+    """A tensor's `dtype` and `shape`, which is what an op's `infer` returns for each output.
+
+    The shape is given as to `Shape`. `is_static` says that every size is an integer, and `is_empty`
+    that one of them is 0. Types are interned: two that are written alike are one object.
+
+    >>> gd.extend.TensorType(gd.float32, ("n", 3))
+    float32[n, 3]
+    """
 
     __slots__ = ("__weakref__", "dtype", "is_empty", "is_static", "shape")
     dtype: DType

@@ -70,7 +70,7 @@ def bias_add(node: Node, x: Output, bias: Output) -> Output:
 def batch_norm(
     node: Node, x: Output, scale: Output, offset: Output, mean: Output, variance: Output
 ) -> Sequence[Output]:
-    """Its further outputs are scratch space for a gradient, and are left out."""
+    """Converts a fused batch norm, without the outputs that are scratch space for a gradient."""
     wide = widened(ranked(x, len(node.attr("data_format", "NHWC"))))
     scale = ranked(scale, 1)
     wide = _with_channels(wide, scale, 1 if has_channels_first(node) else -1)

@@ -45,12 +45,12 @@ def pairs(node: Node, x: Output) -> list[tuple[Size, Size]]:
 
 
 def ranked(x: Output, rank: int) -> Output:
-    """For an op that takes only one rank."""
+    """Returns `x` checked for the one rank that its op takes."""
     return x if x.rank == rank else gd.ensure_shape(x, [None] * rank)
 
 
 def shaped(x: Output, shape: Sequence[Size | None]) -> Output:
-    """For an input that TensorFlow does not broadcast, where graphdsl's function would."""
+    """Returns `x` checked for a shape, where TensorFlow does not broadcast but graphdsl would."""
     is_sure = x.rank == len(shape) and all(
         wanted is None or wanted == had for wanted, had in zip(shape, x.shape, strict=True)
     )
@@ -76,12 +76,12 @@ def widened(x: Output) -> Output:
 
 
 def in_32_bits(function: Callable[..., Output], *inputs: Output) -> Output:
-    """So that a 16-bit result is rounded once, and nothing overflows on the way to it."""
+    """Computes 16-bit floats in float32, so that nothing overflows and the result rounds once."""
     return gd.astype(function(*map(widened, inputs)), inputs[0].dtype)
 
 
 def total_dtype(x: Output) -> gd.DType:
-    """For a sum or a count that may be far larger than the result that is made from it."""
+    """The dtype for a sum or a count that may be far larger than the result made from it."""
     if is_float(x):
         return gd.float64 if x.dtype == gd.float64 else gd.float32
     return gd.uint64 if gd.isdtype(x.dtype, "unsigned integer") else gd.int64
@@ -106,7 +106,7 @@ def as_contender(x: Output, smallest: bool = False) -> Output:
 
 
 def quotient(top: Operand, bottom: Operand) -> Output:
-    """In float32, in which TensorFlow works out its scales."""
+    """A quotient in float32, in which TensorFlow works out its scales."""
     return gd.divide(*(gd.astype(gd.asarray(each), gd.float32) for each in (top, bottom)))
 
 

@@ -29,7 +29,7 @@ def placeholder(node: Node) -> Output:
 
 @converter("PlaceholderWithDefault")
 def placeholder_with_default(node: Node, default: Output) -> Output:
-    """It has the type of its default. To feed another shape, make it one of the `inputs`."""
+    """The result has the type of its default. To feed another shape, list it in `inputs`."""
     node.attr("shape", None)
     return default
 

@@ -1,1 +1,1 @@
-"""Symbolic sizes. Ops see only `dims`, and runs add `bindings`; the rest is their algebra."""
+"""Symbolic sizes. Ops use `dims` and runs use `bindings`; the other modules are the algebra."""

@@ -1,4 +1,4 @@
-"""Makes atoms in their normal form, and puts values in for them. Nothing here searches."""
+"""Builds atoms in normal form, substitutes for them and evaluates them, without the solver."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ def symbol(name: str) -> Poly:
 
 
 def floor(top: Poly, divisor: int) -> Poly:
-    """`top // divisor`, with whole multiples taken out and a floor of a floor made one."""
+    """`top // divisor`, with whole multiples taken out and nested floor divisions merged."""
     if divisor < 0:
         return floor(-top, -divisor)
     whole = Poly((m, c // divisor) for m, c in top.terms if not m or c % divisor == 0)
@@ -34,7 +34,7 @@ def floor(top: Poly, divisor: int) -> Poly:
 
 
 def divide(top: Poly, bottom: Poly) -> Poly:
-    """`top // bottom`, as it is wherever `bottom` is not zero."""
+    """`top // bottom`, simplified on the assumption that `bottom` is not zero."""
     if bottom.constant == 0:
         raise ZeroDivisionError("a size is divided by zero")
     if bottom.constant is not None:
@@ -51,7 +51,7 @@ def divide(top: Poly, bottom: Poly) -> Poly:
 
 
 def long_division(top: Poly, bottom: Poly) -> tuple[Poly, Poly]:
-    """A quotient and a remainder in which no term is a multiple of `bottom`'s first."""
+    """The quotient and remainder. No term of the remainder is a multiple of `bottom`'s first."""
     (lead, scale), quotient = bottom.terms[0], Poly.of(0)
     while True:
         for monomial, coefficient in top.terms:
@@ -75,7 +75,7 @@ def _plainly_not_negative(value: Poly) -> bool:
 def extremum(
     kind: Kind, args: Iterable[Poly], not_negative: Callable[[Poly], bool] = _plainly_not_negative
 ) -> Poly:
-    """The "min" or "max" of `args`, less those that `not_negative` shows can never decide it."""
+    """The "min" or "max" of `args`, less any that `not_negative` shows can never decide it."""
     sign = 1 if kind == "max" else -1
     kept: list[Poly] = []
     for arg in sorted(set(args), key=lambda arg: (arg.weight, arg.digest)):

@@ -21,7 +21,7 @@ class Bindings:
         return other
 
     def bind(self, declared: Size, actual: int) -> bool:
-        """Learns that `declared` is `actual`. False if that cannot be, with what is known."""
+        """Records that `declared` equals `actual`. Returns False if that contradicts the rest."""
         if isinstance(declared, int):
             return declared == actual
         pending, self._zeros = [*self._zeros, declared.poly - actual], []
@@ -55,6 +55,7 @@ class Bindings:
         return value if solver.is_impossible(another) else None
 
     def rules_out(self, condition: Condition) -> bool:
+        """Whether `condition` is proved false, given what is bound."""
         clause = tuple(Constraint(given(p, self.values), sign) for p, sign in condition.clause)
         return solver.is_impossible((*self._equations(), clause))
 
@@ -63,11 +64,12 @@ class Bindings:
 
 
 def _is_monotone(poly: Poly) -> bool:
-    """Whether it is a polynomial in one size that only rises or only falls, such as `n*n + 1`."""
+    """Whether `poly` has one size and only rises or only falls with it, as `n*n + 1` does."""
     return len(poly.atoms) == 1 and len({c > 0 for _, c in poly.variable_terms}) == 1
 
 
 def _root(poly: Poly, name: str) -> int | None:
+    """The size from 0 up at which a monotone polynomial is zero, or None. Found by bisection."""
     rising = poly if poly.terms[0][1] > 0 else -poly
     low, high = 0, max(-rising.offset, 0)
     while low < high:

@@ -10,9 +10,9 @@ _MOST_LINKED = 64  # clauses weighed against a new one, nearest first
 
 
 def find_clashes(clauses: Sequence[Clause]) -> Iterator[Problem]:
-    """Smallest sets of clauses that are proved impossible, each in the order given.
+    """Yields minimal sets of clauses that are proved unsatisfiable, each in the order given.
 
-    The last clause of each is then set aside, so that one wrong requirement is reported once.
+    The last clause of each set is then dropped, so that one wrong requirement is reported once.
     """
     accepted: dict[str, deque[Clause]] = defaultdict(deque)
     example: dict[str, int] = {}  # meets all accepted clauses, and spares most of them a search
@@ -36,6 +36,7 @@ def find_clashes(clauses: Sequence[Clause]) -> Iterator[Problem]:
 
 
 def _linked(clause: Clause, accepted: dict[str, deque[Clause]]) -> Problem:
+    """`clause` and the accepted clauses that shared sizes connect it to, nearest first."""
     found, seen = [clause], {clause}
     for each in found:
         for name in sorted(solver.symbols_of((each,))):
@@ -49,6 +50,7 @@ def _linked(clause: Clause, accepted: dict[str, deque[Clause]]) -> Problem:
 
 
 def _smallest(problem: Problem) -> Problem:
+    """An unsatisfiable problem without the clauses that the proof does not need."""
     for clause in problem[:0:-1]:
         fewer = tuple(other for other in problem if other is not clause)
         if solver.is_impossible(fewer):

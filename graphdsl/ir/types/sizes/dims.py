@@ -43,11 +43,19 @@ def _ordering(sign: str) -> Callable[[Dim, Size], Truth]:
 
 
 class Dim:
-    """A size that depends on named sizes, each of which is an integer from 0 up.
+    """A symbolic size: an expression in named sizes, each of which is an integer from 0 up.
 
-    Arithmetic is that of integers, and gives an `int` when the names cancel. `==` is true when the
-    two sides are proved equal for all sizes. An ordering gives a `bool` if it is the same for all
-    sizes, and a `Condition` if not.
+    Get one from `gd.dim` or from a tensor's shape. `+`, `-`, `*`, `//`, `%` and `**` work as on
+    integers, and give an `int` when the names cancel. `==` is true when the two sides are proved
+    equal for all sizes. An ordering gives a `bool` if it is the same for all sizes, and otherwise a
+    `Condition`, which `if` cannot test. A Dim has no value until a run, so `int()` of one is a
+    ValidationError.
+
+    >>> n = gd.dim("n")
+    >>> (2 * n + 2) // 2, n - n
+    (n + 1, 0)
+    >>> n >= 0, n > 3
+    (True, n > 3)
     """
 
     __array_ufunc__ = None  # so that a NumPy integer on the left leaves the arithmetic to us
@@ -67,7 +75,7 @@ class Dim:
     __gt__, __ge__ = _ordering(">"), _ordering(">=")
 
     def _leave_to(self, other: object) -> Any:
-        """Lets a tensor take the operation. With a plain number it would not give a size."""
+        """Defers an operator to `other`, such as a tensor. Raises if `other` is a number."""
         if isinstance(other, numbers.Real | Dim):
             raise self._refusal("used in arithmetic that gives a fraction")
         return NotImplemented
@@ -102,7 +110,7 @@ class Dim:
 
     @cached_property
     def _hash(self) -> int:
-        """Comes from values, not form, so that sizes proved equal hash alike."""
+        """A hash of the values at a few points, so that sizes proved equal hash alike."""
         points = (solver.scattered(self.poly.symbols, 0, bits) for bits in (4, 40, 1000))
         try:
             values = tuple(algebra.evaluate(self.poly, point) for point in points)
@@ -174,7 +182,16 @@ _LITERALS = ("None", "True", "False", "nan", "inf")  # the text form could not t
 
 
 def dim(name: str) -> Dim:
-    """The size called `name`. One name is one size throughout a graph."""
+    """Returns the symbolic size called `name`. One name is one size throughout a graph.
+
+    A run takes its value from the shapes of the feeds. A shape accepts the bare name, so this
+    function is needed only for arithmetic. A name that is not a Python identifier, or is one of
+    None, True, False, nan and inf, is a ValidationError.
+
+    >>> with gd.Graph():
+    ...     gd.placeholder(gd.float32, ("n", 2 * gd.dim("n") + 1)).shape
+    [n, 2*n + 1]
+    """
     if not isinstance(name, str) or not name.isidentifier() or name in _LITERALS:
         raise validation_error(
             f"{name!r} cannot name a size: a name is a Python identifier other than "
@@ -185,6 +202,7 @@ def dim(name: str) -> Dim:
 
 
 def symbol(name: str) -> Dim:
+    """The size called `name`, unchecked, so that it may be an internal name such as `?x.0`."""
     return Dim(algebra.symbol(name))
 
 
@@ -192,11 +210,12 @@ _serial = itertools.count()
 
 
 def unknown_size() -> Dim:
-    """A size that a rule cannot work out. In a graph it is named after the op that has it."""
+    """A new size that a rule cannot work out. A graph names it after the op that has it."""
     return symbol(f"{UNNAMED}{next(_serial)}")
 
 
 def is_unnamed(size: Size) -> bool:
+    """Whether `size` depends on an `unknown_size` that no op has given its name to."""
     return any(name.startswith(UNNAMED) for name in symbols_in(size))
 
 
@@ -240,6 +259,7 @@ def evaluate(size: Size, sizes: Mapping[str, int]) -> int | None:
 
 
 def given(poly: Poly, sizes: Mapping[str, int]) -> Poly:
+    """`poly` with the values in `sizes` substituted for their names."""
     known = {each: Poly.of(sizes[each.name]) for each in poly.atoms if each.name in sizes}
     return algebra.substitute(poly, known)
 
@@ -253,7 +273,7 @@ def substituted(size: Size, sizes: Mapping[str, Size]) -> Size:
 
 
 def name_of(size: Size) -> str | None:
-    """The name of a size that is nothing but a name."""
+    """The name of a size that is a bare symbol, or None for any other size."""
     name = next(iter(symbols_in(size)), None)
     return name if name and to_poly(size) == algebra.symbol(name) else None
 
@@ -268,14 +288,28 @@ def total(sizes: Iterable[Size]) -> Size:
 
 
 def max_size(first: Size, *others: Size) -> Size:
-    """The largest of some sizes. Python's `max` raises where it cannot tell."""
+    """Returns the largest of some sizes: an integer if that is the same for all, or else a Dim.
+
+    Use it on Dims in place of Python's `max`, which raises where the order depends on the sizes.
+
+    >>> n = gd.dim("n")
+    >>> gd.max_size(n, 3), gd.max_size(n, n + 1)
+    (max(n, 3), n + 1)
+    """
     return from_poly(
         simplification.extremum("max", [to_poly(as_size(s)) for s in (first, *others)])
     )
 
 
 def min_size(first: Size, *others: Size) -> Size:
-    """The smallest of some sizes. Python's `min` raises where it cannot tell."""
+    """Returns the smallest of some sizes: an integer if that is the same for all, or else a Dim.
+
+    Use it on Dims in place of Python's `min`, which raises where the order depends on the sizes.
+
+    >>> n = gd.dim("n")
+    >>> gd.min_size(n, 3), gd.min_size(n, 0)
+    (min(n, 3), 0)
+    """
     return from_poly(
         simplification.extremum("min", [to_poly(as_size(s)) for s in (first, *others)])
     )
@@ -291,12 +325,20 @@ def broadcast_size(a: Size, b: Size) -> Size:
 
 
 def equal(a: Size, b: Size) -> Truth:
-    """True or False if that is so for all sizes, and otherwise the condition `a == b`."""
+    """Returns True or False if that holds for all sizes, and otherwise the condition `a == b`.
+
+    Pass the result to `require` in a type rule. Python's `a == b` would be False for two sizes that
+    are only sometimes equal. Join alternatives with `|`.
+
+    >>> n = gd.dim("n")
+    >>> gd.extend.equal(n, n), gd.extend.equal(n, n + 1), gd.extend.equal(n, 3)
+    (True, False, n == 3)
+    """
     return a == b or _compare(a, "==", b)
 
 
 def unequal(a: Size, b: Size) -> Truth:
-    """True or False if that is so for all sizes, and otherwise the condition `a != b`."""
+    """Returns True or False if that holds for all sizes, and otherwise the condition `a != b`."""
     return a != b and _compare(a, "!=", b)
 
 
@@ -304,10 +346,10 @@ def follows_from_sizes(fact: Truth, sizes: Iterable[Size]) -> bool:
     """Whether `fact` must hold, given that tensors have these sizes, so that none is negative."""
     if not isinstance(fact, Condition):
         return fact
-    doubtful = {
+    maybe_negative = {
         size.poly: None for size in sizes if isinstance(size, Dim) and size.poly.bounds[0] < 0
     }
-    premises = [(Constraint(poly, ">="),) for poly in doubtful]
+    premises = [(Constraint(poly, ">="),) for poly in maybe_negative]
     denial = [(each.negated(),) for each in fact.clause]
     return bool(premises) and solver.is_impossible((*premises, *denial))
 
@@ -325,6 +367,7 @@ def _compare(a: Size, sign: str, b: Size) -> Truth:
 
 
 def _decided(clause: Clause, text: Callable[[], str]) -> Truth:
+    """True or False if the solver proves the clause or its negation, or else a Condition."""
     if solver.is_impossible(tuple((each.negated(),) for each in clause)):
         return True
     return False if solver.is_impossible((clause,)) else Condition(clause, text)

@@ -6,6 +6,7 @@ UNNAMED = "?#"  # starts the names of sizes that exist only while a rule runs
 
 
 def to_text(poly: Poly) -> str:
+    """`poly` as a Python expression, with `%` wherever its terms make up a remainder."""
     texts: dict[Atom, str] = {}
     for each in poly.atoms:
         if each.name:

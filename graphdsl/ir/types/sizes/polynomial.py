@@ -70,7 +70,7 @@ _interning = threading.RLock()
 
 
 def atom(kind: Kind, args: tuple[Poly, ...] = (), name: str = "") -> Atom:
-    """The one atom with these parts."""
+    """The interned atom with these parts, so that equal atoms are one object."""
     with _interning:
         return _atoms.get((kind, args, name)) or _atoms.setdefault(
             (kind, args, name), Atom(kind, args, name)
@@ -78,7 +78,10 @@ def atom(kind: Kind, args: tuple[Poly, ...] = (), name: str = "") -> Atom:
 
 
 class Poly:
-    """A sum of terms, highest degree first. `==` compares the form, not the value."""
+    """A polynomial: a sum of terms, highest degree first. `==` compares forms, not values.
+
+    `offset` is the constant term. `constant` is the value if there is no other term, or else None.
+    """
 
     def __init__(self, terms: Iterable[Term]) -> None:
         total: dict[Monomial, int] = {}
@@ -149,7 +152,7 @@ class Poly:
 
     @cached_property
     def weight(self) -> int:
-        """How many atoms it would take to write this out."""
+        """How many atoms the polynomial has when written out, which measures its length."""
         return sum(factor.weight for factor in self.factors())
 
     @cached_property
@@ -160,11 +163,12 @@ class Poly:
 
     @cached_property
     def digest(self) -> int:
+        """A hash that is the same in every process."""
         return hash(tuple((c, *(factor.digest for factor in m)) for m, c in self.terms))
 
     @cached_property
     def envelope(self) -> Envelope:
-        """This with each floor division made exact, and the range of the error that brings."""
+        """The terms with each floor division made exact, and bounds on the error this brings."""
         slopes: dict[Monomial, Fraction] = {}
         low = high = Fraction(self.offset)
         for monomial, c in self.variable_terms:
@@ -177,7 +181,7 @@ class Poly:
 
     @cached_property
     def bounds(self) -> Interval:
-        """A range that holds the value whatever the sizes are. It need not be the tightest."""
+        """An interval that holds the value for all sizes, though perhaps not the tightest."""
         low, high = _sum_bounds(self.variable_terms, self.offset, self.offset)
         if len(self.variable_terms) > 1 and any(factor.divisor for factor in self.factors()):
             # Term by term, n - 2*(n // 2) has no bound at all. Its envelope gives 0 to 1.

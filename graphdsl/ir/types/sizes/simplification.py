@@ -9,7 +9,7 @@ _MOST_ALTERNATIVES = 8
 
 
 def extremum(kind: Kind, args: Iterable[Poly]) -> Poly:
-    """A "min" or "max", as one maximum of minimums, so that a clamp of a clamp is one clamp."""
+    """The "min" or "max" of `args` as a maximum of minimums, so that nested clamps merge."""
     flat: list[Poly] = []
     pending = list(args)
     while pending:
@@ -31,7 +31,7 @@ def extremum(kind: Kind, args: Iterable[Poly]) -> Poly:
 
 
 def divide(top: Poly, bottom: Poly) -> Poly:
-    """Floor division, moved inside a minimum or maximum where it can meet another."""
+    """Floor division, distributed over a minimum or maximum so that nested divisions merge."""
     kind, args = _opened(top)
     if kind and bottom.constant and bottom.constant > 1:
         return extremum(kind, [divide(arg, bottom) for arg in args])

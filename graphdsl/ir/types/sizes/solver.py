@@ -1,7 +1,8 @@
-"""Finds sizes that meet some constraints, or proves that there are none.
+"""Finds sizes that satisfy some constraints, or proves that there are none.
 
 Every question about sizes comes here: a fact always holds when its negation has no solution. Trying
-a few points settles most questions. The rest are split into cases until each is plainly impossible.
+a few points settles most questions. The rest are split into cases until each is plainly impossible,
+a solution is found, or the effort runs out.
 """
 
 import contextlib
@@ -24,7 +25,7 @@ _LARGEST_SPLIT = 1000
 
 
 class Constraint(NamedTuple):
-    """`poly` stands in `relation` to zero."""
+    """The statement `poly == 0`, `poly != 0` or `poly >= 0`, as `relation` says."""
 
     poly: Poly
     relation: Relation
@@ -49,6 +50,8 @@ _Trail: TypeAlias = "tuple[_Change, _Trail] | None"
 
 
 class Verdict(enum.Enum):
+    """Why `solve` has no solution: there is none, or the search gave up."""
+
     IMPOSSIBLE = enum.auto()
     UNKNOWN = enum.auto()
 
@@ -71,20 +74,23 @@ def scattered(names: Iterable[str], seed: int, bits: int) -> Point:
 
 @functools.lru_cache(maxsize=4096)
 def is_impossible(problem: Problem, effort: int = EFFORT) -> bool:
+    """Whether the problem is proved to have no solution. False may mean that it is undecided."""
     return solve(problem, effort) is Verdict.IMPOSSIBLE
 
 
 def is_zero(poly: Poly) -> bool:
+    """Whether `poly` is proved to be zero for all sizes."""
     periodic = all(each.kind == "symbol" or each.divisor for each in poly.atoms)
     return is_impossible(((Constraint(poly, "!="),),), _IDENTITY_EFFORT if periodic else EFFORT)
 
 
 def is_not_negative(poly: Poly) -> bool:
+    """Whether `poly` is proved to be zero or more for all sizes."""
     return is_impossible(((Constraint(poly, ">=").negated(),),))
 
 
 def solve(problem: Problem, effort: int = EFFORT) -> Point | Verdict:
-    """Sizes, none negative, that meet every clause; or why there are none to give."""
+    """Returns sizes from 0 up that satisfy every clause, or a Verdict if it finds none."""
     names = symbols_of(problem)
     start = _simplified(problem)
     if start is None:
@@ -116,6 +122,7 @@ def solve(problem: Problem, effort: int = EFFORT) -> Point | Verdict:
 
 
 def _likely_points(problem: Problem, names: frozenset[str]) -> Iterator[Point]:
+    """Yields points that often satisfy a problem, to try before any search."""
     bits = 16 + max((each.poly.bits for clause in problem for each in clause), default=0)
     for size in (math.factorial(16) << bits, 1, 0):
         yield dict.fromkeys(names, size)
@@ -131,6 +138,7 @@ def _likely_points(problem: Problem, names: frozenset[str]) -> Iterator[Point]:
 
 
 def _traced_back(point: Point, trail: _Trail) -> Point:
+    """Turns a solution of a case into one of the whole problem, by undoing its substitutions."""
     while trail:
         change, trail = trail
         point |= {old.name: algebra.evaluate(new, point) for old, new in change.items() if old.name}
@@ -145,7 +153,7 @@ def _changed(problem: Problem, change: _Change) -> Problem:
 
 
 def _simplified(problem: Problem) -> Problem | None:
-    """The problem without what is plainly true, or None if some of it is plainly false."""
+    """The problem without its plainly true clauses, or None if a clause is plainly false."""
     clauses: dict[Clause, None] = {}
     products: list[Poly] = []
     for clause in problem:
@@ -200,7 +208,7 @@ def _without_floor(poly: Poly) -> Poly | None:
 
 
 def _split(problem: Problem) -> Iterable[tuple[_Change, Problem]]:
-    """Cases that cover the problem's solutions, each as a change to make and clauses to meet."""
+    """Cases that cover the problem's solutions, each a substitution and the clauses to satisfy."""
     certain = [clause[0] for clause in problem if len(clause) == 1]
     for poly, relation in sorted(certain, key=lambda each: each.relation != "=="):
         for size, rest in _isolated(poly, either_sign=relation == "=="):
@@ -235,6 +243,7 @@ def _isolated(poly: Poly, either_sign: bool) -> Iterator[tuple[Atom, Poly]]:
 
 
 def _by_argument(choice: Atom, problem: Problem) -> Iterator[tuple[_Change, Problem]]:
+    """Splits a problem into cases by which argument decides a min, max or broadcast."""
     first, *others = choice.args
     if choice.kind == "broadcast":
         for arg in choice.args:
@@ -250,7 +259,7 @@ def _by_argument(choice: Atom, problem: Problem) -> Iterator[tuple[_Change, Prob
 
 
 def _by_remainder(top: Poly, divisor: int) -> list[_Change]:
-    """Writes a symbol as `p*k + r` for each r, which in the end takes p out of the divisor."""
+    """Substitutions `k -> p*k + r` for each remainder r, where the prime p divides `divisor`."""
     prime = next((p for p in range(2, _LARGEST_SPLIT) if divisor % p == 0), None)
     for monomial, coefficient in top.variable_terms:
         if prime and coefficient % prime and monomial[0].name:
