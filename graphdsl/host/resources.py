@@ -30,7 +30,7 @@ def _is_size(_: object, field: attrs.Attribute[Any], size: Any) -> None:
         raise InvalidArgumentError(here(f"{field.name} is a number of bytes, not {size!r}"))
 
 
-def _is_capacity(_: object, field: object, count: object) -> None:
+def _is_capacity(_: object, field: object, count: Any) -> None:
     if type(count) is not int or count < 1:
         raise InvalidArgumentError(here(f"a queue holds 1 item or more, not {count!r}"))
 
