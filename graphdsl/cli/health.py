@@ -3,14 +3,13 @@
 import numpy as np
 
 from graphdsl.debug.taps import DTYPE, FIGURES, SIZES, UNHEALTHY, DebugNanCount, DebugNumericSummary
+from graphdsl.formats.tensorflow_dtypes import BY_NUMBER
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import DATA, Array
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 
 HEADINGS = ["tensor", "debug op", "type", "min", "max", "mean", "health"]
 MARK = "!"
-
-_NAMES = {dtype.number: dtype.name for dtype in DATA.members}
 
 
 def row(name: str, debug_op: str, value: Array) -> list[str]:
@@ -22,7 +21,7 @@ def row(name: str, debug_op: str, value: Array) -> list[str]:
         type_, counts = "", {"NaN": value.sum()}
     elif debug_op == DebugNumericSummary.OP_NAME and value.ndim == 1 and len(value) >= SIZES:
         sizes = ", ".join(f"{size:.0f}" for size in value[SIZES:])
-        type_ = f"{_NAMES.get(value[DTYPE], '?')}[{sizes}]"
+        type_ = f"{BY_NUMBER.get(value[DTYPE], '?')}[{sizes}]"
         counts = {kind: value[place] for kind, place in UNHEALTHY.items()}
         figures = list(value[FIGURES]) if np.isfinite(value[FIGURES][0]) else []
     elif not value.dtype.hasobject:

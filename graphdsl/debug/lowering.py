@@ -6,6 +6,7 @@ from typing import Any
 
 from graphdsl.debug.copies import Copy
 from graphdsl.debug.taps import DebugIdentity, DebugNanCount, DebugNumericSummary, Tap
+from graphdsl.formats.tensorflow_dtypes import NUMBERS
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
@@ -53,7 +54,7 @@ def _summary(b: Lowering, op: DebugNumericSummary, given: Value) -> Sequence[Val
     found = (b.reshape(each, [1]) for each in (*counts, least, most, mean, variance))
     before, after = (
         b.constant(known, TensorType(x.dtype, [len(known)]))
-        for known in ([1, size], [given.dtype.number, len(given.shape), *given.shape])
+        for known in ([1, size], [NUMBERS[given.dtype.name], len(given.shape), *given.shape])
     )
     return [b.concatenate([before, *found, after], 0)]
 

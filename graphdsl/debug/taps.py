@@ -14,6 +14,7 @@ from graphdsl.array.reshapes import reshape
 from graphdsl.debug import urls
 from graphdsl.debug.probes import Probe
 from graphdsl.debug.tfdbg.publisher import Publisher
+from graphdsl.formats.tensorflow_dtypes import NUMBERS
 from graphdsl.host.context import RunContext
 from graphdsl.host.op import HostOp
 from graphdsl.ir.nodes import Operation, Output
@@ -181,7 +182,7 @@ class DebugNumericSummary(DebugOp):
         classes = [np.isnan(x), x <= low, rest < 0, rest == 0, rest > 0, (x >= high) & (x > low)]
         extremes = finite.min(initial=np.inf), finite.max(initial=-np.inf)
         moments = (finite.mean(), finite.var()) if finite.size else (np.nan, np.nan)
-        type_ = self.input.dtype.number, input.ndim, *input.shape
+        type_ = NUMBERS[self.input.dtype.name], input.ndim, *input.shape
         return np.array([1, x.size, *map(np.sum, classes), *extremes, *moments, *type_], np.float64)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from graphdsl import extras
+from graphdsl.formats.tensorflow_dtypes import BY_NUMBER, NUMBERS
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import DATA, Array, DType
+from graphdsl.ir.types.dtypes import Array, DType
 
 with extras.importing("tf", "a format of TensorFlow's"):
     from google.protobuf.message import DecodeError
@@ -18,7 +19,6 @@ with extras.importing("tf", "a format of TensorFlow's"):
 
 __all__ = ["AttrValue", "DecodeError", "Event", "GraphDef"]
 
-_DTYPES = {dtype.number: dtype for dtype in DATA.members}
 _REFERENCE = 100  # added to the number of a dtype, for a variable of it
 _MOST_REPEATED = 2**24
 _LISTS: dict[DType, tuple[str, Any]] = {
@@ -36,7 +36,7 @@ _LISTS: dict[DType, tuple[str, Any]] = {
 
 def declare(tensor: Any, array: Array) -> None:
     """Gives a TensorProto the array's dtype and shape."""
-    tensor.dtype = dtypes.as_dtype(array.dtype).number
+    tensor.dtype = NUMBERS[dtypes.as_dtype(array.dtype).name]
     tensor.tensor_shape.SetInParent()
     for size in array.shape:
         tensor.tensor_shape.dim.add(size=size)
@@ -44,7 +44,7 @@ def declare(tensor: Any, array: Array) -> None:
 
 def dtype_of(number: int) -> DType:
     """The dtype for one of TensorFlow's DataType numbers. Raises ValueError if there is none."""
-    if (dtype := _DTYPES.get(number % _REFERENCE)) is None:
+    if (dtype := BY_NUMBER.get(number % _REFERENCE)) is None:
         name = DataType.Name(number) if number in DataType.values() else number
         raise ValueError(f"graphdsl has no dtype for TensorFlow's {name}")
     return dtype

@@ -152,7 +152,9 @@ class ConvTranspose(Convolution):
         for at, seen in taps(places, self.axes, fill=-1):
             if seen.shape[1:-1] != x.shape[1:-1]:
                 raise ValueError("the output size does not fit")
-            total[:, seen[0, ..., 0]] += x @ kernel[at]
+            spread = np.zeros((*total.shape[:-1], x.shape[-1]), x.dtype)
+            spread[:, seen[0, ..., 0]] = x
+            total += spread @ kernel[at]  # an infinite weight turns the zeros between into NaN
         return total[:, :-1].reshape(len(x), *sizes, kernel.shape[-1])
 
     def flops(self) -> Size:

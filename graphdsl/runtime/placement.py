@@ -55,6 +55,7 @@ class Placement:
 
     def device(self, ordinal: int) -> "XlaBackend":
         """The backend that compiles for a device, or for the mesh."""
+        from graphdsl.runtime.xla.backend import XlaBackend  # importing jax takes a while
 
         with self._lock:
             if ordinal not in self._devices:

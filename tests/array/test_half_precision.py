@@ -74,7 +74,10 @@ def test_every_op_and_its_gradient(op_class, data):
     for backend in ("numpy", "jax"):
         with gd.Session(graph, backend) as session:
             for x, *pair in zip(fetches, session.run(fetches, feeds), exact, strict=True):
-                assert_rounded_once(*pair, f"{x.name} on {backend}", op_class.OP_NAME in CANCELLING)
+                # The gradient of an operand that is broadcast adds up the errors of many terms.
+                count = max(value.size for value in feeds.values()) // max(pair[0].size, 1)
+                terms = max(1, count / 100) if op_class.OP_NAME in CANCELLING else 0
+                assert_rounded_once(*pair, f"{x.name} on {backend}", terms)
 
 
 @pytest.mark.parametrize("dtype", HALF.members)

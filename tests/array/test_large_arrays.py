@@ -20,11 +20,14 @@ def rows():
     return values
 
 
+REFUSE_NAN = (ops.CheckNumerics, ops.CheckSetting)
+
+
 def takes_floats(family):
     return [
         op
         for op in ALL
-        if issubclass(op, family) and gd.float32 in op.ACCEPTS and op is not ops.CheckNumerics
+        if issubclass(op, family) and gd.float32 in op.ACCEPTS and op not in REFUSE_NAN
     ]
 
 

@@ -201,3 +201,13 @@ def test_the_command(graph, tmp_path):
     assert "--status" in CliRunner().invoke(app, ["lower", str(path)]).output
     text = CliRunner().invoke(app, ["lower", str(path), "--status", "--precision", "high"]).output
     assert "graphdsl.checks" in text and "[HIGH, HIGH]" in text
+
+
+@pytest.mark.parametrize("dtype", [gd.float32, gd.float64, gd.float16])
+def test_a_sort_puts_nan_last(graph, export, dtype):
+    value = np.array([2, np.nan, -0.0, -np.inf, 1, -np.nan, 0, np.inf, -3], dtype)
+    x = gd.placeholder(dtype, value.shape)
+    with jax.enable_x64(True):
+        ordered, places = export([x], [gd.sort(x), gd.argsort(x)])(value)
+    assert_same(ordered, np.sort(value), dtype)
+    assert_same(places, np.argsort(value, kind="stable"))

@@ -28,7 +28,7 @@ def outcomes(*commands, awaited=None):
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env=os.environ | {"PYTHONPATH": str(WORKER.parents[1] / "support")},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         for command in commands
     ]

@@ -52,8 +52,7 @@ def exported_cases(op_class):
 
     @given(op_cases(op_class))
     def collect(case):
-        op = case.graph.operations[-1]
-        if all(x.dtype != gd.string for x in (*case.feeds, *op.inputs, *op.outputs)):
+        if all(x.dtype != gd.string for op in case.graph.operations for x in op.outputs):
             text = gd.to_stablehlo(list(case.feeds), case.fetches, case.dims, status=True)
             found.append((case, text))
 

@@ -10,6 +10,7 @@ from graphdsl.ir.types.dtypes import FLOAT
 from graphdsl.testing.draws import Drawer
 
 MOST_ELEMENTS = 2**21
+MOST_OUTPUTS = 100  # unstacking a long axis adds nothing up, and XLA takes minutes to compile it
 
 
 class Long(Drawer):
@@ -48,7 +49,7 @@ class Long(Drawer):
 def long_cases(draw, op_class, dtype, lengths, special=False):
     g = Long(draw, dtype, lengths, special)
     operation = g.graph.scope.add(op_class.sample(g))
-    assume(not operation.signature.fault)
+    assume(not operation.signature.fault and len(operation.outputs) <= MOST_OUTPUTS)
     for y in operation.outputs:
         sizes = y.shape.evaluate(g.dims) if y.rank else ()
         assume(math.prod(size or 1 for size in sizes) <= MOST_ELEMENTS)

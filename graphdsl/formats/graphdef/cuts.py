@@ -9,6 +9,7 @@ import attrs
 from graphdsl.formats import protos
 from graphdsl.formats.graphdef.definitions import Definition, MalformedError, Ref
 from graphdsl.formats.graphdef.frames import FORWARD
+from graphdsl.formats.tensorflow_dtypes import BY_NUMBER
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DType
 from graphdsl.ir.types.shapes import Shape
@@ -93,7 +94,7 @@ def guessed_type(ref: Ref, nodes: Mapping[str, Definition]) -> Type:
     for listing in ("_output_shapes", "output_shapes"):
         for each in attrs[listing].list.shape[ref.output :][:1] if listing in attrs else []:
             shape = protos.shape_of(each)
-    found = [dtype for number in numbers for dtype in dtypes.DATA.members if dtype.number == number]
+    found = [BY_NUMBER[number] for number in numbers if number in BY_NUMBER]
     if not found:
         hint = f"give it, as in inputs={{{str(ref)!r}: (gd.float32, ('batch', 10))}}"
         hint += f" or --input '{ref}=float32[batch, 10]'"

@@ -10,11 +10,6 @@ Kind: TypeAlias = Literal["bool", "int", "uint", "float", "string", "opaque"]
 Array: TypeAlias = np.ndarray[Any, Any]
 
 _by_name: dict[str, "DType"] = {}
-_NUMBERS = {
-    "float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "string": 7,
-    "int64": 9, "bool": 10, "bfloat16": 14, "uint16": 17, "float16": 19, "resource": 20,
-    "variant": 21, "uint32": 22, "uint64": 23,
-}  # fmt: skip
 
 
 class DType:
@@ -28,8 +23,6 @@ class DType:
         self, name: str, kind: Kind, bits: int = 64, referent: "DType | None" = None
     ) -> None:
         self.name, self.kind, self.bits = name, kind, bits
-        self.number = _NUMBERS.get(name, 0)
-        """Its value in TensorFlow's DataType."""
         self.referent = referent
         """For a variable's handle, the dtype of the variable."""
         self.is_opaque = kind == "opaque"

@@ -64,6 +64,8 @@ def sort(b: Builder, x: Value, axis: int, descending: bool = False) -> Sequence[
     if x.dtype in FLOAT:  # the total order is NumPy's, once there is one zero and one NaN
         keys = b.select(b.compare("NE", x, x), float("nan"), b.select(b.compare("EQ", x, 0), 0, x))
         kind = "TOTALORDER"
+        if b.target.standalone:  # StableHLO's interpreter ignores that word
+            keys, kind = _ordered_bits(b, keys), "SIGNED"
 
     def comparator(first: Value, second: Value, *_: Value) -> list[Value]:
         # XLA knows this plain form, and turns a descending sort that is then sliced into a top-k.
@@ -78,3 +80,10 @@ def sort(b: Builder, x: Value, axis: int, descending: bool = False) -> Sequence[
         "sort", operands, types, properties, (scalars, comparator)
     )
     return [originals[0] if originals else keys, positions]
+
+
+def _ordered_bits(b: Builder, x: Value) -> Value:
+    """Integers in the total order of some floats: their bits, reversed among the negative ones."""
+    bits = b.bitcast(x, dtypes.as_dtype(f"int{x.dtype.bits}"))
+    flipped = b.map("xor", bits, dtypes.limits(bits.dtype)[1])
+    return b.select(b.compare("LT", bits, 0), flipped, bits)

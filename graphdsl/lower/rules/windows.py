@@ -83,9 +83,9 @@ def _convolution(
         return _convolve(b, op, out, x, kernel, op.groups, window)
     # XLA's CPU compiler has no library for float64. Its own loop skips the padding, which an
     # infinite weight should turn into NaN, and it spreads a NaN from one group to the others.
-    if not isinstance(op, ConvTranspose):
-        zero = b.sealed(b.scalar(0, x.dtype))
-        x = b.pad(x, [(0, 0), *window.pop("pad"), (0, 0)], zero)
+    gaps = [stride - 1 for stride in window.pop("lhs_dilate", [1] * (len(x.shape) - 2))]
+    zero = b.sealed(b.scalar(0, x.dtype))
+    x = b.pad(x, [(0, 0), *window.pop("pad"), (0, 0)], zero, [0, *gaps, 0])
     if op.groups == 1:
         return _convolve(b, op, out, x, kernel, 1, window)
     part = TensorType(out.dtype, [*out.shape[:-1], out.shape[-1] // op.groups])
@@ -99,7 +99,7 @@ def _convolution(
         sizes = f"slice_sizes = {syntax.array(type_.shape)}"
         return b.generic("dynamic_slice", [z, *starts(z, group)], [type_], sizes)[0]
 
-    def turn(group: Value, y: Value) -> list[Value]:
+    def step(group: Value, y: Value) -> list[Value]:
         made = _convolve(b, op, part, share(x, group), share(kernel, group), 1, window)
         filled = b.call("dynamic_update_slice", [y, made, *starts(y, group)], out)
         return [b.map("add", group, 1), filled]
@@ -107,7 +107,7 @@ def _convolution(
     state = [b.scalar(0, dtypes.int32), b.zeros(out)]
     types = [each.type for each in state]
     test = b.block(types, lambda group, y: [b.compare("LT", group, op.groups)])
-    return b.with_blocks("while", state, types, [test, b.block(types, turn)])[1]
+    return b.with_blocks("while", state, types, [test, b.block(types, step)])[1]
 
 
 def _convolve(
