@@ -142,7 +142,7 @@ class Dataset:
         if size and isinstance(drop_remainder, bool):
             batches = groups.batch_count(count, size, drop_remainder)
         components = groups.stacked(self._components, size if is_full else None)
-        return self._then(op, _components=components, _count=batches)
+        return self._then(op, components=components, count=batches)
 
     def repeat(self, count: Operand | None = None) -> "Dataset":
         """`count` passes, or by default passes without end."""
@@ -150,14 +150,14 @@ class Dataset:
         op = RepeatDataset(self.handle, _number(self._scope, count, "the count"))
         passes = _plain(count)
         known = None if passes is None else groups.repeat_count(self._count, passes)
-        return self._then(op, _count=known)
+        return self._then(op, count=known)
 
     def take(self, count: Operand) -> "Dataset":
         """The first `count` elements."""
         op = TakeDataset(self.handle, _number(self._scope, count, "the count"))
         most = _plain(count)
         known = None if most is None else groups.take_count(self._count, most)
-        return self._then(op, _count=known)
+        return self._then(op, count=known)
 
     def prefetch(self, buffer_size: Operand = -1) -> "Dataset":
         """Has a thread keep `buffer_size` elements ready."""

@@ -1,6 +1,7 @@
 """Deep and wide graphs, and each job that must take them in linear time. A benchmark uses them."""
 
 import contextlib
+import gc
 from dataclasses import dataclass
 from unittest import mock
 
@@ -78,6 +79,7 @@ def forget():
     """Empties the memos that hold all the answers for a small graph, but not for a large one."""
     inference._signatures.clear()
     solver.is_impossible.cache_clear()
+    gc.collect()  # or the callbacks of weak tables could run during the job
 
 
 def _inlined(graph, feeds):

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import attrs
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from graphdsl.debug.taps import DebugOp
 from graphdsl.debug.tfdbg.layout import VERSION, VERSION_KEY
 from graphdsl.debug.urls import Key, key_of
 from graphdsl.formats import protos
+from graphdsl.formats.protos import Event, GraphDef
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.dtypes import Array

@@ -9,14 +9,11 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from google.protobuf.message import DecodeError
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.graph_pb2 import GraphDef
-
 from graphdsl.debug.tfdbg import events, layout
 from graphdsl.debug.urls import Key, folder_of
 from graphdsl.errors import ResourceExhaustedError
 from graphdsl.formats import disk
+from graphdsl.formats.protos import DecodeError, Event, GraphDef
 from graphdsl.ir.locations import here
 from graphdsl.ir.types.dtypes import Array
 

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import grpc
-
 from graphdsl.debug.tfdbg import events, service
+from graphdsl.debug.tfdbg.service import grpc
 from graphdsl.debug.urls import Key, key_of
 from graphdsl.errors import UnavailableError
 from graphdsl.formats import protos

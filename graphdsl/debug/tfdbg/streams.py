@@ -8,13 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakSet
 
-import grpc
-from tensorboard.compat.proto.event_pb2 import Event
-
 from graphdsl.debug import urls
 from graphdsl.debug.tfdbg import events, service
-from graphdsl.debug.tfdbg.service import CHUNK_BYTES
+from graphdsl.debug.tfdbg.service import CHUNK_BYTES, grpc
 from graphdsl.errors import GraphError, UnavailableError
+from graphdsl.formats.protos import Event
 from graphdsl.host.context import POLL_SECONDS, RunContext
 from graphdsl.ir.locations import here, printable
 from graphdsl.ir.types.dtypes import Array

@@ -15,7 +15,7 @@ from graphdsl.ir.locations import attributed_to
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Source
 from graphdsl.ir.opdef.fields import OpField
-from graphdsl.ir.opdef.op import Op, registry
+from graphdsl.ir.opdef.op import Op, registry, unchecked
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.operands import lift, prepare
 from graphdsl.ir.regions import MOST_DEPTH, Region, RegionAttr
@@ -142,7 +142,9 @@ class Reader:
         scope, location = self._clauses(), scan.location(start)
         try:
             with attributed_to(location):
-                operation = scope.apply(*self._prepared(scope, op_class(**arguments)), name)
+                operation = scope.apply(
+                    *self._prepared(scope, unchecked(op_class, (), arguments)), name
+                )
         except ValidationError as error:
             fault = error.diagnostics[0]
             hints = [line.strip() for line in fault.message.splitlines() if "  hint: " in line]
