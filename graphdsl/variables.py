@@ -30,7 +30,7 @@ from graphdsl.ir.types.sizes.dims import Size, product
 
 
 class Cell:
-    """What a variable's handle is in a run. A write replaces `value`, and never changes it."""
+    """The run-time value of a variable's handle. A write rebinds `value` to a new array."""
 
     __slots__ = ("claim", "name", "shape", "value")
 
@@ -68,6 +68,8 @@ class VariableOp(ImplicitInput):
 
 
 class _Access(Op, family=True):
+    """The base of the ops that read or write a variable, and return its value."""
+
     HOLDS_VARIABLES = True
     EFFECTS: ClassVar[Effects] = "writes"
     ACCEPTS: ClassVar[Family] = NUMBER_OR_BOOL
@@ -133,6 +135,8 @@ class AssignAdd(_Access):
 
 
 class RowWrite(_Access, family=True):
+    """The base of the ops that write some rows of a variable."""
+
     ACCEPTS = NUMBER
 
     indices: SideInput
@@ -157,7 +161,7 @@ class AssignScatterAdd(RowWrite):
 
 
 class AssignScatter(RowWrite):
-    """Replaces the rows `indices` of a variable, in place. Where one repeats, the last wins."""
+    """Replaces the rows `indices` of a variable in place. For a repeated index, the last wins."""
 
     def reference(self, variable: Cell, indices: Array, updates: Array) -> Array:
         variable.value = with_rows(np.asarray(variable.value), indices, updates, self.mode)
@@ -165,7 +169,10 @@ class AssignScatter(RowWrite):
 
 
 class AssignRows(_Access, family=True):  # a family stays out of the registry, and so out of files
-    """For graphdsl's own graphs. It skips an index past the end, and needs the others distinct."""
+    """An unchecked row write, for the private graphs of embedding tables.
+
+    An index past the end is skipped. The other indices must be distinct.
+    """
 
     indices: SideInput
     rows: Input
@@ -178,7 +185,7 @@ class AssignRows(_Access, family=True):  # a family stays out of the registry, a
 
 
 class NoOp(Op):
-    """Does nothing, but for having its control inputs run."""
+    """Does nothing. Running it runs its control inputs."""
 
     def infer(self) -> list[TensorType]:
         return []
@@ -188,9 +195,11 @@ class NoOp(Op):
 
 
 class Variable(Output):
-    """An operand that is read wherever it is used. `gd.variable` makes one.
+    """A tensor whose value a session keeps between runs. `gd.variable` makes one.
 
-    `Variable(graph.output(name))` gives the one that a loaded graph has under that name.
+    Each use as an operand reads the value at that point in the graph, and fetching the variable
+    gives its value at the end of the run. A write happens only in a run that fetches it or depends
+    on it. `Variable(graph.output(name))` wraps the variable of that name in a loaded graph.
     """
 
     __slots__ = ("handle",)
@@ -204,10 +213,12 @@ class Variable(Output):
 
     @property
     def trainable(self) -> bool:
+        """Whether an optimiser updates the variable by default."""
         return bool(self.op.attrs["trainable"])
 
     @property
     def sharding(self) -> Sharding | None:
+        """How the variable is split over a mesh, or None if no sharding was given."""
         return sharding_of(self.handle)
 
     def read(self) -> Output:
@@ -215,15 +226,37 @@ class Variable(Output):
         return ReadVariable.create(scope_for([self]), self.handle).value
 
     def assign(self, value: Operand) -> Output:
+        """Adds an op that sets the variable to `value`, and returns the new value.
+
+        `value` must have the variable's dtype and shape. The write happens only in a run that needs
+        the result.
+        """
         scope = scope_for([self])
         return Assign.create(scope, self.handle, lift(scope, value, self.dtype, "Assign")).value
 
     def assign_add(self, value: Operand) -> Output:
+        """Adds an op that adds `value` to the variable, and returns the new value.
+
+        `value` has the variable's dtype, and broadcasts to its shape. The write happens only in a
+        run that needs the result.
+        """
         scope = scope_for([self])
         update = lift(scope, value, self.dtype, "AssignAdd")
         return AssignAdd.create(scope, self.handle, update).value
 
     def scatter_add(self, indices: Operand, updates: Operand, *, mode: Mode = "raise") -> Output:
+        """Adds an op that adds `updates` to the rows `indices`, and returns the whole new value.
+
+        `updates` broadcasts to a row for each index, and repeated indices accumulate. With the
+        `mode` "raise", a negative index counts from the end, and one out of range fails the run.
+        "strict" also refuses negative indices, and "clip" clamps each index to the range. Fetch the
+        result's `.op` to run the write without copying the variable out.
+
+        >>> with gd.Graph() as graph:
+        ...     counts = gd.variable([0, 0, 0]).scatter_add([2, 0, 2], 1)
+        >>> gd.Session(graph, "numpy").run(counts)
+        array([1, 0, 2], dtype=int32)
+        """
         scope = scope_for([self])
         rows = lift(scope, updates, self.dtype, "AssignScatterAdd")
         return AssignScatterAdd.create(scope, self.handle, indices, rows, mode).value
@@ -235,9 +268,11 @@ class Variable(Output):
     __isub__ = __iadd__
 
     def as_output(self, scope: Scope | None = None) -> Output:
+        """Adds a read of the variable, in `scope` if one is given, and returns the value."""
         return ReadVariable.create((scope or scope_for([self])).unnamed, self.handle).value
 
     def as_node(self) -> Output:
+        """The variable's handle, which stands for it in the graph."""
         return self.handle
 
 
@@ -249,9 +284,17 @@ def variable(
     *,
     dtype: DTypeLike | None = None,
 ) -> Variable:
-    """A variable that starts as `initial`: a value, or a tensor that needs no feed.
+    """A new `Variable`, whose value each session keeps between runs.
 
-    On a mesh it is split as `sharding` says, which is read as in `shard`.
+    `initial` is a value, or a tensor of static shape that needs no feed and no write. It is
+    converted to `dtype`, and computed when a session first needs it. By default, optimisers update
+    only `trainable` variables. On a mesh, `sharding` splits the variable as in `shard`.
+
+    >>> with gd.Graph() as graph:
+    ...     step = gd.variable(10, name="counter").assign_add(1)
+    >>> session = gd.Session(graph, "numpy")
+    >>> session.run(step), session.run(step)
+    (array(11, dtype=int32), array(12, dtype=int32))
     """
     scope = scope_for([initial], name)
     start: Output | Array
@@ -284,7 +327,7 @@ def declare(
     trainable: bool,
     sharding: ShardingLike | None = None,
 ) -> Variable:
-    """A variable under a name that is known to be free."""
+    """Adds a variable named `path`, which the caller knows to be unused."""
     scope = scope.with_control_dependencies([])
     if not isinstance(initial, Output):
         initial = scope.apply(*prepare(scope, Const(initial)), f"{path}/initial").outputs[0]

@@ -1,1 +1,1 @@
-"""Branches, loops, functions, variables and random numbers."""
+"""Control flow: branches, loops and functions."""

@@ -25,7 +25,10 @@ def _disagreement(a: object, b: object, which: str = "") -> str:
 
 
 class Cond(RegionOp):
-    """The results of `if_true` or of `if_false`. Only that one runs."""
+    """The results of the region `if_true` if `pred` is true, or else those of `if_false`.
+
+    Only the chosen region runs.
+    """
 
     pred: SideInput
     true_inputs: SideInputs
@@ -86,9 +89,16 @@ class Cond(RegionOp):
 
 
 def cond(pred: Operand, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    """What `if_true()` gives if the scalar `pred` is true, and otherwise what `if_false()` gives.
+    """The result of `if_true()` if the bool scalar `pred` is true, or else that of `if_false()`.
 
-    They give tensors of the same types, in the same lists, tuples and dicts. Only one runs.
+    Both functions are traced once, and only the chosen branch runs. They may use outer tensors, and
+    must return the same types in the same lists, tuples and dicts, or ValidationError is raised.
+
+    >>> with gd.Graph() as graph:
+    ...     n = gd.placeholder(gd.int32, ())
+    ...     y = gd.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1)
+    >>> gd.Session(graph, "numpy").run(y, {n: 5})
+    array(16, dtype=int32)
     """
     tracing.check_call(if_true, "if_true", Cond.OP_NAME)
     tracing.check_call(if_false, "if_false", Cond.OP_NAME)

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Call(RegionOp):
-    """The results of `body` on `inputs`."""
+    """The results of the region `body`, called on `inputs`."""
 
     inputs: SideInputs
     body: RegionAttr
@@ -65,14 +65,26 @@ def _static_key(leaf: Any, function_name: str) -> Hashable:
             f"an argument is a tensor or is hashable, and a {type(leaf).__name__} is neither",
             function_name,
         )
-    # A number goes by its text, since 0.0 == -0.0 and NaN equals nothing.
+    # A float is keyed by its repr, since 0.0 == -0.0 and NaN equals nothing.
     return (type(leaf), repr(leaf) if isinstance(leaf, float | complex | np.generic) else leaf)
 
 
 def function(body: Callable[P, T]) -> Callable[P, T]:
-    """Makes each call of `body` one op. It is traced once for each graph and input types.
+    """A decorator that makes each call of `body` one `Call` op, sharing a traced region.
 
-    Tensors and arrays among the arguments are its inputs. Any other value is part of the trace.
+    Tensors and NumPy arrays among the arguments are the op's inputs. Any other argument must be
+    hashable, and is fixed in the trace. `body` is traced once for each graph, input types and fixed
+    arguments, so its Python side effects happen only then. In eager mode it is simply called.
+
+    >>> @gd.function
+    ... def norm(x):
+    ...     print("tracing")
+    ...     return gd.sqrt(gd.sum(x * x))
+    >>> with gd.Graph() as graph:
+    ...     total = norm(gd.constant([3.0, 4.0])) + norm(gd.constant([6.0, 8.0]))
+    tracing
+    >>> gd.Session(graph, "numpy").run(total)
+    array(15., dtype=float32)
     """
     name = re.sub(r"[^A-Za-z0-9_]", "", getattr(body, "__name__", "")).strip("_") or "function"
 

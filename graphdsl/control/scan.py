@@ -29,9 +29,10 @@ def _row(x: Output) -> TensorType:
 
 
 class Scan(RegionOp):
-    """Calls `step` on `carry` and each row of `xs`. It gives the next carry, then rows to stack.
+    """A loop that calls `step` on `carry`, one row of each of `xs`, and `inputs`.
 
-    With `reverse` it starts from the last row. Each result's rows stay in the order of `xs`.
+    `step` returns the next carry, then rows to stack. The results are the last carry, then the
+    stacks. With `reverse` the loop starts from the last row, and the stacks keep the order of `xs`.
     """
 
     carry: SideInputs
@@ -117,9 +118,16 @@ def scan(
     length: SizeLike | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Sets `carry, y = step(carry, x)` for each row `x` of `xs`. It gives the carry and every `y`.
+    """Runs `carry, y = step(carry, x)` for each row `x` of `xs`, and returns `(carry, ys)`.
 
-    Each is a tensor, None, or tensors in lists, tuples and dicts. Without `xs`, give a `length`.
+    `ys` stacks every `y` on a new first axis. `carry`, `xs` and `y` are each a tensor, None, or
+    tensors in lists, tuples and dicts. The carry must keep its types. Without `xs`, `length` is the
+    number of iterations. `reverse` starts from the last row, and `ys` keeps the order of `xs`.
+
+    >>> with gd.Graph() as graph:
+    ...     total, before = gd.scan(lambda total, x: (total + x, total), 0, gd.asarray([1, 2, 3]))
+    >>> gd.Session(graph, "numpy").run([total, before])
+    [array(6, dtype=int32), array([0, 1, 3], dtype=int32)]
     """
     tracing.check_call(step, "step", Scan.OP_NAME, "carry", "x")
     if not isinstance(length, int | np.integer | str | Dim | None):

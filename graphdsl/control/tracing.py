@@ -25,7 +25,7 @@ from graphdsl.variables import ReadVariable
 
 @attrs.define(eq=False)
 class Trace:
-    """A region as it is being made, and then what each use of it must supply."""
+    """A region that is traced from a Python function, and the inputs that its op must pass in."""
 
     region: Region
     scope: Scope
@@ -49,7 +49,10 @@ class Trace:
         return [self.scope.own(x, self.region.name) for x in found]
 
     def close(self, results: Sequence[Output], key_at: int | None = None) -> None:
-        """The parameters are the explicit ones, a random key if it needs one, and the captures."""
+        """Finishes the region, whose parameters are the explicit ones and then the captures.
+
+        A random key, if the region needs one, goes at `key_at`, or else between the two groups.
+        """
         own, key = list(self.parameters), self.region.random_key
         if key is not None:
             own.insert(len(own) if key_at is None else key_at, key)
@@ -77,7 +80,7 @@ def tensors(
 
 
 def check_call(function: Any, role: str, op_name: str, *parameters: str) -> None:
-    """Refuses what cannot be called with that many arguments."""
+    """Raises MisuseError unless `function` can be called with one argument for each parameter."""
     if not callable(function):
         raise misuse(f"{role} must be a function, such as a lambda, not {function!r}", op_name)
     try:
@@ -113,7 +116,7 @@ def hoist_reads(*traces: Trace) -> None:
 
 
 class Named:
-    """Sets an op's name aside before its regions are traced, since their names start with it."""
+    """Reserves an op's name before its regions are traced, since their names start with it."""
 
     def __init__(self, scope: Scope, op_class: type[Op]) -> None:
         self.scope = scope.unnamed
@@ -131,10 +134,12 @@ class Named:
 
 
 def like(nest: Any, outputs: Sequence[Any]) -> Any:
+    """`outputs`, arranged in the lists, tuples and dicts of `nest`."""
     return trees.refilled(nest, iter(outputs))
 
 
 def lifted(scope: Scope, nest: Any) -> Any:
+    """`nest` with each leaf converted to a tensor."""
     return like(nest, tensors(scope, nest, ""))
 
 

@@ -43,6 +43,7 @@ def check_state(state: Sequence[Output], results: Sequence[Output]) -> None:
 
 
 def kept(state: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
+    """The next state, from the start of `results`. Raises ValueFault if a shape has changed."""
     for position, (old, new) in enumerate(zip(state, results, strict=False)):
         if old.shape != new.shape:
             raise ValueFault(_changes(position, list(old.shape), list(new.shape)))
@@ -50,7 +51,7 @@ def kept(state: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
 
 
 class While(RegionOp):
-    """Replaces `state` by what `body` makes of it, for as long as `keep_going` gives true."""
+    """A loop that replaces `state` with the results of `body` while `keep_going` returns true."""
 
     state: SideInputs
     keep_going_inputs: SideInputs
@@ -117,7 +118,7 @@ def next_state(
 
 
 def next_eager_state(scope: Scope, state: Any, returned: Any, op_name: str) -> Any:
-    """Holds a turn to the rules of a graph's loop, so that code which works here works there."""
+    """The state after an eager iteration, which must obey the same rules as a graph's loop."""
     _check_structure(state, returned, op_name)
     start = trees.leaves(state)
     results = tracing.tensors(scope, returned, op_name, [x.dtype for x in start])
@@ -131,7 +132,10 @@ def next_eager_state(scope: Scope, state: Any, returned: Any, op_name: str) -> A
 def carried_key(
     scope: Scope, traces: Sequence[tracing.Trace], results: list[Output]
 ) -> list[Output]:
-    """If the loop draws, its key is more state, which the last of the regions moves on."""
+    """The initial random key to add to a loop's state, if any of its regions draws numbers.
+
+    The key for the next iteration is split off in the last region, and appended to `results`.
+    """
     if all(trace.region.random_key is None for trace in traces):
         return []
     for trace in traces:
@@ -143,7 +147,17 @@ def carried_key(
 def while_loop(
     keep_going: Callable[..., Any], body: Callable[..., Any], state: Sequence[Any]
 ) -> tuple[Any, ...]:
-    """Sets `state = body(*state)` for as long as `keep_going(*state)`, and gives the last state."""
+    """Runs `state = body(*state)` while `keep_going(*state)` is true, and returns the last state.
+
+    `state` is a tuple or list, and the result is a tuple. `keep_going` returns a bool scalar. Both
+    functions are traced once, and may use outer tensors. ValidationError is raised if `body`
+    changes the state's structure, dtypes or shapes; to collect values, use `scan`.
+
+    >>> with gd.Graph() as graph:
+    ...     power, count = gd.while_loop(lambda x, n: x < 100, lambda x, n: (2 * x, n + 1), (1, 0))
+    >>> gd.Session(graph, "numpy").run([power, count])
+    [array(128, dtype=int32), array(7, dtype=int32)]
+    """
     if not isinstance(state, list | tuple):
         raise misuse(
             f"the state is a tuple, not {state!r}", While.OP_NAME, "for one tensor, write (x,)"
@@ -167,11 +181,11 @@ def while_loop(
                 state = next_eager_state(scope, state, step(*state), While.OP_NAME)
         return tuple(state)
     op, types = tracing.Named(scope, While), [("state", x.type) for x in start]
-    test, turn = op.trace("keep_going", types), op.trace("body", types)
+    test, body_trace = op.trace("keep_going", types), op.trace("body", types)
     verdict = test.tensors(test.call(keep_going, *tracing.like(state, test.parameters)))
-    returned = turn.call(step, *tracing.like(state, turn.parameters))
-    results = next_state(turn, state, returned, start)
-    return tuple(tracing.like(state, finish(op, start, test, verdict, turn, results)))
+    returned = body_trace.call(step, *tracing.like(state, body_trace.parameters))
+    results = next_state(body_trace, state, returned, start)
+    return tuple(tracing.like(state, finish(op, start, test, verdict, body_trace, results)))
 
 
 def finish(
@@ -179,13 +193,13 @@ def finish(
     start: list[Output],
     test: tracing.Trace,
     verdict: list[Output],
-    turn: tracing.Trace,
+    body_trace: tracing.Trace,
     results: list[Output],
 ) -> tuple[Output, ...]:
     """Closes the test and the body, and adds the op."""
-    state = start + carried_key(op.scope, [test, turn], results)
-    tracing.hoist_reads(test, turn)
+    state = start + carried_key(op.scope, [test, body_trace], results)
+    tracing.hoist_reads(test, body_trace)
     test.close(verdict)
-    turn.close(results)
-    captures = test.captures(op.scope), turn.captures(op.scope)
-    return op.add(While(state, *captures, test.region, turn.region))
+    body_trace.close(results)
+    captures = test.captures(op.scope), body_trace.captures(op.scope)
+    return op.add(While(state, *captures, test.region, body_trace.region))

@@ -19,7 +19,7 @@ NO_FILES = "a cache in files is not supported, so the file name must be empty"
 
 class _Store:
     elements: list[Element] | None = None
-    """Those of the first complete pass."""
+    """The elements of the first complete pass, or None until a pass completes."""
 
 
 class _CacheHandle(Dummy):
@@ -35,7 +35,7 @@ class _Deleter(Opaque):
 
 
 class DummyMemoryCache(DummyHandle):
-    """A handle to nothing. Each dataset that is given it makes a cache of its own."""
+    """A placeholder cache handle. Each dataset that is given it makes a cache of its own."""
 
 
 class AnonymousMemoryCache(Handle):
@@ -51,7 +51,7 @@ class AnonymousMemoryCache(Handle):
 
 
 class DeleteMemoryCache(HostOp):
-    """Makes a handle refer to nothing. The datasets that already have its cache keep that."""
+    """Detaches a handle from its cache. Datasets that already have the cache keep it."""
 
     EFFECTS = "writes"
 
@@ -72,6 +72,8 @@ class DeleteMemoryCache(HostOp):
 
 
 class _Writing(Over):
+    """A pass that records its elements, and fills the cache if it is the first to complete."""
+
     def __init__(self, recipe: Recipe, store: _Store) -> None:
         super().__init__(recipe.start())
         self._count, self._store, self._elements = recipe.count, store, list[Element]()
@@ -105,7 +107,7 @@ class _Caches(Reads, family=True):
 
 
 class CacheDataset(DatasetOp, _Caches):
-    """Keeps the first complete pass over a dataset in memory, and gives that from then on."""
+    """Keeps the first complete pass over a dataset in memory, and serves later passes from it."""
 
     def recipe(self, run: RunContext, at: Operation, source: Recipe, filename: Array) -> Recipe:
         return self.cached(source, filename, _Store())
@@ -116,7 +118,7 @@ class _WithHandle(_Caches, family=True):
 
 
 class CacheDatasetV2(DatasetOp, _WithHandle):
-    """`CacheDataset` in the cache that a handle refers to, or else in one of its own."""
+    """`CacheDataset` with the cache behind the handle `cache`, or its own for a dummy handle."""
 
     def check(self) -> None:
         super().check()

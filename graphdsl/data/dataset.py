@@ -1,4 +1,4 @@
-"""The chain of methods that builds a pipeline's ops."""
+"""Dataset and Iterator, whose chained methods build a pipeline's ops."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -44,14 +44,22 @@ def _number(scope: Scope, value: Operand, what: str, lowest: float = -math.inf) 
 
 @attrs.frozen(eq=False)
 class Iterator:
-    """Run `initializer` to start a pass, or to start again."""
+    """A position in a dataset, which each session keeps. `Dataset.make_iterator` makes one.
+
+    Run the operation `initializer` to start a pass, or to start again. `handle` is the tensor that
+    the iterator ops take.
+    """
 
     handle: Output
     initializer: Operation
     _dataset: "Dataset"
 
     def get_next(self) -> Any:
-        """The next element, shaped as the dataset's are. Each call adds an op that takes one."""
+        """Adds an op that takes one element, and returns its tensors in the dataset's structure.
+
+        Running the op raises OutOfRangeError at the end of the data, and FailedPreconditionError if
+        `initializer` has not run.
+        """
         kinds, shapes = zip(*self._dataset._components, strict=True)
         taken = IteratorGetNext.create(scope_for([self.handle]), self.handle, kinds, shapes)
         return tracing.like(self._dataset._structure, taken.components)
@@ -59,7 +67,21 @@ class Iterator:
 
 @attrs.frozen(eq=False, repr=False)
 class Dataset:
-    """A sequence of elements: tensors, in tuples and dicts. Each method gives a new dataset."""
+    """A sequence of elements, each a tensor or several tensors in tuples and dicts.
+
+    Start from `from_tensor_slices` or `range`. Each transformation returns a new dataset, and
+    nothing is computed until a session runs an iterator from `make_iterator`. Sizes, counts and
+    seeds may be tensors, which are evaluated when the iterator's initializer runs. `handle` is the
+    tensor that the dataset ops take.
+
+    >>> with gd.Graph() as graph:
+    ...     iterator = gd.data.range(2, 5).map(lambda n: n * n).prefetch().make_iterator()
+    ...     square = iterator.get_next()
+    >>> session = gd.Session(graph, "numpy")
+    >>> session.run(iterator.initializer)
+    >>> session.run(square), session.run(square)
+    (array(4), array(9))
+    """
 
     handle: Output
     _structure: Any
@@ -74,7 +96,12 @@ class Dataset:
         return attrs.evolve(self, handle=self._scope.add(op).outputs[0], **changes)
 
     def map(self, function: Callable[..., Any]) -> "Dataset":
-        """What `function` builds from each element. It takes a tuple's items as its arguments."""
+        """A dataset of the results of `function` on each element.
+
+        `function` is traced once, on tensors. A tuple element is passed as separate arguments. The
+        function cannot write a variable, and sees the values that variables had when the iterator's
+        initializer ran.
+        """
         is_spread = type(self._structure) is tuple
         names = [f"element[{i}]" for i in range(len(self._structure))] if is_spread else ["element"]
         tracing.check_call(function, "function", MapDataset.OP_NAME, *names)
@@ -99,7 +126,11 @@ class Dataset:
         )
 
     def cache(self, filename: str = "") -> "Dataset":
-        """Keeps the first complete pass in memory, for the later passes of a `repeat`."""
+        """A dataset of the same elements, which keeps its first complete pass in memory.
+
+        The later passes of a following `repeat` read the cache. Running the initializer again
+        starts with an empty one. A `filename` other than "" raises UnimplementedError.
+        """
         if filename != "":
             raise UnimplementedError(here(NO_FILES, CacheDatasetV2.OP_NAME))
         return self._then(
@@ -112,7 +143,11 @@ class Dataset:
         seed: Operand | None = None,
         reshuffle_each_iteration: bool = True,
     ) -> "Dataset":
-        """Picks at random from the next `buffer_size`. The default seed is from the session's."""
+        """A dataset that draws each element at random from a buffer of the next `buffer_size`.
+
+        A `seed` gives the order that tf.data gives; without one, the session's seed decides. With
+        `reshuffle_each_iteration`, each pass of a following `repeat` has a new order.
+        """
         scope = self._scope.unnamed
         size = _number(scope, buffer_size, "the size of shuffle's buffer", 1)
         first, second = (
@@ -128,7 +163,11 @@ class Dataset:
         )
 
     def batch(self, batch_size: Operand, drop_remainder: bool = False) -> "Dataset":
-        """Stacks elements. The first axis is static if every batch is known to be full."""
+        """A dataset that stacks `batch_size` elements at a time along a new first axis.
+
+        The last batch may be short, and `drop_remainder` leaves such a batch out. The first axis is
+        static if every batch is known to be full. Elements of different shapes fail the run.
+        """
         size, count = _plain(batch_size), self._count
         op = BatchDatasetV2(
             self.handle, _number(self._scope, batch_size, "a batch's size", 1), drop_remainder
@@ -145,7 +184,7 @@ class Dataset:
         return self._then(op, _components=components, _count=batches)
 
     def repeat(self, count: Operand | None = None) -> "Dataset":
-        """`count` passes, or by default passes without end."""
+        """A dataset of `count` passes over this one, or endless passes if None or negative."""
         count = -1 if count is None else count
         op = RepeatDataset(self.handle, _number(self._scope, count, "the count"))
         passes = _plain(count)
@@ -153,18 +192,22 @@ class Dataset:
         return self._then(op, _count=known)
 
     def take(self, count: Operand) -> "Dataset":
-        """The first `count` elements."""
+        """A dataset of at most the first `count` elements, or of all if `count` is negative."""
         op = TakeDataset(self.handle, _number(self._scope, count, "the count"))
         most = _plain(count)
         known = None if most is None else groups.take_count(self._count, most)
         return self._then(op, _count=known)
 
     def prefetch(self, buffer_size: Operand = -1) -> "Dataset":
-        """Has a thread keep `buffer_size` elements ready."""
+        """A dataset of the same elements, which a background thread reads ahead.
+
+        The thread keeps up to `buffer_size` elements ready. -1 means two, and 0 uses no thread.
+        """
         size = _number(self._scope, buffer_size, "the size of prefetch's buffer", -1)
         return self._then(PrefetchDataset(self.handle, size))
 
     def make_iterator(self) -> Iterator:
+        """A new Iterator over the dataset. Run its `initializer` before its `get_next()`."""
         scope, (kinds, shapes) = self._scope, zip(*self._components, strict=True)
         handle = IteratorV2.create(scope, kinds, shapes).handle
         return Iterator(handle, MakeIterator.create(scope.unnamed, self.handle, handle).op, self)
@@ -182,7 +225,7 @@ class Dataset:
 
 
 def _without_lists(nest: Any, scope: Scope) -> Any:
-    """As in tf.data, tuples and dicts are structure, and a list is one tensor."""
+    """`nest` with tensors for leaves. As in tf.data, a list is one tensor and not structure."""
     if isinstance(nest, dict):
         return {key: _without_lists(item, scope) for key, item in nest.items()}
     if isinstance(nest, tuple):
@@ -192,7 +235,19 @@ def _without_lists(nest: Any, scope: Scope) -> Any:
 
 
 def from_tensor_slices(tensors: Any) -> Dataset:
-    """The rows of a tensor, or of several in tuples and dicts."""
+    """A dataset of the slices of `tensors` along the first axis.
+
+    `tensors` is one tensor, or several in tuples and dicts whose first axes have equal sizes. Each
+    element has the same structure. A list counts as one tensor.
+
+    >>> with gd.Graph() as graph:
+    ...     iterator = gd.data.from_tensor_slices(([[1, 2], [3, 4]], [5, 6])).make_iterator()
+    ...     element = iterator.get_next()
+    >>> session = gd.Session(graph, "numpy")
+    >>> session.run(iterator.initializer)
+    >>> session.run(element)
+    (array([1, 2], dtype=int32), array(5, dtype=int32))
+    """
     scope = entered_scope() or scope_for(trees.flatten(tensors))
     structure = _without_lists(tensors, scope)
     leaves = trees.leaves(structure)
@@ -203,7 +258,10 @@ def from_tensor_slices(tensors: Any) -> Dataset:
 
 
 def numbers(start: Operand, stop: Operand | None = None, step: Operand = 1) -> Dataset:
-    """The integers of Python's `range`, as int64."""
+    """A dataset of int64 scalars from `start` up to but without `stop`, as in Python's `range`.
+
+    With one argument, it counts from 0 up to that. `step` may be negative, but not 0.
+    """
     given = [0, start, step] if stop is None else [start, stop, step]
     scope, (first, last, stride) = scope_for(given), map(_plain, given)
     if stride == 0:

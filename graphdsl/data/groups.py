@@ -61,7 +61,7 @@ class _BatchInputs(Reads, family=True):
 
 
 class BatchDatasetV2(DatasetOp, _BatchInputs):
-    """Stacks `batch_size` elements at a time. A short last batch is kept, unless it is dropped."""
+    """Stacks `batch_size` elements at a time. `drop_remainder` leaves out a short last batch."""
 
     parallel_copy: bool = False
 
@@ -121,7 +121,7 @@ def repeat_count(count: float | None, passes: int) -> float | None:
 
 
 class RepeatDataset(DatasetOp, _Counted):
-    """`count` passes over a dataset, or, if that is negative, passes without end."""
+    """`count` passes over a dataset, or endless passes if `count` is negative."""
 
     def recipe(self, run: RunContext, at: Operation, source: Recipe, count: Array) -> Recipe:
         passes = int(count)
@@ -155,7 +155,7 @@ def take_count(count: float | None, most: int) -> float | None:
 
 
 class TakeDataset(DatasetOp, _Counted):
-    """The first `count` elements, or all if that is negative. It never reads the one after."""
+    """The first `count` elements, or all if `count` is negative. No further element is read."""
 
     def recipe(self, run: RunContext, at: Operation, source: Recipe, count: Array) -> Recipe:
         most = int(count)

@@ -1,4 +1,4 @@
-"""The base of ops that give a resource, and the resource that is nothing."""
+"""The base of the ops that return a resource handle, and the dummy resource."""
 
 from collections.abc import Sequence
 

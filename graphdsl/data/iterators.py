@@ -21,6 +21,8 @@ from graphdsl.ir.types.shapes import TensorType
 
 
 class _Iterator(Opaque):
+    """The run-time value of an iterator's handle: its cursor, and elements that were put back."""
+
     DTYPE = dtypes.resource
 
     def __init__(self, made_by: Operation) -> None:
@@ -46,7 +48,7 @@ def _declared(kinds: Sequence[DType], shapes: Sequence[Any]) -> list[TensorType]
 
 
 class AnonymousIterator(Handle):
-    """A new iterator in each run."""
+    """The handle of an iterator that is new in each run."""
 
     output_types: Sequence[DTypeAttr]
     output_shapes: Sequence[ShapeAttr]
@@ -59,7 +61,7 @@ class AnonymousIterator(Handle):
 
 
 class IteratorV2(AnonymousIterator):
-    """An iterator that lives in the session. Those with one `shared_name` are the same."""
+    """The handle of an iterator that the session keeps. Ops with one `shared_name` share it."""
 
     shared_name: str = ""
     container: str = ""
@@ -102,7 +104,7 @@ class MakeIterator(HostOp):
 
 
 class IteratorGetNext(HostOp):
-    """The next element. At the end of the data it raises OutOfRangeError."""
+    """Takes an iterator's next element. Raises OutOfRangeError at the end of the data."""
 
     EFFECTS, COMMITS, SIZED_BY_DATA = "writes", False, True
 

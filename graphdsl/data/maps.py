@@ -1,4 +1,4 @@
-"""A function of each element."""
+"""The dataset that applies a function to each element."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -37,7 +37,7 @@ class _Mapping(Over):
 
     def next(self, run: RunContext) -> Element | None:
         element, self._pending = self._pending or self.source.next(run), None
-        # What the function takes becomes part of the element, so the run must not put that back.
+        # Items that the function dequeues become part of the element, so the run cannot undo that.
         own = attrs.evolve(run, undo_log=UndoLog(), is_dry=False)
         try:
             return element and self._function(element, own)
@@ -53,7 +53,7 @@ class _MapInputs(Reads, family=True):
 
 
 class MapDataset(DatasetOp, _MapInputs, RegionOp):
-    """`f(*element, *other_arguments)` for each element, when that is asked for.
+    """`f(*element, *other_arguments)` for each element, computed when the element is read.
 
     With `keyed`, the first of the other arguments is a random key, which is new in each call.
     """

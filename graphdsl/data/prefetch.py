@@ -17,7 +17,7 @@ _AUTOMATIC = 2  # elements
 
 
 class _Reader(threading.Thread):
-    """Fills `ready` with elements and errors, in order, and then with None."""
+    """The thread that fills `ready` with elements and errors, in order, and then with None."""
 
     def __init__(self, source: Cursor, size: int, resources: Resources) -> None:
         super().__init__(name="graphdsl prefetch", daemon=True)
@@ -59,7 +59,7 @@ class _Reader(threading.Thread):
 
 @atexit.register
 def _stop_all() -> None:
-    """A thread that is inside XLA when Python exits would crash the process."""
+    """Stops the readers at exit, since a thread that is still inside XLA would crash Python."""
     readers = [thread for thread in threading.enumerate() if isinstance(thread, _Reader)]
     for reader in readers:
         reader.stop()
@@ -97,7 +97,7 @@ class _PrefetchInputs(Reads, family=True):
 
 
 class PrefetchDataset(DatasetOp, _PrefetchInputs):
-    """The same elements, of which a thread keeps `buffer_size` ready. For -1 that is two."""
+    """Reads a dataset ahead on a thread, keeping `buffer_size` elements ready, or two for -1."""
 
     def check(self) -> None:
         super().check()

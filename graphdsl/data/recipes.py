@@ -31,7 +31,7 @@ def component(dtype: DType, shape: Any) -> Component:
 def check_components(
     found: Sequence[Component], kinds: Sequence[DType], shapes: Sequence[Any], subject: str
 ) -> None:
-    """Holds elements to what an op declares of them. It may leave out either list."""
+    """Raises ValueFault unless `found` fits the declared dtypes and shapes. Empty lists fit all."""
     fits = not kinds or tuple(kinds) == tuple(dtype for dtype, _ in found)
     fits &= not shapes or (
         len(shapes) == len(found)
@@ -45,7 +45,7 @@ def check_components(
 
 
 class Cursor:
-    """One pass. An error or a cancellation leaves it able to go on, which a generator would not."""
+    """One pass over a dataset. Unlike a generator, it can resume after an error or a timeout."""
 
     def next(self, run: RunContext) -> Element | None:
         """The next element, or None at the end and ever after."""
@@ -57,7 +57,7 @@ class Cursor:
             elements.append(element)
 
     def fill(self, elements: list[Element], count: float, run: RunContext) -> None:
-        """`extend` in steps, between which a run can stop."""
+        """Does what `extend` does, in chunks between which the run can be cancelled."""
         while len(elements) < count:
             run.check_now()
             goal = int(min(count, len(elements) + _BETWEEN_CHECKS))
@@ -70,7 +70,7 @@ class Cursor:
 
 
 class Over(Cursor):
-    """A pass that reads another."""
+    """A cursor that reads from another cursor, `source`."""
 
     def __init__(self, source: Cursor) -> None:
         self.source = source
@@ -81,11 +81,13 @@ class Over(Cursor):
 
 @attrs.frozen(eq=False)
 class Recipe(Opaque):
+    """The run-time value of a dataset: its elements' types, and a function that starts a pass."""
+
     DTYPE = dtypes.variant
 
     components: Sequence[Component]
     count: float | None
-    """How many elements it has, which may be infinite, if that is known."""
+    """The number of elements, which may be infinite, or None if it is unknown."""
     start: Callable[[], Cursor]
     depth: int = 0
 
@@ -94,7 +96,11 @@ class Recipe(Opaque):
 
 
 class DatasetOp(HostOp, family=True):
-    """`output_types` and `output_shapes` follow from the inputs. If given, they are checked."""
+    """The base of the ops that return a dataset.
+
+    `output_types` and `output_shapes` are optional, since they follow from the inputs. If given,
+    they are checked.
+    """
 
     output_types: Sequence[DTypeAttr] = ()
     output_shapes: Sequence[ShapeAttr] = ()
@@ -105,7 +111,7 @@ class DatasetOp(HostOp, family=True):
         return TensorType(dtypes.variant, ())
 
     def recipe(self, run: RunContext, at: Operation, /, *args: Any, **kwargs: Any) -> Recipe:
-        """Takes the inputs' values, with a Recipe for the dataset that it reads."""
+        """Builds the dataset from the inputs' values. An input dataset arrives as a Recipe."""
         raise NotImplementedError
 
     def kernel(self, run: RunContext, at: Operation, *given: Any) -> Sequence[Array]:

@@ -43,7 +43,7 @@ class _Shuffling(Over):
         super().__init__(source)
         self._size, self._words = size, words
         self._buffer: list[Element] = []
-        self._start = 0  # those before it have been given out
+        self._start = 0  # the elements before this position have been returned
 
     def next(self, run: RunContext) -> Element | None:
         buffer = self._buffer
@@ -60,7 +60,7 @@ class _Shuffling(Over):
 
 
 class DummySeedGenerator(DummyHandle):
-    """A handle to nothing, so that `ShuffleDatasetV3` draws its own seeds."""
+    """A placeholder seed generator, with which `ShuffleDatasetV3` draws its own seeds."""
 
 
 class _ShuffleInputs(Reads, family=True):
@@ -71,7 +71,7 @@ class _ShuffleInputs(Reads, family=True):
 
 
 class ShuffleDatasetV3(DatasetOp, _ShuffleInputs):
-    """Gives a random one of the next `buffer_size` elements each time, or of all if that is -2.
+    """Draws each element at random from the next `buffer_size`, or from all if that is -2.
 
     With both seeds 0, the order comes from the session's seed.
     """

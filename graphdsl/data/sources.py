@@ -15,7 +15,7 @@ from graphdsl.ir.types.dtypes import DATA, Array
 
 
 class Counting(Cursor):
-    """The elements that a function gives for the positions from 0 up."""
+    """A cursor that returns `element(i)` for each `i` in `range(count)`."""
 
     def __init__(self, count: int, element: Callable[[int], Element]) -> None:
         self._count, self._element, self._position = count, element, 0
@@ -41,7 +41,7 @@ class _Slices(Op, family=True):
 
 
 class TensorSliceDataset(DatasetOp, _Slices):
-    """The rows of some tensors, whose first axes are equal."""
+    """A dataset of the slices of `components` along their first axes, which have equal sizes."""
 
     is_files: bool = False
 
@@ -66,7 +66,7 @@ class _Ends(Op, family=True):
 
 
 class RangeDataset(DatasetOp, _Ends):
-    """The integers of Python's `range`, as int64."""
+    """A dataset of the integers in Python's `range(start, stop, step)`, as int64."""
 
     def check(self) -> None:
         check_integers(*self.op.inputs)

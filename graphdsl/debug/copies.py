@@ -42,7 +42,7 @@ class Copying(Op, family=True):
         return not any(urls.is_live(*entry) for entry in self.entries)
 
     def infer(self) -> TensorType:
-        self.aliases_input()  # which reads the entries
+        self.aliases_input()  # called to parse and check the entries
         return self.input.type
 
     def reference(self, input: Array) -> Array:
@@ -58,9 +58,7 @@ class Copying(Op, family=True):
 
 
 class Copy(Copying):
-    """Gives its input where that is: a deep copy if a debug op in the spec is live, or else the
-    same buffer.
-    """
+    """Returns its input on the same device, copied only if an op in `debug_ops_spec` is live."""
 
     STAYS_WITH_INPUT = True
 

@@ -1,4 +1,4 @@
-"""Reads a folder of dumps, ours or TensorFlow's."""
+"""Reads a folder of dumps that graphdsl or TensorFlow wrote."""
 
 import bisect
 import json
@@ -20,9 +20,10 @@ _METADATA = re.compile(rf"{layout.METADATA}[0-9]+_([0-9]{{1,20}})(-[0-9]+)?")
 
 @attrs.frozen
 class DumpedTensor:
-    """What one debug op published of the tensor `name`, at `time` in Unix microseconds.
+    """One record of a dump: what `debug_op` published for the tensor `name`.
 
-    Its other two properties read the file each time.
+    `time` is in Unix microseconds, and `path` is the record's file. `run` and `value` read that
+    file each time they are used.
     """
 
     name: str
@@ -33,12 +34,13 @@ class DumpedTensor:
 
     @property
     def run(self) -> int:
-        """Which of the folder's runs it is from, counted from 0."""
-        start = _event(self.path).step or self.time  # TensorFlow does not say
+        """The position of this record's run among the folder's runs, counted from 0."""
+        start = _event(self.path).step or self.time  # TensorFlow's dumps leave `step` unset
         return max(bisect.bisect_right(self._starts, start) - 1, 0)
 
     @property
     def value(self) -> Array:
+        """The published array. Raises LoadError if the file is missing or damaged."""
         from graphdsl.formats import protos
 
         try:
@@ -48,7 +50,11 @@ class DumpedTensor:
 
 
 def read_dump(folder: disk.PathLike) -> list[DumpedTensor]:
-    """The tensors in a folder, or at a `file://` URL, in the order in which they were published."""
+    """A DumpedTensor for each record in a dump, in the order in which they were published.
+
+    `folder` is a path or a `file://` URL that a watch or a debug op wrote to. Values are read only
+    when asked for. Raises LoadError if the folder holds no dump. `watch` has an example.
+    """
     is_url = isinstance(folder, str) and folder.startswith("file://")
     root = disk.as_path(folder_of(str(folder)) if is_url else folder)
     with disk.reading(root):

@@ -20,7 +20,10 @@ RULES[Copy] = lambda b, op, out, x: x  # nothing can change a value inside a pro
 
 
 def _summary(b: Lowering, op: DebugNumericSummary, given: Value) -> Sequence[Value]:
-    """One reduction finds all but the variance, since XLA is slow to compile one for each."""
+    """Lowers DebugNumericSummary.
+
+    One reduction finds every figure but the variance, since XLA is slow to compile one for each.
+    """
     size, (low, high) = math.prod(given.shape), op.bounds
     x = b.reshape(b.convert(given, dtypes.float64), [size])
     finite, below = b.compare("LT", b.map("abs", x), math.inf), b.compare("LE", x, low)
@@ -77,6 +80,6 @@ def probe(b: Lowering, op: Tap, out: TensorType, x: Value) -> Sequence[Value]:
     if not op.is_gated:
         b.on_host(publish, results := computed(), [])
         return results
-    # Behind the gate it is computed again, so that a closed one spares the work.
+    # The published value is computed inside the branch, so that a closed gate skips the work.
     b.branch(b.switch(op.is_live), lambda: b.on_host(publish, computed(), []), lambda: [])
     return computed()

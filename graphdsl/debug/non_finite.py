@@ -32,11 +32,11 @@ _FLIP_SIGNS = (Abs, Divide, Multiply, Negative, Square, Subtract)
 
 
 class _FoundError(GraphError):
-    """Ends the trial."""
+    """Ends the dry run once the op is found."""
 
 
 class _Hunt:
-    """Is told of each float tensor, in the order in which they are computed."""
+    """The state of the search, which sees each float tensor in the order of computation."""
 
     def __init__(self, infinities: bool, ignored: Collection[Operation]) -> None:
         self._kinds, self._ignored = (_NAN, _HIGH, _LOW) if infinities else (_NAN,), ignored
@@ -60,7 +60,7 @@ class _Hunt:
             self.excused[x][kind] = self._latest[kind] = source
 
     def _source(self, op: Operation, kind: int) -> Operation | None:
-        """The constant or ignored op whose value this one may only have handed on."""
+        """The constant or ignored op whose non-finite value `op` may just be passing on."""
         spec = op.spec
         is_read = spec.is_a(ReadVariable) and op.inputs[0].op in self._ignored
         if op in self._ignored or is_read or (spec.is_a(Const) and kind != _NAN):
@@ -76,7 +76,7 @@ _hunt: ContextVar[_Hunt] = ContextVar("hunt")
 
 
 class _Health(Tap, family=True):  # a family stays out of the registry, and so out of files
-    """Whether there is a NaN, an infinity, and a negative infinity."""
+    """A probe for whether a tensor holds a NaN, a positive infinity, and a negative infinity."""
 
     ACCEPTS = FLOAT
 
@@ -113,11 +113,18 @@ def first_non_finite(
     ignore: Collection[Operation] = (),
     timeout: float | None = None,
 ) -> Operation | None:
-    """The op that would first make a NaN or an infinity in `session.run(fetches, feeds)`, if any.
+    """The first op to make a NaN or an infinity in `session.run(fetches, feeds)`, or None.
 
-    It is a placeholder or a variable if that holds one already. An infinite constant, or an op in
-    `ignore`, counts only if its value reaches a fetch or a variable. Without `infinities`, only
-    NaNs count. The session stays as it was.
+    The search is a dry run, which leaves the session as it was. The result is a placeholder or a
+    variable if that already holds such a value. An infinite constant, or an op in `ignore`, counts
+    only if its value reaches a fetch or a variable. With `infinities=False`, only NaNs count.
+    `timeout` is in seconds.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, ["n"])
+    ...     loss = gd.sum(gd.log(x))
+    >>> gd.debug.first_non_finite(gd.Session(graph, "numpy"), loss, {x: [1, -1]}).name
+    'Log'
     """
     if not isinstance(ignore, Collection) or not all(isinstance(op, Operation) for op in ignore):
         raise InvalidArgumentError(here(f"ignore is a list of operations, not {ignore!r}"))

@@ -29,7 +29,7 @@ class AddProbes:
     watch: Watch
 
     def __call__(self, block: Block) -> list[Operation]:
-        """The operations, each followed by its probes. Those of a feed come in its op's place."""
+        """The block's operations, each followed by its probes. A feed's take its op's place."""
         present = {op.spec for op in block.operations if isinstance(op, Probe)}  # of other watches
         made = [x for op in block.operations if not isinstance(op, Probe) for x in op.outputs]
         tensors = dict.fromkeys([*made, *block.parameters])
@@ -38,7 +38,7 @@ class AddProbes:
 
 
 def probes(x: Output, watch: Watch, present: Container[Spec] = ()) -> list[Operation]:
-    """The watch's probes that accept the type of `x`. A variable's come after a read of it."""
+    """The watch's probes that accept the type of `x`. For a variable, a read comes first."""
     specs = [spec for spec in dict.fromkeys(watch(x)) if spec not in present]
     reads = []
     if specs and x.op.is_a(VariableOp):

@@ -1,4 +1,4 @@
-"""The debug ops. Each computes something of a tensor, and publishes that to its URLs."""
+"""The debug ops. Each computes a value from a tensor, and publishes it to the op's URLs."""
 
 import functools
 import math
@@ -67,6 +67,8 @@ class Tap(HostOp, family=True):
 
 
 class DebugOp(Tap, family=True):
+    """The base of the taps that publish to `debug_urls`, with TensorFlow's attributes."""
+
     RESOURCE = Publisher
 
     device_name: str = ""
@@ -80,7 +82,7 @@ class DebugOp(Tap, family=True):
 
     @classmethod
     def attrs_for_replay(cls, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {**attrs, "debug_urls": ()}  # it has published once
+        return {**attrs, "debug_urls": ()}  # the forward pass has already published
 
     def obstacle_to(self, purpose: str) -> Fault | None:
         is_refused = purpose == "export" and self.debug_urls
@@ -150,9 +152,9 @@ class DebugNanCount(DebugOp):
 
 
 UNHEALTHY = {"NaN": 2, "too low": 3, "too high": 7}
-"""Where a summary has these counts."""
+"""The positions of these counts in a numeric summary."""
 FIGURES, DTYPE, SIZES = slice(8, 11), 12, 14
-"""Where it has the least, the greatest and the mean; the dtype; and the first size."""
+"""The positions in a summary of the minimum, maximum and mean; the dtype; and the first size."""
 
 
 class DebugNumericSummary(DebugOp):
@@ -166,7 +168,7 @@ class DebugNumericSummary(DebugOp):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """They are float32, and an infinite one is off."""
+        """The lower and upper bounds, rounded to float32. An infinite bound is disabled."""
         with np.errstate(over="ignore"):
             low, high = np.array([self.lower_bound, self.upper_bound], np.float32).tolist()
         return -math.inf if math.isinf(low) else low, math.inf if math.isinf(high) else high

@@ -14,7 +14,7 @@ _TENSOR = re.compile(rf"({names.PATH})(?::([0-9]{{1,9}}))?")
 
 
 class Key(NamedTuple):
-    """What one debug op publishes of one tensor."""
+    """Identifies what is published: a node, one of its outputs, and a debug op."""
 
     node: str
     slot: int
@@ -55,4 +55,5 @@ gates: dict[tuple[str, Key], bool] = {}
 
 
 def is_live(url: str, key: Key | None, gated: bool) -> bool:
+    """Whether `key` is published to `url` now. Only a gated gRPC URL can be closed."""
     return not gated or not url.startswith("grpc://") or (url, key) in gates

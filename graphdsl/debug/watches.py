@@ -1,4 +1,4 @@
-"""`watch`: taps by name."""
+"""`watch`, which adds debug ops to a session's runs by the names of tensors."""
 
 import fnmatch
 import functools
@@ -36,6 +36,8 @@ _NOT_OPTIONS = ("device_name", "tensor_name", "debug_urls")
 
 @attrs.frozen
 class _ByName:
+    """A watch that applies `debug_ops` to each tensor whose name matches one of `patterns`."""
+
     patterns: tuple[str, ...]
     debug_ops: tuple[tuple[type[DebugOp], tuple[tuple[str, Any], ...]], ...]
 
@@ -59,11 +61,26 @@ def watch(
     debug_ops: str | Sequence[str] = ("DebugIdentity",),
     gated: bool = False,
 ) -> AbstractContextManager[None]:
-    """Within this `with` block, the session's runs publish the tensors whose names match.
+    """A context manager in which the session's runs publish the tensors that match `patterns`.
 
-    A pattern has `*`, `?` and `[...]`, and `*` also matches `/`. A debug op may have options, as in
+    A pattern is a tensor, an operation, or a name with `*`, `?` and `[...]`, where `*` also matches
+    `/`. One that matches nothing raises NotFoundError. Each of `urls` is `file://FOLDER` or
+    `grpc://HOST:PORT`. The graph is not changed.
+
+    `debug_ops` says what is published: "DebugIdentity" for the value, "DebugNanCount" or
+    "DebugNumericSummary". A debug op may have options, as in
     `"DebugNumericSummary(mute_if_healthy=true;upper_bound=1e4)"`. With `gated`, a tensor goes to a
     gRPC server only while the server asks for it.
+
+    >>> with gd.Graph() as graph:
+    ...     x = gd.placeholder(gd.float32, ["n"])
+    ...     total = gd.sum(gd.square(x))
+    >>> session = gd.Session(graph, "numpy")
+    >>> with gd.debug.watch(session, "Squ*", "file://dump"):
+    ...     session.run(total, {x: [1, 2]})
+    array(5., dtype=float32)
+    >>> [(each.name, each.value) for each in gd.debug.read_dump("dump")]
+    [('Square:0', array([1., 4.], dtype=float32))]
     """
     if not isinstance(session, Session):
         raise InvalidArgumentError(here(f"watch() takes a Session first, not {session!r}"))
@@ -81,7 +98,7 @@ def watch(
 
 
 def _watchable(operations: Sequence[Operation]) -> list[Output]:
-    """Every tensor, whether or not a run needs it, but those in a dataset's function."""
+    """Every tensor of the operations and their regions, except those in a dataset's function."""
     found, seen = list(operations), set[Region]()
     for operation in found:
         for region in () if outlives_run(operation) else operation.spec.regions:

@@ -25,6 +25,8 @@ class ConfigAttr(Field[bytes | Config | str, bytes]):
 
 
 class EmbeddingOp(HostOp, family=True):
+    """The base of the host ops that use a session's embedding tables."""
+
     EFFECTS: ClassVar[Effects] = "writes"
     RUNS_PROGRAMS, RESOURCE = True, StoredTables
 

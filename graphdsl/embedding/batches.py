@@ -1,4 +1,4 @@
-"""Checks a step's ids on the host, and brings each feature's to one form."""
+"""Checks a step's ids on the host, and converts each feature's ids to a Lookup."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Combiner: TypeAlias = Literal["sum", "mean", "sqrtn"]
 
 
 class Lookup(NamedTuple):
-    """The activations of `shape`: each id's row, times its scale, is added to its sample."""
+    """One feature's ids. Each id's row, times its scale, is added to its sample in `shape`."""
 
     table: int
     shape: tuple[int, ...]
@@ -28,11 +28,13 @@ class Lookup(NamedTuple):
 
 @attrs.define(eq=False, repr=False)
 class Batch(Opaque):
+    """The lookups of one step, passed from the forward pass to the update."""
+
     DTYPE = dtypes.variant
 
     lookups: Sequence[Lookup]
     is_for_training: bool = True
-    """Whether it still awaits its gradients."""
+    """Whether the batch still awaits its gradients."""
 
     @property
     def nbytes(self) -> int:
@@ -44,7 +46,7 @@ class Batch(Opaque):
 
 @attrs.frozen
 class Source:
-    """One input of a step. `name` is what errors call it."""
+    """One input of a step, whose methods check its ids. `name` is what errors call it."""
 
     name: str
     index: int
@@ -61,7 +63,7 @@ class Source:
         )
 
     def unlisted(self, ids: Array) -> Array:
-        """With no samples given, there is one id for each, or else none at all."""
+        """Each id's sample when none are given: there is one id for each sample, or no ids."""
         if ids.size not in (0, self.count):
             raise self._fault(
                 f"there must be one id for each of {self.count} samples, not {ids.size}"
@@ -69,7 +71,7 @@ class Source:
         return np.arange(ids.size)
 
     def from_splits(self, splits: Array, ids: Array) -> Array:
-        """The first split, which is 0, may be left out."""
+        """Each id's sample, from row splits. The first split, which is 0, may be left out."""
         ends = splits.astype(np.int64)
         ends = ends[1:] if len(ends) == self.count + 1 and not ends[0] else ends
         lengths = np.diff(ends, prepend=0)
@@ -81,7 +83,7 @@ class Source:
         return np.repeat(np.arange(self.count), lengths)
 
     def from_coordinates(self, coordinates: Array) -> Array:
-        """Those past the feature's own axes say only where in its sample an id is."""
+        """Each id's sample, from sparse coordinates. Axes past the feature's own are ignored."""
         try:
             return np.asarray(
                 np.ravel_multi_index(tuple(coordinates.T[: len(self.shape)]), self.shape)
@@ -92,6 +94,7 @@ class Source:
     def checked(
         self, ids: Array, samples: Array, weights: Array | None, combiner: Combiner
     ) -> Lookup:
+        """The Lookup for valid ids, with the weights and the combiner folded into its scales."""
         ids, size = ids.ravel(), self.table.vocabulary_size
         for kind, each in (("sample indices", samples), ("weights", weights)):
             if each is not None and each.size != len(ids):

@@ -24,7 +24,7 @@ def _names(table: Table) -> list[str]:
 
 
 class StoredTables(Resource):
-    """The part that the tables take in `Session.save` and `Session.restore`."""
+    """The resource that includes the tables in `Session.save` and `Session.restore`."""
 
     def save(self, run: RunContext) -> dict[str, Array]:
         found: dict[str, Array] = {}
@@ -33,13 +33,13 @@ class StoredTables(Resource):
                 for index, table in enumerate(engine.config.tables):
                     try:
                         slots = engine.retrieve(index, run) if engine.loaded[index] else []
-                    except ValueFault as fault:  # it has been loaded in part
+                    except ValueFault as fault:  # only some shards have been loaded
                         raise fault.kind(here(str(fault))) from None
                     found |= zip(_names(table), slots, strict=False)
         return found
 
     def expected(self, stored: set[str], partial: bool, run: RunContext) -> dict[str, TensorType]:
-        """A table is restored whole. One that has never been loaded may be absent."""
+        """The tensors to restore. A table is restored whole, and may be absent if never loaded."""
         if engine := _started(run):
             return {
                 name: TensorType(dtypes.float32, [table.vocabulary_size, table.dimension])
@@ -63,7 +63,7 @@ class StoredTables(Resource):
 
 
 def _started(run: RunContext) -> Engine | None:
-    """The tables, if they have been set up. Those of a Layer are started now."""
+    """The engine, if the tables have been set up. A Layer's tables are set up now."""
     from graphdsl.embedding.layer_ops import StartEmbedding  # whose base names this module
 
     engine = reserved(run)

@@ -39,7 +39,12 @@ def _frozen(items: Sequence[Any]) -> Sequence[Any]:
 
 @attrs.frozen
 class Table:
-    """`vocabulary_size` rows of `dimension` float32s. `num_features` is for a Config by table."""
+    """An embedding table of `vocabulary_size` rows, each of `dimension` float32s.
+
+    `optimizer` is this package's SGD, Adagrad, Adam or FTRL, and by default SGD at a rate of 0.01.
+    `num_features` is the number of features that share the table in a Config without `features`,
+    and must otherwise be 0. An invalid value raises ValidationError.
+    """
 
     name: str
     vocabulary_size: int
@@ -57,12 +62,17 @@ class Table:
 
     @property
     def slots(self) -> dict[str, float]:
+        """The arrays that are stored for the table, by name, each with its default fill."""
         return {"parameters": 0.0, **self.optimizer.SLOTS}
 
 
 @attrs.frozen
 class Feature:
-    """An input whose activations have the shape `[*input_shape, table.dimension]`."""
+    """A named input of a Config, whose ids are looked up in `table`.
+
+    `input_shape` is the shape of its samples, usually `[batch_size]`. Its activations have the
+    shape `[*input_shape, table.dimension]`.
+    """
 
     name: str
     table: Table
@@ -79,7 +89,7 @@ class Feature:
 
 
 class Activation(NamedTuple):
-    """That of a feature, or of a table in a Config by table. `shape` is that of its samples."""
+    """The name, table and sample shape of a feature, or of a table if there are no features."""
 
     name: str
     table_id: int
@@ -88,9 +98,15 @@ class Activation(NamedTuple):
 
 @attrs.frozen
 class Config:
-    """Tables with either `features`, or else a batch size and each table's `num_features`.
+    """The configuration for the TPUEmbedding ops. A `Layer` builds its own.
 
-    `bytes(config)` is TensorFlow's message. Hosts and cores of 0 mean those of the session.
+    Give either `features`, or else `batch_size_per_tensor_core` and each table's `num_features`.
+    `mode` is "training", "inference" or "backward_pass_only". `sharding_strategy` splits ids among
+    hosts in contiguous ranges for "div", and by remainder for "mod". A `num_hosts` or
+    `num_tensor_cores` of 0 means the session's. An inconsistent configuration raises
+    ValidationError.
+
+    `bytes(config)` is TensorFlow's serialized TPUEmbeddingConfiguration.
     """
 
     tables: Sequence[Table] = attrs.field(converter=_frozen)
@@ -148,15 +164,18 @@ class Config:
 
     @functools.cached_property
     def names(self) -> list[str]:
+        """The tables' names, with "#" and the position for a table that has none."""
         return [table.name or f"#{index}" for index, table in enumerate(self.tables)]
 
     @functools.cached_property
     def tags(self) -> list[int]:
+        """The sorted tags of the tables' Dynamic learning rates."""
         rates = (table.optimizer.learning_rate for table in self.tables)
         return sorted({rate.tag for rate in rates if isinstance(rate, Dynamic)})
 
     @functools.cached_property
     def inputs(self) -> list[Activation]:
+        """An entry for each feature, or for each table if there are no features."""
         if not self.features:
             counts = (self.batch_size_per_tensor_core * table.num_features for table in self.tables)
             return [Activation(self.names[i], i, (count,)) for i, count in enumerate(counts)]

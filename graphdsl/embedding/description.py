@@ -1,4 +1,4 @@
-"""Reads a string of the set-up, for people and for tests."""
+"""Decodes the strings that the set-up ops return, for people and for tests."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -26,6 +26,8 @@ class Shard(NamedTuple):
 
 
 class Allocation(NamedTuple):
+    """The bytes that one slot of a table takes on one device."""
+
     table: str
     slot: str
     device: int
@@ -35,7 +37,10 @@ class Allocation(NamedTuple):
 
 @attrs.frozen(repr=False)
 class Description:
-    """A plan has `shards`, and a host's memory has `allocations`. It prints as a table."""
+    """The content of a set-up string, which prints as a table.
+
+    A plan has `shards`, and a host's memory has `allocations`.
+    """
 
     kind: str
     config: Config
@@ -60,7 +65,17 @@ def _cell(value: object) -> str:
 
 
 def describe(string: bytes | Config) -> Description:
-    """Reads a common, memory or network config. A configuration gives its plan for one device."""
+    """Decodes a string from the set-up ops into a Description, which prints as a table.
+
+    `string` is a common, memory or network config. A Config, or its bytes, gives the plan for a
+    session of one device. The result has `kind`, `config`, `shards`, `allocations` and
+    `total_bytes`. Raises InvalidArgumentError if the string cannot be read.
+
+    >>> words = gd.embedding.Table("words", 1000, 128, num_features=1)
+    >>> plan = gd.embedding.describe(gd.embedding.Config([words], batch_size_per_tensor_core=8))
+    >>> plan.shards[0].ids, plan.total_bytes
+    (range(0, 1000), 512000)
+    """
     given: Any = string.item() if isinstance(string, np.ndarray) and string.size == 1 else string
     if not isinstance(given, bytes | Config):
         raise InvalidArgumentError(here(f"describe() takes bytes or a Config, not {given!r:.60}"))

@@ -36,14 +36,14 @@ def out_of_order(missing: str) -> ValueFault:
 
 
 class Engine:
-    """The tables of one plan."""
+    """A session's embedding state: the tables, the set-up steps done, and the queued batches."""
 
     def __init__(self, layout: Layout, resources: Resources) -> None:
         self.layout, self.config = layout, layout.config
         self.tables = [HeldTable(table, layout, resources[Machine]) for table in self.config.tables]
         self.done = {RESERVE}
         self.loaded: list[dict[int, set[int]]] = [{} for _ in self.tables]
-        """For each table, by the number of shards, those that have been loaded."""
+        """For each table, a map from a number of shards to the shards that have been loaded."""
         self.forward, self.backward = (
             Queue("the queue of embedding batches", resources.settings.queue_capacity)
             for _ in range(2)
@@ -52,6 +52,7 @@ class Engine:
 
     @property
     def missing(self) -> str | None:
+        """The name of the next set-up op that must run, or None if the set-up is complete."""
         return next((step for step in (HOST, CONNECT, FINALIZE) if step not in self.done), None)
 
     def is_loaded(self, index: int) -> bool:
@@ -69,7 +70,7 @@ class Engine:
         return run.holding("embedding tables")
 
     def _shard(self, index: int, shards: int, shard: int) -> tuple[range, int]:
-        """Its ids, and how many the largest has."""
+        """The ids of one shard of a table, and the number of ids in the largest shard."""
         size = self.config.tables[index].vocabulary_size
         return shard_ids(size, self.config.sharding_strategy, shards, shard), -(-size // shards)
 
@@ -97,7 +98,7 @@ class Engine:
     def update(
         self, batch: Batch, gradients: Sequence[Any], rates: Sequence[Any], run: RunContext
     ) -> None:
-        """Once a row has changed, neither a timeout nor Ctrl-C stops the others."""
+        """Applies the optimisers to a batch's rows. Once begun, no timeout or Ctrl-C stops it."""
         by_table: dict[HeldTable, list[Any]] = {}
         for each, gradient in zip(batch.lookups, gradients, strict=True):
             wanted = (*each.shape, self.config.tables[each.table].dimension)
@@ -121,12 +122,13 @@ class Engine:
 
 
 def reserved(run: RunContext) -> Engine | None:
+    """The session's engine, or None if no memory has been reserved for tables."""
     found: Engine | None = run.resources.kept.get(Engine)
     return found
 
 
 def ready(run: RunContext, config: Config | None = None) -> Engine:
-    """The engine, if it has been set up, and for this configuration."""
+    """The session's engine. Raises ValueFault unless it is set up, and for `config` if given."""
     if (engine := reserved(run)) is None:
         raise out_of_order(f"{RESERVE} and the steps after it, or ConfigureTPUEmbedding,")
     if engine.missing:

@@ -74,7 +74,7 @@ def _combiners(given: Sequence[Combiner], config: Config) -> Sequence[Combiner]:
 def _by_table(
     config: Config, lists: Sequence[tuple[Array, Array, Array]], combiners: Sequence[Combiner]
 ) -> list[Lookup]:
-    """A table's samples are those of its features, one feature after another."""
+    """Splits ids given by table into lookups. A table's samples are its features', end to end."""
     _one_for_each(lists, len(config.tables), "a tensor in each list", "table")
     found: dict[int, Lookup] = {}
     sources = _sources(config)
@@ -138,7 +138,7 @@ class EnqueueTPUEmbeddingSparseBatch(_Enqueue, _Weighted, _Samples):
 
 
 class EnqueueTPUEmbeddingArbitraryTensorBatch(_Enqueue, _Weighted, _SamplesOrSplits):
-    """Enqueues, for each feature, ids with sparse coordinates, with row splits, or one a sample."""
+    """Enqueues each feature's ids, with sparse coordinates, with row splits, or one per sample."""
 
     combiners: Sequence[Combiner] = ()
 

@@ -1,4 +1,4 @@
-"""Layer: tables and features, with no protocol to follow."""
+"""Layer, which looks up and trains embedding tables without the explicit set-up ops."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -26,9 +26,12 @@ _NONE = np.empty(0, np.float32)
 
 @attrs.frozen(eq=False)
 class Bags:
-    """Several ids for each sample, whose rows are combined into one.
+    """An input to `Layer.lookup` with several ids for each sample, whose rows are combined.
 
-    Sample `i` has `ids[row_splits[i]:row_splits[i + 1]]`, or else the last axis of `ids`.
+    Sample `i` has `ids[row_splits[i]:row_splits[i + 1]]`. Without `row_splits`, the last axis of
+    `ids` holds each sample's ids. `weights` is a scalar or has the shape of `ids`, and scales each
+    row. The `combiner` "sum" adds the rows, "mean" divides that by the sum of the weights, and
+    "sqrtn" by the root of the sum of their squares. A sample with no ids gives zeros.
     """
 
     ids: Operand
@@ -38,7 +41,20 @@ class Bags:
 
 
 class Layer:
-    """Each feature's table. A session gives the tables random values when it first needs them."""
+    """Embedding tables that are looked up by feature, and trained a few rows at a time.
+
+    `features` maps each feature's name to its Table, and features may share a table.
+    `sharding_strategy` is as for Config. A session gives the tables random values when it first
+    needs them. A graph can use only one Layer.
+
+    >>> layer = gd.embedding.Layer({"word": gd.embedding.Table("words", 3, 1, gd.embedding.SGD(1))})
+    >>> with gd.Graph() as graph:
+    ...     start = layer.assign("words", [[10.0], [20.0], [30.0]])
+    ...     step = layer.minimize(gd.sum(layer.lookup({"word": [2, 0, 2]})["word"]))
+    ...     table = layer.read("words")
+    >>> gd.Session(graph, "numpy").run([start, step, table])[-1]
+    array([[ 9.], [20.], [28.]], dtype=float32)
+    """
 
     def __init__(self, features: Mapping[str, Table], sharding_strategy: Strategy = "div") -> None:
         if not isinstance(features, Mapping):
@@ -49,7 +65,11 @@ class Layer:
         self._bytes, self._features = bytes(self.config), list(features)
 
     def lookup(self, inputs: Mapping[str, Operand | Bags]) -> dict[str, Output]:
-        """The activations of some of the features: a row for each id, or for each of the Bags."""
+        """A dict of float32 activations, for a dict from some features' names to ids or Bags.
+
+        Plain ids give `[*ids.shape, dimension]`, and Bags give one row for each sample. An unknown
+        feature raises NotFoundError, and an id outside the vocabulary fails the run.
+        """
         if not isinstance(inputs, Mapping) or not inputs:
             raise misuse(f"lookup() takes a dict from features' names to ids, not {inputs!r}")
         bags = [x if isinstance(x, Bags) else Bags(x, combiner="sum") for x in inputs.values()]
@@ -69,7 +89,12 @@ class Layer:
         return dict(zip(inputs, made.activations, strict=True))
 
     def minimize(self, loss: SupportsOutput, learning_rates: Sequence[Operand] = ()) -> Operation:
-        """One step of each table's optimiser. `learning_rates` has one for each Dynamic tag."""
+        """An operation that runs each table's optimiser on the rows that `loss` looked up.
+
+        `learning_rates` has a float32 scalar for each Dynamic tag. The operation trains no ordinary
+        variable. Raises ValidationError if `loss` depends on no lookup of this layer, on a lookup
+        in an inner region, or differentiably on `read`.
+        """
         scope = scope_for([loss])
         made = ancestors(float_tensor(loss, scope, "the loss"))
         inner = (
@@ -109,14 +134,17 @@ class Layer:
         return operation.is_a(EmbeddingLookup) and operation.attrs["config"] == self._bytes
 
     def read(self, table: str) -> Output:
-        """The whole of the table with this name."""
+        """The table named `table`, as a `float32[vocabulary_size, dimension]` tensor."""
         index = _index(table, self.config.names, "table")
         op_class: Any = RETRIEVES[type(self.config.tables[index].optimizer)]
         made = op_class.create(self._started(scope_for([])), 1, 0, index, config=self._bytes)
         return cast(Output, made.parameters)
 
     def assign(self, table: str, values: Operand) -> Operation:
-        """Sets the whole of a table, and starts its optimiser afresh."""
+        """An operation that sets the table named `table`, and resets its optimiser's state.
+
+        `values` is `float32[vocabulary_size, dimension]`.
+        """
         index, scope = _index(table, self.config.names, "table"), scope_for([values])
         own = self.config.tables[index]
         with scope.unnamed:

@@ -1,4 +1,4 @@
-"""The ops behind Layer. A batch passes from one to the other, and so needs no queue."""
+"""The ops behind Layer. A lookup passes its batch to the update as a tensor, with no queue."""
 
 import functools
 from collections.abc import Sequence

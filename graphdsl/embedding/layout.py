@@ -16,7 +16,7 @@ def rounded_up(size: int, step: int) -> int:
 
 
 def padded_bytes(rows: int, columns: int) -> int:
-    """A float32 matrix on a TPU v5e: in tiles, and transposed if that is smaller."""
+    """The bytes of a float32 matrix on a TPU v5e: tiled, and transposed if that is smaller."""
 
     def tiled(major: int, minor: int) -> int:
         height = min(_SUBLANES, 1 << (major - 1).bit_length())
@@ -26,7 +26,7 @@ def padded_bytes(rows: int, columns: int) -> int:
 
 
 def shard_ids(size: int, strategy: Strategy, shards: int, shard: int) -> range:
-    """Under both strategies, the first `size % shards` have one id more than the rest."""
+    """The ids of one shard. Under both strategies, the first `size % shards` have one id more."""
     if strategy == "mod":
         return range(shard, size, shards)
     each, longer = divmod(size, shards)
@@ -36,7 +36,10 @@ def shard_ids(size: int, strategy: Strategy, shards: int, shard: int) -> range:
 
 @attrs.frozen
 class Layout:
-    """A table is one array. Each host's shard is a block of it, cut evenly among its devices."""
+    """The placement of tables on hosts and devices.
+
+    A table is one array. Each host's shard is a block of it, cut evenly among the host's devices.
+    """
 
     config: Config
     hosts: int
@@ -44,12 +47,12 @@ class Layout:
 
     @staticmethod
     def of(config: Config, processes: int, devices: int) -> "Layout":
-        """For the hosts and cores that `config` names, or else for those of the session."""
+        """The layout for the hosts and cores that `config` names, or else for the session's."""
         hosts, cores = config.num_hosts or processes, config.num_tensor_cores
         return Layout(config, hosts, math.lcm(hosts, cores if cores > 1 else devices))
 
     def rows(self, table: Table) -> int:
-        """Of the whole array, with the spare ones that make every device's part the same."""
+        """The number of rows in a table's array, padded so that every device has as many."""
         return rounded_up(table.vocabulary_size, self.devices)
 
     def ids_on(self, table: Table, device: int) -> range:
@@ -59,17 +62,18 @@ class Layout:
         return own[place * each : (place + 1) * each]
 
     def part_bytes(self, table: Table, devices: int) -> int:
-        """Of one slot, on each of so many devices."""
+        """The bytes of one slot of a table on each device, when it is split over `devices`."""
         return padded_bytes(self.rows(table) // devices, table.dimension)
 
     def table_bytes(self, table: Table, devices: int) -> int:
-        """The same, of all its slots."""
+        """The bytes of all of a table's slots on each device, when it is split over `devices`."""
         return self.part_bytes(table, devices) * len(table.slots)
 
     def device_bytes(self, devices: int) -> int:
         return sum(self.table_bytes(table, devices) for table in self.config.tables)
 
     def rows_of(self, table: Table, ids: Array) -> Array:
+        """The row of the table's array that holds each id."""
         if self.hosts == 1:
             return ids
         if self.config.sharding_strategy == "mod":

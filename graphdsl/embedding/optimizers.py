@@ -24,7 +24,11 @@ _RANGES = {"beta1": (0, 1), "beta2": (0, 1), "lr_power": (-_LARGEST, 0)}
 
 @attrs.frozen
 class Dynamic:
-    """A learning rate that each step gives, at this position in its list of rates."""
+    """A learning rate that is supplied with each step, in place of an optimiser's constant one.
+
+    `tag` is its position in the `learning_rates` of `Layer.minimize` or
+    `SendTPUEmbeddingGradients`. The tags of a configuration must count up from 0.
+    """
 
     tag: int = 0
 
@@ -35,10 +39,13 @@ def _is_number(value: object) -> bool:
 
 @attrs.frozen
 class Optimizer:
-    """`gradient_limits` clips the gradient before the update, and `limits` the row after it."""
+    """The base of the tables' optimisers.
+
+    `gradient_limits` clips the gradient before the update, and `limits` the row after it.
+    """
 
     OP_NAME: ClassVar[str]
-    """Its part in the names of the Load and Retrieve ops."""
+    """The optimiser's part in the names of the Load and Retrieve ops."""
     SLOTS: ClassVar[dict[str, float]] = {}
     """The state beside the parameters, each with its usual first value."""
 
@@ -70,10 +77,11 @@ class Optimizer:
 
     @property
     def divides_by_rate(self) -> bool:
+        """Whether the update divides by the learning rate, which then cannot be 0."""
         return False
 
     def check_rates(self, rates: Sequence[Any]) -> None:
-        """Refuses a step whose dynamic rate would spoil the rows."""
+        """Raises ValueFault for a dynamic rate that is negative, not finite, or a zero divisor."""
         if isinstance(self.learning_rate, Dynamic):
             rate = float(rates[self.learning_rate.tag])
             if not 0 <= rate < math.inf:
@@ -87,6 +95,7 @@ class Optimizer:
         return [_within(new, self.limits), *slots]
 
     def step(self, rate: Output, g: Output, rows: Sequence[Output]) -> list[Output]:
+        """The update rule without clipping: new `rows`, parameters first, for the gradient `g`."""
         raise NotImplementedError
 
 
@@ -96,7 +105,11 @@ def _within(x: Output, limits: Limits) -> Output:
 
 @attrs.frozen
 class SGD(Optimizer):
-    """Gradient descent."""
+    """Gradient descent for a Table: each row that was looked up moves by `-learning_rate * g`.
+
+    `learning_rate` is a number or Dynamic. `gradient_limits` clips the row's summed gradient `g`,
+    and `limits` the updated row. Each is a `(lower, upper)` tuple, with None for no bound.
+    """
 
     OP_NAME = "StochasticGradientDescent"
 
@@ -106,7 +119,11 @@ class SGD(Optimizer):
 
 @attrs.frozen
 class Adagrad(Optimizer):
-    """Adagrad, with no epsilon."""
+    """Adagrad for a Table: a row moves by `-learning_rate * g / sqrt(accumulators)`.
+
+    The accumulators first add `g * g`, and a Layer starts them at 0.1. There is no epsilon. The
+    arguments are as for SGD.
+    """
 
     OP_NAME = "Adagrad"
     SLOTS: ClassVar[dict[str, float]] = {"accumulators": 0.1}
@@ -118,7 +135,12 @@ class Adagrad(Optimizer):
 
 @attrs.frozen
 class Adam(Optimizer):
-    """Adam with no correction of bias. The moments of a row move only when it is looked up."""
+    """Lazy Adam for a Table, with no bias correction: only looked-up rows and their moments move.
+
+    `beta1` and `beta2` are the decay rates of the moments `m` and `v`. A row moves by
+    `-learning_rate * m / sqrt(v + epsilon**2)`, or without `use_sum_inside_sqrt` the divisor is
+    `sqrt(v) + epsilon`. The other arguments are as for SGD.
+    """
 
     OP_NAME = "ADAM"
     SLOTS: ClassVar[dict[str, float]] = {"momenta": 0.0, "velocities": 0.0}
@@ -137,7 +159,13 @@ class Adam(Optimizer):
 
 @attrs.frozen
 class FTRL(Optimizer):
-    """Follow the regularised leader, in which `l1` sets small weights to zero."""
+    """Follow the regularised leader, for a Table.
+
+    `l1` and `l2` are the strengths of regularisation, and `l1` sets small weights to exactly zero.
+    An element's rate is `learning_rate / (accumulators**-lr_power + beta)`, where the accumulators
+    sum its squared gradients. `multiply_linear_by_lr` stores the linear term times the learning
+    rate, which is the only form that allows a rate of 0. The other arguments are as for SGD.
+    """
 
     OP_NAME = "FTRL"
     SLOTS: ClassVar[dict[str, float]] = {"accumulators": 0.1, "linears": 0.0}
@@ -161,7 +189,7 @@ class FTRL(Optimizer):
         w, before, z = rows
         sums = before + g * g
         old, new = (sqrt(a) if self.lr_power == -0.5 else a**-self.lr_power for a in (before, sums))
-        if self.multiply_linear_by_lr:  # which divides by no rate, so that one may be zero
+        if self.multiply_linear_by_lr:  # this form never divides by the rate, which may be zero
             z, l1 = z + g * rate - (new - old) * w, self.l1 * rate
             scale = new + self.beta + 2 * self.l2 * rate
         else:

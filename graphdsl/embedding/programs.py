@@ -20,17 +20,22 @@ from graphdsl.variables import AssignRows, variable
 
 
 class Piece(NamedTuple):
+    """The inputs and the fetches of one program in a table's graph."""
+
     inputs: Sequence[Output]
     ends: Sequence[Output | Operation]
 
 
 def axis_names(rank: int, position: int = 0) -> list[str]:
-    """The sizes of the samples of a piece's feature. Its other size is "ids"."""
+    """The names of the symbolic sizes of a feature's samples. The count of ids is named "ids"."""
     return [f"axis{i}_{position}" for i in range(rank)]
 
 
 class TableGraph:
-    """Each method adds a piece. Indices have been checked, so that no program needs to."""
+    """A table's private graph. Each public method adds the ops of one program, as a Piece.
+
+    The host has checked the indices, so that no program needs to.
+    """
 
     def __init__(self, table: Table, rows: int, mesh: Mesh | None) -> None:
         self.table, self.graph = table, Graph()
@@ -43,13 +48,16 @@ class TableGraph:
             ]
 
     def _ids(self) -> tuple[Output, Output, Output]:
-        """Rows, samples and scales."""
+        """Placeholders for each id's row, sample and scale."""
         kinds = (self.index_dtype, dtypes.int32, dtypes.float32)
         rows, samples, scales = (placeholder(dtype, ["ids"]) for dtype in kinds)
         return rows, samples, scales
 
     def lookup(self, rank: int) -> Piece:
-        """An empty tensor gives the shape. Padding goes to one sample more."""
+        """The program that gathers rows, and sums them by sample.
+
+        An empty tensor gives the samples' shape. Padding goes to an extra sample, which is dropped.
+        """
         with self.graph:
             rows, samples, scales = self._ids()
             like = placeholder(dtypes.bool_, [*axis_names(rank), 0])
@@ -59,7 +67,10 @@ class TableGraph:
             return Piece([rows, samples, scales, like], [reshape(sums[:-1], [*shape, width])])
 
     def update(self, ranks: Sequence[int]) -> Piece:
-        """Rows are distinct, and `groups` has each id's place among them."""
+        """The program that sums gradients by row, and applies the optimiser.
+
+        The rows are distinct, and `groups` has each id's position among them.
+        """
         with self.graph:
             (rows, samples, scales), width = self._ids(), self.table.dimension
             groups, rate = placeholder(dtypes.int32, ["ids"]), placeholder(dtypes.float32, ())
@@ -74,7 +85,7 @@ class TableGraph:
             return Piece([rows, samples, scales, groups, rate, *given], self._stored(rows, new))
 
     def load(self) -> Piece:
-        """Each process feeds rows of its own."""
+        """The program that writes rows of every slot. Each process feeds rows of its own."""
         with self.graph:
             rows = shard(placeholder(self.index_dtype, ["ids"]), self._by_rows)
             shape = ("ids", self.table.dimension)
@@ -82,6 +93,7 @@ class TableGraph:
             return Piece([rows, *new], self._stored(rows, new))
 
     def retrieve(self) -> Piece:
+        """The program that reads rows of every slot."""
         with self.graph:
             rows = shard(placeholder(self.index_dtype, ["ids"]), self._by_rows)
             return Piece([rows], self._taken(rows))

@@ -1,4 +1,4 @@
-"""The steps that set a session's tables up, from string to string."""
+"""The steps that set up a session's tables. They pass their results on as serialized strings."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,12 +28,16 @@ def _own_devices(machine: Machine) -> range:
 
 
 def partition(config: Config, run: RunContext) -> bytes:
+    """Plans the tables' shards, and returns the common_config."""
     machine = run.resources[Machine]
     return strings.common(Layout.of(config, machine.processes, machine.devices))
 
 
 def reserve(common: bytes, run: RunContext) -> bytes:
-    """A session of one process stands for all of a plan's hosts and cores."""
+    """Allocates this process's part of the tables, and returns its memory_config.
+
+    A session of one process stands for all of a plan's hosts and cores.
+    """
     (layout, _), machine = strings.opened(common, COMMON), run.resources[Machine]
     if layout.devices % machine.devices or machine.processes not in (1, layout.hosts):
         raise ValueFault(
@@ -89,7 +93,7 @@ def _of_one_plan(opened: Sequence[tuple[Layout, Any]]) -> Layout:
 def _from_every_host(
     given: Sequence[bytes], kind: str, run: RunContext
 ) -> tuple[Layout, list[Any]]:
-    """One process may give its string once for each host that it stands for."""
+    """Decodes one string from each process. A process may repeat it for each host it stands for."""
     opened = [strings.opened(string, kind) for string in dict.fromkeys(given)]
     layout, count = _of_one_plan(opened), run.resources[Machine].processes
     found = [process for _, fields in opened for process in fields.processes]
@@ -102,6 +106,7 @@ def _from_every_host(
 
 
 def collate(memories: Sequence[bytes], run: RunContext) -> bytes:
+    """Merges every host's memory_config into one."""
     layout, parts = _from_every_host(memories, MEMORY, run)
     return strings.sealed(
         MERGED, layout, allocations=[a for part in parts for a in part.allocations]
@@ -131,6 +136,7 @@ def _with_memory(common: bytes, merged: bytes, run: RunContext) -> tuple[Engine,
 
 
 def configure_host(common: bytes, merged: bytes, config: Config, run: RunContext) -> bytes:
+    """Checks the merged memory_config against this session, and returns its network_config."""
     if strings.opened(common, COMMON)[0].config != config:
         raise ValueFault("its config is not the one that the common_config was planned for")
     engine, memory = _with_memory(common, merged, run)
@@ -141,7 +147,7 @@ def configure_host(common: bytes, merged: bytes, config: Config, run: RunContext
 
 
 def connect(networks: Sequence[bytes], run: RunContext) -> None:
-    """JAX has connected the processes already, so this only checks that all have the same plan."""
+    """Checks that every process has the same plan. JAX has already connected them."""
     engine = _engine_of(_from_every_host(networks, NETWORK, run)[0], run)
     if HOST not in engine.done:
         raise out_of_order(HOST)
@@ -155,7 +161,7 @@ def finalize(common: bytes, merged: bytes, run: RunContext) -> None:
 
 
 def configure(config: Config, run: RunContext) -> None:
-    """All the steps."""
+    """Runs all the steps of the set-up, exchanging the strings between processes."""
     exchange, common = run.resources[Machine].exchange, partition(config, run)
     merged = collate(exchange(reserve(common, run)), run)
     connect(exchange(configure_host(common, merged, config, run)), run)

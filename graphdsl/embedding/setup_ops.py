@@ -18,7 +18,7 @@ from graphdsl.ir.types.shapes import TensorType
 
 
 class _Step(EmbeddingOp, family=True):
-    """It takes and gives scalar strings."""
+    """The base of the set-up ops, which take and return scalar strings."""
 
     def infer(self) -> list[TensorType]:
         handles(dtypes.string, *self.op.inputs)
@@ -106,7 +106,7 @@ class FinalizeTPUEmbeddingV2(FinalizeTPUEmbedding):
 
 
 class ConfigureTPUEmbedding(_Step):
-    """All six steps. With several processes, each runs it."""
+    """Runs all six steps of the set-up. With several processes, each must run this op."""
 
     config: ConfigAttr
 
@@ -116,7 +116,7 @@ class ConfigureTPUEmbedding(_Step):
 
 
 class IsTPUEmbeddingInitialized(EmbeddingOp):
-    """Whether the set-up is done, and, if `config` is given, for that."""
+    """Whether the tables are set up and, if `config` is given, set up with that configuration."""
 
     EFFECTS = "reads"
 

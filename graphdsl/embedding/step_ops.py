@@ -22,7 +22,7 @@ def _types(config: Config) -> list[TensorType]:
 
 
 class RecvTPUEmbeddingActivations(EmbeddingOp):
-    """The activations of the next batch, once one has been enqueued."""
+    """The activations of the next enqueued batch. The op waits until there is one."""
 
     COMMITS = False
 
@@ -41,7 +41,7 @@ class RecvTPUEmbeddingActivations(EmbeddingOp):
     def kernel(self, run: RunContext, at: Operation) -> Sequence[Any]:
         engine = ready(run, self.configuration)
         for index in range(len(engine.tables)):
-            engine.table(index)  # so that the run does not wait first
+            engine.table(index)  # raises for an unloaded table, before the run waits
         batch: Any = engine.forward.take((), run)[0]
         run.notes[engine] = batch
         activations = engine.activations(batch, run)
@@ -77,7 +77,7 @@ class SendTPUEmbeddingGradients(EmbeddingOp):
         self, run: RunContext, at: Operation, gradients: Sequence[Any], rates: Sequence[Any]
     ) -> Sequence[Any]:
         engine = ready(run, self.configuration)
-        # The run's own comes first, since another thread may have received one since.
+        # This run's own batch comes first, as another thread may have received a later one.
         batch: Any = run.notes.pop(engine, engine.received)
         if batch is None or not batch.is_for_training:
             if not engine.backward and engine.config.mode != "backward_pass_only":

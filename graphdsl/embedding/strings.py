@@ -1,4 +1,4 @@
-"""The strings that the steps of the set-up hand to one another: our own versioned messages."""
+"""The strings that the set-up steps pass to one another, in graphdsl's own versioned format."""
 
 import hashlib
 from collections.abc import Iterable
@@ -34,6 +34,7 @@ def _digest(content: bytes) -> bytes:
 
 
 def sealed(kind: str, layout: Layout, **fields: Any) -> bytes:
+    """Serializes a string of this `kind`, with a version and a checksum."""
     content = _MESSAGES["Content"](
         kind=kind, config=bytes(layout.config), hosts=layout.hosts, devices=layout.devices, **fields
     ).SerializeToString()
@@ -44,7 +45,7 @@ def sealed(kind: str, layout: Layout, **fields: Any) -> bytes:
 
 
 def opened(string: bytes, *kinds: str) -> tuple[Layout, Any]:
-    """The plan that a string belongs to, and its fields."""
+    """Decodes a string of one of `kinds` into its layout and fields, or raises ValueFault."""
     damaged = ValueFault(
         f"it needs a {kinds[0]}, but the string is damaged or is not one of graphdsl's"
     )
@@ -92,7 +93,7 @@ def common(layout: Layout) -> bytes:
 
 
 def allocations(layout: Layout, own: Iterable[int], devices: int) -> list[dict[str, Any]]:
-    """Those on the devices `own`, when the tables are spread over `devices` in all."""
+    """Each slot's allocation on the devices `own`, with the tables split over `devices` in all."""
     found = []
     for device in own:
         offset = 0

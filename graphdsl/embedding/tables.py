@@ -23,11 +23,12 @@ _MOST_MOVED = 2**22  # elements of a slot that a load or a retrieve moves at onc
 
 
 def bucket(count: int) -> int:
+    """The size that `count` ids are padded to: a power of two, so that few programs are needed."""
     return max(_FEWEST, 1 << (count - 1).bit_length())
 
 
 def ids_at_once(table: Table) -> int:
-    """An update goes in parts whose rows stay in a CPU's cache, which halves its time."""
+    """The ids in one part of an update. Parts that fit a CPU's cache halve the update's time."""
     return bucket(_MOST_UPDATED // table.dimension)
 
 
@@ -54,6 +55,8 @@ def sliced(slots: Sequence[Array]) -> Callable[[slice], list[Array]]:
 
 
 class HeldTable:
+    """One table in a session. It pads the host's ids, and runs the programs of its TableGraph."""
+
     def __init__(self, table: Table, layout: Layout, machine: Machine) -> None:
         self.table, self._layout, self._machine = table, layout, machine
         self._past_end = layout.rows(table)
@@ -75,7 +78,7 @@ class HeldTable:
         return _padded(rows, size, self._past_end, self._graph.index_dtype)
 
     def reserve(self, run: RunContext) -> None:
-        """Makes the variables, and waits for that."""
+        """Allocates the table's variables by reading a row, and waits until they exist."""
         self.retrieve(range(1), 1, run)
 
     def free(self) -> None:
@@ -92,7 +95,7 @@ class HeldTable:
         return self._run(TableGraph.lookup, (len(each.shape),), given, run)[0]
 
     def update(self, pairs: Sequence[tuple[Lookup, Any]], rate: Any, run: RunContext) -> None:
-        """`pairs` has each lookup of this table with the gradient of its activations."""
+        """Applies the optimiser. `pairs` has each lookup with the gradient of its activations."""
         lookups, gradients = zip(*pairs, strict=True)
         starts = np.cumsum([0, *(math.prod(each.shape) for each in lookups)])
         samples = np.concatenate(
@@ -114,7 +117,7 @@ class HeldTable:
             self._run(TableGraph.update, (ranks,), [*given, rate, *gradients], run)
 
     def _steps(self, most: int) -> tuple[range, int]:
-        """Where each transfer starts, and its size, which are the same in every process."""
+        """The starts and the size of a transfer's chunks, which are the same in every process."""
         rows = min(most, max(_MOST_MOVED // self.table.dimension, 1))
         size = rounded_up(rows, self._machine.devices)
         return range(0, most, size), size
@@ -122,7 +125,10 @@ class HeldTable:
     def load(
         self, ids: range, most: int, values: Callable[[slice], Sequence[Array]], run: RunContext
     ) -> None:
-        """`values` gives each slot's rows for a slice of `ids`. No process has over `most`."""
+        """Writes the rows `ids`, in chunks.
+
+        `values` gives each slot's rows for a slice of `ids`. No process has over `most` ids.
+        """
         starts, size = self._steps(most)
         for start in starts:
             own = ids[(part := slice(start, start + size))]

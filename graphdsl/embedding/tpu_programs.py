@@ -49,7 +49,10 @@ def _sizes(shapes: Sequence[tuple[int, ...]], ids: int) -> dict[str, int]:
 def pieces(
     operation: Operation, mesh: Mesh | None, sizes: Mapping[str, int]
 ) -> Iterator[tuple[Piece, dict[str, int]]]:
-    """Each with its sizes. A feature has `sizes["ids"]` ids, or else one for each sample."""
+    """Yields each table program that `operation` runs, with the sizes to compile it at.
+
+    A feature has `sizes["ids"]` ids, or else one for each sample.
+    """
     layout = _layout(operation, mesh)
     by_table: dict[int, list[tuple[int, ...]]] = {}
     for feature, x in _by_feature(operation):

@@ -40,7 +40,7 @@ class _Transfer(EmbeddingOp, family=True):
         )
 
     def shard(self, config: Config) -> tuple[int, range]:
-        """The table's index, and the ids."""
+        """The index of the op's table in `config`, and the ids of its shard."""
         names = config.names
         index = names.index(self.table_name) if self.table_name in names else self.table_id
         if not 0 <= index < len(names):
@@ -58,7 +58,7 @@ class _Transfer(EmbeddingOp, family=True):
         return index, ids
 
     def declared(self) -> TensorType:
-        """With a config, a shard's shape is known."""
+        """The type of one slot of the shard, whose shape is known only if the op has a config."""
         if (config := self.optional_configuration) is None:
             return TensorType(dtypes.float32, [None, None])
         index, ids = self.shard(config)

@@ -1,4 +1,4 @@
-"""A Config as TensorFlow's TPUEmbeddingConfiguration. What we would not honour is refused."""
+"""Converts between Config and TPUEmbeddingConfiguration, refusing unsupported settings."""
 
 import functools
 from typing import Any, get_args
@@ -80,7 +80,7 @@ def written(config: Config) -> bytes:
 
 @functools.lru_cache(maxsize=16)
 def read(content: bytes) -> Config:
-    """Raises Fault."""
+    """Parses a serialized configuration. Raises Fault if it is invalid or unsupported."""
     if (message := _MESSAGES.parsed("Configuration", content)) is None:
         raise Fault("config is not a serialized TPUEmbeddingConfiguration")
     if not 0 < message.mode < len(_MODES):
@@ -100,7 +100,7 @@ def read(content: bytes) -> Config:
             for t in message.table_descriptor
         ]
         _refuse_unknown(message)
-        # A table is known by its value, so those without names get the ones that errors use.
+        # Tables compare by value, so unnamed ones get the distinct names that errors use.
         tables = [attrs.evolve(t, name=t.name or f"#{i}") for i, t in enumerate(tables)]
         for each in message.feature_descriptor:
             if each.table_id not in range(len(tables)):

@@ -16,7 +16,7 @@ import numpy as np
 from graphdsl import errors
 from graphdsl.errors import Diagnostic, MisuseError, ValidationError
 
-# NumPy is passed over too, since it calls back into us from np.ones(x.shape) and the like.
+# NumPy's frames are skipped too, since it calls graphdsl from np.ones(x.shape) and the like.
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (errors.__file__, np.__file__))
 _LIBRARIES += (
     contextlib.__file__,
@@ -38,7 +38,7 @@ class Location:
         self.file, self.line, self.column, self.source = file, line, column, source
 
     def diagnostic(self, op_name: str, reason: str, notes: Iterable[str] = ()) -> Diagnostic:
-        """A fault here, laid out as every error is: the reason, the source line, then notes."""
+        """A diagnostic for this location: the reason, the source line, then the notes."""
         lines = [f"{op_name}: {reason}" if op_name else reason]
         lines += [f"    {source}"] if (source := printable(self.source.strip())) else []
         lines += [f"  {note}" for note in notes]
@@ -75,7 +75,10 @@ def printable(text: str) -> str:
 
 
 class _Identity:
-    """Hashing a code object reads all of it, which is quadratic over a long generated function."""
+    """A cache key that compares code objects by identity.
+
+    Hashing a code object reads all of it, which is quadratic over a long generated function.
+    """
 
     def __init__(self, code: CodeType) -> None:
         self.code = code
@@ -128,7 +131,7 @@ def caller(skip: int = 1) -> Location:
 
 
 def here(reason: str, op_name: str = "", hint: str = "") -> list[Diagnostic]:
-    """A fault in the call that the user is making now."""
+    """The diagnostics for an error at the user's current call into graphdsl."""
     return [caller().diagnostic(op_name, reason, [f"hint: {hint}"] if hint else [])]
 
 
@@ -141,5 +144,5 @@ def misuse(reason: str, op_name: str = "", hint: str = "") -> MisuseError:
 
 
 def run_location() -> list[str]:
-    """A note for an error that points at an op's line, and so not at the call that ran it."""
+    """A note that says where the run was started, for an error that points at an op's own line."""
     return [f"the run is at {location}"] if (location := caller()).line else []

@@ -17,10 +17,11 @@ from graphdsl.lower.target import Target
 
 @attrs.define(eq=False)
 class Value:
-    """A result in the text. `literal` holds its elements if they are known.
+    """An SSA value in the StableHLO text. `literal` holds its elements if they are known.
 
-    `origins` names the arithmetic that XLA may find behind a float, or is None if that could be
-    anything. `varies` says that it is surely no constant. See `lower/rules/arithmetic.py`.
+    `origins` names the arithmetic ops that XLA may find behind a float, or is None if they are
+    unknown. `varies` is true if the value is certainly not a constant. `lower/rules/arithmetic.py`
+    explains both.
     """
 
     name: str
@@ -62,17 +63,18 @@ class TextBlock:
 
 
 class Builder:
-    """The body of one function. Every statement carries the current `loc`."""
+    """Writes the StableHLO statements of one function. Each carries the current `loc`."""
 
     def __init__(self, target: Target) -> None:
         self.lines: list[str] = []
         self.loc = "unknown"
         self.target = target
         self.shardings: dict[Value, Sharding | None] = {}
-        """How each variable is split, by its handle, and how each other value first was."""
+        """The sharding of each variable, by its handle, and the first one given to other values."""
         self._count = 0
 
     def emit(self, statement: str, type_: TensorType) -> Value:
+        """Writes a StableHLO statement with one result, and returns that result."""
         self._count += 1
         name = f"%{self._count}"
         self.lines.append(f"    {name} = stablehlo.{statement} loc({self.loc})")
@@ -85,7 +87,7 @@ class Builder:
     def call(
         self, op: str, operands: Sequence[Value], type_: TensorType, options: str = ""
     ) -> Value:
-        """An op in the short syntax that most have: operands, options, then all the types."""
+        """Writes an op in the usual short syntax: operands, options, then all the types."""
         words = ", ".join([x.name for x in operands] + ([options] if options else []))
         return self.emit(f"{op} {words} : {function_type(operands, [type_])}", type_)
 
@@ -97,14 +99,17 @@ class Builder:
         properties: str,
         region: tuple[Sequence[DType], Callable[..., Sequence[Value]]] | None = None,
     ) -> list[Value]:
-        """Any op, in MLIR's generic syntax. A region is its scalars' dtypes and what builds it."""
+        """Writes any op in MLIR's generic syntax.
+
+        `region` is the dtypes of a region's scalar arguments, and a function that builds its body.
+        """
         blocks = [self.block([TensorType(d, ()) for d in region[0]], region[1])] if region else []
         return self.with_blocks(op, operands, results, blocks, properties)
 
     def block(
         self, types: Sequence[TensorType], build: Callable[..., Sequence[Value]]
     ) -> TextBlock:
-        """What `build` writes, given arguments of these types, kept aside for `with_blocks`."""
+        """Collects what `build` writes, given arguments of `types`, for `with_blocks`."""
         arguments, outer, self.lines = [self.fresh(type_) for type_ in types], self.lines, []
         try:
             return TextBlock(arguments, self.lines, list(build(*arguments)))
@@ -119,6 +124,7 @@ class Builder:
         blocks: Sequence[TextBlock],
         properties: str = "",
     ) -> list[Value]:
+        """Writes an op in MLIR's generic syntax, with `blocks` as its regions."""
         text = f'"stablehlo.{op}"({", ".join(x.name for x in operands)})'
         text += f" <{{{properties}}}>" if properties else ""
         bodies = []
@@ -136,7 +142,7 @@ class Builder:
         return Value(f"%{self._count}", type_)
 
     def constant(self, value: Any, type_: TensorType) -> Value:
-        """A constant, from all its elements or from one that stands for all."""
+        """Writes a constant, from all its elements or from one element to repeat."""
         array = np.asarray(value, type_.dtype.dtype)
         result = self.emit(
             f"constant {syntax.dense(array, type_.dtype)} : {syntax.tensor(type_)}", type_
@@ -151,6 +157,7 @@ class Builder:
         return self.constant(value, TensorType(dtype, ()))
 
     def like(self, value: "Value | float", x: Value) -> Value:
+        """`value` itself if it is a Value, or else a constant with the type of `x`."""
         return value if isinstance(value, Value) else self.constant(value, x.type)
 
     def map(self, op: str, x: Value, *others: Value | float) -> Value:
@@ -174,7 +181,10 @@ class Builder:
         return self.call("convert", [x], TensorType(dtype, x.shape))
 
     def sealed(self, x: Value) -> Value:
-        """A float behind a barrier, so that XLA cannot merge what made it with what reads it."""
+        """`x` behind an optimisation barrier, so XLA cannot merge its producer with its readers.
+
+        Only floats get a barrier, and none do with fast math.
+        """
         if self.target.fast_math or x.dtype.kind != "float":
             return x
         barrier = self.emit(f"optimization_barrier {x.name} : {syntax.tensor(x.type)}", x.type)
@@ -188,13 +198,14 @@ class Builder:
         return x if x.dtype is dtype else self.call("bitcast_convert", [x], type_)
 
     def split(self, x: Value, sharding: Sharding | None) -> Value:
+        """`x` constrained to `sharding`, if there is one."""
         if sharding is None:
             return x
         self.shardings.setdefault(x, sharding)
         return self._constrained(x, sharding)
 
     def whole(self, x: Value) -> Value:
-        """`x` on every device of the mesh, if there is one."""
+        """`x` replicated on every device of the mesh, if there is one."""
         return self._constrained(x, ())
 
     def _constrained(self, x: Value, sharding: Sharding) -> Value:
@@ -210,6 +221,7 @@ class Builder:
         return result
 
     def widen(self, x: Value) -> Value:
+        """`x` as float32 if it is a 16-bit float, or else unchanged."""
         return self.convert(x, dtypes.float32) if x.dtype in dtypes.HALF else x
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
@@ -251,14 +263,17 @@ class Builder:
         """`x`, rounded to its own format, which changes nothing.
 
         By default, XLA's CPU compiler hands a large sum to YNNPACK along with the ops before it,
-        and YNNPACK gets some of those wrong. It does not take this op, so it stops here.
+        and YNNPACK gets some of those wrong. YNNPACK lacks this op, so the fusion stops here.
         """
         layout = "e11m52" if x.dtype is dtypes.float64 else "e8m23"
         statement = f"reduce_precision {x.name}, format = {layout} : {syntax.tensor(x.type)}"
         return self.emit(statement, x.type)
 
     def may_drop_nan(self, op: str, x: Value) -> bool:
-        """A collective's maximum skips NaN, and so does XLA's on a CPU unless it is told not to."""
+        """Whether XLA may lose a NaN in the maximum or minimum `op` on `x`.
+
+        A collective's maximum skips NaN, and so does XLA's on a CPU unless it is told not to.
+        """
         is_extreme = op in ("maximum", "minimum") and x.dtype in dtypes.FLOAT
         return is_extreme and (self.target.standalone or self.target.mesh is not None)
 
@@ -275,7 +290,7 @@ class Builder:
         return result
 
     def slice(self, x: Value, picks: Sequence[range]) -> Value:
-        """The given positions of each axis, none of them empty."""
+        """Slices `x` by a non-empty range of positions for each axis. A step may be negative."""
         type_ = TensorType(x.dtype, map(len, picks))
         if type_ is not x.type:
             forwards = (pick if pick.step > 0 else pick[::-1] for pick in picks)

@@ -38,7 +38,7 @@ def array(values: Iterable[object]) -> str:
 
 
 def dense(value: Array, dtype: DType) -> str:
-    """A constant's elements, exactly. One element stands for all."""
+    """The exact `dense<...>` attribute for a constant. A single element is written as a splat."""
     if value.size == 0:
         return "dense<>"
     if value.size == 1:

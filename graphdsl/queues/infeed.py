@@ -1,4 +1,4 @@
-"""From the host to a program."""
+"""The infeed ops, which pass tensors from the host to a program."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from graphdsl.queues.queue import Item, named_device, own_device, queue_of
 
 
 class _LaysOut(Op, family=True):
-    """It takes one tensor with `shape` and `layout`, or several with `shapes` and `layouts`."""
+    """The base of ops on one tensor with `shape` and `layout`, or several with their plurals."""
 
     @property
     def declared(self) -> tuple[Shapes, Sequence[int]]:
@@ -64,10 +64,12 @@ class Prelinearize(_Prelinearizes, _One):
 
 
 class PrelinearizeTuple(_Prelinearizes, _Several):
-    """Lays tensors out for an infeed ahead of time. `layouts` has the layout of each in turn."""
+    """Lays tensors out for an infeed ahead of time. `layouts` joins their layouts end to end."""
 
 
 class Enqueues(HostOp, family=True):
+    """The base of the ops that put an item in an infeed."""
+
     EFFECTS, SERVES_PROGRAMS = "writes", True
 
     device_ordinal: int = -1
@@ -82,14 +84,14 @@ class Enqueues(HostOp, family=True):
 
 
 class InfeedEnqueue(Enqueues, _One):
-    """Puts a tensor in a device's infeed, once that has room."""
+    """Puts a tensor in a device's infeed, waiting while the queue is full."""
 
     def kernel(self, run: RunContext, at: Operation, given: Array) -> Sequence[Array]:
         return self.enqueue(run, at, self.laid_out(given))
 
 
 class InfeedEnqueueTuple(Enqueues, _Several):
-    """Puts tensors in a device's infeed as one item, once that has room."""
+    """Puts tensors in a device's infeed as one item, waiting while the queue is full."""
 
     def kernel(self, run: RunContext, at: Operation, given: Sequence[Array]) -> Sequence[Array]:
         return self.enqueue(run, at, self.laid_out(given))
@@ -110,7 +112,7 @@ class InfeedEnqueuePrelinearizedBuffer(Enqueues, _Buffer):
 
 
 class Dequeues(HostOp, family=True):
-    """It gives one tensor of `dtype` and `shape`, or several of `dtypes` and `shapes`."""
+    """The base of ops that dequeue one tensor of `dtype` and `shape`, or a tuple of tensors."""
 
     EFFECTS, COMMITS = "writes", False
 
@@ -127,7 +129,7 @@ class _FromInfeed(Dequeues, family=True):
 
 
 class InfeedDequeue(_FromInfeed):
-    """Takes the next tensor from its device's infeed, once there is one."""
+    """Takes the next tensor from its device's infeed, waiting while the queue is empty."""
 
     dtype: DTypeAttr
     shape: IntsAttr
@@ -135,7 +137,7 @@ class InfeedDequeue(_FromInfeed):
 
 
 class InfeedDequeueTuple(_FromInfeed):
-    """Takes the next item of several tensors from its device's infeed, once there is one."""
+    """Takes the next tuple of tensors from its device's infeed, waiting while that is empty."""
 
     dtypes: Sequence[DTypeAttr]
     shapes: Sequence[IntsAttr]

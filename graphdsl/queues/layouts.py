@@ -39,7 +39,7 @@ def check_inputs(inputs: Sequence[Output], shapes: Shapes) -> None:
 
 
 def each_layout(layouts: Sequence[int], shapes: Shapes) -> list[tuple[int, ...]]:
-    """For each tensor, its axes from minor to major. All -1, or no entries, means row-major."""
+    """Splits `layouts` into each tensor's axes, minor to major. All -1, or none, is row-major."""
     needed = sum(map(len, shapes))
     if layouts and len(layouts) != needed:
         problem = "not enough" if len(layouts) < needed else "too many"

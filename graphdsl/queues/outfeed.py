@@ -1,4 +1,4 @@
-"""From a program to the host."""
+"""The outfeed ops, which pass tensors from a program to the host."""
 
 from collections.abc import Sequence
 
@@ -35,18 +35,20 @@ class _ToOutfeed(HostOp, family=True):
 
 
 class OutfeedEnqueue(_ToOutfeed):
-    """Puts a tensor in its device's outfeed, once that has room."""
+    """Puts a tensor in its device's outfeed, waiting while the queue is full."""
 
     input: SideInput
 
 
 class OutfeedEnqueueTuple(_ToOutfeed):
-    """Puts tensors in its device's outfeed as one item, once that has room."""
+    """Puts tensors in its device's outfeed as one item, waiting while the queue is full."""
 
     inputs: SideInputs
 
 
 class FromOutfeed(Dequeues, family=True):
+    """The base of the ops that take an item from an outfeed."""
+
     SERVES_PROGRAMS = True
 
     def check(self) -> None:
@@ -62,7 +64,7 @@ class FromOutfeed(Dequeues, family=True):
 
 
 class OutfeedDequeue(FromOutfeed):
-    """Takes the next tensor from a device's outfeed, once there is one."""
+    """Takes the next tensor from a device's outfeed, waiting while the queue is empty."""
 
     dtype: DTypeAttr
     shape: IntsAttr
@@ -71,7 +73,7 @@ class OutfeedDequeue(FromOutfeed):
 
 
 class OutfeedDequeueV2(FromOutfeed):
-    """`OutfeedDequeue` from the device whose ordinal is a tensor."""
+    """`OutfeedDequeue` with the device's ordinal as a tensor."""
 
     device_ordinal: SideInput
     dtype: DTypeAttr
@@ -80,7 +82,7 @@ class OutfeedDequeueV2(FromOutfeed):
 
 
 class OutfeedDequeueTuple(FromOutfeed):
-    """Takes the next item of several tensors from a device's outfeed, once there is one."""
+    """Takes the next tuple of tensors from a device's outfeed, waiting while that is empty."""
 
     dtypes: Sequence[DTypeAttr]
     shapes: Sequence[IntsAttr]
@@ -89,7 +91,7 @@ class OutfeedDequeueTuple(FromOutfeed):
 
 
 class OutfeedDequeueTupleV2(FromOutfeed):
-    """`OutfeedDequeueTuple` from the device whose ordinal is a tensor."""
+    """`OutfeedDequeueTuple` with the device's ordinal as a tensor."""
 
     device_ordinal: SideInput
     dtypes: Sequence[DTypeAttr]

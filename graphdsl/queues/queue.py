@@ -15,12 +15,16 @@ from graphdsl.runtime.executor import executor_of
 
 
 class Item(NamedTuple):
+    """One entry of a queue: its arrays, their types, and the op that enqueued them."""
+
     arrays: Sequence[Array]
     types: tuple[TensorType, ...]
     sender: Operation
 
 
 class Queue:
+    """A bounded, blocking FIFO queue. A take is recorded in the run's undo log."""
+
     def __init__(self, name: str, capacity: int) -> None:
         self._name, self._capacity = name, capacity
         self._items, self._numbers = deque[tuple[int, Item]](), itertools.count()
@@ -37,11 +41,11 @@ class Queue:
             if len(self._items) >= self._capacity:
                 run.wait_for_room(self._changed, lambda: self._capacity - len(self._items))
             self._items.append((next(self._numbers), item))
-            if len(self._items) == 1:  # or no consumer is waiting
+            if len(self._items) == 1:  # a consumer waits only on an empty queue
                 self._changed.notify_all()
 
     def take(self, types: tuple[TensorType, ...], run: RunContext) -> Sequence[Array]:
-        """The next item, which stays where it is if it has other types."""
+        """Removes and returns the next item. An item of other `types` stays, and is an error."""
         with self._changed:
             run.wait(self._changed, lambda: self._items)
             _, item = self._items[0]
@@ -63,6 +67,7 @@ def _listed(types: Sequence[TensorType]) -> str:
 
 
 def queue_of(run: RunContext, kind: Literal["infeed", "outfeed"], ordinal: int) -> Queue:
+    """The session's infeed or outfeed for a device, created on first use."""
     resources = run.resources
     found: Queue | None = resources.kept.get((kind, ordinal))
     if found is None:
@@ -82,7 +87,7 @@ def own_device(run: RunContext, at: Operation) -> int:
 
 
 def named_device(ordinal: int, at: Operation) -> int:
-    """The device that an op on the host means."""
+    """The device that a host op addresses: `ordinal`, or its scope's device if that is negative."""
     if ordinal >= 0:
         return ordinal
     if at.device is None:

@@ -41,14 +41,22 @@ def to_stablehlo(
     precision: Precision | None = None,
     status: bool = False,
 ) -> str | bytes:
-    """The text of a self-contained StableHLO module, whose `main` maps inputs to outputs.
+    """The text of a self-contained StableHLO module, whose `main` maps `inputs` to `outputs`.
 
-    `dims` gives every size that is not static. An operation among the outputs, such as an outfeed,
-    runs but gives no result. With a `version` of StableHLO, such as "1.0.0", it gives a portable
-    artifact for that version. `precision` is as for a session.
+    `dims` maps the name of each symbolic size in the inputs to its value; a missing one raises
+    InvalidArgumentError. An operation among the outputs, such as an outfeed, runs but gives no
+    result. With a `version` of StableHLO, such as "1.0.0", the result is the bytes of a portable
+    artifact for that version. `precision` is as for a session. A module cannot hold variables, so
+    use `Session.freeze` first.
 
     A module cannot raise, so a failed check makes every float NaN, and every integer the far end of
     its dtype. With `status`, a last int32 result is 0 or the number of the check that failed.
+
+    >>> with gd.Graph():
+    ...     x = gd.placeholder(gd.float32, ["n"])
+    ...     y = gd.tanh(x)
+    >>> print(gd.to_stablehlo([x], [y], {"n": 3}))
+    #site0 = ... module @graph { ... stablehlo.tanh %arg0 : tensor<3xf32> ... }
     """
     part = Standalone(inputs, outputs, allows_feeds=True, gives_status=status)
     text = part.lowered(at_sizes(part.inputs, dims), resolved(precision)).text
@@ -66,10 +74,18 @@ def to_jax(
     precision: Precision | None = None,
     status: bool = False,
 ) -> Callable[..., tuple[Any, ...]]:
-    """A JAX function from an array for each input to a tuple of the outputs.
+    """A JAX function that takes an array for each of `inputs`, and returns a tuple of `outputs`.
 
-    It works under `jax.jit`, `jax.vmap`, `jax.export` and, by graphdsl's gradients, `jax.grad`.
-    `precision`, `status` and failed checks are as for `to_stablehlo`.
+    Symbolic sizes are bound from the arguments' shapes. The function works under `jax.jit`,
+    `jax.vmap`, `jax.export` and `jax.grad`, which uses graphdsl's gradients, but not `jax.jvp`.
+    `precision`, `status`, variables and failed checks are as for `to_stablehlo`.
+
+    >>> import jax
+    >>> with gd.Graph():
+    ...     x = gd.placeholder(gd.float32, ["n"])
+    ...     f = gd.to_jax([x], [gd.sum(x * x)])
+    >>> jax.grad(lambda x: f(x)[0])(np.float32([1, 2]))
+    Array([2., 4.], dtype=float32)
     """
     from graphdsl.runtime.xla.function import function_of  # it imports JAX
 

@@ -11,7 +11,7 @@ from graphdsl.ir.locations import here
 
 @attrs.frozen
 class Optimisations:
-    """Each has been measured on one CPU device, and is used only there."""
+    """A switch for each optimisation. All were measured on one CPU device, and apply only there."""
 
     reuse_blocks: bool = True
     quick_compile: bool = True
@@ -21,6 +21,7 @@ class Optimisations:
 
     @staticmethod
     def chosen(optimize: bool | Mapping[str, bool]) -> "Optimisations":
+        """The switches that a session's `optimize` argument asks for."""
         names = [field.name for field in attrs.fields(Optimisations)]
         switches = dict.fromkeys(names, optimize) if isinstance(optimize, bool) else optimize
         if not isinstance(switches, Mapping) or not all(
@@ -39,7 +40,7 @@ NONE = Optimisations.chosen(False)
 def use_compile_cache(folder: disk.PathLike) -> None:
     """Keeps compiled programs in `folder`, so that a later process need not compile them again.
 
-    It turns on JAX's own cache, for the whole process. The files hold machine code, which JAX
+    This turns on JAX's own cache, for the whole process. The files hold machine code, which JAX
     runs: use only a folder that nobody else can write to.
     """
     from graphdsl.runtime.xla import link  # it imports JAX

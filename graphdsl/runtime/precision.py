@@ -19,11 +19,11 @@ _JAX_SETTINGS: dict[str, Precision] = {
     "TF32_TF32_F32": "high",
     "BF16_BF16_F32_X3": "high",
 }
-"""Those that ask for less than full precision, and that one of StableHLO's three can stand for."""
+"""JAX's settings for less than full precision, each with its equivalent in StableHLO."""
 
 
 def resolved(precision: Precision | None) -> Precision:
-    """The one that was given, or else JAX's setting if the user made one, or else the highest."""
+    """The precision to use: `precision`, or else the user's JAX setting, or else "highest"."""
     if precision is None:
         jax = sys.modules.get("jax")  # which `to_stablehlo` does not import
         from_environment = os.environ.get("JAX_DEFAULT_MATMUL_PRECISION")

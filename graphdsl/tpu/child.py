@@ -19,7 +19,7 @@ from graphdsl.ir.mesh import Mesh
 from graphdsl.lower.module import Module
 
 GENERATIONS = {"v4": (3, 4096), "v5e": (2, 256), "v5p": (3, 8960), "v6e": (2, 256)}
-"""Each with the number of axes in its topology, and the chips in its largest slice."""
+"""For each TPU generation, the axes in its topology and the chips in its largest slice."""
 
 _TARGET = re.compile(r"(\w+):([1-9][0-9]{0,4}(?:x[1-9][0-9]{0,4})*)")
 _ENVIRONMENT = {
@@ -28,7 +28,7 @@ _ENVIRONMENT = {
     "TPU_SKIP_MDS_QUERY": "1",
     "TPU_WORKER_HOSTNAMES": "localhost",
     "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-    # It takes no chip, so it need not wait for other users of the library, or leave logs.
+    # Compiling takes no chip, so it need not wait for other users of libtpu, or leave logs.
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
     "TPU_LOG_DIR": "disabled",
 }
@@ -45,7 +45,11 @@ def check_target(target: object) -> None:
 
 
 def ask(target: str, mesh: Mesh | None, modules: Sequence[Module]) -> dict[str, Any]:
-    """The target's facts, and under "results" each module's figures or error."""
+    """Compiles `modules` in a child process, and returns its answer.
+
+    The answer has the target's device count and memory, and under "results" each module's figures
+    or error.
+    """
     if importlib.util.find_spec("libtpu") is None:
         raise extras.missing("tpu", "compiling for a TPU", "libtpu")
     request = {

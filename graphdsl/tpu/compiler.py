@@ -30,7 +30,7 @@ def _decoded(fields: dict[str, Any]) -> Any:
 
 
 def _module(given: dict[str, Any]) -> Module:
-    """The module is never run, so it has no weights, and its host calls have no Python."""
+    """Rebuilds a Module from JSON. It is never run, so it has no weights and stub host calls."""
     fields, unused = given["convention"], lambda operands, run: ()
     fields["shardings"] = list(map(ShardingAttr.convert, fields["shardings"]))
     calls = [HostCall(unused, operands, results) for operands, results in given["calls"]]
@@ -49,7 +49,7 @@ def _measured(module: Module, devices: OneDevice | Grid) -> dict[str, Any]:
                 lowered.compile(EXACT_ROUNDING | {"xla_tpu_no_crash_on_oom": True}),
                 False,
             )
-        except RuntimeError:  # it gives up altogether if one array is larger than the memory
+        except RuntimeError:  # the compiler gives up if one array is larger than the memory
             return {
                 "fits": False,
                 "argument_bytes": _unpadded(module, devices),

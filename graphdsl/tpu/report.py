@@ -71,9 +71,17 @@ def compile_for(
     *,
     precision: Precision | None = None,
 ) -> Compiled:
-    """Compiles for a TPU such as "v5e:2x2", on a machine that has none. No variable gets a value.
+    """Compiles `outputs` for a TPU, without needing one, and returns the compiler's figures.
 
-    `dims` gives every size that is not static. Without a mesh, the program is for one device.
+    `target` is a generation and a topology, such as "v5e:2x2". `inputs` are the tensors that a run
+    would feed, and `outputs` may include operations, such as a training step. `dims` maps the name
+    of each symbolic size to its value. Without a `mesh`, the program is for one device. `precision`
+    is as for a session. Nothing is run, and no variable gets a value.
+
+    The result prints as a table. It has `fits`, `collectives`, and each device's `memory_bytes`,
+    `argument_bytes`, `peak_bytes` and `flops`. The function needs the `tpu` extra. It raises
+    InvalidArgumentError for an unknown target, NotFoundError for a mesh larger than the target, and
+    UnimplementedError for an op that runs on the host or that the compiler refuses.
     """
     child.check_target(target)
     module, needed = module_for(inputs, outputs, dims, as_mesh(mesh), precision)
@@ -95,7 +103,7 @@ def compile_for(
 
 
 def _with_tables(own: Compiled, others: Sequence[Compiled], resident: int) -> Compiled:
-    """Embedding tables stay on the device, and their programs run one at a time."""
+    """Adds the figures of embedding tables, which stay resident and run one program at a time."""
     everything = [own, *others]
     scratch = max((each.peak_bytes - each.argument_bytes for each in others), default=0)
     peak = own.peak_bytes + resident + scratch
@@ -118,6 +126,7 @@ def module_for(
     mesh: Mesh | None = None,
     precision: Precision | None = None,
 ) -> tuple[Module, list[Operation]]:
+    """The module that a session would compile on a TPU, and the operations that it needs."""
     target = Target.for_session("tpu", resolved(precision), mesh, fast_math=False)
     graph = graph_of(inputs, outputs)
     fed, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
@@ -140,12 +149,12 @@ def module_for(
 
 
 def _only_gives_handles(operation: Operation) -> bool:
-    """Such as an iterator, which a loop reads through calls to the host."""
+    """Whether every output is a host handle, such as an iterator that a loop reads by callbacks."""
     return bool(operation.outputs) and all(map(is_host_handle, operation.outputs))
 
 
 def _blamed(message: str, operations: Sequence[Operation]) -> GraphError:
-    """The compiler's refusal, at the op that it names."""
+    """The error for a compiler's `message`, located at the op that it names, if any."""
     cause = re.split(r"\n|: %|; instruction", message)[0][:300]
     named = re.findall(r'op_name="([^"]*)"', message)
     for op in running(operations):

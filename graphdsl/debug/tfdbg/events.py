@@ -24,7 +24,7 @@ _lock, _latest = threading.Lock(), [0]
 
 
 def now() -> int:
-    """Microseconds that only grow, since readers put tensors in order by them."""
+    """The time in microseconds, made strictly increasing since readers sort tensors by it."""
     with _lock:
         _latest[0] = max(_latest[0] + 1, time.time_ns() // 1000)
         return _latest[0]
@@ -36,7 +36,7 @@ Outlet: TypeAlias = Callable[[Key, str, Array], None]
 
 @attrs.define(eq=False)
 class Shown:
-    """What the runs of one plan show to one URL. `device` is for the taps that name none."""
+    """The graph and taps that one plan publishes to one URL. `device` is the taps' default."""
 
     graph: Graph
     device: str
@@ -91,7 +91,7 @@ def start_of_run(details: dict[str, Any]) -> Any:
 
 
 def of_tensor(key: Key, device: str, array: Array, most_bytes: int, run: int = 0) -> Iterator[Any]:
-    """The events for one tensor, each with at most `most_bytes` of it. `run` is when that began."""
+    """The events for one tensor, each with at most `most_bytes`. `run` is the run's start time."""
     content, when = b"" if array.dtype.hasobject else array.tobytes(), now()
     groups = _grouped(list(array.flat), most_bytes) if array.dtype.hasobject else []
     count = max(len(groups), -(-len(content) // most_bytes), 1)
@@ -108,7 +108,7 @@ def of_tensor(key: Key, device: str, array: Array, most_bytes: int, run: int = 0
 
 
 class TooLargeError(Exception):
-    """A part of a tensor that cannot be cut is more than an event holds."""
+    """A tensor, or one string in it, is too large for an event and cannot be split."""
 
 
 def _grouped(strings: Sequence[bytes], most_bytes: int) -> list[Sequence[bytes]]:

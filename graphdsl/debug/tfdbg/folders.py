@@ -24,7 +24,7 @@ _LARGEST_TENSOR = 2**31 - 2**20  # bytes; protobuf reads no message of 2 GiB
 
 
 class Folder:
-    """One session's writing to a folder, whose dump files may take `limit` bytes in all."""
+    """A session's writer for one dump folder, whose files may take `limit` bytes in all."""
 
     def __init__(self, url: str, limit: int) -> None:
         self.url, self.limit = url, limit
@@ -47,7 +47,10 @@ class Folder:
         yield functools.partial(self._publish, start)
 
     def _merged_graph(self, shown: events.Shown, device: str) -> Path:
-        """TensorFlow's reader takes any one graph, and needs every dumped node to be in it."""
+        """Merges the graph with the device's earlier ones into one file, and returns its path.
+
+        TensorFlow's reader takes any one graph, and needs every dumped node to be in it.
+        """
         graph, folder = shown.graph_def(layout.escaped), layout.device_folder(device)
         names, earlier = {node.name for node in graph.node}, {}
         for path in sorted((self._root / folder).glob(f"{layout.GRAPH}*")):
@@ -72,7 +75,7 @@ class Folder:
         self._write(f"{layout.device_folder(device)}/{name}", event)
 
     def _write(self, name: str, event: Any) -> None:
-        """A reader never sees a part of a file."""
+        """Writes an event to a file atomically, so that a reader never sees part of one."""
         content, path = event.SerializeToString(), self._root / name
         draft = self._root / f".draft-{os.getpid()}-{int(event.wall_time)}"
         with disk.writing(self.url):

@@ -4,7 +4,7 @@ import hashlib
 import re
 
 VERSION_KEY, VERSION = "graphdsl_version", 1
-"""In each run's metadata. TensorFlow's dumps have none."""
+"""The format's version, stored in each run's metadata. TensorFlow's dumps have none."""
 
 METADATA = "_tfdbg_core_metadata_sessionrun"
 DEVICE = "_tfdbg_device_"
@@ -21,7 +21,7 @@ def device_folder(device: str) -> str:
 
 
 def escaped(node: str) -> str:
-    """A node's name as a path that stays in its folder. No name has the mark of an escape."""
+    """A node's name as a path that stays in its folder. No valid name contains `ESCAPE`."""
     return "/".join(map(_escaped_part, node.split("/")))
 
 

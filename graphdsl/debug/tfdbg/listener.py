@@ -22,7 +22,7 @@ _MOST_STREAMS = 16
 
 
 class Listener:
-    """Opens the gates that match `patterns`, closes the others, and hands on what arrives."""
+    """A debug server that opens only the gates matching `patterns`, and reports what arrives."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Listener:
 
     @contextlib.contextmanager
     def serving(self, port: int) -> Iterator[str]:
-        """Gives the URL. Port 0 takes any that is free."""
+        """Serves on localhost within the block, and yields the URL. Port 0 picks a free port."""
         method: Any = grpc.stream_stream_rpc_method_handler(self._stream)
         handler = grpc.method_handlers_generic_handler(service.NAME, {service.METHOD: method})
         options = [("grpc.so_reuseport", 0)]  # or two servers would share a port's streams
@@ -100,6 +100,6 @@ class Listener:
 
 
 def _gathered(parts: dict[object, list[Any]], label: object, part: Any, count: int) -> list[Any]:
-    """All the parts, once this is the last."""
+    """Stores `part` under `label`. Returns all `count` parts once they have arrived, or else []."""
     parts.setdefault(label, []).append(part)
     return parts.pop(label) if len(parts[label]) >= count else []

@@ -1,4 +1,4 @@
-"""Takes what a session's debug ops publish to their URLs."""
+"""Delivers the results of a session's debug ops to their URLs."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _tap(operation: Operation) -> DebugOp:
 
 
 class Publisher(Resource):
-    """A session's dump folders and debug servers. It tells each of them of every run."""
+    """The resource that holds a session's dump folders and debug servers, and announces runs."""
 
     def __init__(self, resources: Resources) -> None:
         settings, platform = resources.settings, resources.executor.placement.platform
@@ -63,7 +63,7 @@ class Publisher(Resource):
         feeds: Sequence[Output] = (),
         fetches: Sequence[Output | Operation] = (),
     ) -> _Opener:
-        """For a plan with these debug ops, what opens the URLs for each of its runs."""
+        """A function that opens the URLs of these debug ops for one run of their plan."""
         from graphdsl.debug.tfdbg import events  # it needs an extra
 
         taps: dict[str, list[DebugOp]] = {}
@@ -89,7 +89,7 @@ class Publisher(Resource):
         steps: Iterator[int],
         run: RunContext,
     ) -> Iterator[None]:
-        """Tells every URL that a run starts, before it has changed anything."""
+        """Tells every URL that a run starts, before the run has changed anything."""
         counts = {"session_run_index": next(self._runs), "executor_step_index": next(steps)}
         before = run.notes.get(Publisher, {})
         with contextlib.ExitStack() as stack:

@@ -30,7 +30,7 @@ _FAILURES = {
 
 
 class Server:
-    """A channel, and the graphs that have gone through it."""
+    """The gRPC channel to one debug server, and a record of the graphs already sent to it."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -70,7 +70,10 @@ class Server:
 
 
 class Stream:
-    """gRPC's calls block, so they are on other threads, and the run waits where it can stop."""
+    """One run's stream of events to a debug server.
+
+    gRPC's calls block, so they are on other threads, and the run waits where it can be cancelled.
+    """
 
     def __init__(self, url: str, channel: grpc.Channel, run: RunContext) -> None:
         self.url, self._run = url, run
@@ -93,7 +96,7 @@ class Stream:
         self._exchange((Event(wall_time=when, graph_def=c) for c in chunks), PATIENCE * len(starts))
 
     def start(self, details: dict[str, Any]) -> None:
-        """The reply to this sets the gates for the run."""
+        """Announces the run, and waits for the reply that sets its gates."""
         self._exchange(iter([events.start_of_run(details)]), PATIENCE)
 
     def publish(self, key: urls.Key, device: str, array: Array) -> None:

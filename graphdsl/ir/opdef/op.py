@@ -40,7 +40,7 @@ registry: dict[str, type[Op]] = {}
 
 
 class _OfTheOutput:
-    """Reads a property of the only output. A field of the same name wins over it."""
+    """A descriptor for a property of an op's only output. A field of the same name hides it."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -51,26 +51,40 @@ class _OfTheOutput:
 
 @dataclass_transform(eq_default=False, field_specifiers=(result,))
 class Op:
-    """An op's fields are its inputs, attributes and outputs, and its methods are its rules.
+    """The base class of ops. Fields are inputs, attributes and outputs, and methods are rules.
 
-    Every op has a `reference` and a `sample`. A primitive adds `infer`; a composite adds `expand`,
-    from which its types follow. A base class for several ops passes `family=True`.
-    docs/new-ops.md has examples.
+    Every op defines `reference`, and `sample` for property tests. A primitive adds `infer`; a
+    composite adds `expand`, from which its types follow. A base class for several ops passes
+    `family=True`. An op with one output has that output's `shape`, `dtype`, `rank` and `size`.
+    docs/new-ops.md describes the parts.
+
+    >>> class Double(gd.extend.Op):
+    ...     x: gd.extend.Input
+    ...     y: gd.Output = gd.extend.result()
+    ...
+    ...     def expand(self, scope):
+    ...         return self.x + self.x
+    ...
+    ...     def reference(self, x):
+    ...         return 2 * x
+    >>> graph = gd.Graph()
+    >>> gd.Session(graph, "numpy").run(Double.create(graph.scope, [1, 2]).y)
+    array([2, 4], dtype=int32)
     """
 
     OP_NAME: ClassVar[str]
     SIZED_BY_DATA: ClassVar[bool] = False
     """Whether the inputs' values, not only their types, decide the size of a result."""
     EFFECTS: ClassVar[Effects] = "none"
-    """Whether it reads or changes something outside the graph. Edits leave such ops alone."""
+    """Whether the op reads or changes something outside the graph. Edits leave such ops alone."""
     HOLDS_VARIABLES: ClassVar[bool] = False
-    """Whether it may take or give a variable's handle."""
+    """Whether the op may take or give a variable's handle."""
     STAYS_WITH_INPUT: ClassVar[bool] = False
-    """Whether it runs where its one input was made, be that the host or a device."""
+    """Whether the op runs where its one input was made, be that the host or a device."""
     IS_ELEMENTWISE: ClassVar[bool] = False
     """Whether each element of its result follows from the same element of each operand."""
     HAS_WIDE_VJP: ClassVar[bool] = True
-    """Whether one of our ops is differentiated in float32 when its operands are bfloat16. Matrix
+    """Whether a built-in op is differentiated in float32 when its operands are bfloat16. Matrix
     products are not: bfloat16 has float32's range, they sum in float32, and it is far faster."""
     NEEDS_STATE: ClassVar[bool] = False
     """Whether its effects are on state that is kept between runs, such as a queue."""
@@ -105,7 +119,11 @@ class Op:
 
     @classmethod
     def create(cls: Callable[P, T], scope: Scope, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Adds this op to `scope`, and returns it with its inputs and outputs by name."""
+        """Adds this op to `scope`, and returns it with its inputs and outputs as attributes.
+
+        The other arguments are the class's inputs and attributes, in the order of its fields. A
+        plain value for an input becomes a constant.
+        """
         if not hasattr(scope, "with_sub_scope"):
             reason = f"create() takes a Scope first, not {scope!r}"
             raise misuse(reason, cls.__name__, "pass graph.scope or gd.current_scope()")
@@ -134,14 +152,17 @@ class Op:
     @classmethod
     @functools.cache
     def defines(cls, rule: str) -> bool:
+        """Whether the class overrides the method named `rule`."""
         return inspect.getattr_static(cls, rule) is not vars(Op)[rule]
 
     @classmethod
     def is_builtin(cls) -> bool:
+        """Whether the class is part of graphdsl."""
         return cls.__module__.startswith("graphdsl.")
 
     @classmethod
     def effects_of(cls, attrs: Mapping[str, Any]) -> Effects:
+        """The effects of the op with these attributes, which by default are `EFFECTS`."""
         return cls.EFFECTS
 
     @classmethod
@@ -158,45 +179,61 @@ class Op:
         return False
 
     def check(self) -> None:
-        """Refuses bad operands and attributes in this op's own terms. It runs before the rest."""
+        """Override this to raise Fault for bad operands or attributes, in this op's own terms.
+
+        It runs before `infer` or `expand`, so a composite's error need not come from an inner op.
+        """
 
     def check_on(self, mesh: Mesh) -> None:
-        """Refuses a mesh that the op's sharding does not fit."""
+        """Raises Fault if the op's sharding does not fit `mesh`."""
 
     def infer(self) -> TensorType | Sequence[TensorType]:
-        """The types of the outputs, from those of the inputs."""
+        """Override this to return each output's TensorType, from the inputs and attributes.
+
+        Sizes may be symbolic. Raise Fault for operands that can never be valid, and state
+        conditions on sizes with `require` or `same_size`.
+        """
         raise NotImplementedError
 
     def expand(self, scope: Scope) -> Output | Sequence[Output]:
-        """Builds the outputs from other ops. It may branch on anything but a symbolic size."""
+        """Override this to build the outputs from other ops in `scope`, and return them.
+
+        The code may branch on dtypes, ranks and attributes, but not on a symbolic size.
+        """
         raise NotImplementedError
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
-        """What the op means: its outputs computed by NumPy, from one argument for each input."""
+        """Override this to compute the outputs with NumPy, from one argument for each input.
+
+        It defines what the op means: the "numpy" backend runs it, and tests compare against it.
+        """
         raise NotImplementedError
 
     def vjp(self, *args: Any, **kwargs: Any) -> Any:
-        """The gradient for each input, or None, given a scope and a gradient for each output.
+        """Override this as `vjp(self, scope, *gradients)` to give the op a gradient rule.
 
-        A gradient may have the shape that its input was broadcast to. A composite that has no such
+        It takes a gradient for each output, and returns a gradient or None for each input. A
+        gradient may have the shape that its input was broadcast to. A composite that has no such
         rule is differentiated through its expansion.
         """
         return NotImplemented
 
     def flops(self) -> Size:
-        """How many arithmetic steps it takes. A composite's follow from its expansion."""
+        """The number of arithmetic operations. A composite's count follows from its expansion."""
         return 0
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        """A valid use of the op, for property tests."""
+        """Override this to return a valid instance, with operands from `g`, for property tests."""
         raise NotImplementedError
 
     @property
     def env(self) -> Environment:
+        """The graph, region or eager environment that holds the op."""
         return self.op.env
 
     def as_output(self) -> Output:
+        """The op's only output. Raises MisuseError if it has none or several."""
         if len(self.op.outputs) != 1:
             names = ", ".join(f".{field.name}" for field in self.schema.outputs)
             reason = f"{self.OP_NAME} has {len(self.op.outputs)} outputs, where one is needed"
@@ -204,6 +241,10 @@ class Op:
         return self.op.outputs[0]
 
     def as_tensor(self) -> Array:
+        """The value of the op's only output in eager mode, as a read-only NumPy array.
+
+        In a graph it raises FailedPreconditionError, since only a session's run gives values.
+        """
         return self.as_output().as_tensor()
 
     def __eq__(self, other: object) -> bool:
@@ -217,7 +258,7 @@ class Op:
 
 
 def unchecked(op_class: Callable[..., T], args: Sequence[Any], kwargs: Mapping[str, Any]) -> T:
-    """An instance that only holds its arguments. A wrong keyword gets an error of our own."""
+    """An instance that only holds its arguments. Wrong or missing ones raise MisuseError."""
     try:
         return op_class(*args, **kwargs)
     except TypeError as error:

@@ -35,10 +35,12 @@ def _may_be(x: Value, origins: frozenset[str]) -> bool:
 
 
 def _apart_from(b: Effects, x: Value, origins: frozenset[str]) -> Value:
+    """`x`, behind a barrier if one of the ops in `origins` may have produced it."""
     return b.sealed(x) if _may_be(x, origins) else x
 
 
 def _step(b: Effects, name: str, origins: frozenset[str], out: TensorType, *xs: Value) -> Value:
+    """Writes an elementwise op on broadcast operands, and records the result's `origins`."""
     names = ", ".join([(x if x.type is out else b.broadcast(x, out.shape)).name for x in xs])
     result = b.emit(f"{name} {names} : {syntax.tensor(out)}", out)
     result.origins, result.varies = origins, xs[0].varies or xs[-1].varies
@@ -64,7 +66,10 @@ def _subtract(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
 
 
 def _may_drop_zero(b: Effects, out: TensorType, *terms: Value) -> bool:
-    """On one element, XLA's CPU compiler drops a `+ 0.0`, even from behind a barrier."""
+    """Whether a sum may lose a `+ 0.0`, and so get the wrong sign of zero.
+
+    On one element, XLA's CPU compiler drops that addition, even from behind a barrier.
+    """
     if out.shape.size != 1 or out.dtype not in FLOAT or b.target.fast_math:
         return False
     is_plain = any(x.literal is not None and x.literal.all() for x in terms)
@@ -72,7 +77,7 @@ def _may_drop_zero(b: Effects, out: TensorType, *terms: Value) -> bool:
 
 
 def _with_sign_of_zero(b: Effects, total: Value, x: Value, y: Value) -> Value:
-    """A sum is -0.0 only if both terms are."""
+    """`total` with the sign of a zero corrected: a sum is -0.0 only if both terms are."""
     bits = dtypes.as_dtype(f"int{total.dtype.bits}")
     shared = b.map("and", *(b.bitcast(b.reshape(each, total.shape), bits) for each in (x, y)))
     is_plus_zero = b.map("and", b.compare("EQ", total, 0), b.compare("GE", shared, 0))
@@ -84,7 +89,7 @@ def _with_sign_of_zero(b: Effects, total: Value, x: Value, y: Value) -> Value:
 @lowers(arithmetic.Multiply)
 def _multiply(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     if out.dtype.kind == "int":
-        # XLA holds that a square is never negative, which is wrong once it has wrapped around.
+        # XLA assumes that a square is never negative, which is wrong once it has wrapped around.
         unsigned = dtypes.as_dtype(f"u{out.dtype}")
         factors = (b.broadcast(b.bitcast(each, unsigned), out.shape) for each in (x, y))
         return b.bitcast(b.map("multiply", *factors), out.dtype)
@@ -131,7 +136,7 @@ def _pow(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
         return _integer_power(b, out, x, y)
     x = _apart_from(b, x, _ANY)
     if y.literal is not None and y.literal.size == 1 and y.literal.item() in (2, 3):
-        # In plain sight, such an exponent becomes multiplications, which are far faster.
+        # Without a barrier, such an exponent becomes multiplications, which are far faster.
         return _step(b, "power", _ANY, out, x, b.constant(y.literal, out))
     power = _step(b, "power", _ANY, out, x, y)
     power.varies = False  # x ** 0 is 1
@@ -172,7 +177,7 @@ def cast(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
 
 
 def _saturated(b: Effects, x: Value, dtype: dtypes.DType) -> Value:
-    """StableHLO leaves open what a float outside the integer's range becomes."""
+    """Casts floats to integers, clamped and with NaN as 0, which StableHLO leaves undefined."""
     low, high = dtypes.limits(dtype)
     result = b.select(b.compare("LE", x, float(low)), low, b.convert(x, dtype))
     result = b.select(b.compare("GE", x, float(high)), high, result)

@@ -74,7 +74,7 @@ def _while(
     inputs = [*test_inputs, *body_inputs]
     if b.target.standalone and op.keep_going.effects == "none" and not b.can_fail(test, state):
         return b.loop(state, iteration, inputs, test=test)  # the form that compilers expect
-    # StableHLO's own test can have no effects, so ours ends the body, and its answer is state.
+    # StableHLO's condition can have no effects, so the body ends with the test and carries it.
     return b.loop(tested(state), lambda values: tested(iteration(values[1:])), inputs)[1:]
 
 
@@ -133,6 +133,7 @@ def _call(b: Lowering, op: Call, out: TensorType, inputs: Sequence[Value]) -> Se
 
 
 def _write(b: Effects, variable: Value, new: Value) -> Value:
+    """Stores a variable's new value, unless an earlier check has failed."""
     kept = b.select(b.all_is_well(), new, b.state[variable]) if b.may_have_failed else new
     return _store(b, variable, kept)
 

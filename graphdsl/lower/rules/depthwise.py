@@ -13,7 +13,7 @@ _MOST_TAPS = 49  # each one adds to the compile time
 
 
 def unrolled(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value | None:
-    """None unless the convolution is of that kind, and the target asks for this."""
+    """A small depthwise convolution as a sum of slices if the target asks for it, or else None."""
     *window, taken, _ = kernel.shape
     fits = taken == 1 < op.groups and math.prod(window) <= _MOST_TAPS and not x.type.is_empty
     if not (fits and b.target.unroll_depthwise):
@@ -37,7 +37,7 @@ def _sum_of_taps(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value)
 
 
 def _taps(b: Builder, op: Conv, x: Value) -> Iterator[Value]:
-    """For each position in the window, the elements that it passes over."""
+    """Yields, for each position in the window, the slice of `x` that the position passes over."""
     axes = op.axes
     padded = b.pad(x, [(0, 0), *(each.widths for each in axes), (0, 0)])
     picks = (

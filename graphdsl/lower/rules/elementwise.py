@@ -1,4 +1,4 @@
-"""Rules for the elementwise primitives, but for arithmetic."""
+"""Rules for the elementwise primitives other than arithmetic."""
 
 from collections.abc import Callable
 
@@ -80,7 +80,7 @@ def _where(b: Effects, op: Op, out: TensorType, *xs: Value) -> Value:
 @lowers(arithmetic.Abs)
 def _abs(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
     if x.dtype.kind == "int":
-        # XLA holds that an abs is never negative, but that of the lowest integer is.
+        # XLA assumes that an abs is never negative, but that of the lowest integer is.
         return b.map("maximum", x, b.map("negate", x))
     return b.map("abs", x) if x.dtype in FLOAT else x
 

@@ -23,7 +23,7 @@ def position_dtype(size: int) -> DType:
 
 
 def _in_range(b: Effects, index: Value, size: int, mode: Mode, span: int = 1) -> Value:
-    """Checks where slices of length `span` start on an axis, and gives that from 0 up."""
+    """Checks or clips the starts of slices of length `span`, and returns them as non-negative."""
     last, dtype, known = size - span, position_dtype(size), index.literal
     if known is not None and bool(np.all((known >= 0) & (known <= last))):
         return b.convert(index, dtype)

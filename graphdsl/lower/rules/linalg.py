@@ -53,7 +53,7 @@ def _product(b: Builder, out: TensorType, x: Value, y: Value) -> Value:
 def _masked_matmul(
     b: Lowering, op: MaskedMatMul, out: TensorType, x: Value, y: Value, mask: Value
 ) -> Sequence[Value]:
-    """While `y` is finite, zeros can stand for the mask, and one product is enough."""
+    """One product with the masked elements zeroed if `y` is finite, or else the op's expansion."""
 
     def with_zeros() -> list[Value]:
         kept = b.select(b.broadcast(mask, x.shape), x, b.zeros(x.type))

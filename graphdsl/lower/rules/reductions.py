@@ -64,7 +64,7 @@ def sort(b: Builder, x: Value, axis: int, descending: bool = False) -> Sequence[
     if x.dtype in FLOAT:  # the total order is NumPy's, once there is one zero and one NaN
         keys = b.select(b.compare("NE", x, x), float("nan"), b.select(b.compare("EQ", x, 0), 0, x))
         kind = "TOTALORDER"
-        if b.target.standalone:  # StableHLO's interpreter ignores that word
+        if b.target.standalone:  # StableHLO's interpreter ignores TOTALORDER
             keys, kind = _ordered_bits(b, keys), "SIGNED"
 
     def comparator(first: Value, second: Value, *_: Value) -> list[Value]:

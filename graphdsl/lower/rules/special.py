@@ -29,7 +29,7 @@ def _polynomial(b: Builder, coefficients: Sequence[float], x: Value) -> Value:
 
 
 def _clamp(b: Builder, x: Value, limit: float) -> Value:
-    """Not StableHLO's own, which may lose a NaN."""
+    """Clamps `x` to within `limit` of 0 by selections, since StableHLO's clamp may lose a NaN."""
     raised = b.select(b.compare("LT", x, -limit), -limit, x)
     return b.select(b.compare("GT", x, limit), limit, raised)
 

@@ -119,7 +119,7 @@ def _convolve(
     count: int,
     window: Mapping[str, Sequence[Size | list[Size]]],
 ) -> Value:
-    """One statement, for `count` groups."""
+    """Writes one `stablehlo.convolution` with `count` groups."""
     spatial = ", ".join(map(str, range(len(x.shape) - 2)))
     layouts, groups = f"[b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f]", (1, count)
     if isinstance(op, ConvKernel):

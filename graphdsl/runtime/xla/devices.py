@@ -16,11 +16,14 @@ from graphdsl.runtime.xla import multihost
 
 
 def in_64_bits(function: Any, *arguments: Any, **options: Any) -> Any:
+    """Calls a JAX function with 64-bit types enabled."""
     with jax.enable_x64(True):  # or JAX narrows the arguments
         return function(*arguments, **options)
 
 
 class OneDevice:
+    """The placement of arrays on a single JAX device. `Grid` is the equivalent for a mesh."""
+
     mesh: Mesh | None = None
     spans_processes = False
     own_count = 1
@@ -35,19 +38,19 @@ class OneDevice:
         return contextlib.nullcontext()
 
     def put(self, value: Any, splits: Sharding | None = None, *, copy: bool = False) -> Any:
-        """Without `copy`, the device may share a NumPy array's memory."""
+        """Puts `value` on the device. Without `copy`, it may share a NumPy array's memory."""
         return in_64_bits(jax.device_put, np.array(value, order="C") if copy else value, self.local)
 
 
 class Grid:
-    """A mesh on the first of some devices."""
+    """The placement of arrays on a mesh, which takes the first `mesh.size` of `devices`."""
 
     def __init__(self, mesh: Mesh, devices: Sequence[Any]) -> None:
         self.mesh, shape = mesh, tuple(mesh.axes.values())
         if mesh.size == len(devices) and len({each.process_index for each in devices}) == 1:
             # Neighbours in the mesh are then neighbours on a TPU's links.
             grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
-        else:  # each process has one block of it, and so one block of a batch
+        else:  # each process has one block of the mesh, and so one block of a batch
             ordered = sorted(devices, key=lambda each: each.process_index)
             grid = np.array(ordered[: mesh.size]).reshape(shape)
         self._grid = jax.sharding.Mesh(grid, tuple(mesh.axes))
@@ -60,11 +63,11 @@ class Grid:
         return jax.sharding.NamedSharding(self._grid, jax.sharding.PartitionSpec(*splits or ()))
 
     def entered(self) -> Any:
-        """A block in which a function with no arguments is still lowered for every device."""
+        """A context in which even a function with no arguments is lowered for every device."""
         return jax.set_mesh(self._grid)
 
     def put(self, value: Any, splits: Sharding | None = None, *, copy: bool = False) -> Any:
-        """Each device gets a copy of its own part, so a broadcast array is never made whole."""
+        """Copies each device's shard of `value` to it, so a broadcast array is never made whole."""
         sharding = self.sharding(splits)
         if not isinstance(value, np.ndarray):
             return in_64_bits(jax.device_put, value, sharding)
@@ -75,7 +78,7 @@ class Grid:
         return in_64_bits(jax.make_array_from_single_device_arrays, value.shape, sharding, parts)
 
     def whole_shape(self, part: Sequence[int], splits: Sharding) -> tuple[int, ...]:
-        """That of a tensor of which this process has `part`."""
+        """The global shape of a tensor whose part in this process has the shape `part`."""
         steps = (self.mesh.size,) * len(part)
         own = self.sharding(splits).addressable_devices_indices_map(steps).values()
         held = ({index[axis].indices(self.mesh.size) for index in own} for axis in range(len(part)))
@@ -90,7 +93,7 @@ class Grid:
         )
 
     def exchange(self, own: bytes) -> list[bytes]:
-        """What each process gives, in order."""
+        """Sends `own` to the other processes, and returns what each process sent, in order."""
         multihost.meet("exchange")
         lengths = from_each_process(np.array(len(own), np.int32))
         padded = np.frombuffer(own.ljust(int(lengths.max())), np.uint8)

@@ -30,6 +30,8 @@ _Shapes = tuple[tuple[int, ...] | None, ...]
 
 
 def function_of(part: Standalone, precision: Precision | None) -> Function:
+    """`part` as a JAX function with a custom VJP, lowered anew for each set of shapes."""
+
     def graphdsl_function(*arrays: Any) -> tuple[Any, ...]:
         types = {x: TensorType(x.dtype, a.shape) for x, a in zip(part.inputs, arrays, strict=True)}
         module = part.lowered(Specialiser(types), resolved(precision))
@@ -74,7 +76,7 @@ def _shapes(arrays: Sequence[Any]) -> _Shapes:
 
 
 def _converted(x: Output, value: Any) -> Any:
-    """Plain values are converted as feeds are. JAX's own arrays can only be rounded."""
+    """The argument for `x`. A plain value converts as a feed does; a JAX array is only cast."""
     if not isinstance(value, jax.Array):
         try:
             return conversion.aligned_copy(
@@ -100,9 +102,10 @@ def _gradient(
     wanted: Sequence[bool],
     given: _Shapes,
 ) -> tuple[Function, list[int]]:
-    """From the inputs and the outputs' gradients to those of some inputs, and their positions.
+    """The backward function of `part`, and the positions of the inputs that it differentiates.
 
-    It is built in a copy, so the user's graph does not grow.
+    The function maps the inputs and the outputs' gradients to those inputs' gradients. It is built
+    in a copy of the graph, so the user's graph does not grow.
     """
     copier = copies.new_copier()
     pairs = zip(part.inputs, shapes, strict=True)
