@@ -80,7 +80,7 @@ def _cond(op: Cond, given: Sequence[Cotangents], wanted: Sequence[bool]) -> Sequ
 
 
 def _while(op: While, given: Sequence[Cotangents], wanted: Sequence[bool]) -> Sequence[Cotangents]:
-    reason = "a while_loop has no gradient, since it does not keep the state of each turn"
+    reason = "a while_loop has no gradient, since it does not keep the state of each iteration"
     raise no_gradient(op.op, reason, "use gd.scan, whose number of steps is known")
 
 

@@ -88,7 +88,7 @@ class MakeIterator(HostOp):
         self, run: RunContext, at: Operation, dataset: Array, handle: Array
     ) -> Sequence[Array]:
         if run.is_dry:
-            reason = "a trial run cannot start an iterator, which would lose its place"
+            reason = "a dry run cannot start an iterator, which would lose its place"
             raise InvalidArgumentError(here(reason, at.name, "run the initializer first"))
         recipe, iterator = dataset_in(dataset), unboxed(handle, _Iterator, "an iterator")
         declared = iterator.made_by.attrs
