@@ -31,7 +31,7 @@ def runner(operation: Operation, signature: Signature, regions: Sequence[Runner]
 
     def compute(operands: Sequence[Array], run: RunContext) -> Sequence[Array]:
         if kernel is None:
-            calls = [functools.partial(_call, region, run) for region in regions]
+            calls = [functools.partial(_call, region, run) for region in regions] if regions else ()
             results = evaluate(operation, signature, operands, *calls)
         else:
             try:

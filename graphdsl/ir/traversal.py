@@ -130,14 +130,15 @@ def needed(
         if operation in found:
             continue
         found.add(operation)
-        if not initial_values and operation.is_a(ImplicitInput):
+        spec = operation.signature.spec
+        if not initial_values and spec.effects == "reads" and spec.is_a(ImplicitInput):
             continue
         for x in operation.inputs:
             if x not in fed:
                 pending.append(x.op)
         if operation.scope.control_dependencies:
             pending += [each for each in operation.control_inputs if not is_fed(each)]
-        if operation.spec.symbols:
+        if spec.symbols:
             pending += [x.op for x in size_sources(operation, given) if x not in fed]
     return sorted(found, key=operator.attrgetter("position"))
 
@@ -153,7 +154,7 @@ def nested(
 
     def descend(some: Iterable[Operation]) -> Iterator[Operation]:
         for operation in some:
-            for region in operation.spec.regions:
+            for region in operation.signature.spec.regions:
                 if region not in seen:
                     seen.add(region)
                     yield from descend(body_of(region).operations)

@@ -40,11 +40,16 @@ class Standalone:
         operations = prune(fetches, self.inputs)
         self._block = Body(self.inputs, operations, self.outputs)
         self._feeds = [op for op in nested(operations) if op.op_class in USES_TOKEN]
-        refused = {op: reason for op in running(operations) if (reason := _obstacle(op))}
+        everything = list(running(operations))
+        examples = {op.signature: op for op in everything}  # ops that are alike fare alike
+        obstacles = {signature: _obstacle(op) for signature, op in examples.items()}
+        refused = {op: reason for op in everything if (reason := obstacles[op.signature])}
         refused |= {x.op: _ON_HOST for x in self.inputs if x.dtype not in NUMBER_OR_BOOL}
         refused |= {op: "needs a session's queues" for op in self._feeds if not allows_feeds}
         if not refused:
-            refused = {op: _ON_HOST for op in operations if not runs_on_device(op)}
+            refused = {
+                op: _ON_HOST for op in operations if op.spec.regions and not runs_on_device(op)
+            }
         if refused:
             raise UnimplementedError(
                 op.location.diagnostic(op.name, f"this op {reason}")

@@ -57,13 +57,15 @@ def runs_on_device(operation: Operation) -> bool:
     """Whether it has a rule, or expands into ops that do, and a device can hold its tensors."""
     signature = operation.signature
     op_class = signature.spec.op_class
-    given = [x for x in operation.inputs if not (signature.spec.regions and is_host_handle(x))]
-    if not all(x.dtype.fits_device for x in (*given, *operation.outputs)):
-        return False
     if signature.spec.regions:
+        given = (x for x in operation.inputs if not is_host_handle(x))
+        if not all(x.dtype.fits_device for x in (*given, *operation.outputs)):
+            return False
         used = [_devices_of(region) for region in signature.spec.regions]
         stays = all(each is not None and each <= {None, operation.device} for each in used)
         return stays and has_known_shapes(operation) and op_class in RULES
+    if not all(type_.dtype.fits_device for type_ in signature.operands + signature.results):
+        return False
     if op_class in RULES or not op_class.defines("expand"):
         return op_class in RULES
     if op_class.is_builtin() or any(map(is_incomplete, signature.operands)):

@@ -132,8 +132,7 @@ class Placement:
 
     def to_host(self, values: Sequence[Any]) -> list[Any]:
         """Results as the caller's own arrays, which share no memory with a feed or a constant."""
-        arrays = map(on_host, values)
-        return [a.item() if a.dtype.hasobject and not a.ndim else a for a in arrays]
+        return [a.item() if not a.ndim and a.dtype.hasobject else a for a in map(on_host, values)]
 
     def to_device(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Results as device arrays, but for those that no device can hold."""

@@ -95,6 +95,7 @@ class Session:
         self._passes_lock = threading.Lock()
         # Every run without a timeout can share this, since a transaction makes its own.
         self._untimed = RunContext(Deadline(self._is_closed), self._resources)
+        self._untimed_call = contextlib.nullcontext(self._untimed)
         self._is_shared = placement.shared_grid is not None
 
     @property
@@ -210,11 +211,10 @@ class Session:
 
     def _call(self, timeout: float | None) -> contextlib.AbstractContextManager[RunContext]:
         """The block around one call of a public method, which gives the call's context."""
-        return (
-            self._in_step(timeout)
-            if self._is_shared
-            else contextlib.nullcontext(self._context(timeout))
-        )
+        if self._is_shared:
+            return self._in_step(timeout)
+        is_plain = timeout is None and not self._is_closed()
+        return self._untimed_call if is_plain else contextlib.nullcontext(self._context(timeout))
 
     @contextlib.contextmanager
     def _in_step(self, timeout: float | None) -> Iterator[RunContext]:

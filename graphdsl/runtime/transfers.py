@@ -20,7 +20,7 @@ def on_host(value: Any, copy: bool | None = True) -> Array:
     try:
         if hasattr(value, "block_until_ready"):
             value.block_until_ready()  # reading a result that failed would end the process
-            if not (value.is_fully_addressable or value.is_fully_replicated):
+            if not (value.is_fully_replicated or value.is_fully_addressable):
                 from graphdsl.runtime.xla.devices import gathered
 
                 value = gathered(value)
