@@ -41,8 +41,8 @@ from graphdsl.passes.extraction import extract as extract
 from graphdsl.passes.inliner import inline as inline
 from graphdsl.passes.replacement import replace as replace
 from graphdsl.passes.simplification import simplify as simplify
+from graphdsl.runtime.compile_cache import use_compile_cache as use_compile_cache
 from graphdsl.runtime.export import to_jax as to_jax, to_stablehlo as to_stablehlo
-from graphdsl.runtime.optimisations import use_compile_cache as use_compile_cache
 from graphdsl.runtime.session import Session as Session
 from graphdsl.tpu.report import compile_for as compile_for
 

@@ -1,4 +1,4 @@
-"""What an op, or a converter for one of TensorFlow's, is declared with. Ours use the same names."""
+"""What an op, or a converter for one of TensorFlow's, is declared with."""
 
 from graphdsl._util.exports import declare_exports
 from graphdsl.formats.graphdef.node import Node as Node

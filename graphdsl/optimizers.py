@@ -17,7 +17,7 @@ from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.reshapes import ensure_shape
 from graphdsl.array.sparse_rows import joined, summed
-from graphdsl.autodiff.cotangents import Cotangents, is_float, total
+from graphdsl.autodiff.cotangents import Cotangents, is_differentiable, total
 from graphdsl.autodiff.gradients import ancestors, differentiate, float_tensor
 from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
@@ -62,7 +62,7 @@ class _Optimizer:
             handles = (
                 op.outputs[0] for op in made if op.is_a(VariableOp) and op.attrs["trainable"]
             )
-            variables = [Variable(handle) for handle in handles if is_float(handle)]
+            variables = [Variable(handle) for handle in handles if is_differentiable(handle)]
         with scope_for([loss]).unnamed:
             found = differentiate(
                 loss,
@@ -112,7 +112,7 @@ class _Optimizer:
             isinstance(v, Variable) for v in variables
         ):
             raise misuse("variables are given as a list of what gd.variable makes", name)
-        if (whole := next((v for v in variables if not is_float(v)), None)) is not None:
+        if (whole := next((v for v in variables if not is_differentiable(v)), None)) is not None:
             raise validation_error(
                 f"{whole.op.name!r} is {whole.type}, and only floats can be trained", name
             )

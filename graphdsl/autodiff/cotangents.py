@@ -15,14 +15,14 @@ from graphdsl.array.indexing import Rows
 from graphdsl.array.promotion import widened
 from graphdsl.array.scatters import scatter_add
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.types.dtypes import FLOAT, DType, at_least_32_bits
+from graphdsl.ir.types.dtypes import DType, at_least_32_bits
 from graphdsl.ir.types.shapes import TensorType
 
 Cotangents: TypeAlias = list[Output | Rows]
 
 
-def is_float(x: Output) -> bool:
-    return value_dtype(x) in FLOAT
+def is_differentiable(x: Output) -> bool:
+    return x.dtype.is_differentiable
 
 
 def value_dtype(x: Output) -> DType:

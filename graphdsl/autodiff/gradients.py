@@ -10,7 +10,7 @@ from graphdsl.autodiff import (
     control_flow,  # noqa: F401  (importing it registers the region rules)
     reverse,
 )
-from graphdsl.autodiff.cotangents import Cotangents, filled, is_float, total, value_dtype
+from graphdsl.autodiff.cotangents import Cotangents, filled, is_differentiable, total, value_dtype
 from graphdsl.errors import UnimplementedError, ValidationError
 from graphdsl.ir.check import validation
 from graphdsl.ir.eager import Eager
@@ -68,7 +68,7 @@ def float_tensor(x: Any, scope: Scope, role: str) -> Output:
         raise UnimplementedError(here("eager mode keeps no graph to differentiate", "gradients"))
     if node.op.env is not scope.env and not scope.env.sees(node.op.env):
         raise validation_error(f"the tensor {foreign(node.op)}", "gradients")
-    if not is_float(node):
+    if not is_differentiable(node):
         raise validation_error(
             f"{role} must be a float, but {node.name} is {node.type}", "gradients"
         )

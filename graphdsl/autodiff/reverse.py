@@ -12,7 +12,7 @@ from graphdsl.array.casts import astype
 from graphdsl.array.indexing import Rows
 from graphdsl.array.promotion import widened
 from graphdsl.array.sources import Identity, IdentityN
-from graphdsl.autodiff.cotangents import Cotangents, fitted, gradient_type, is_float, total
+from graphdsl.autodiff.cotangents import Cotangents, fitted, gradient_type, is_differentiable, total
 from graphdsl.errors import GraphError, InternalError, MisuseError, UnimplementedError
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.unknown_rank import is_incomplete
@@ -44,7 +44,7 @@ def downstream(
     found = set(sources)
     for operation in operations:
         if any(x in found for x in inputs_of(operation)):
-            found.update(filter(is_float, operation.outputs))
+            found.update(filter(is_differentiable, operation.outputs))
     return found
 
 
@@ -150,7 +150,7 @@ def _call_vjp(op: Op, given: Sequence[Cotangents], blamed: Operation) -> Any:
     """
     operation, schema = op.op, op.schema
     flat = [
-        astype(total(terms, y), y.dtype) if is_float(y) else None
+        astype(total(terms, y), y.dtype) if is_differentiable(y) else None
         for terms, y in zip(given, operation.outputs, strict=True)
     ]
     gradients = [
@@ -175,7 +175,7 @@ def _call_vjp(op: Op, given: Sequence[Cotangents], blamed: Operation) -> Any:
         for gradient, x in zip(found, operation.inputs, strict=True):
             if (
                 not isinstance(gradient, Rows | None)
-                and is_float(x)
+                and is_differentiable(x)
                 and gradient.dtype not in (x.dtype, gradient_type(x).dtype)
             ):
                 raise TypeError(f"it gives {gradient.type} for {x.type}")

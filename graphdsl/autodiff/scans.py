@@ -11,7 +11,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphdsl.array.indexing import Rows
-from graphdsl.autodiff.cotangents import Cotangents, fitted, is_float, packed, total, unpacked
+from graphdsl.autodiff.cotangents import (
+    Cotangents,
+    fitted,
+    is_differentiable,
+    packed,
+    total,
+    unpacked,
+)
 from graphdsl.autodiff.reverse import Replay, makers_of, varying
 from graphdsl.control.scan import Scan, scan
 from graphdsl.ir.nodes import Output
@@ -28,7 +35,7 @@ def _varying_inputs(op: Scan, wanted: Sequence[bool]) -> list[bool]:
     step = op.step
     onward: dict[object, list[object]] = defaultdict(list)
     for operation in step.operations:
-        onward[operation] += [y for y in operation.outputs if is_float(y)]
+        onward[operation] += [y for y in operation.outputs if is_differentiable(y)]
         for x in operation.inputs:
             onward[x].append(operation)
     for y, x in zip(step.results[: len(op.carry)], step.parameters, strict=False):

@@ -50,9 +50,7 @@ class _Hunt:
         self.excused[x] = {}
         for kind in filter(holds.__getitem__, self._kinds):
             source = self._source(op, kind)
-            is_stored = spec.op_class.EFFECTS == "writes" and any(
-                y.dtype.referent for y in op.inputs
-            )
+            is_stored = op.writes_variable and not spec.regions
             if source is None or is_stored:
                 is_read = spec.is_a(ReadVariable) and op.inputs[0].op.is_a(VariableOp)
                 self.culprit = source or (op.inputs[0].op if is_read else op)

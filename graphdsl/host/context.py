@@ -38,9 +38,9 @@ class Deadline:
 class RunContext:
     """One run's deadline, the session's resources, and the log of the items that it has taken.
 
-    A run that stops early puts back the items that it has taken since its last write. Once some can
-    no longer be put back, it stops only at its next wait for an item, so that those items get where
-    they were going.
+    A run that stops early puts back the items that it has taken since its last write. Items that it
+    took before that write stay taken. So that their results are not lost, a run that has such items
+    goes on for a short grace period, or until it next waits for an item.
     """
 
     deadline: Deadline

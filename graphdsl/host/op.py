@@ -23,13 +23,13 @@ class HostOp(Op, family=True):
     EFFECTS: ClassVar[Effects] = "reads"
     NEEDS_STATE = True
     COMMITS: ClassVar[bool] = True
-    """Whether its write keeps a run that stops early from putting back the items that it took."""
+    """Whether its write commits the run's undo log, so that items taken earlier stay taken."""
     RUNS_PROGRAMS: ClassVar[bool] = False
     """Whether its kernel uses the devices, and may give their arrays. No program can call it."""
     TAKES_DEVICE_ARRAYS: ClassVar[bool] = False
     """Whether operands that are on a device reach its kernel without a copy to the host."""
     SERVES_PROGRAMS: ClassVar[bool] = False
-    """Whether a program may be waiting for it, and holding a device meanwhile."""
+    """Whether a compiled program may wait for this op while that program holds its device."""
     RESOURCE: ClassVar[type[Resource] | None] = None
     """The resource that joins in its runs, and in the checkpoints of a graph that has it."""
 

@@ -60,7 +60,8 @@ class EagerOperation(Operation):
     _made: weakref.WeakValueDictionary[int, EagerOutput]
     _given: list[tuple[weakref.ref[Output], Output]]
 
-    def __attrs_post_init__(self) -> None:
+    def __init__(self, *fields: Any) -> None:
+        self.__attrs_init__(*fields)
         object.__setattr__(self, "values", [])  # `Eager.accept` fills it
         object.__setattr__(self, "_made", weakref.WeakValueDictionary())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import attrs
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from graphdsl.ir.types.shapes import Shape, TensorType
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False, init=False)
 class Operation:
     """One use of an op in a graph, with its inputs and its outputs. It cannot be changed.
 
@@ -46,12 +46,27 @@ class Operation:
     """The float64 values of a result that is float32 only by default: see `ir/untyped.py`."""
     outputs: tuple[Output, ...] = attrs.field(init=False)
 
-    def __attrs_post_init__(self) -> None:
-        types = self.result_types
-        if len(types) == 1:
-            _set_outputs(self, (Output(self, 0, types[0]),))
+    def __init__(
+        self, name: str, signature: Signature, inputs: tuple[Output, ...],
+        result_types: Sequence[TensorType], scope: Scope, location: Location, position: int,
+        exact: Array | float | None = None,
+    ) -> None:  # fmt: skip
+        # attrs' own constructor gets past the frozen guard by a call for each field, which makes
+        # adding an op a quarter slower. This one lifts the guard once.
+        kind, new = type(self), cast(Any, self)
+        object.__setattr__(self, "__class__", _Unfrozen)
+        new.name, new.signature, new.inputs, new.result_types = (
+            name,
+            signature,
+            inputs,
+            result_types,
+        )
+        new.scope, new.location, new.position, new.exact = scope, location, position, exact
+        if len(result_types) == 1:
+            new.outputs = (Output(self, 0, result_types[0]),)
         else:
-            _set_outputs(self, tuple([Output(self, *each) for each in enumerate(types)]))
+            new.outputs = tuple([Output(self, *each) for each in enumerate(result_types)])
+        new.__class__ = kind
 
     def is_a(self, *op_classes: builtins.type[Op]) -> bool:
         """Whether the op is one of these classes, or belongs to a family among them."""
@@ -116,7 +131,11 @@ class Operation:
         return f"<{self.type} {self.name!r}>"
 
 
-_set_outputs = vars(Operation)["outputs"].__set__  # the slot itself, which is not frozen
+class _Unfrozen(Operation):
+    """The class of an operation while its constructor runs."""
+
+    __slots__ = ()
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
 
 
 class Output(Operators):

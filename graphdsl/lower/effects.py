@@ -65,11 +65,12 @@ class Check:
 
 @attrs.frozen
 class HostCall:
-    """Python that a program calls. It is given a report, then `operands`; it gives whether all is
-    still well, then `results`. See `on_the_wire`.
+    """A call from a program to Python.
 
-    The report is -1 after a failure. Otherwise it is the run's number, which is even, plus 1 if a
-    variable has been written since the last call. Each further operand would cost a microsecond.
+    The program sends a report and then `operands`. Python returns a flag that says whether the run
+    may go on, and then `results`. The report packs three facts into one int32, since each operand
+    costs a microsecond: it is -1 after a failed check, and otherwise the execution's number, which
+    is even, plus 1 if a variable has been written since the last call.
     """
 
     function: Runner

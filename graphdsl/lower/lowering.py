@@ -53,7 +53,11 @@ class Lowering(ControlFlow):
         except (Fault, NotImplementedError) as problem:
             kind = InternalError if isinstance(problem, Fault) else UnimplementedError
             raise kind([diagnostics.of_values(operation, signature, str(problem))]) from None
-        if signature.op.EFFECTS == "writes" and operation.writes_variable:
+        if (
+            signature.spec.effects == "writes"
+            and operation.writes_variable
+            and not operation.spec.regions
+        ):
             self.wrote()
         return made
 
@@ -139,7 +143,7 @@ class Lowering(ControlFlow):
 
 
 def _seen_through(operands: Sequence[Value]) -> frozenset[str] | None:
-    """The origins of a result whose rule gives none. XLA may well find that the op does nothing."""
+    """The operands' `origins` combined, for a result through which XLA may see to them."""
     found = COMPUTED
     for x in operands:
         if x.type.dtype.kind in ("float", "opaque"):

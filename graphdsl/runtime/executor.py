@@ -52,7 +52,7 @@ class Executor:
     placement: Placement
     variables: Variables
     programs: Cache[Any] = attrs.field(factory=lambda: Cache(_MOST_PROGRAMS))
-    """By a plan and some shapes, then by segment, so that a plan of many takes one place."""
+    """Keyed by a plan and input shapes. The segments of one plan share an entry if they can."""
     recompiles: Recompiles = attrs.field(factory=Recompiles)
 
     def run(self, plan: Plan, feeds: Sequence[Any], run: RunContext) -> Sequence[Any]:

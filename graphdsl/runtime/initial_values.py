@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 
 def ready_cells(executor: Executor, plan: Plan, run: RunContext) -> list[Cell]:
-    """The cells of a plan's variables, all with values. Before a write, copies get theirs too."""
+    """Returns the cells of a plan's variables, having initialised any that have no value.
+
+    If the plan writes, it also initialises the variables whose initial values read others.
+    """
     variables = executor.variables
     cells = list(map(variables.cells.__getitem__, plan.variables))
     if any(cell.value is None for cell in cells):
@@ -45,7 +48,10 @@ def snapshot(
     run: RunContext,
     also: Callable[[], None] = lambda: None,
 ) -> tuple[dict[Operation, Array], int]:
-    """The variables' values and the number of draws, from one moment, at which `also` runs."""
+    """Returns the variables' values and the number of draws, read while no run can write.
+
+    `also` is called under the same locks.
+    """
     initialise(executor, variables, run)
     cells = {op: executor.variables.cells[op] for op in variables}
 

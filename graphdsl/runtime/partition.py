@@ -27,7 +27,7 @@ class Segment:
     is_repeated: bool = False
     """Whether other segments are likely to differ from it only in their weights."""
     last_to_read: Collection[Output] = ()
-    """The parameters that nothing needs afterwards."""
+    """The parameters that no later segment reads, whose values can be freed."""
 
 
 def partition(
@@ -62,7 +62,7 @@ def partition(
 
 
 def _is_still_held(operation: Operation, written: dict[Output, int]) -> bool:
-    """Whether a read can be done again, which spares copying a variable from one segment on."""
+    """Whether a later segment may read the variable again, instead of being passed a copy."""
     return (
         operation.is_a(ReadVariable) and written.get(operation.inputs[0], -1) < operation.position
     )

@@ -22,7 +22,7 @@ from graphdsl.runtime.placement import Placement
 from graphdsl.variables import VariableOp
 
 PlanPass: TypeAlias = Callable[[Block], Sequence[Operation]]
-"""Gives the operations to run for a block, with more among them. Equal passes share their plans."""
+"""Returns a block's operations with others added. Passes that are equal share their plans."""
 
 
 @attrs.frozen
@@ -52,7 +52,7 @@ class Plan:
     only_segment: Segment | None
     """The segment that takes all the parameters and gives all the results, if one does."""
     bodies: Bodies
-    """What the passes have made of the regions."""
+    """The block that each region runs, for those regions that went through a pass."""
     host_ops: Sequence[Operation]
     """The ops that need the session's resources, in regions too."""
     resources: Sequence[type[Resource]]

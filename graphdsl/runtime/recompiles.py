@@ -38,7 +38,7 @@ class Recompiles:
 
 
 def _varying(seen: Sequence[_Types]) -> Iterator[tuple[object, str]]:
-    """Each size that has had several values, with its description. The first input's comes last."""
+    """Each size that has had several values, with a description. Later inputs come first."""
     for x in reversed(list(seen[0])):
         shapes = [types[x].shape for types in seen]
         if len(set(map(len, shapes))) > 1:

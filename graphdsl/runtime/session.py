@@ -93,7 +93,8 @@ class Session:
         self._plans: Cache[_Prepared] = Cache(_MOST_PLANS)
         self._passes: tuple[PlanPass, ...] = ()
         self._passes_lock = threading.Lock()
-        # Every run without a timeout can share this, since a transaction makes its own.
+        # Runs without a timeout share this context. Only host ops would write to it, and a plan
+        # that has any runs in a transaction, with a context of its own.
         self._untimed = RunContext(Deadline(self._is_closed), self._resources)
         self._untimed_call = contextlib.nullcontext(self._untimed)
         self._is_shared = placement.shared_grid is not None
@@ -115,7 +116,8 @@ class Session:
         or their names to values. Any tensor can be fed, and only the ops between the feeds and the
         fetches run. After `timeout` seconds it raises DeadlineExceededError.
         """
-        with self._call(timeout) as run:
+        is_plain = timeout is None and not self._is_shared and not self._is_closed()
+        with self._untimed_call if is_plain else self._call(timeout) as run:
             is_single = type(fetches) is Output
             flat = (fetches,) if is_single else tuple(trees.flatten(fetches))
             prepared = self._prepared(flat, keys_of(feeds), self._passes)
@@ -203,9 +205,7 @@ class Session:
     def _context(self, timeout: float | None) -> RunContext:
         if self._is_closed():
             raise FailedPreconditionError(here(_CLOSED))
-        if timeout is None:
-            return self._untimed
-        if not isinstance(timeout, numbers.Real) or not timeout >= 0:
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
             raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
         return RunContext(Deadline(self._is_closed, timeout), self._resources)
 
@@ -213,8 +213,7 @@ class Session:
         """The block around one call of a public method, which gives the call's context."""
         if self._is_shared:
             return self._in_step(timeout)
-        is_plain = timeout is None and not self._is_closed()
-        return self._untimed_call if is_plain else contextlib.nullcontext(self._context(timeout))
+        return contextlib.nullcontext(self._context(timeout))
 
     @contextlib.contextmanager
     def _in_step(self, timeout: float | None) -> Iterator[RunContext]:
@@ -275,7 +274,7 @@ def dry_run(
         copies = Variables(executor.variables.seed, draws)
         for variable, value in values.items():
             copies.cells[variable].value = value
-        attrs.evolve(executor, variables=copies).run(
-            prepared.plan, given, attrs.evolve(run, is_dry=True)
-        )
+        with contextlib.closing(copies):  # a program that is compiled now may outlive the run
+            dry = attrs.evolve(run, is_dry=True)
+            attrs.evolve(executor, variables=copies).run(prepared.plan, given, dry)
     return prepared.plan

@@ -24,7 +24,8 @@ class Variables:
     """A cell for each variable, made when first asked for, and the state of the random numbers."""
 
     def __init__(self, seed: int, draws: int = 0) -> None:
-        self.seed, self.draws = seed, draws
+        self.seed = seed
+        self.draws = draws
         """How many runs have drawn random numbers. Initial values are drawn as run 0."""
         self.cells = _Cells()
         self.copies: dict[Graph, Copies] = {}

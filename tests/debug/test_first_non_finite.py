@@ -1,9 +1,12 @@
+import gc
+
 import numpy as np
 import pytest
 from helpers import assert_same, floats, next_line
 
 import graphdsl as gd
 from graphdsl.debug import first_non_finite
+from graphdsl.variables import Cell
 
 
 def test_the_first_maker_and_its_line(graph, backend):
@@ -104,3 +107,13 @@ def test_it_does_not_restart_an_iterator(graph):
     with pytest.raises(gd.InvalidArgumentError, match="cannot start an iterator"):
         first_non_finite(session, [iterator.initializer, element])
     assert session.run(element) == 1
+
+
+def test_a_hunt_keeps_no_copy_of_the_variables(graph):
+    x, w = floats("n"), gd.variable(np.ones(1234, np.float32))
+    y = gd.cond(x[0] > 0, lambda: gd.sum(x) + w[0], lambda: w[1])
+    session = gd.Session(graph, "numpy")
+    for size in (1, 2, 3):
+        assert first_non_finite(session, y, {x: np.ones(size)}) is None
+    gc.collect()
+    assert sum(type(each) is Cell and each.shape == (1234,) for each in gc.get_objects()) == 1

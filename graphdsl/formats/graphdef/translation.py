@@ -133,8 +133,8 @@ class Frame:
         try:
             with attributed_to(self.importer.location_of(definition.name)):
                 self.nodes[definition.name] = self._converted(definition, entry)
-        except Refusal as validation_error:
-            raise NodeError(definition, validation_error.reason, validation_error.hint) from None
+        except Refusal as refusal:
+            raise NodeError(definition, refusal.reason, refusal.hint) from None
         except ValidationError as error:
             reason = error.diagnostics[0].headline
             hint = GIVE_SHAPES if "unknown rank" in reason else ""

@@ -26,7 +26,7 @@ def abstract(type_: TensorType) -> Any:
 
 
 class _Linked:
-    """The primitive's parameter. JAX caches those, and only a callable one by a weak reference."""
+    """A module as the primitive's parameter. It is callable so that JAX caches it only weakly."""
 
     def __init__(self, module: Module, on_mesh: bool) -> None:
         self.on_mesh = on_mesh and bool(module.host_calls)

@@ -15,7 +15,7 @@ _LEAST_CHECKED = 2**24  # bytes; beside a run that writes as many, the check cos
 
 
 def checked(call: Callable[..., Any], analysis: Any, devices: int) -> Callable[..., Any]:
-    """`analysis` is XLA's of the program that `call` runs on each of this host's devices."""
+    """Wraps `call` to check the memory that XLA's `analysis` says it needs on `devices` devices."""
     results = analysis.output_size_in_bytes - analysis.alias_size_in_bytes
     needed = (analysis.temp_size_in_bytes + results) * devices
 

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,15 +29,12 @@ from graphdsl.ir.types.conversion import compact
 from graphdsl.runtime.transfers import from_xla_error
 from graphdsl.runtime.xla.callbacks import in_background
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 GRACE_SECONDS = 5.0
 _FAILED = bytes(16)
 _abandoned = threading.Event()
 
 deadline: ContextVar[Deadline] = ContextVar("deadline")
-"""The deadline of the call in progress, for the meetings inside a plain copy to the host."""
+"""The deadline of the call in progress. `on_host` may need a meeting, and is given no run."""
 
 
 class _ToldError(CancelledError):
