@@ -22,7 +22,7 @@ _LIBRARIES += (
     contextlib.__file__,
     "<frozen importlib",
     "<attrs generated",
-    attrs.evolve.__code__.co_filename,
+    os.path.dirname(attrs.evolve.__code__.co_filename) + os.sep,
 )
 _MOST_LOCATIONS = 10_000
 

@@ -82,8 +82,8 @@ def make_plan(
         [x for x in fetches if isinstance(x, Output)],
     )
     bodies: dict[Region, Block] = {}
-    block = _after(passes, block, bodies)
-    return _planned(block, bodies, placement, fetches, implicit, may_repeat=not passes)
+    block = _apply_passes(passes, block, bodies)
+    return _partitioned(block, bodies, placement, fetches, implicit, may_repeat=not passes)
 
 
 def region_plan(
@@ -94,10 +94,10 @@ def region_plan(
     bodies = {} if outlives_run(owner) else outer.bodies
     is_host_only = outer.is_host_only or outlives_run(owner)
     block = bodies.get(region, region.live)
-    return _planned(block, bodies, placement, region.ends, (), not bodies, is_host_only, sizes)
+    return _partitioned(block, bodies, placement, region.ends, (), not bodies, is_host_only, sizes)
 
 
-def _after(passes: Sequence[PlanPass], block: Block, bodies: dict[Region, Block]) -> Body:
+def _apply_passes(passes: Sequence[PlanPass], block: Block, bodies: dict[Region, Block]) -> Body:
     """The block after the passes. What they make of each of its regions goes into `bodies`."""
     body = Body(block.parameters, block.operations, block.results)
     for each in passes:
@@ -105,11 +105,11 @@ def _after(passes: Sequence[PlanPass], block: Block, bodies: dict[Region, Block]
     for operation in body.operations if passes else ():
         for region in () if outlives_run(operation) else operation.spec.regions:
             if region not in bodies:
-                bodies[region] = _after(passes, region.live, bodies)
+                bodies[region] = _apply_passes(passes, region.live, bodies)
     return body
 
 
-def _planned(
+def _partitioned(
     block: Block,
     bodies: Bodies,
     placement: Placement,

@@ -32,7 +32,7 @@ from graphdsl.runtime.precision import Precision, resolved
 from graphdsl.runtime.variables import Variables
 from graphdsl.runtime.xla import multihost
 
-_MOST_PLANS = 256
+_MOST_PLANS = 512  # a plan that is asked for by names takes two places
 _CLOSED = "the session is closed"
 
 
@@ -97,7 +97,7 @@ class Session:
         # that has any runs in a transaction, with a context of its own.
         self._untimed = RunContext(Deadline(self._is_closed), self._resources)
         self._untimed_call = contextlib.nullcontext(self._untimed)
-        self._is_shared = placement.shared_grid is not None
+        self._spans_processes = placement.shared_grid is not None
 
     @property
     def platform(self) -> str:
@@ -116,7 +116,7 @@ class Session:
         or their names to values. Any tensor can be fed, and only the ops between the feeds and the
         fetches run. After `timeout` seconds it raises DeadlineExceededError.
         """
-        is_plain = timeout is None and not self._is_shared and not self._is_closed()
+        is_plain = timeout is None and not self._spans_processes and not self._is_closed()
         with self._untimed_call if is_plain else self._call(timeout) as run:
             is_single = type(fetches) is Output
             flat = (fetches,) if is_single else tuple(trees.flatten(fetches))
@@ -124,9 +124,9 @@ class Session:
             plan = prepared.plan
             given = prepared.feeder.converted(feeds.values() if feeds else ())
             arrays = self._placement.to_host(self._executor.run(plan, given, run))
-            if not plan.host_ops:  # or it would throw away an item that has been taken
+            if not plan.host_ops:  # a late timeout must not lose an item that the run has taken
                 run.deadline.check()
-        for alias in plan.aliases:
+        for alias in plan.aliases:  # these results are the fed arrays themselves
             is_array = (
                 isinstance(arrays[alias.result], np.ndarray)
                 and type(given[alias.feed]) is np.ndarray
@@ -165,7 +165,7 @@ class Session:
             is_on_device = segment is not None and segment.device is not None
             return tuple(results) if is_on_device else self._placement.to_device(results)
 
-        return multihost.together(run.deadline)(compiled) if self._is_shared else compiled
+        return multihost.together(run.deadline)(compiled) if self._spans_processes else compiled
 
     def save(self, path: disk.PathLike) -> None:
         """Writes the variables, the embedding tables and the random state as a safetensors file.
@@ -211,7 +211,7 @@ class Session:
 
     def _call(self, timeout: float | None) -> contextlib.AbstractContextManager[RunContext]:
         """The block around one call of a public method, which gives the call's context."""
-        if self._is_shared:
+        if self._spans_processes:
             return self._in_step(timeout)
         return contextlib.nullcontext(self._context(timeout))
 
@@ -227,7 +227,7 @@ class Session:
     ) -> _Prepared:
         """The plan for some fetches and the keys of some feeds, as the user wrote them."""
         try:
-            return self._plans.entry(fetches, fed, passes)[Plan]
+            return self._plans.entry(fetches, fed, passes)["plan"]
         except (KeyError, TypeError):
             pass
         nodes = tuple(fetch_of(self.graph, item) for item in fetches)
@@ -241,8 +241,8 @@ class Session:
             return _Prepared(plan, Feeder(plan, self._placement))
 
         # However they are spelled, the same tensors share a plan, and so its programs.
-        found = self._plans.make((nodes, feeds, passes), Plan, planned)
-        return self._plans.make((fetches, fed, passes), Plan, lambda: found)
+        found = self._plans.make((nodes, feeds, passes), "plan", planned)
+        return self._plans.make((fetches, fed, passes), "plan", lambda: found)
 
 
 @contextlib.contextmanager

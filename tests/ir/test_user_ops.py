@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import typing
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -117,3 +118,14 @@ def test_a_field_that_is_declared_again_keeps_its_place(graph):
 
     assert list(FirstAxis.schema.fields) == list(gd.ops.Sum.schema.fields)
     assert FirstAxis.create(graph.scope, floats(2, 3)).shape == (3,)
+
+
+def test_an_op_class_is_an_ordinary_class(graph):
+    class Doubled(gd.ops.Sum):
+        SHARED: "typing.ClassVar[int]" = 7
+        _times: int = gd.ops.Sum.keepdims + 2
+
+    assert Doubled.create(graph.scope, floats(3), _times=5).op.attrs["_times"] == 5
+    assert (Doubled.SHARED, Doubled._times) == (7, 2)
+    with pytest.raises(gd.ValidationError, match="unexpected keyword argument 'times'"):
+        Doubled.create(graph.scope, floats(3), times=5)

@@ -278,3 +278,12 @@ gd.to_stablehlo([x], [x + 1]), gd.Session(g, "numpy").run(x + 1, {x: [1, 2]})
 print(*{"jax", "hypothesis", "scipy", "ml_dtypes"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True) == "\n"
+
+
+@pytest.mark.parametrize(
+    "option", ["queue_capacity", "dump_limit", "embedding_budget", "fast_math", "device"]
+)
+def test_a_bad_option_points_to_the_users_line(graph, option):
+    with pytest.raises(gd.InvalidArgumentError) as caught:
+        gd.Session(graph, "numpy", **{option: -1})
+    assert caught.value.diagnostics[0].file == __file__

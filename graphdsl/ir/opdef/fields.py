@@ -147,13 +147,16 @@ def default(value: Any) -> Any:
     return value
 
 
+_RESULT: Any = object()
+
+
 def result(*, init: Literal[False] = False) -> Any:
     """Declares an output of an op: `y: Output = result()`, or `tuple[Output, ...]` for a list.
 
     An output is not an argument of the op's constructor. `init` only tells type checkers so: leave
     it out.
     """
-    return attrs.field(init=False)
+    return _RESULT
 
 
 def _strictly(
@@ -224,10 +227,10 @@ class OpField:
 class Schema:
     """An op's inputs, attributes and outputs, in the order of its class."""
 
-    def __init__(self, declared: Sequence["attrs.Attribute[Any]"]) -> None:
-        self.fields = {each.name: OpField(each.name, each.type, each.default) for each in declared}
-        self.outputs = [self.fields[each.name] for each in declared if not each.init]
-        self.given = [self.fields[each.name] for each in declared if each.init]
+    def __init__(self, fields: dict[str, OpField]) -> None:
+        self.fields = fields
+        self.outputs = [field for field in fields.values() if field.default is _RESULT]
+        self.given = [field for field in fields.values() if field.default is not _RESULT]
         self.inputs = [field for field in self.given if field.is_input]
         self.attrs = [field for field in self.given if not field.is_input]
         self.regions = [f.name for f in self.attrs if getattr(f.annotation, "IS_REGION", False)]
@@ -266,20 +269,16 @@ class Schema:
 
 def define_fields(op_class: type) -> Schema:
     """Makes an op class an attrs class, which gives it its constructor, and returns its schema."""
-    annotations = inspect.get_annotations(op_class, eval_str=True)
     inherited: list[Schema] = [b.schema for b in op_class.__bases__[::-1] if hasattr(b, "schema")]
-    own = [n for n, kind in annotations.items() if ClassVar not in (kind, typing.get_origin(kind))]
+    own = {
+        name: OpField(name, kind, vars(op_class).get(name, attrs.NOTHING))
+        for name, kind in inspect.get_annotations(op_class, eval_str=True).items()
+        if ClassVar not in (kind, typing.get_origin(kind))
+    }
     if not own and len(inherited) == 1:
         return inherited[0]
-    # A field that is declared again keeps its place, since stored graphs rely on the order.
-    order = [*(name for schema in inherited for name in schema.fields), *own]
-
-    def resolved(_: type, fields: list[Any]) -> list[Any]:
-        typed = [f.evolve(type=annotations.get(f.name, f.type), alias=f.name) for f in fields]
-        return sorted(typed, key=lambda field: order.index(field.name))
-
-    attrs.define(
-        op_class, slots=False, eq=False, repr=False, match_args=False, auto_attribs=True,
-        on_setattr=attrs.setters.NO_OP, field_transformer=resolved,
-    )  # fmt: skip
-    return Schema(attrs.fields(op_class))
+    # Unlike in attrs, a field that is declared again keeps its place, as stored graphs expect.
+    schema = Schema({name: f for base in inherited for name, f in base.fields.items()} | own)
+    fields = {f.name: attrs.field(default=f.default, alias=f.name) for f in schema.given}
+    attrs.define(op_class, these=fields, slots=False, eq=False, repr=False, match_args=False)
+    return schema

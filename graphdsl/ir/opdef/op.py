@@ -261,10 +261,13 @@ def unchecked(op_class: Callable[..., T], args: Sequence[Any], kwargs: Mapping[s
     """An instance that only holds its arguments. Wrong or missing ones raise MisuseError."""
     try:
         return op_class(*args, **kwargs)
-    except TypeError as error:
+    except TypeError:
         declared: Any = op_class
-        reason = str(error).partition("__init__() ")[2] or str(error)
-        raise misuse(reason, declared.OP_NAME, f"it takes {declared.schema.call}") from None
+        try:
+            declared.schema.call.bind(*args, **kwargs)
+        except TypeError as error:
+            raise misuse(str(error), declared.OP_NAME, f"it takes {declared.schema.call}") from None
+        raise
 
 
 _RESERVED = frozenset([*dir(Op), "op", "schema", "OP_NAME", "IS_FAMILY", "KINDS"])

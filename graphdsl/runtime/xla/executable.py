@@ -61,17 +61,17 @@ class Executable:
         self._held, self._weights = weights, [weight.device for weight in weights]
         is_small = all(math.prod(map(int, t.shape)) < _FEW_ELEMENTS for t in convention.arguments)
         self._copied: Callable[[Array], Array] = np.ndarray.copy if is_small else aligned_copy
-        self._identity = None
+        self._fingerprint = None
         """What every process must agree on before it runs its part, if there are several."""
         if backend.devices.spans_processes:
-            self._identity = module.fingerprint, multihost.checksum(module.weights)
+            self._fingerprint = module.fingerprint, multihost.checksum(module.weights)
 
     def run(self, inputs: Sequence[Any], run: RunContext) -> Sequence[Any]:
         """Returns a device array for each of the segment's results, which may not be ready yet."""
-        if self._identity:
+        if self._fingerprint:
             arrays = (x.value if isinstance(x, Cell) else x for x in inputs)
             multihost.meet(
-                self._identity, multihost.checksum(x for x in arrays if not x.dtype.hasobject)
+                self._fingerprint, multihost.checksum(x for x in arrays if not x.dtype.hasobject)
             )
         given, convention = [], self._convention
         try:
