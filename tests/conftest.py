@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 import graphdsl as gd
 
@@ -13,6 +14,10 @@ patient = settings(deadline=None, database=None, suppress_health_check=list(Heal
 settings.register_profile("quick", patient, max_examples=10, derandomize=True)
 settings.register_profile("long", patient, max_examples=100, derandomize=False, print_blob=True)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+if settings().derandomize:
+    # Hypothesis also draws the literals of whichever of our modules are loaded. That would make
+    # a test's examples depend on the tests that ran before it.
+    providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture(params=["jax", "numpy"])

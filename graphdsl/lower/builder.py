@@ -280,6 +280,11 @@ class Builder:
     def reduce_window(
         self, op: str, x: Value, initial: Any, out: Sequence[Size], windows: Sequence[Window]
     ) -> Value:
+        if any(size == 1 and any(widths) for size, _, widths in windows):  # YNNPACK pads it wrongly
+            x = self.pad(
+                x, [each[2] for each in windows], self.sealed(self.scalar(initial, x.dtype))
+            )
+            windows = [(size, stride, (0, 0)) for size, stride, _ in windows]
         operands, type_ = [x, self.scalar(initial, x.dtype)], TensorType(x.dtype, out)
         region = [x.dtype] * 2, lambda *scalars: [self.map(op, *scalars)]
         properties = window_properties(windows)

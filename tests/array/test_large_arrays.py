@@ -48,6 +48,17 @@ def test_special_values_survive_fusion_into_a_sum(op_class):
     assert_backends_agree(function, rows(), np.full((len(SPECIAL), 4096), 2, np.float32))
 
 
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_nan_that_the_compiler_can_foresee(size, dtype):
+    def function(x):
+        known = gd.full(size, np.nan, dtype=dtype) - x
+        unary = [op for op in takes_floats(Elementwise) if len(op.schema.given) == 1]
+        return [op.create(gd.current_scope(), known).as_output() for op in unary] + [known**x]
+
+    assert_backends_agree(function, np.ones(size, dtype))
+
+
 @pytest.mark.parametrize("op_class", takes_floats(Reduction), ids=lambda op: op.OP_NAME)
 def test_special_values_survive_a_reduction(op_class):
     def function(x):

@@ -251,7 +251,11 @@ def test_a_zero_slope_stops_any_gradient(op_class, incoming, data):
     for y in (y for y in case.fetches if xs and y.dtype.kind == "float" and case.expected[y].size):
         is_chosen = np.arange(case.expected[y].size).reshape(case.expected[y].shape) == 0
         with case.graph:
-            found = [gd.gradients(gd.where(is_chosen, y, 0) * k, xs) for k in (2.0**12, incoming)]
+            # Slopes are float32, so a small one must be scaled up before float16 can show it.
+            is_narrow = any(x.dtype == gd.float16 for x in xs)
+            chosen = gd.astype(gd.where(is_chosen, y, 0), gd.float32 if is_narrow else y.dtype)
+            scale = 2.0 ** (126 if is_narrow else 12)
+            found = [gd.gradients(chosen * k, xs) for k in (scale, incoming)]
         for slope, gradient in zip(
             *gd.Session(case.graph, data.draw(BACKENDS)).run(found, case.feeds), strict=True
         ):

@@ -211,3 +211,12 @@ def test_a_sort_puts_nan_last(graph, export, dtype):
         ordered, places = export([x], [gd.sort(x), gd.argsort(x)])(value)
     assert_same(ordered, np.sort(value), dtype)
     assert_same(places, np.argsort(value, kind="stable"))
+
+
+def test_a_window_of_one_element_over_the_padding(graph, export):
+    x, kernel = floats(5000, 1, 1), floats(1, 1, 1)
+    ys = [gd.nn.max_pool(x, 1, 1, [[0, 1]]), gd.nn.conv(x, kernel, 1, [[0, 1]])]
+    given = np.ones((5000, 1, 1), np.float32), np.full((1, 1, 1), np.inf, np.float32)
+    pooled, convolved = export([x, kernel], ys)(*given)
+    assert_same(pooled[-1, :, 0], [1, -np.inf])
+    assert_same(convolved[-1, :, 0], [np.inf, np.nan])

@@ -111,7 +111,11 @@ def _sqrt(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
 
 @lowers(exponential.Exp)
 def _exp(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
-    return _step(b, "exponential", _EXP, out, x)
+    y = _step(b, "exponential", _EXP, out, x)
+    if not b.target.fast_math:  # XLA's CPU kernel gives garbage if LLVM can tell that `x` is NaN
+        y = b.select(b.compare("NE", x, x), x, y)
+        y.origins = _EXP
+    return y
 
 
 @lowers(exponential.Log)

@@ -79,15 +79,13 @@ def _convolution(
         return b.constant(0, out)
     if b.target.standalone:  # StableHLO's interpreter sums in the dtype of the operands
         x, kernel = b.widen(x), b.widen(kernel)
-    if x.dtype is not dtypes.float64:
+    # An infinite weight turns the padding into NaN. XLA skips the padding for a window of one
+    # element, and in its CPU loop for float64, which also spreads a NaN from group to group.
+    is_float64, is_pointwise = x.dtype is dtypes.float64, math.prod(kernel.shape[:-2]) == 1
+    if is_float64 or (is_pointwise and not isinstance(op, ConvKernel)):
+        x = _padded(b, x, window.pop("pad"), window.pop("lhs_dilate", [1] * (len(x.shape) - 2)))
+    if op.groups == 1 or not is_float64:
         return _convolve(b, op, out, x, kernel, op.groups, window)
-    # XLA's CPU compiler has no library for float64. Its own loop skips the padding, which an
-    # infinite weight should turn into NaN, and it spreads a NaN from one group to the others.
-    gaps = [stride - 1 for stride in window.pop("lhs_dilate", [1] * (len(x.shape) - 2))]
-    zero = b.sealed(b.scalar(0, x.dtype))
-    x = b.pad(x, [(0, 0), *window.pop("pad"), (0, 0)], zero, [0, *gaps, 0])
-    if op.groups == 1:
-        return _convolve(b, op, out, x, kernel, 1, window)
     part = TensorType(out.dtype, [*out.shape[:-1], out.shape[-1] // op.groups])
 
     def starts(z: Value, group: Value) -> list[Value]:
@@ -108,6 +106,16 @@ def _convolution(
     types = [each.type for each in state]
     test = b.block(types, lambda group, y: [b.compare("LT", group, op.groups)])
     return b.with_blocks("while", state, types, [test, b.block(types, step)])[1]
+
+
+def _padded(b: Effects, x: Value, widths: Sequence[Sequence[int]], strides: Sequence[int]) -> Value:
+    """`x` spread out and padded with zeros that XLA cannot see. A negative width cuts instead."""
+    if not any(map(any, widths)) and set(strides) == {1}:
+        return x
+    edges = [(0, 0), *((max(low, 0), max(high, 0)) for low, high in widths), (0, 0)]
+    x = b.pad(x, edges, b.sealed(b.scalar(0, x.dtype)), [0, *(n - 1 for n in strides), 0])
+    sizes = zip(x.shape, [(0, 0), *widths, (0, 0)], strict=True)
+    return b.slice(x, [range(max(-low, 0), n + min(high, 0)) for n, (low, high) in sizes])
 
 
 def _convolve(
