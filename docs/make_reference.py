@@ -1,4 +1,4 @@
-"""Writes ops.md from the registry: `python docs/make_reference.py`."""
+"""Writes ops.md and graphdsl/ops.pyi from the registry: `python docs/make_reference.py`."""
 
 import inspect
 import itertools
@@ -19,6 +19,7 @@ from graphdsl.ir.opdef.op import Op, registry
 from graphdsl.lower.registry import RULES
 
 PAGE = Path(__file__).with_name("ops.md")
+STUB = Path(gd.__file__).with_name("ops.pyi")
 _PREFIXES = {"data": "Datasets: ", "debug": "Debugging: ", "embedding": "Embeddings: "}
 _PACKAGES = tuple(f"graphdsl.{name}" for name in ("array", "nn", "control", "random", "variables"))
 INTRODUCTION = """\
@@ -94,5 +95,13 @@ def text() -> str:
     return "\n".join(lines())
 
 
+def stub() -> str:
+    classes = {name: registry[name] for name in gd.ops.__all__}
+    imports = [f"from {op.__module__} import {op.__name__} as {n}" for n, op in classes.items()]
+    heading = "# Made from the registry by `python docs/make_reference.py`."
+    return "\n".join([heading, *imports, f"__all__ = {list(classes)}", ""])
+
+
 if __name__ == "__main__":
+    STUB.write_text(stub(), encoding="utf-8")
     PAGE.write_text(text(), encoding="utf-8")

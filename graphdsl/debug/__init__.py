@@ -1,6 +1,7 @@
 """Looks inside a session's runs."""
 
 from graphdsl._util.exports import declare_exports
+from graphdsl.debug import lowering  # noqa: F401  (it registers the ops' rules)
 from graphdsl.debug.dumps import DumpedTensor as DumpedTensor, read_dump as read_dump
 from graphdsl.debug.non_finite import first_non_finite as first_non_finite
 from graphdsl.debug.watches import watch as watch

@@ -1,6 +1,7 @@
 """The typed API, the layers, the examples and the docs."""
 
 import doctest
+import importlib
 import re
 import runpy
 import subprocess
@@ -43,6 +44,9 @@ def test_the_layers_hold():
 
 
 def test_ops_lists_the_whole_registry():
+    for path in sorted((ROOT / "graphdsl").rglob("*.py")):
+        if "= result()" in path.read_text() or "family=True" in path.read_text():
+            importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     ours = {name: op_class for name, op_class in registry.items() if op_class.is_builtin()}
     assert {name: getattr(ops, name) for name in ops.__all__} == ours
     assert all(op_class.__doc__ for op_class in ours.values())
@@ -51,6 +55,7 @@ def test_ops_lists_the_whole_registry():
 def test_the_op_reference_is_current():
     maker = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
     assert maker["PAGE"].read_text() == maker["text"](), "run python docs/make_reference.py"
+    assert maker["STUB"].read_text() == maker["stub"](), "run python docs/make_reference.py"
 
 
 def test_quickstart():
