@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphdsl.errors import InternalError, InvalidArgumentError, UnimplementedError
 from graphdsl.host.kernels import runner
 from graphdsl.ir.check import diagnostics
@@ -122,6 +124,11 @@ class Lowering(ControlFlow):
             made[0].origins = _seen_through(flat)
             made[0].varies |= len(flat) == 1 and flat[0].varies and signature.op.IS_ELEMENTWISE
         return made
+
+    def is_known_finite(self, x: Value) -> bool:
+        """Whether `x` is a constant or a weight, with no NaN or infinity."""
+        known = next((array for array, value in self.weights.values() if value is x), x.literal)
+        return known is not None and bool(np.isfinite(compact(known)).all())
 
     def _weight(self, array: Array, type_: TensorType) -> Value:
         new = (array, Value(f"%weight{len(self.weights)}", type_, origins=OPAQUE))

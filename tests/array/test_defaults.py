@@ -363,3 +363,12 @@ def test_a_float64_module_does_not_grow_with_the_groups(graph):
     x, kernel = gd.placeholder(gd.float64, (1, 4, 64)), gd.placeholder(gd.float64, (2, 1, 64))
     found = gd.gradients(gd.nn.conv(x, kernel, groups=64), [x, kernel])
     assert gd.to_stablehlo([x, kernel], found).count("stablehlo.convolution") <= 3
+
+
+def test_an_infinite_gradient_stays_in_its_group_of_a_kernel(graph, backend):
+    x, kernel, dy = floats(1, 5, 4), floats(2, 2, 4), floats(1, 4, 4)
+    (found,) = gd.gradients(gd.nn.conv(x, kernel, groups=2) * dy, [kernel])
+    given = np.ones((1, 4, 4))
+    given[0, 0, 1] = np.inf
+    feeds = {x: np.ones(x.shape), kernel: np.ones(kernel.shape), dy: given}
+    assert_same(gd.Session(graph, backend).run(found, feeds), np.tile([4, np.inf, 4, 4], (2, 2, 1)))

@@ -1,26 +1,28 @@
 """Rules for convolution and pooling."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import Value, Window, function_type, window_properties
-from graphdsl.lower.effects import Effects
+from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.arithmetic import divide
 from graphdsl.lower.rules.depthwise import unrolled
 from graphdsl.nn.convolution import Conv, ConvKernel, Convolution, ConvTranspose
 from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax, Pool
 
+AnyConv: TypeAlias = Convolution | ConvKernel
+Settings: TypeAlias = Mapping[str, Any]
+
 
 @lowers(Conv)
-def _conv(b: Effects, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value:
+def _conv(b: Lowering, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value:
     axes = op.axes
     return unrolled(b, op, out, x, kernel) or _convolution(
         b, op, out, x, kernel,
@@ -32,7 +34,7 @@ def _conv(b: Effects, op: Conv, out: TensorType, x: Value, kernel: Value) -> Val
 
 @lowers(ConvTranspose)
 def _conv_transpose(
-    b: Effects, op: ConvTranspose, out: TensorType, x: Value, kernel: Value
+    b: Lowering, op: ConvTranspose, out: TensorType, x: Value, kernel: Value
 ) -> Value:
     """Spreads `x` out by the strides, and convolves that with the kernel flipped."""
     axes = op.axes
@@ -44,7 +46,7 @@ def _conv_transpose(
         for each in axes
     ]
     return _convolution(
-        b, op, out, x, b.reverse(kernel, range(len(axes))),
+        b, op, out, x, kernel,
         pad=pad,
         lhs_dilate=[each.stride for each in axes],
         rhs_dilate=[each.dilation for each in axes],
@@ -52,7 +54,7 @@ def _conv_transpose(
 
 
 @lowers(ConvKernel)
-def _conv_kernel(b: Effects, op: ConvKernel, out: TensorType, x: Value, errors: Value) -> Value:
+def _conv_kernel(b: Lowering, op: ConvKernel, out: TensorType, x: Value, errors: Value) -> Value:
     """Slides the errors over `x`, with the batch in the place of the channels."""
     axes = op.axes
     pad = [
@@ -68,8 +70,8 @@ def _conv_kernel(b: Effects, op: ConvKernel, out: TensorType, x: Value, errors: 
 
 
 def _convolution(
-    b: Effects,
-    op: Convolution | ConvKernel,
+    b: Lowering,
+    op: AnyConv,
     out: TensorType,
     x: Value,
     kernel: Value,
@@ -77,14 +79,42 @@ def _convolution(
 ) -> Value:
     if x.type.is_empty or kernel.type.is_empty:
         return b.constant(0, out)
+    is_finite = b.target.fast_math or b.is_known_finite(kernel)
+    if isinstance(op, ConvTranspose):
+        kernel = b.reverse(kernel, range(len(x.shape) - 2))
     if b.target.standalone:  # StableHLO's interpreter sums in the dtype of the operands
         x, kernel = b.widen(x), b.widen(kernel)
-    # An infinite weight turns the padding into NaN. XLA skips the padding for a window of one
-    # element, and in its CPU loop for float64, which also spreads a NaN from group to group.
-    is_float64, is_pointwise = x.dtype is dtypes.float64, math.prod(kernel.shape[:-2]) == 1
-    if is_float64 or (is_pointwise and not isinstance(op, ConvKernel)):
-        x = _padded(b, x, window.pop("pad"), window.pop("lhs_dilate", [1] * (len(x.shape) - 2)))
-    if op.groups == 1 or not is_float64:
+    y = _by_group(b, op, out, x, kernel, window)
+    has_zeros = max(map(max, window["pad"])) > 0 or max(window.get("lhs_dilate", [1])) > 1
+    return _with_nan_over_zeros(b, op, y, x, kernel, window) if has_zeros and not is_finite else y
+
+
+def _with_nan_over_zeros(
+    b: Lowering, op: AnyConv, y: Value, x: Value, kernel: Value, window: Settings
+) -> Value:
+    """`y`, with NaN wherever a weight that is not finite lies over the padding or a gap.
+
+    XLA skips those zeros for some shapes and not for others. A convolution of one channel counts
+    the bad weights that lie over `x` itself.
+    """
+    summed = 0 if isinstance(op, ConvKernel) else len(kernel.shape) - 2
+    is_bad = b.map("not", b.compare("LT", b.map("abs", kernel), math.inf))
+    shape = [1 if axis == summed else size for axis, size in enumerate(kernel.shape)]
+    bad = b.reshape(b.convert(b.reduce("or", is_bad, False, [summed]), dtypes.float32), shape)
+    ones = b.constant(1, TensorType(bad.dtype, [1, *x.shape[1:-1], 1]))
+    copied = len(y.shape) - 2 if isinstance(op, ConvKernel) else 0
+    counts = TensorType(bad.dtype, [1 if i == copied else n for i, n in enumerate(y.shape)])
+    total = b.broadcast(b.reduce("add", bad, 0, range(len(shape) - 1)), counts.shape)
+    is_short = b.compare("LT", _convolve(b, op, counts, ones, bad, 1, window), total)
+    return b.select(b.broadcast(is_short, y.shape), math.nan, y)
+
+
+def _by_group(
+    b: Lowering, op: AnyConv, out: TensorType, x: Value, kernel: Value, window: Settings
+) -> Value:
+    """The convolution, as a loop over its groups if XLA would spread a NaN from one to another."""
+    has_wide_groups = isinstance(op, ConvKernel) and out.shape[-1] != op.groups
+    if op.groups == 1 or not (has_wide_groups or x.dtype is dtypes.float64):
         return _convolve(b, op, out, x, kernel, op.groups, window)
     part = TensorType(out.dtype, [*out.shape[:-1], out.shape[-1] // op.groups])
 
@@ -108,24 +138,14 @@ def _convolution(
     return b.with_blocks("while", state, types, [test, b.block(types, step)])[1]
 
 
-def _padded(b: Effects, x: Value, widths: Sequence[Sequence[int]], strides: Sequence[int]) -> Value:
-    """`x` spread out and padded with zeros that XLA cannot see. A negative width cuts instead."""
-    if not any(map(any, widths)) and set(strides) == {1}:
-        return x
-    edges = [(0, 0), *((max(low, 0), max(high, 0)) for low, high in widths), (0, 0)]
-    x = b.pad(x, edges, b.sealed(b.scalar(0, x.dtype)), [0, *(n - 1 for n in strides), 0])
-    sizes = zip(x.shape, [(0, 0), *widths, (0, 0)], strict=True)
-    return b.slice(x, [range(max(-low, 0), n + min(high, 0)) for n, (low, high) in sizes])
-
-
 def _convolve(
-    b: Effects,
-    op: Convolution | ConvKernel,
+    b: Lowering,
+    op: AnyConv,
     out: TensorType,
     x: Value,
     kernel: Value,
     count: int,
-    window: Mapping[str, Sequence[Size | list[Size]]],
+    window: Settings,
 ) -> Value:
     """Writes one `stablehlo.convolution` with `count` groups."""
     spatial = ", ".join(map(str, range(len(x.shape) - 2)))
@@ -152,12 +172,12 @@ def _windows(op: Pool) -> list[Window]:
 
 
 @lowers(MaxPool)
-def _max_pool(b: Effects, op: MaxPool, out: TensorType, x: Value) -> Value:
+def _max_pool(b: Lowering, op: MaxPool, out: TensorType, x: Value) -> Value:
     return b.reduce_window("maximum", x, dtypes.limits(x.dtype)[0], out.shape, _windows(op))
 
 
 @lowers(MaxPoolArgmax)
-def _max_pool_argmax(b: Effects, op: MaxPoolArgmax, out: TensorType, x: Value) -> Value:
+def _max_pool_argmax(b: Lowering, op: MaxPoolArgmax, out: TensorType, x: Value) -> Value:
     if x.type.is_empty:
         return b.constant(-1, out)
     sizes = x.shape[1:-1]
@@ -187,7 +207,7 @@ def _max_pool_argmax(b: Effects, op: MaxPoolArgmax, out: TensorType, x: Value) -
 
 
 @lowers(AvgPool)
-def _avg_pool(b: Effects, op: AvgPool, out: TensorType, x: Value) -> Value:
+def _avg_pool(b: Lowering, op: AvgPool, out: TensorType, x: Value) -> Value:
     total = b.reduce_window("add", b.widen(x), 0, out.shape, _windows(op))
     counts = b.constant(1, TensorType(total.dtype, (*out.shape[1:-1], 1)))
     for axis, each in enumerate(op.axes, 1):
