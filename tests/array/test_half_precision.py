@@ -57,7 +57,9 @@ def assert_rounded_once(actual, exact, name, terms=0):
         expected = exact.astype(actual.dtype).astype(np.float64)
     # Inner sums have 32 bits, so what cancels there leaves an error at the scale of the terms.
     scale = np.abs(exact[np.isfinite(exact)]).max(initial=terms)
-    leeway = {"rtol": 2 * float(info.eps), "atol": 1e-5 * scale + float(info.smallest_subnormal)}
+    # XLA flushes float32's subnormals to zero, and so bfloat16's.
+    least = max(float(info.smallest_subnormal), float(np.finfo(np.float32).smallest_normal))
+    leeway = {"rtol": 2 * float(info.eps), "atol": 1e-5 * scale + least}
     return np.testing.assert_allclose(actual.astype(np.float64), expected, **leeway, err_msg=name)
 
 

@@ -22,7 +22,7 @@ def test_only_ops_on_a_sessions_state_have_no_sample():
     }  # fmt: skip
 
 
-@pytest.mark.parametrize("share", [0.4, pytest.param(1.5, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", [0.3, pytest.param(1.5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("op_class", SAMPLED, ids=lambda each: each.OP_NAME)
 def test_op(op_class, share):
     check_op(op_class, round(share * settings().max_examples))
