@@ -10,7 +10,9 @@ from graphdsl.array.builders import build, common_or_none
 from graphdsl.array.casts import astype
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
+from graphdsl.array.ranges import arange
 from graphdsl.array.reductions import mean, sum
+from graphdsl.array.reshapes import reshape
 from graphdsl.array.sources import constant, stop_gradient
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import axes_of, broadcasts_to, same_dtype
@@ -65,8 +67,13 @@ class LayerNorm(Op):
     def expand(self, scope: Scope) -> Output:
         x = widened(self.x)
         # Measured from the first element, the mean of equal elements is exact, however large.
-        axes = axes_of(x, self.axis)
-        first = x[tuple(slice(1 if axis in axes else None) for axis in range(len(x.shape)))]
+        # A sum picks that element out: with a slice, XLA takes twice as long over a transformer.
+        first = x
+        for axis in axes_of(x, self.axis):
+            places = reshape(
+                arange(x.shape[axis]), [x.shape[axis], *[1] * (len(x.shape) - axis - 1)]
+            )
+            first = sum(where(places == 0, first, 0), axis=axis, keepdims=True)
         x = x - stop_gradient(first)
         centred = x - mean(x, axis=self.axis, keepdims=True)
         # A slice whose squares could overflow is first scaled down by a power of two.
