@@ -360,9 +360,13 @@ def test_what_a_session_keeps_of_a_feed_is_a_copy(graph, backend):
 
 
 def test_a_float64_module_does_not_grow_with_the_groups(graph):
-    x, kernel = gd.placeholder(gd.float64, (1, 4, 64)), gd.placeholder(gd.float64, (2, 1, 64))
-    found = gd.gradients(gd.nn.conv(x, kernel, groups=64), [x, kernel])
-    assert gd.to_stablehlo([x, kernel], found).count("stablehlo.convolution") <= 3
+    def lines(groups):
+        x = gd.placeholder(gd.float64, (1, 4, groups))
+        kernel = gd.placeholder(gd.float64, (2, 1, groups))
+        found = gd.gradients(gd.nn.conv(x, kernel, groups=groups), [x, kernel])
+        return gd.to_stablehlo([x, kernel], found).count("\n")
+
+    assert lines(64) == lines(4)
 
 
 def test_an_infinite_gradient_stays_in_its_group_of_a_kernel(graph, backend):
