@@ -37,7 +37,8 @@ def test_digits_pass_97_percent_and_resume_bit_for_bit(tmp_path):
         {name: x.tobytes() for name, x in load_file(tmp_path / run).items()}
         for run in ("whole", "resumed")
     )
-    assert whole == resumed and len(whole) == 6 * 3 + 2
+    # Six weights, each with Adam's two moments and count of steps; and the count of epochs.
+    assert whole == resumed and len(whole) == 6 * 4 + 1
 
 
 def test_distilgpt2_gives_the_tokens_of_transformers(modules):
