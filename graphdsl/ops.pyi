@@ -23,7 +23,7 @@ from graphdsl.array.trigonometry import Atan2 as Atan2
 from graphdsl.array.trigonometry import Atanh as Atanh
 from graphdsl.nn.attention import Attention as Attention
 from graphdsl.nn.pooling import AvgPool as AvgPool
-from graphdsl.data.groups import BatchDatasetV2 as BatchDatasetV2
+from graphdsl.data.batches import BatchDatasetV2 as BatchDatasetV2
 from graphdsl.nn.normalisation import BatchNorm as BatchNorm
 from graphdsl.array.casts import Bitcast as Bitcast
 from graphdsl.array.logic import BitwiseAnd as BitwiseAnd
@@ -89,6 +89,7 @@ from graphdsl.array.exponential import Exp as Exp
 from graphdsl.array.reshapes import ExpandDims as ExpandDims
 from graphdsl.array.exponential import Expm1 as Expm1
 from graphdsl.array.grids import Eye as Eye
+from graphdsl.data.maps import FilterDataset as FilterDataset
 from graphdsl.embedding.setup_ops import FinalizeTPUEmbedding as FinalizeTPUEmbedding
 from graphdsl.embedding.setup_ops import FinalizeTPUEmbeddingV2 as FinalizeTPUEmbeddingV2
 from graphdsl.array.permutations import Flip as Flip
@@ -98,6 +99,7 @@ from graphdsl.array.creation import Full as Full
 from graphdsl.array.creation import FullLike as FullLike
 from graphdsl.array.indexing import Gather as Gather
 from graphdsl.nn.activations import Gelu as Gelu
+from graphdsl.data.python_sources import GeneratorDataset as GeneratorDataset
 from graphdsl.array.logic import Greater as Greater
 from graphdsl.array.logic import GreaterEqual as GreaterEqual
 from graphdsl.array.trigonometry import Hypot as Hypot
@@ -163,6 +165,8 @@ from graphdsl.queues.outfeed import OutfeedDequeueV2 as OutfeedDequeueV2
 from graphdsl.queues.outfeed import OutfeedEnqueue as OutfeedEnqueue
 from graphdsl.queues.outfeed import OutfeedEnqueueTuple as OutfeedEnqueueTuple
 from graphdsl.array.padding import Pad as Pad
+from graphdsl.data.batches import PaddedBatchDatasetV2 as PaddedBatchDatasetV2
+from graphdsl.data.maps import ParallelMapDatasetV2 as ParallelMapDatasetV2
 from graphdsl.ir.opdef.builtin import Parameter as Parameter
 from graphdsl.ir.opdef.builtin import Placeholder as Placeholder
 from graphdsl.array.arithmetic import Positive as Positive
@@ -186,7 +190,7 @@ from graphdsl.nn.activations import Relu as Relu
 from graphdsl.array.arithmetic import Remainder as Remainder
 from graphdsl.array.repetition import Repeat as Repeat
 from graphdsl.array.repetition import RepeatByTensor as RepeatByTensor
-from graphdsl.data.groups import RepeatDataset as RepeatDataset
+from graphdsl.data.selections import RepeatDataset as RepeatDataset
 from graphdsl.array.reshapes import Reshape as Reshape
 from graphdsl.embedding.transfer_ops import RetrieveTPUEmbeddingADAMParameters as RetrieveTPUEmbeddingADAMParameters
 from graphdsl.embedding.transfer_ops import RetrieveTPUEmbeddingAdagradParameters as RetrieveTPUEmbeddingAdagradParameters
@@ -200,7 +204,9 @@ from graphdsl.array.scatters import ScatterAdd as ScatterAdd
 from graphdsl.array.search import Searchsorted as Searchsorted
 from graphdsl.array.scatters import SegmentSum as SegmentSum
 from graphdsl.embedding.step_ops import SendTPUEmbeddingGradients as SendTPUEmbeddingGradients
+from graphdsl.data.python_sources import SequenceDataset as SequenceDataset
 from graphdsl.array.sharding import Shard as Shard
+from graphdsl.data.selections import ShardDataset as ShardDataset
 from graphdsl.data.shuffle import ShuffleDatasetV3 as ShuffleDatasetV3
 from graphdsl.nn.activations import Sigmoid as Sigmoid
 from graphdsl.array.arithmetic import Sign as Sign
@@ -208,6 +214,7 @@ from graphdsl.array.floats import Signbit as Signbit
 from graphdsl.array.trigonometry import Sin as Sin
 from graphdsl.array.trigonometry import Sinh as Sinh
 from graphdsl.ir.opdef.builtin import SizeValue as SizeValue
+from graphdsl.data.selections import SkipDataset as SkipDataset
 from graphdsl.array.slicing import Slice as Slice
 from graphdsl.nn.activations import Softmax as Softmax
 from graphdsl.array.sorting import Sort as Sort
@@ -225,7 +232,7 @@ from graphdsl.array.reductions import Sum as Sum
 from graphdsl.array.gradient_ops import SumLike as SumLike
 from graphdsl.array.indexing import Take as Take
 from graphdsl.array.indexing import TakeAlongAxis as TakeAlongAxis
-from graphdsl.data.groups import TakeDataset as TakeDataset
+from graphdsl.data.selections import TakeDataset as TakeDataset
 from graphdsl.array.trigonometry import Tan as Tan
 from graphdsl.array.trigonometry import Tanh as Tanh
 from graphdsl.data.sources import TensorSliceDataset as TensorSliceDataset
@@ -247,4 +254,5 @@ from graphdsl.variables import VariableOp as Variable
 from graphdsl.array.contraction import Vecdot as Vecdot
 from graphdsl.array.logic import Where as Where
 from graphdsl.control.while_loop import While as While
-__all__ = ['Abs', 'Acos', 'Acosh', 'Add', 'All', 'AnonymousIterator', 'AnonymousMemoryCache', 'Any', 'Arange', 'ArangeByTensor', 'Argmax', 'Argmin', 'Asin', 'Asinh', 'Assert', 'Assign', 'AssignAdd', 'AssignScatter', 'AssignScatterAdd', 'Atan', 'Atan2', 'Atanh', 'Attention', 'AvgPool', 'BatchDatasetV2', 'BatchNorm', 'Bitcast', 'BitwiseAnd', 'BitwiseInvert', 'BitwiseLeftShift', 'BitwiseOr', 'BitwiseRightShift', 'BitwiseXor', 'BooleanMask', 'BroadcastArrays', 'BroadcastTo', 'CacheDataset', 'CacheDatasetV2', 'Call', 'Cast', 'Ceil', 'ChainProduct', 'CheckNumerics', 'CheckSetting', 'Clip', 'CollateTPUEmbeddingMemory', 'Concat', 'Cond', 'ConfigureTPUEmbedding', 'ConfigureTPUEmbeddingHost', 'ConfigureTPUEmbeddingMemory', 'ConnectTPUEmbeddingHosts', 'Const', 'Conv', 'ConvKernel', 'ConvTranspose', 'Copy', 'CopyHost', 'Copysign', 'Cos', 'Cosh', 'CountNonzero', 'CrossEntropy', 'CumulativeProd', 'CumulativeSum', 'DebugIdentity', 'DebugNanCount', 'DebugNumericSummary', 'DeleteMemoryCache', 'Diff', 'Divide', 'DummyMemoryCache', 'DummySeedGenerator', 'DynamicSlice', 'DynamicUpdateSlice', 'Einsum', 'EmbeddingLookup', 'EmbeddingUpdate', 'EnqueueTPUEmbeddingArbitraryTensorBatch', 'EnqueueTPUEmbeddingIntegerBatch', 'EnqueueTPUEmbeddingSparseBatch', 'EnsureShape', 'Equal', 'Erf', 'Erfc', 'ExecuteTPUEmbeddingPartitioner', 'Exp', 'ExpandDims', 'Expm1', 'Eye', 'FinalizeTPUEmbedding', 'FinalizeTPUEmbeddingV2', 'Flip', 'Floor', 'FloorDivide', 'Full', 'FullLike', 'Gather', 'Gelu', 'Greater', 'GreaterEqual', 'Hypot', 'Identity', 'IdentityN', 'Index', 'InfeedDequeue', 'InfeedDequeueTuple', 'InfeedEnqueue', 'InfeedEnqueuePrelinearizedBuffer', 'InfeedEnqueueTuple', 'IsTPUEmbeddingInitialized', 'Isfinite', 'Isinf', 'Isnan', 'IteratorGetNext', 'IteratorV2', 'LayerNorm', 'Less', 'LessEqual', 'Linspace', 'LoadTPUEmbeddingADAMParameters', 'LoadTPUEmbeddingAdagradParameters', 'LoadTPUEmbeddingFTRLParameters', 'LoadTPUEmbeddingStochasticGradientDescentParameters', 'Log', 'Log10', 'Log1p', 'Log2', 'LogSoftmax', 'Logaddexp', 'LogicalAnd', 'LogicalNot', 'LogicalOr', 'LogicalXor', 'Logsumexp', 'MakeIterator', 'MapDataset', 'MaskedMatMul', 'MatMul', 'MatrixTranspose', 'Max', 'MaxPool', 'MaxPoolArgmax', 'Maximum', 'Mean', 'Meshgrid', 'Min', 'Minimum', 'Moveaxis', 'Multiply', 'MultiplyNoNan', 'Negative', 'Nextafter', 'NoOp', 'Nonzero', 'NotEqual', 'OneHot', 'OutfeedDequeue', 'OutfeedDequeueTuple', 'OutfeedDequeueTupleV2', 'OutfeedDequeueV2', 'OutfeedEnqueue', 'OutfeedEnqueueTuple', 'Pad', 'Parameter', 'Placeholder', 'Positive', 'Pow', 'PrefetchDataset', 'Prelinearize', 'PrelinearizeTuple', 'Prod', 'PyFunc', 'RandomBits', 'RandomIntegers', 'RandomKey', 'RandomNormal', 'RandomUniform', 'RangeDataset', 'ReadVariable', 'Reciprocal', 'Recurrence', 'RecvTPUEmbeddingActivations', 'Relu', 'Remainder', 'Repeat', 'RepeatByTensor', 'RepeatDataset', 'Reshape', 'RetrieveTPUEmbeddingADAMParameters', 'RetrieveTPUEmbeddingAdagradParameters', 'RetrieveTPUEmbeddingFTRLParameters', 'RetrieveTPUEmbeddingStochasticGradientDescentParameters', 'Roll', 'Round', 'Scan', 'Scatter', 'ScatterAdd', 'Searchsorted', 'SegmentSum', 'SendTPUEmbeddingGradients', 'Shard', 'ShuffleDatasetV3', 'Sigmoid', 'Sign', 'Signbit', 'Sin', 'Sinh', 'SizeValue', 'Slice', 'Softmax', 'Sort', 'Split', 'SplitAt', 'Sqrt', 'Square', 'Squeeze', 'Stack', 'StartEmbedding', 'Std', 'StopGradient', 'Subtract', 'Sum', 'SumLike', 'Take', 'TakeAlongAxis', 'TakeDataset', 'Tan', 'Tanh', 'TensorSliceDataset', 'Tensordot', 'Tile', 'TopK', 'Transpose', 'Tril', 'Triu', 'Trunc', 'TruncateDivide', 'TruncateRemainder', 'Unconcat', 'Unique', 'Unslice', 'Unstack', 'Var', 'Variable', 'Vecdot', 'Where', 'While']
+from graphdsl.data.selections import ZipDataset as ZipDataset
+__all__ = ['Abs', 'Acos', 'Acosh', 'Add', 'All', 'AnonymousIterator', 'AnonymousMemoryCache', 'Any', 'Arange', 'ArangeByTensor', 'Argmax', 'Argmin', 'Asin', 'Asinh', 'Assert', 'Assign', 'AssignAdd', 'AssignScatter', 'AssignScatterAdd', 'Atan', 'Atan2', 'Atanh', 'Attention', 'AvgPool', 'BatchDatasetV2', 'BatchNorm', 'Bitcast', 'BitwiseAnd', 'BitwiseInvert', 'BitwiseLeftShift', 'BitwiseOr', 'BitwiseRightShift', 'BitwiseXor', 'BooleanMask', 'BroadcastArrays', 'BroadcastTo', 'CacheDataset', 'CacheDatasetV2', 'Call', 'Cast', 'Ceil', 'ChainProduct', 'CheckNumerics', 'CheckSetting', 'Clip', 'CollateTPUEmbeddingMemory', 'Concat', 'Cond', 'ConfigureTPUEmbedding', 'ConfigureTPUEmbeddingHost', 'ConfigureTPUEmbeddingMemory', 'ConnectTPUEmbeddingHosts', 'Const', 'Conv', 'ConvKernel', 'ConvTranspose', 'Copy', 'CopyHost', 'Copysign', 'Cos', 'Cosh', 'CountNonzero', 'CrossEntropy', 'CumulativeProd', 'CumulativeSum', 'DebugIdentity', 'DebugNanCount', 'DebugNumericSummary', 'DeleteMemoryCache', 'Diff', 'Divide', 'DummyMemoryCache', 'DummySeedGenerator', 'DynamicSlice', 'DynamicUpdateSlice', 'Einsum', 'EmbeddingLookup', 'EmbeddingUpdate', 'EnqueueTPUEmbeddingArbitraryTensorBatch', 'EnqueueTPUEmbeddingIntegerBatch', 'EnqueueTPUEmbeddingSparseBatch', 'EnsureShape', 'Equal', 'Erf', 'Erfc', 'ExecuteTPUEmbeddingPartitioner', 'Exp', 'ExpandDims', 'Expm1', 'Eye', 'FilterDataset', 'FinalizeTPUEmbedding', 'FinalizeTPUEmbeddingV2', 'Flip', 'Floor', 'FloorDivide', 'Full', 'FullLike', 'Gather', 'Gelu', 'GeneratorDataset', 'Greater', 'GreaterEqual', 'Hypot', 'Identity', 'IdentityN', 'Index', 'InfeedDequeue', 'InfeedDequeueTuple', 'InfeedEnqueue', 'InfeedEnqueuePrelinearizedBuffer', 'InfeedEnqueueTuple', 'IsTPUEmbeddingInitialized', 'Isfinite', 'Isinf', 'Isnan', 'IteratorGetNext', 'IteratorV2', 'LayerNorm', 'Less', 'LessEqual', 'Linspace', 'LoadTPUEmbeddingADAMParameters', 'LoadTPUEmbeddingAdagradParameters', 'LoadTPUEmbeddingFTRLParameters', 'LoadTPUEmbeddingStochasticGradientDescentParameters', 'Log', 'Log10', 'Log1p', 'Log2', 'LogSoftmax', 'Logaddexp', 'LogicalAnd', 'LogicalNot', 'LogicalOr', 'LogicalXor', 'Logsumexp', 'MakeIterator', 'MapDataset', 'MaskedMatMul', 'MatMul', 'MatrixTranspose', 'Max', 'MaxPool', 'MaxPoolArgmax', 'Maximum', 'Mean', 'Meshgrid', 'Min', 'Minimum', 'Moveaxis', 'Multiply', 'MultiplyNoNan', 'Negative', 'Nextafter', 'NoOp', 'Nonzero', 'NotEqual', 'OneHot', 'OutfeedDequeue', 'OutfeedDequeueTuple', 'OutfeedDequeueTupleV2', 'OutfeedDequeueV2', 'OutfeedEnqueue', 'OutfeedEnqueueTuple', 'Pad', 'PaddedBatchDatasetV2', 'ParallelMapDatasetV2', 'Parameter', 'Placeholder', 'Positive', 'Pow', 'PrefetchDataset', 'Prelinearize', 'PrelinearizeTuple', 'Prod', 'PyFunc', 'RandomBits', 'RandomIntegers', 'RandomKey', 'RandomNormal', 'RandomUniform', 'RangeDataset', 'ReadVariable', 'Reciprocal', 'Recurrence', 'RecvTPUEmbeddingActivations', 'Relu', 'Remainder', 'Repeat', 'RepeatByTensor', 'RepeatDataset', 'Reshape', 'RetrieveTPUEmbeddingADAMParameters', 'RetrieveTPUEmbeddingAdagradParameters', 'RetrieveTPUEmbeddingFTRLParameters', 'RetrieveTPUEmbeddingStochasticGradientDescentParameters', 'Roll', 'Round', 'Scan', 'Scatter', 'ScatterAdd', 'Searchsorted', 'SegmentSum', 'SendTPUEmbeddingGradients', 'SequenceDataset', 'Shard', 'ShardDataset', 'ShuffleDatasetV3', 'Sigmoid', 'Sign', 'Signbit', 'Sin', 'Sinh', 'SizeValue', 'SkipDataset', 'Slice', 'Softmax', 'Sort', 'Split', 'SplitAt', 'Sqrt', 'Square', 'Squeeze', 'Stack', 'StartEmbedding', 'Std', 'StopGradient', 'Subtract', 'Sum', 'SumLike', 'Take', 'TakeAlongAxis', 'TakeDataset', 'Tan', 'Tanh', 'TensorSliceDataset', 'Tensordot', 'Tile', 'TopK', 'Transpose', 'Tril', 'Triu', 'Trunc', 'TruncateDivide', 'TruncateRemainder', 'Unconcat', 'Unique', 'Unslice', 'Unstack', 'Var', 'Variable', 'Vecdot', 'Where', 'While', 'ZipDataset']

@@ -41,6 +41,8 @@ class PyFunc(Op):
     def reference(self, inputs: Sequence[Array]) -> Array:
         try:
             returned = self.fn(*map(np.array, inputs))
+        except MemoryError:
+            raise
         except Exception as error:
             raise ValueFault(f"its function raised {error!r}") from error
         try:

@@ -54,6 +54,9 @@ class Scan(RegionOp):
             ]
         }
 
+    def carried(self) -> Sequence[Output]:
+        return self.carry
+
     @property
     def length(self) -> Size | None:
         return next((x.shape[0] for x in self.xs if x.rank), None)
@@ -162,7 +165,7 @@ def scan(
     new, y = trace.call(called, trace.parameters[:count], trace.parameters[count:])
     results, rows = next_state(trace, carry, new, start), trace.tensors(y)
     start += carried_key(op.scope, [trace], results)
-    tracing.hoist_reads(trace)
+    tracing.hoist_from_loop(trace)
     trace.close(results + rows, key_at=count)
     outputs = op.add(Scan(start, scanned, trace.captures(op.scope), trace.region, reverse))
     return tracing.like(carry, outputs), tracing.like(y, outputs[len(start) :])

@@ -8,6 +8,7 @@ import attrs
 
 from graphdsl._util import trees
 from graphdsl.array.sources import Identity
+from graphdsl.host.op import role_of
 from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import Fault
@@ -16,6 +17,7 @@ from graphdsl.ir.opdef.signature import spec_of
 from graphdsl.ir.operands import lift, prepare
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DType
 from graphdsl.ir.types.shapes import TensorType
@@ -113,6 +115,13 @@ def hoist_reads(*traces: Trace) -> None:
     for region, x, inner in captures:
         if x not in written:
             region.pass_by_value(inner, readers[inner], spec_of(Identity, {}))
+
+
+def hoist_from_loop(*traces: Trace) -> None:
+    """The same, but for a loop that takes items: other runs may write between its turns."""
+    inside = nested(op for trace in traces for op in trace.region.operations)
+    if not any(role_of(op) == "takes" for op in inside):
+        hoist_reads(*traces)
 
 
 class Named:

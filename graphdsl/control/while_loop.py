@@ -66,6 +66,9 @@ class While(RegionOp):
             "body": self.state + self.body_inputs,
         }
 
+    def carried(self) -> Sequence[Output]:
+        return self.state
+
     def check(self) -> None:
         super().check()
         require(len(self.keep_going.results) == 1, "keep_going must give one bool scalar")
@@ -198,7 +201,7 @@ def finish(
 ) -> tuple[Output, ...]:
     """Closes the test and the body, and adds the op."""
     state = start + carried_key(op.scope, [test, body_trace], results)
-    tracing.hoist_reads(test, body_trace)
+    tracing.hoist_from_loop(test, body_trace)
     test.close(verdict)
     body_trace.close(results)
     captures = test.captures(op.scope), body_trace.captures(op.scope)

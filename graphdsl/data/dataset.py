@@ -1,45 +1,58 @@
 """Dataset and Iterator, whose chained methods build a pipeline's ops."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+import os
+from collections import abc
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import attrs
 import numpy as np
 
-from graphdsl._util import trees
-from graphdsl.array.creation import asarray
 from graphdsl.control import tracing
-from graphdsl.data import groups
-from graphdsl.data.cache import NO_FILES, CacheDatasetV2, DummyMemoryCache
-from graphdsl.data.groups import BatchDatasetV2, RepeatDataset, TakeDataset
+from graphdsl.data import batches, nests, selections
+from graphdsl.data.batches import BatchDatasetV2, PaddedBatchDatasetV2
+from graphdsl.data.cache import CacheDatasetV2, DummyMemoryCache
+from graphdsl.data.elements import Component, component
 from graphdsl.data.iterators import IteratorGetNext, IteratorV2, MakeIterator
-from graphdsl.data.maps import MapDataset
+from graphdsl.data.maps import FilterDataset, MapDataset, ParallelMapDatasetV2
 from graphdsl.data.prefetch import PrefetchDataset
-from graphdsl.data.recipes import Component, component
+from graphdsl.data.python_iterator import Elements
+from graphdsl.data.selections import RepeatDataset, ShardDataset, SkipDataset, TakeDataset
 from graphdsl.data.shuffle import DummySeedGenerator, ShuffleDatasetV3
-from graphdsl.data.sources import RangeDataset, TensorSliceDataset, range_count
-from graphdsl.errors import UnimplementedError
-from graphdsl.ir.locations import here, validation_error
+from graphdsl.formats import disk
+from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Operation, Output
 from graphdsl.ir.opdef.builtin import Parameter
+from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.operands import lift
-from graphdsl.ir.scope import Scope, entered_scope, scope_for
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
+from graphdsl.runtime.session import Session
 
 _TENSORFLOWS_SEED = 87654321  # what tf.data pairs with an op's seed when there is no global one
 _SEEDS = 2**31 - 1  # and it takes a seed modulo this
 
 
-def _plain(value: Operand) -> int | None:
+def plain(value: Operand) -> int | None:
     return int(value) if isinstance(value, int | np.integer) else None
 
 
-def _number(scope: Scope, value: Operand, what: str, lowest: float = -math.inf) -> Output:
-    if (known := _plain(value)) is not None and known < lowest:
+def number(scope: Scope, value: Operand, what: str, lowest: float = -math.inf) -> Output:
+    if (known := plain(value)) is not None and known < lowest:
         raise validation_error(f"{what} must be at least {lowest}, not {known}")
     return lift(scope, value, dtypes.int64, what)
+
+
+@contextlib.contextmanager
+def _refusing(op_name: str) -> abc.Iterator[None]:
+    """Raises now what would fail every run."""
+    try:
+        yield
+    except (ValueFault, ValueError) as fault:
+        raise validation_error(str(fault), op_name) from None
 
 
 @attrs.frozen(eq=False)
@@ -69,10 +82,10 @@ class Iterator:
 class Dataset:
     """A sequence of elements, each a tensor or several tensors in tuples and dicts.
 
-    Start from `from_tensor_slices` or `range`. Each transformation returns a new dataset, and
-    nothing is computed until a session runs an iterator from `make_iterator`. Sizes, counts and
-    seeds may be tensors, which are evaluated when the iterator's initializer runs. `handle` is the
-    tensor that the dataset ops take.
+    Start from a function of `gd.data`. Each transformation returns a new dataset, and nothing is
+    computed until a session iterates it, or runs an iterator from `make_iterator`. Sizes, counts
+    and seeds may be tensors, which are evaluated when the iterator's initializer runs. `handle` is
+    the tensor that the dataset ops take.
 
     >>> with gd.Graph() as graph:
     ...     iterator = gd.data.range(2, 5).map(lambda n: n * n).prefetch().make_iterator()
@@ -95,17 +108,45 @@ class Dataset:
     def _then(self, op: Op, **changes: Any) -> "Dataset":
         return attrs.evolve(self, handle=self._scope.add(op).outputs[0], **changes)
 
-    def map(self, function: Callable[..., Any]) -> "Dataset":
+    def map(
+        self, function: Callable[..., Any], num_parallel_calls: Operand | None = None
+    ) -> "Dataset":
         """A dataset of the results of `function` on each element.
 
         `function` is traced once, on tensors. A tuple element is passed as separate arguments. The
         function cannot write a variable, and sees the values that variables had when the iterator's
-        initializer ran.
+        initializer ran. With `num_parallel_calls`, that many threads call it, or one for each
+        processor if that is -1. The elements and their order are the same.
         """
+        kind = MapDataset if num_parallel_calls is None else ParallelMapDatasetV2
+        op, trace, results = self._traced(kind, function)
+        inputs: list[Any] = [self.handle, trace.inputs(op.scope)]
+        if num_parallel_calls is not None:
+            inputs.append(number(op.scope, num_parallel_calls, "num_parallel_calls", -1))
+        keyed = trace.region.random_key is not None
+        made: Any = kind
+        (handle,) = op.add(made(*inputs, trace.region, preserve_cardinality=True, keyed=keyed))
+        structure = tuple(trace.returned) if isinstance(trace.returned, list) else trace.returned
+        return Dataset(
+            handle, structure, [component(y.dtype, y.shape) for y in results], self._count
+        )
+
+    def filter(self, predicate: Callable[..., Any]) -> "Dataset":
+        """A dataset of the elements for which `predicate` gives true. It is traced as in `map`."""
+        op, trace, _ = self._traced(FilterDataset, predicate)
+        keyed = trace.region.random_key is not None
+        (handle,) = op.add(
+            FilterDataset(self.handle, trace.inputs(op.scope), trace.region, keyed=keyed)
+        )
+        return attrs.evolve(self, handle=handle, count=None)
+
+    def _traced(
+        self, kind: type[Op], function: Callable[..., Any]
+    ) -> tuple[tracing.Named, tracing.Trace, list[Output]]:
         is_spread = type(self._structure) is tuple
         names = [f"element[{i}]" for i in range(len(self._structure))] if is_spread else ["element"]
-        tracing.check_call(function, "function", MapDataset.OP_NAME, *names)
-        op = tracing.Named(self._scope, MapDataset)
+        tracing.check_call(function, "function", kind.OP_NAME, *names)
+        op = tracing.Named(self._scope, kind)
         trace = op.trace("f")
         trace.parameters += [
             Parameter.create(trace.region.scope.with_name("x"), *each).output
@@ -115,26 +156,19 @@ class Dataset:
         results = trace.tensors(trace.call(function, *(element if is_spread else [element])))
         tracing.hoist_reads(trace)
         trace.close(results)
-        keyed = trace.region.random_key is not None
-        others = trace.inputs(op.scope)
-        (handle,) = op.add(
-            MapDataset(self.handle, others, trace.region, preserve_cardinality=True, keyed=keyed)
-        )
-        structure = tuple(trace.returned) if isinstance(trace.returned, list) else trace.returned
-        return Dataset(
-            handle, structure, [component(y.dtype, y.shape) for y in results], self._count
-        )
+        return op, trace, results
 
-    def cache(self, filename: str = "") -> "Dataset":
-        """A dataset of the same elements, which keeps its first complete pass in memory.
+    def cache(self, filename: disk.PathLike = "") -> "Dataset":
+        """A dataset of the same elements, which keeps its first complete pass for the later ones.
 
-        The later passes of a following `repeat` read the cache. Running the initializer again
-        starts with an empty one. A `filename` other than "" raises UnimplementedError.
+        By default it keeps that in memory, until the initializer runs again. With a `filename` it
+        keeps it in a file of that name plus ".gdcache", which later processes read too. Delete the
+        file if the data changes.
         """
-        if filename != "":
-            raise UnimplementedError(here(NO_FILES, CacheDatasetV2.OP_NAME))
+        disk.as_path(filename)
+        cache = DummyMemoryCache.create(self._scope.unnamed)
         return self._then(
-            CacheDatasetV2(self.handle, "", DummyMemoryCache.create(self._scope.unnamed))
+            CacheDatasetV2(self.handle, np.array(os.fsencode(filename), object), cache)
         )
 
     def shuffle(
@@ -149,9 +183,9 @@ class Dataset:
         `reshuffle_each_iteration`, each pass of a following `repeat` has a new order.
         """
         scope = self._scope.unnamed
-        size = _number(scope, buffer_size, "the size of shuffle's buffer", 1)
+        size = number(scope, buffer_size, "the size of shuffle's buffer", 1)
         first, second = (
-            _number(scope, each, "a seed")
+            number(scope, each, "a seed")
             for each in ((0, 0) if seed is None else (_TENSORFLOWS_SEED, seed))
         )
         if seed is not None:
@@ -168,53 +202,119 @@ class Dataset:
         The last batch may be short, and `drop_remainder` leaves such a batch out. The first axis is
         static if every batch is known to be full. Elements of different shapes fail the run.
         """
-        size, count = _plain(batch_size), self._count
-        op = BatchDatasetV2(
-            self.handle, _number(self._scope, batch_size, "a batch's size", 1), drop_remainder
-        )
+        size = number(self._scope, batch_size, "a batch's size", 1)
+        op = BatchDatasetV2(self.handle, size, drop_remainder)
+        return self._batched(op, self._components, plain(batch_size), drop_remainder)
+
+    def padded_batch(
+        self,
+        batch_size: Operand,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+    ) -> "Dataset":
+        """`batch`, for elements of different shapes. Each is padded at the end of each axis.
+
+        `padded_shapes` has a shape for each tensor, in the elements' structure. A size of None or
+        -1, as all are by default, is the largest in the batch. `padding_values` has a scalar for
+        each tensor, or is one for all. By default they are 0, False or "".
+
+        >>> with gd.Graph() as graph:
+        ...     rows = gd.data.range(1, 4).map(gd.arange).padded_batch(3, padding_values=-1)
+        >>> next(gd.Session(graph, "numpy").iterate(rows)).tolist()
+        [[0, -1, -1], [0, 1, -1], [0, 1, 2]]
+        """
+        scope, name = self._scope.unnamed, PaddedBatchDatasetV2.OP_NAME
+        with _refusing(name):
+            shapes = nests.padded_shapes(self._structure, self._components, padded_shapes)
+            components = batches.padded_components(self._components, shapes)
+            values = nests.padding_values(self._structure, self._components, padding_values)
+        fills = [
+            lift(scope, x, dtype, name) for x, (dtype, _) in zip(values, components, strict=True)
+        ]
+        for fill, (dtype, _) in zip(fills, components, strict=True):
+            if fill.dtype is not dtype:
+                raise validation_error(f"{fill.type} cannot pad a tensor of {dtype}", name)
+        sizes = [np.array([-1 if n is None else n for n in each], np.int64) for each in shapes]
+        size = number(scope, batch_size, "a batch's size", 1)
+        op = PaddedBatchDatasetV2(self.handle, size, sizes, fills, drop_remainder)
+        return self._batched(op, components, plain(batch_size), drop_remainder)
+
+    def _batched(
+        self, op: Op, components: Sequence[Component], size: int | None, drop_remainder: object
+    ) -> "Dataset":
+        count = self._count
         is_full = (
             drop_remainder is True
             or count == math.inf
             or (size and count is not None and count % size == 0)
         )
-        batches = None
+        known = None
         if size and isinstance(drop_remainder, bool):
-            batches = groups.batch_count(count, size, drop_remainder)
-        components = groups.stacked(self._components, size if is_full else None)
-        return self._then(op, components=components, count=batches)
+            known = batches.batch_count(count, size, drop_remainder)
+        components = batches.batched(components, size if is_full else None)
+        return self._then(op, components=components, count=known)
 
     def repeat(self, count: Operand | None = None) -> "Dataset":
         """A dataset of `count` passes over this one, or endless passes if None or negative."""
         count = -1 if count is None else count
-        op = RepeatDataset(self.handle, _number(self._scope, count, "the count"))
-        passes = _plain(count)
-        known = None if passes is None else groups.repeat_count(self._count, passes)
+        op = RepeatDataset(self.handle, number(self._scope, count, "the count"))
+        passes = plain(count)
+        known = None if passes is None else selections.repeat_count(self._count, passes)
         return self._then(op, count=known)
 
     def take(self, count: Operand) -> "Dataset":
         """A dataset of at most the first `count` elements, or of all if `count` is negative."""
-        op = TakeDataset(self.handle, _number(self._scope, count, "the count"))
-        most = _plain(count)
-        known = None if most is None else groups.take_count(self._count, most)
+        op = TakeDataset(self.handle, number(self._scope, count, "the count"))
+        most = plain(count)
+        known = None if most is None else selections.take_count(self._count, most)
         return self._then(op, count=known)
+
+    def skip(self, count: Operand) -> "Dataset":
+        """A dataset of the elements after the first `count`, or of none if `count` is negative."""
+        op = SkipDataset(self.handle, number(self._scope, count, "the count"))
+        skipped = plain(count)
+        known = None if skipped is None else selections.skip_count(self._count, skipped)
+        return self._then(op, count=known)
+
+    def shard(self, num_shards: Operand, index: Operand) -> "Dataset":
+        """A dataset of the element at `index`, and of every `num_shards`th after it.
+
+        Straight after a source that can be indexed, it does not read the others.
+        """
+        scope, shards, own, known = self._scope, plain(num_shards), plain(index), None
+        given = number(scope, num_shards, "num_shards", 1), number(scope, index, "the index", 0)
+        if shards is not None and own is not None:
+            with _refusing(ShardDataset.OP_NAME):
+                selections.check_shard(shards, own)
+            known = selections.shard_count(self._count, shards, own)
+        return self._then(ShardDataset(self.handle, *given), count=known)
 
     def prefetch(self, buffer_size: Operand = -1) -> "Dataset":
         """A dataset of the same elements, which a background thread reads ahead.
 
         The thread keeps up to `buffer_size` elements ready. -1 means two, and 0 uses no thread.
         """
-        size = _number(self._scope, buffer_size, "the size of prefetch's buffer", -1)
+        size = number(self._scope, buffer_size, "the size of prefetch's buffer", -1)
         return self._then(PrefetchDataset(self.handle, size))
 
-    def make_iterator(self) -> Iterator:
-        """A new Iterator over the dataset. Run its `initializer` before its `get_next()`."""
+    def make_iterator(self, name: str | None = None) -> Iterator:
+        """A new Iterator over the dataset. Run its `initializer` before its `get_next()`.
+
+        Checkpoints hold its place under its `name`.
+        """
         scope, (kinds, shapes) = self._scope, zip(*self._components, strict=True)
-        handle = IteratorV2.create(scope, kinds, shapes).handle
+        named = scope if name is None else scope.with_name(name)
+        handle = IteratorV2.create(named, kinds, shapes).handle
         return Iterator(handle, MakeIterator.create(scope.unnamed, self.handle, handle).op, self)
+
+    def _iterated(self, session: Session, feeds: Mapping[Any, Any] | None) -> abc.Iterator[Any]:
+        return Elements(session, self.handle, self._structure, feeds)
 
     def __iter__(self) -> NoReturn:
         raise validation_error(
-            "a dataset has no elements until it runs: use make_iterator().get_next()"
+            "a dataset has no elements until it runs: use session.iterate(dataset), or "
+            "make_iterator().get_next()"
         )
 
     def __repr__(self) -> str:
@@ -222,56 +322,3 @@ class Dataset:
             f"{d}{'[...]' if shape is None else list(shape)}" for d, shape in self._components
         ]
         return f"<Dataset {self.handle.op.name!r} of {', '.join(shapes)}>"
-
-
-def _without_lists(nest: Any, scope: Scope) -> Any:
-    """`nest` with tensors for leaves. As in tf.data, a list is one tensor and not structure."""
-    if isinstance(nest, dict):
-        return {key: _without_lists(item, scope) for key, item in nest.items()}
-    if isinstance(nest, tuple):
-        return trees.same_kind(nest, [_without_lists(item, scope) for item in nest])
-    with scope.unnamed:
-        return asarray(nest)
-
-
-def from_tensor_slices(tensors: Any) -> Dataset:
-    """A dataset of the slices of `tensors` along the first axis.
-
-    `tensors` is one tensor, or several in tuples and dicts whose first axes have equal sizes. Each
-    element has the same structure. A list counts as one tensor.
-
-    >>> with gd.Graph() as graph:
-    ...     iterator = gd.data.from_tensor_slices(([[1, 2], [3, 4]], [5, 6])).make_iterator()
-    ...     element = iterator.get_next()
-    >>> session = gd.Session(graph, "numpy")
-    >>> session.run(iterator.initializer)
-    >>> session.run(element)
-    (array([1, 2], dtype=int32), array(5, dtype=int32))
-    """
-    scope = entered_scope() or scope_for(trees.flatten(tensors))
-    structure = _without_lists(tensors, scope)
-    leaves = trees.leaves(structure)
-    handle = TensorSliceDataset.create(scope, leaves).handle
-    rows = [component(x.dtype, x.shape[1:] if x.rank else None) for x in leaves]
-    lengths = (x.shape[0] for x in leaves if x.rank)
-    return Dataset(handle, structure, rows, next((n for n in lengths if isinstance(n, int)), None))
-
-
-def numbers(start: Operand, stop: Operand | None = None, step: Operand = 1) -> Dataset:
-    """A dataset of int64 scalars from `start` up to but without `stop`, as in Python's `range`.
-
-    With one argument, it counts from 0 up to that. `step` may be negative, but not 0.
-    """
-    given = [0, start, step] if stop is None else [start, stop, step]
-    scope, (first, last, stride) = scope_for(given), map(_plain, given)
-    if stride == 0:
-        raise validation_error("the step cannot be 0", RangeDataset.OP_NAME)
-    ends = [_number(scope, each, "an end of a range") for each in given]
-    op = RangeDataset.create(scope, ends[0], ends[1], ends[2])
-    count = None
-    if first is not None and last is not None and stride is not None:
-        count = range_count(first, last, stride)
-    return Dataset(op.handle, 0, [(dtypes.int64, ())], count)
-
-
-numbers.__name__ = numbers.__qualname__ = "range"

@@ -1,16 +1,15 @@
 """Iterators, through which elements enter a graph."""
 
-import itertools
-import threading
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from graphdsl.data.checkpoints import Cursor, Cursors
+from graphdsl.data.elements import Element, are_compatible, check_components, has_shape, listed
 from graphdsl.data.handles import Handle
-from graphdsl.data.recipes import Cursor, Element, check_components, dataset_in
+from graphdsl.data.recipes import dataset_in
 from graphdsl.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
-from graphdsl.host.context import RunContext, alone
-from graphdsl.host.op import HostOp, Opaque, unboxed
+from graphdsl.host.context import RunContext
+from graphdsl.host.op import HostOp, RefusedRead, unboxed
 from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import check_dtype, handles, not_negative, require
@@ -18,23 +17,6 @@ from graphdsl.ir.opdef.fields import DTypeAttr, ShapeAttr, SideInput, result
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DATA, Array, DType
 from graphdsl.ir.types.shapes import TensorType
-
-
-class _Iterator(Opaque):
-    """The run-time value of an iterator's handle: its cursor, and elements that were put back."""
-
-    DTYPE = dtypes.resource
-
-    def __init__(self, made_by: Operation) -> None:
-        self.made_by = made_by
-        self.cursor: Cursor | None = None
-        self.waiting = deque[tuple[int, Element]]()
-        """Numbered elements that have left the cursor, such as those that were put back."""
-        self.numbers = itertools.count()
-        self.free, self.users = threading.Condition(), set[object]()
-
-    def __repr__(self) -> str:
-        return f"<iterator {self.made_by.name!r}>"
 
 
 def _declared(kinds: Sequence[DType], shapes: Sequence[Any]) -> list[TensorType]:
@@ -57,18 +39,19 @@ class AnonymousIterator(Handle):
         _declared(self.op.attrs["output_types"], self.output_shapes)
 
     def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
-        return [_Iterator(at).boxed()]
+        return [Cursor(at).boxed()]
 
 
 class IteratorV2(AnonymousIterator):
     """The handle of an iterator that the session keeps. Ops with one `shared_name` share it."""
 
+    RESOURCE = Cursors
+
     shared_name: str = ""
     container: str = ""
 
     def kernel(self, run: RunContext, at: Operation) -> Sequence[Array]:
-        key = (_Iterator, self.container, self.shared_name or at)
-        return [run.resources.get(key, lambda: _Iterator(at)).boxed()]
+        return [run.resources[Cursors].of(at, run).boxed()]
 
 
 class MakeIterator(HostOp):
@@ -90,23 +73,21 @@ class MakeIterator(HostOp):
         if run.is_dry:
             reason = "a dry run cannot start an iterator, which would lose its place"
             raise InvalidArgumentError(here(reason, at.name, "run the initializer first"))
-        recipe, iterator = dataset_in(dataset), unboxed(handle, _Iterator, "an iterator")
+        recipe, iterator = dataset_in(dataset), unboxed(handle, Cursor, "an iterator")
         declared = iterator.made_by.attrs
         subject = f"the iterator {iterator.made_by.name!r} is given elements of"
         check_components(
             recipe.components, declared["output_types"], declared["output_shapes"], subject
         )
-        with alone(iterator.free, iterator.users, run):
-            if iterator.cursor:
-                iterator.cursor.close()
-            iterator.cursor, iterator.waiting = recipe.start(), deque()
+        has_resumed = iterator.start(recipe, run)
+        run.notes.get(Cursors, []).append(has_resumed)
         return ()
 
 
 class IteratorGetNext(HostOp):
     """Takes an iterator's next element. Raises OutOfRangeError at the end of the data."""
 
-    EFFECTS, COMMITS, SIZED_BY_DATA = "writes", False, True
+    EFFECTS, ROLE, SIZED_BY_DATA = "writes", "takes", True
 
     iterator: SideInput
     output_types: Sequence[DTypeAttr]
@@ -118,37 +99,34 @@ class IteratorGetNext(HostOp):
         return _declared(self.op.attrs["output_types"], self.output_shapes)
 
     def kernel(self, run: RunContext, at: Operation, handle: Array) -> Sequence[Array]:
-        iterator = unboxed(handle, _Iterator, "an iterator")
-        with alone(iterator.free, iterator.users, run):
-            if iterator.cursor is None:
-                reason = "the iterator has not been started: run its initializer first"
-                raise FailedPreconditionError([at.location.diagnostic(at.name, reason)])
-            if not (waiting := iterator.waiting):
-                if (element := iterator.cursor.next(run)) is None:
-                    raise OutOfRangeError([at.location.diagnostic(at.name, "End of sequence")])
-                waiting.append((next(iterator.numbers), element))
-            with iterator.free:
-                self._check(element := waiting[0][1])
-                return run.undo_log.take(
-                    waiting, iterator.free, sum(array.nbytes for array in element)
-                )
-
-    def _check(self, element: Element) -> None:
+        iterator = unboxed(handle, Cursor, "an iterator")
+        if (position := iterator.position) is None:
+            reason = "the iterator has not been started: run its initializer first"
+            raise FailedPreconditionError([at.location.diagnostic(at.name, reason)])
+        if (element := position.take(run)) is None:
+            raise OutOfRangeError([at.location.diagnostic(at.name, "End of sequence")])
         types = self.op.signature.results
         if len(element) != len(types) or not all(map(_fits, element, types)):
-            found = [(dtypes.as_dtype(x.dtype), x.shape) for x in element]
-            check_components(
-                found,
-                [t.dtype for t in types],
-                self.output_shapes,
-                "the next element, which is still there, is",
+            self._refuse(element, iterator.made_by, run)
+        return element
+
+    def _refuse(self, element: Element, iterator: Operation, run: RunContext) -> None:
+        """Raises for an element of other types. It stays only if another op could take it."""
+        found = [(dtypes.as_dtype(x.dtype), x.shape) for x in element]
+        subject = "the next element, which is still there, is"
+        if not are_compatible(
+            found, iterator.attrs["output_types"], iterator.attrs["output_shapes"]
+        ):
+            assert run.ledger
+            run.ledger.drop_last()
+            raise RefusedRead(
+                f"the next element is {listed(found)}, and not {list(self.op.signature.results)}, "
+                "so it is dropped; a last batch is short like this once an element has failed"
             )
+        kinds = [type_.dtype for type_ in self.op.signature.results]
+        check_components(found, kinds, self.output_shapes, subject, RefusedRead)
 
 
 def _fits(array: Array, type_: TensorType) -> bool:
     shape = type_.shape
-    same_shape = shape.rank is None or (
-        array.ndim == shape.rank
-        and all(a == b for a, b in zip(array.shape, shape, strict=True) if isinstance(b, int))
-    )
-    return same_shape and array.dtype == type_.dtype.dtype
+    return array.dtype == type_.dtype.dtype and (shape.rank is None or has_shape(array, shape))

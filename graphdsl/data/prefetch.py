@@ -1,13 +1,30 @@
-"""Reading ahead on a thread."""
+"""Reading ahead on threads."""
+
+from __future__ import annotations
 
 import atexit
 import threading
 import weakref
-from collections import deque
+from collections.abc import Callable
 
-from graphdsl.data.recipes import Cursor, DatasetOp, Element, Reads, Recipe, check_integers
+import attrs
+
+from graphdsl.data.elements import Element, Elements
+from graphdsl.data.recipes import (
+    DatasetOp,
+    Place,
+    Read,
+    Reads,
+    Recipe,
+    Stage,
+    check_integers,
+    outcome,
+)
+from graphdsl.errors import CancelledError
 from graphdsl.host.context import Deadline, RunContext
+from graphdsl.host.items import END, Halt, blames_value
 from graphdsl.host.resources import Resources
+from graphdsl.host.waits import Bell, Wait
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.opdef.fields import SideInput
@@ -16,80 +33,166 @@ from graphdsl.ir.types.dtypes import Array
 _AUTOMATIC = 2  # elements
 
 
-class _Reader(threading.Thread):
-    """The thread that fills `ready` with elements and errors, in order, and then with None."""
+@attrs.define(eq=False)
+class _Link:
+    """One read of the source, from `place`. It stays for as long as some place leads to it."""
 
-    def __init__(self, source: Cursor, size: int, resources: Resources) -> None:
-        super().__init__(name="graphdsl prefetch", daemon=True)
-        self._source, self._size, self._resources = source, size, resources.weakly()
-        self._is_closed, self._peers = resources.closed.is_set, resources.threads
-        self.ready: deque[Element | Exception | None] = deque()
-        self.changed = threading.Condition()
-        self.is_unwanted = False
+    index: int
+    place: Place
+    following: _Link | None = None
+    found: tuple[Elements, Halt] | None = None
+    unmapped: Element | None = None
+    """An element whose function was stopped, such as by a lack of memory, and is to run again."""
+
+
+class _Ticket:
+    """What places hold of a stream. Its threads end when no place does."""
+
+    def __init__(self, stream: _Stream) -> None:
+        self.stream = stream
+        weakref.finalize(self, stream.stop)
+
+
+class _Stream:
+    """The threads that add links to a chain, up to the index `wanted`."""
+
+    def __init__(self, recipe: Ahead, first: _Link, resources: Resources) -> None:
+        self._recipe, self._last = recipe, first
+        self.wanted = self.needed = 0
+        self.asked, self.answered = Bell(), Bell()
+        self._reading = threading.Lock()
+        self._has_ended, self._peers = False, resources.threads
+        self._unwanted = unwanted = threading.Event()
+        is_closed = resources.closed.is_set
+        deadline = Deadline(lambda: unwanted.is_set() or is_closed())
+        self._run = RunContext(deadline, resources.weakly())
+
+    def start(self) -> None:
+        for _ in range(self._recipe.workers):
+            self._peers.add(worker := _Worker(self))
+            worker.start()
+
+    def ask(self, wanted: int) -> None:
+        if wanted > self.wanted:
+            self.wanted = wanted
+            self.asked.ring()
 
     def stop(self) -> None:
-        self.is_unwanted = True
+        self._unwanted.set()
+        self.asked.ring()
 
-    def run(self) -> None:
-        deadline = Deadline(lambda: self.is_unwanted or self._is_closed())
-        run = RunContext(deadline, self._resources, is_transaction=True)
+    def work(self) -> None:
         try:
-            while not deadline.is_closed() and self._has_more():
-                self._read_one(run)
+            while self._add_link():
+                pass
+        except CancelledError:
+            pass
         finally:
-            self._source.close()
-            self._peers.discard(self)
+            self._peers.discard(threading.current_thread())
 
-    def _has_more(self) -> bool:
-        with self.changed:
-            return not self.ready or self.ready[-1] is not None
+    def _add_link(self) -> bool:
+        with self._reading:
+            if self._has_ended:
+                return False
+            self.asked.wait(lambda: self._last.index < self.wanted, self._run.check_now)
+            link = self._last
+            elements, halt, place = self._read(link.place)
+            link.following = self._last = _Link(link.index + 1, place)
+            self._has_ended = halt is END
+        if elements and self._recipe.function:
+            link.unmapped = elements[0]
+            elements, halt = self._recipe.mapped(link, self._run)
+        link.found = elements, halt
+        if halt or link.index + 1 >= self.needed or self._recipe.function:
+            self.answered.ring()
+        return True
 
-    def _read_one(self, run: RunContext) -> None:
-        found: Element | Exception | None
-        try:
-            with self.changed:
-                run.wait(self.changed, lambda: len(self.ready) < self._size)
-            found = self._source.next(run)
-        except Exception as error:
-            found = error
-        with self.changed:
-            self.ready.append(found)
-            self.changed.notify_all()
+    def _read(self, place: Place) -> Read:
+        while True:
+            self._run.check_now()
+            try:
+                elements, halt, place = self._recipe.source.read(place, 1, self._run)
+            except BaseException as error:
+                return (), error, place
+            if isinstance(halt, Wait):
+                halt.bell.wait(halt.is_over, self._run.check_now)
+            elif elements or halt:
+                return elements, halt, place
+
+
+class _Worker(threading.Thread):
+    def __init__(self, stream: _Stream) -> None:
+        super().__init__(target=stream.work, name="graphdsl prefetch", daemon=True)
+        self.stream = weakref.ref(stream)
 
 
 @atexit.register
 def _stop_all() -> None:
-    """Stops the readers at exit, since a thread that is still inside XLA would crash Python."""
-    readers = [thread for thread in threading.enumerate() if isinstance(thread, _Reader)]
-    for reader in readers:
-        reader.stop()
-    for reader in readers:
-        reader.join(1)
+    """Stops the workers at exit, since a thread that is still inside XLA would crash Python."""
+    workers = [thread for thread in threading.enumerate() if isinstance(thread, _Worker)]
+    for stream in filter(None, (worker.stream() for worker in workers)):
+        stream.stop()
+    for worker in workers:
+        worker.join(1)
 
 
-class _Prefetching(Cursor):
-    def __init__(self, source: Cursor, size: int) -> None:
-        self._source, self._size = source, size
-        self._reader: _Reader | None = None
+class Ahead(Stage):
+    """Has threads read its source, `size` elements past those asked for, and apply any `function`.
 
-    def next(self, run: RunContext) -> Element | None:
-        if (reader := self._reader) is None:
-            reader = self._reader = _Reader(self._source, self._size, run.resources)
-            weakref.finalize(self, reader.stop)
-            run.resources.threads.add(reader)
-            reader.start()
-        with reader.changed:
-            run.wait(reader.changed, lambda: reader.ready)
-            if reader.ready[0] is None:
-                return None
-            found = reader.ready.popleft()
-            reader.changed.notify_all()
-        if isinstance(found, Exception):
-            raise found
-        return found
+    Its place is the source's as of the last element that it gave, whatever the threads have read.
+    """
 
-    def close(self) -> None:
-        self._reader.stop() if self._reader else self._source.close()
+    KIND = "ahead"
+
+    size: int
+    function: Callable[[Element, RunContext], Element] | None = None
+    workers: int = 1
+
+    def read(self, place: Place, count: int, run: RunContext) -> Read:
+        if place.live is None:
+            # Nothing is asked for until the caller has kept this place, or it might be lost.
+            first = _Link(0, place.sources[0])
+            ticket = _Ticket(_Stream(self, first, run.resources))
+            ticket.stream.start()
+            return (), None, place._replace(live=(ticket, first))
+        (ticket, link), elements = place.live, list[Element]()
+        halt: Halt = None
+        stream, source = ticket.stream, place.sources[0]
+        stream.needed = link.index + count
+        stream.ask(stream.needed)
+        while len(elements) < count and not halt:
+            if link.found is None:
+                halt = None if elements else Wait(stream.answered, lambda link=link: link.found)  # type: ignore[misc]
+                break
+            found, halt = link.found
+            if link.unmapped:  # its error has been reported once, and then it is tried again
+                found, halt = self.mapped(link, run) if halt is None else (found, halt)
+                if link.unmapped:
+                    link.found = (), None
+                    break
+                link.found = found, halt
+            elements += found
+            source = link.following.place
+            link = link if halt is END else link.following
+        stream.ask(link.index + self.size)
+        return elements, halt, Place(None, (source,), (ticket, link))
+
+    def mapped(self, link: _Link, run: RunContext) -> tuple[Elements, Halt]:
+        assert self.function
+        found = outcome(self.function, run, link.unmapped, run.apart())
+        if not isinstance(found, BaseException):
+            link.unmapped = None
+            return [found], None
+        link.unmapped = None if blames_value(found) else link.unmapped
+        return (), found
+
+
+class _Through(Stage):
+    KIND = Ahead.KIND
+
+    def read(self, place: Place, count: int, run: RunContext) -> Read:
+        elements, halt, source = self.source.read(place.sources[0], count, run)
+        return elements, halt, Place(None, (source,))
 
 
 class _PrefetchInputs(Reads, family=True):
@@ -107,8 +210,4 @@ class PrefetchDataset(DatasetOp, _PrefetchInputs):
         size = _AUTOMATIC if buffer_size == -1 else int(buffer_size)
         if size < 0:
             raise ValueFault(f"the buffer's size is from 0 up, or -1, not {size}")
-        return Recipe(
-            source.components,
-            source.count,
-            lambda: _Prefetching(source.start(), size) if size else source.start(),
-        )
+        return Ahead(at=at, source=source, size=size) if size else _Through(at=at, source=source)

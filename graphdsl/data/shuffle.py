@@ -1,15 +1,27 @@
 """Shuffling, in the order that TensorFlow gives for the same seeds."""
 
-import itertools
+import functools
 import math
-import threading
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import Any
 
+import attrs
 import numpy as np
 
+from graphdsl.data.elements import Element
 from graphdsl.data.handles import DummyHandle
-from graphdsl.data.recipes import Cursor, DatasetOp, Element, Over, Reads, Recipe, check_integers
+from graphdsl.data.recipes import (
+    AT_ONCE,
+    DatasetOp,
+    Place,
+    Read,
+    Reads,
+    Recipe,
+    Stage,
+    check_integers,
+)
 from graphdsl.host.context import RunContext
+from graphdsl.host.items import END
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault, handles
 from graphdsl.ir.opdef.fields import SideInput
@@ -19,44 +31,98 @@ from graphdsl.runtime.executor import executor_of
 
 _WHOLE_INPUT = -2
 _WORD = 2**32 - 1
-_BLOCKS = 256  # made at a time
+_BLOCKS = 256  # of four words, made at a time
+_PAGE = 128  # elements
 
 
-def philox_words(seed: int, stream: int) -> Iterator[int]:
-    """The output of Philox4x32-10 (Salmon et al.), with `stream` in the counter's high half."""
-    for first in itertools.count(0, _BLOCKS):
-        counts = np.arange(first, first + _BLOCKS, dtype=np.uint64)
-        a: Array = counts & _WORD
-        b: Array = counts >> 32
-        c: Array = np.full(_BLOCKS, stream & _WORD, np.uint64)
-        d: Array = np.full(_BLOCKS, stream >> 32 & _WORD, np.uint64)
-        low, high = seed & _WORD, seed >> 32 & _WORD
-        for _ in range(10):
-            p, q = a * 0xD2511F53, c * 0xCD9E8D57
-            a, b, c, d = q >> 32 ^ b ^ low, q & _WORD, p >> 32 ^ d ^ high, p & _WORD
-            low, high = (low + 0x9E3779B9) & _WORD, (high + 0xBB67AE85) & _WORD
-        yield from np.stack([a, b, c, d], axis=1).ravel().tolist()
+def philox_word(seed: int, stream: int, position: int) -> int:
+    """An output of Philox4x32-10 (Salmon et al.), with `stream` in the counter's high half."""
+    batch, within = divmod(position, 4 * _BLOCKS)
+    return _philox_words(seed, stream, batch * _BLOCKS)[within]
 
 
-class _Shuffling(Over):
-    def __init__(self, source: Cursor, size: float, words: Iterator[int]) -> None:
-        super().__init__(source)
-        self._size, self._words = size, words
-        self._buffer: list[Element] = []
-        self._start = 0  # the elements before this position have been returned
+@functools.lru_cache(16)
+def _philox_words(seed: int, stream: int, first: int) -> Sequence[int]:
+    counts = np.arange(first, first + _BLOCKS, dtype=np.uint64)
+    a: Array = counts & _WORD
+    b: Array = counts >> 32
+    c: Array = np.full(_BLOCKS, stream & _WORD, np.uint64)
+    d: Array = np.full(_BLOCKS, stream >> 32 & _WORD, np.uint64)
+    low, high = seed & _WORD, seed >> 32 & _WORD
+    for _ in range(10):
+        p, q = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = q >> 32 ^ b ^ low, q & _WORD, p >> 32 ^ d ^ high, p & _WORD
+        low, high = (low + 0x9E3779B9) & _WORD, (high + 0xBB67AE85) & _WORD
+    return tuple(np.stack([a, b, c, d], axis=1).ravel().tolist())
 
-    def next(self, run: RunContext) -> Element | None:
-        buffer = self._buffer
-        self.source.fill(buffer, self._start + self._size, run)
-        if self._start == len(buffer):
-            return None
-        chosen = self._start + next(self._words) % (len(buffer) - self._start)
-        element, buffer[chosen] = buffer[chosen], buffer[self._start]
-        self._start += 1
-        if 2 * self._start > len(buffer):
-            del buffer[: self._start]
-            self._start = 0
-        return element
+
+class _Buffer:
+    """A queue of elements in pages. It copies a page to change it, so old places keep theirs."""
+
+    def __init__(self, pages: Sequence[Sequence[Any]], start: int, size: int) -> None:
+        self._pages, self._start, self.size = list[Any](pages), start, size
+        self._own: set[int] = set()
+
+    def _exchange(self, position: int, element: Element | None) -> Any:
+        number, within = divmod(self._start + position, _PAGE)
+        if number == len(self._pages):
+            self._pages.append([None] * _PAGE)
+        elif number not in self._own:
+            self._pages[number] = list(self._pages[number])
+        self._own.add(number)
+        old, self._pages[number][within] = self._pages[number][within], element
+        return old
+
+    def append(self, element: Element) -> None:
+        self._exchange(self.size, element)
+        self.size += 1
+
+    def pop(self, position: int) -> Element:
+        """Removes an element, and moves the first into its place."""
+        first = self._exchange(0, None)
+        chosen: Element = self._exchange(position, first) if position else first
+        self._start, self.size = self._start + 1, self.size - 1
+        return chosen
+
+    def frozen(self) -> tuple[Any, ...]:
+        passed, start = divmod(self._start, _PAGE)
+        return tuple(self._pages[passed:]), start, self.size
+
+
+class _Shuffled(Stage):
+    """A place has the seeds, the number of the pass, how many it has drawn, and the buffer."""
+
+    KIND = "shuffle"
+
+    size: float
+    seeds: tuple[int, int]
+    reshuffles: bool
+    _passes: int = attrs.field(default=0, init=False)
+
+    def first(self, before: Any) -> tuple[Any, ...]:
+        seeds, number = (before[0], before[1] + 1) if before else (self.seeds, self._passes)
+        self._passes = max(self._passes, number + 1)
+        return seeds, number, 0, ((), 0, 0)
+
+    def read(self, place: Place, count: int, run: RunContext) -> Read:
+        (seeds, number, drawn, held), source = place.own, place.sources[0]
+        buffer, halt = _Buffer(*held), None
+        goal = int(min(self.size + count - 1, buffer.size + AT_ONCE))
+        while buffer.size < goal and not halt:
+            elements, halt, source = self.source.read(source, goal - buffer.size, run)
+            if not elements:
+                break
+            for element in elements:
+                buffer.append(element)
+        seed, stream = seeds
+        if self.reshuffles:
+            seed, stream = (philox_word(seeds[0], seeds[1], 2 * number + i) for i in range(2))
+        chosen: list[Element] = []
+        while len(chosen) < count and buffer.size >= (1 if halt is END else self.size):
+            word = philox_word(seed, stream, drawn + len(chosen))
+            chosen.append(buffer.pop(word % int(min(buffer.size, self.size))))
+        own = seeds, number, drawn + len(chosen), buffer.frozen()
+        return chosen, None if len(chosen) == count else halt, Place(own, (source,))
 
 
 class DummySeedGenerator(DummyHandle):
@@ -89,12 +155,11 @@ class ShuffleDatasetV3(DatasetOp, _ShuffleInputs):
             raise ValueFault(f"the buffer holds at least 1 element, or is -2 for all, not {size}")
         if size == _WHOLE_INPUT and source.count == math.inf:
             raise ValueFault("the whole of an endless dataset cannot be shuffled")
-        seed = seed if seed or seed2 else executor_of(run).variables.new_seed()
-        seeds, lock = philox_words(seed, seed2), threading.Lock()
-
-        def start() -> Cursor:
-            with lock:
-                own = (next(seeds), next(seeds)) if self.reshuffle_each_iteration else (seed, seed2)
-            return _Shuffling(source.start(), size if size > 0 else math.inf, philox_words(*own))
-
-        return Recipe(source.components, source.count, start)
+        seed = seed if seed or seed2 else run.once(at, executor_of(run).variables.new_seed)
+        return _Shuffled(
+            at=at,
+            source=source,
+            size=size if size > 0 else math.inf,
+            seeds=(seed, seed2),
+            reshuffles=self.reshuffle_each_iteration,
+        )

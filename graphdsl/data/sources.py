@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphdsl.data.recipes import Cursor, DatasetOp, Element, Recipe, check_integers
+from graphdsl.data.elements import Block, Elements
+from graphdsl.data.recipes import DatasetOp, Place, Read, Recipe, check_integers
 from graphdsl.host.context import RunContext
+from graphdsl.host.items import END, Halt
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault, expect, require, same_size
 from graphdsl.ir.opdef.fields import SideInput, SideInputs
@@ -14,22 +16,33 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DATA, Array
 
 
-class Counting(Cursor):
-    """A cursor that returns `element(i)` for each `i` in `range(count)`."""
+class Indexed(Recipe):
+    """The base of the sources that can give any element at once. A place is an index."""
 
-    def __init__(self, count: int, element: Callable[[int], Element]) -> None:
-        self._count, self._element, self._position = count, element, 0
+    count: int
 
-    def next(self, run: RunContext) -> Element | None:
-        if self._position == self._count:
-            return None
-        self._position += 1
-        return self._element(self._position - 1)
+    def first(self, before: int | None) -> int:
+        return 0
 
-    def extend(self, elements: list[Element], count: int, run: RunContext) -> None:
-        end = min(self._position + count - len(elements), self._count)
-        elements += map(self._element, range(self._position, end))
-        self._position = end
+    def skip(self, place: Place, count: int, run: RunContext) -> tuple[int, Halt, Place]:
+        skipped = min(count, self.count - place.own)
+        return skipped, END if skipped < count else None, Place(place.own + skipped)
+
+
+class _Rows(Indexed):
+    KIND = "rows"
+
+    rows: Callable[[int, int], Elements]
+    """Gives the elements from one index up to another."""
+    ends: tuple[int, ...] = ()
+
+    @property
+    def traits(self) -> tuple[object, ...]:
+        return *super().traits, *self.ends
+
+    def read(self, place: Place, count: int, run: RunContext) -> Read:
+        taken, halt, after = self.skip(place, count, run)
+        return self.rows(place.own, after.own) if taken else (), halt, after
 
 
 def range_count(start: int, stop: int, step: int) -> int:
@@ -52,11 +65,8 @@ class TensorSliceDataset(DatasetOp, _Slices):
             same_size((self.components[0], 0), (x, 0), "the first axes")
 
     def recipe(self, run: RunContext, at: Operation, given: Sequence[Array]) -> Recipe:
-        # A feed's owner may change it later, but a constant never changes.
-        pairs = zip(given, at.inputs, strict=True)
-        arrays = [x if x is source.op.attrs.get("value") else np.array(x) for x, source in pairs]
-        count, rows = len(arrays[0]), [(dtypes.as_dtype(x.dtype), x.shape[1:]) for x in arrays]
-        return Recipe(rows, count, lambda: Counting(count, lambda i: [x[i, ...] for x in arrays]))
+        block, rows = Block(given), [(dtypes.as_dtype(x.dtype), x.shape[1:]) for x in given]
+        return _Rows(at=at, components=rows, count=len(block), rows=lambda i, j: block[i:j])
 
 
 class _Ends(Op, family=True):
@@ -76,8 +86,9 @@ class RangeDataset(DatasetOp, _Ends):
         if not step:
             raise ValueFault("the step cannot be 0")
         count = range_count(start, stop, step)
-        return Recipe(
-            [(dtypes.int64, ())],
-            count,
-            lambda: Counting(count, lambda i: [np.array(start + i * step, np.int64)]),
-        )
+
+        def rows(i: int, j: int) -> Block:
+            return Block([np.array(range(start + i * step, start + j * step, step), np.int64)])
+
+        scalar = [(dtypes.int64, ())]
+        return _Rows(at=at, components=scalar, count=count, rows=rows, ends=(start, step))

@@ -33,7 +33,7 @@ _DEVICE = re.compile(r"(/[a-z]{1,20}(:[A-Za-z0-9]{1,20}){1,2}){1,4}")
 class Tap(HostOp, family=True):
     """An op that looks at a tensor. A device can compute its result; `publish` needs the host."""
 
-    COMMITS, STAYS_WITH_INPUT = False, True
+    ROLE, STAYS_WITH_INPUT = "shows", True
     ACCEPTS: ClassVar[Family] = DATA
 
     input: Input
@@ -116,7 +116,7 @@ class DebugOp(Tap, family=True):
 
     def publish(self, run: RunContext, at: Operation, value: Array) -> None:
         if self.is_live() and not run.is_dry:
-            run.resources[Publisher].publish(run, at, value)
+            run.once(at, lambda: run.resources[Publisher].publish(run, at, value))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

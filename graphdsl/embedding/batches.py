@@ -36,10 +36,6 @@ class Batch(Opaque):
     is_for_training: bool = True
     """Whether the batch still awaits its gradients."""
 
-    @property
-    def nbytes(self) -> int:
-        return sum(each.ids.nbytes * 3 for each in self.lookups)
-
     def __repr__(self) -> str:
         return "<a batch of ids>"
 

@@ -2,25 +2,16 @@
 
 from collections.abc import Mapping
 
-from graphdsl.embedding.config import Table
-from graphdsl.embedding.engine import Engine, reserved
+from graphdsl.embedding.engine import Engine, ready, reserved, slot_type, stored_names
 from graphdsl.embedding.tables import sliced
-from graphdsl.errors import FailedPreconditionError
 from graphdsl.host.context import RunContext
 from graphdsl.host.kernels import runner
-from graphdsl.host.resources import Resource
+from graphdsl.host.resources import CheckpointFile, Resource, Restoring
 from graphdsl.ir.locations import here
 from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.traversal import nested
-from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-
-_PREFIX = "embedding:"  # no variable's name has a colon
-
-
-def _names(table: Table) -> list[str]:
-    return [f"{_PREFIX}{table.name}/{slot}" for slot in table.slots]
 
 
 class StoredTables(Resource):
@@ -35,31 +26,29 @@ class StoredTables(Resource):
                         slots = engine.retrieve(index, run) if engine.loaded[index] else []
                     except ValueFault as fault:  # only some shards have been loaded
                         raise fault.kind(here(str(fault))) from None
-                    found |= zip(_names(table), slots, strict=False)
+                    found |= zip(stored_names(table), slots, strict=False)
         return found
 
-    def expected(self, stored: set[str], partial: bool, run: RunContext) -> dict[str, TensorType]:
-        """The tensors to restore. A table is restored whole, and may be absent if never loaded."""
-        if engine := _started(run):
-            return {
-                name: TensorType(dtypes.float32, [table.vocabulary_size, table.dimension])
-                for index, table in enumerate(engine.config.tables)
-                if stored.intersection(_names(table)) or (engine.is_loaded(index) and not partial)
-                for name in _names(table)
-            }
-        if not partial and any(name.startswith(_PREFIX) for name in stored):
-            reason = (
-                "the checkpoint holds embedding tables, so ConfigureTPUEmbedding must run first"
-            )
-            raise FailedPreconditionError(here(reason))
-        return {}
+    def restoring(self, file: CheckpointFile, partial: bool, run: RunContext) -> Restoring:
+        """A table is restored whole, and may be absent if never loaded."""
+        if not (engine := _started(run)):
+            return Restoring()
+        wanted: dict[str, TensorType] = {}
+        missing: list[str] = []
+        for index, table in enumerate(engine.config.tables):
+            names, is_loaded = stored_names(table), engine.is_loaded(index)
+            if any(name in file.names for name in names) or (is_loaded and not partial):
+                wanted |= dict.fromkeys(names, slot_type(table))
+            elif is_loaded:
+                missing += names
 
-    def restore(self, arrays: Mapping[str, Array], run: RunContext) -> None:
-        if (engine := reserved(run)) and not engine.missing:
+        def apply(arrays: Mapping[str, Array]) -> None:
             with engine.holding(run):
                 for index, table in enumerate(engine.config.tables):
-                    if (names := _names(table))[0] in arrays:
+                    if (names := stored_names(table))[0] in arrays:
                         engine.load(index, sliced([arrays[name] for name in names]), run)
+
+        return Restoring(wanted, apply, missing=missing)
 
 
 def _started(run: RunContext) -> Engine | None:
@@ -74,4 +63,4 @@ def _started(run: RunContext) -> Engine | None:
             runner(op, op.signature)([], run)
             break
     engine = reserved(run)
-    return engine if engine and not engine.missing else None
+    return ready(run) if engine and not engine.missing else None

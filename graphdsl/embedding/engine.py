@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 
 from graphdsl.embedding.batches import Batch
-from graphdsl.embedding.config import Config
+from graphdsl.embedding.config import Config, Table
 from graphdsl.embedding.layout import Layout, shard_ids
 from graphdsl.embedding.machine import Machine
 from graphdsl.embedding.optimizers import Dynamic
-from graphdsl.embedding.tables import HeldTable
+from graphdsl.embedding.tables import HeldTable, sliced
 from graphdsl.errors import FailedPreconditionError
 from graphdsl.host.context import RunContext
 from graphdsl.host.resources import Resources
 from graphdsl.ir.opdef.constraints import ValueFault
+from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.shapes import TensorType
 from graphdsl.queues.queue import Queue
-from graphdsl.runtime.signals import DeferredSignals
+from graphdsl.runtime.executor import executor_of
 
 RESERVE, HOST, CONNECT, FINALIZE = (
     "ConfigureTPUEmbeddingMemory",
@@ -82,10 +84,7 @@ class Engine:
         shards: int = 1,
         shard: int = 0,
     ) -> None:
-        with DeferredSignals():
-            self.tables[index].load(
-                *self._shard(index, shards, shard), values, run.without_timeout()
-            )
+        self.tables[index].load(*self._shard(index, shards, shard), values, run.without_timeout())
         everyones = run.resources[Machine].exchange(b"%d" % shard)
         self.loaded[index].setdefault(shards, set()).update(map(int, everyones))
 
@@ -107,18 +106,43 @@ class Engine:
             by_table.setdefault(self.table(each.table), []).append((each, gradient))
         for held in by_table:
             held.table.optimizer.check_rates(rates)
-        run.check()
+        run.check(self)
         if run.is_dry:
             return
-        with self.holding(run), DeferredSignals():
+        with self.holding(run):
             if not batch.is_for_training:  # another thread has sent its gradients
                 raise out_of_order(RECEIVE)
             batch.is_for_training = False
-            run.undo_log.commit()
+            if run.ledger:
+                run.ledger.seal()
             for held, pairs in by_table.items():
                 rate = held.table.optimizer.learning_rate
                 given = rates[rate.tag] if isinstance(rate, Dynamic) else np.array(rate, np.float32)
                 held.update(pairs, given, run.without_timeout())
+
+
+def stored_names(table: Table) -> list[str]:
+    """The names of a table's slots in a checkpoint. No variable's name has a colon."""
+    return [f"embedding:{table.name}/{slot}" for slot in table.slots]
+
+
+def slot_type(table: Table) -> TensorType:
+    return TensorType(dtypes.float32, [table.vocabulary_size, table.dimension])
+
+
+def _load_late_tables(engine: Engine, run: RunContext) -> None:
+    """Loads the tables that a checkpoint held, which was restored before they were set up."""
+    late = executor_of(run).variables.late
+    for index, table in enumerate(engine.config.tables):
+        if not engine.loaded[index] and (names := stored_names(table))[0] in late.names:
+            with engine.holding(run):
+                if engine.loaded[index]:  # another run has been quicker
+                    continue
+                if absent := [name for name in names if name not in late.names]:
+                    raise late.refusal(names[0], f"the file holds no tensor called {absent[0]!r}")
+                engine.load(index, sliced([late.read(n, slot_type(table)) for n in names]), run)
+                for name in names:
+                    late.drop(name)
 
 
 def reserved(run: RunContext) -> Engine | None:
@@ -135,4 +159,5 @@ def ready(run: RunContext, config: Config | None = None) -> Engine:
         raise out_of_order(engine.missing)
     if config is not None and config is not engine.config and config != engine.config:
         raise ValueFault("its config is not the one that the session's tables were set up with")
+    _load_late_tables(engine, run)
     return engine

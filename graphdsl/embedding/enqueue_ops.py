@@ -17,10 +17,12 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, INTEGER, Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.queues.queue import Item, named_device
+from graphdsl.queues.queue import named_device
 
 
 class _Enqueue(EmbeddingOp, family=True):
+    ROLE = "puts"
+
     mode_override: SideInput
     device_ordinal: int = -1
 
@@ -52,7 +54,7 @@ class _Enqueue(EmbeddingOp, family=True):
             )
         batch: Any = Batch(self.lookups(engine.config, *given[:-1]), mode != "inference")
         queue = engine.backward if mode == "backward_pass_only" else engine.forward
-        queue.put(Item([batch], (), at), run)
+        queue.put([batch], (), at, run)
         return ()
 
 

@@ -24,7 +24,7 @@ def _types(config: Config) -> list[TensorType]:
 class RecvTPUEmbeddingActivations(EmbeddingOp):
     """The activations of the next enqueued batch. The op waits until there is one."""
 
-    COMMITS = False
+    ROLE = "takes"
 
     num_outputs: int
     config: ConfigAttr
@@ -47,7 +47,8 @@ class RecvTPUEmbeddingActivations(EmbeddingOp):
         activations = engine.activations(batch, run)
         if not run.is_dry:
             before, engine.received = engine.received, batch
-            run.undo_log.add(lambda: setattr(engine, "received", before))
+            if run.ledger:
+                run.ledger.accounts[-1].undo.append(lambda: setattr(engine, "received", before))
         return activations
 
 

@@ -1,7 +1,7 @@
 """Named arrays in a safetensors file, whose metadata says what they are and in which version."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 import attrs
@@ -18,7 +18,8 @@ _CODES = {"BOOL", "BF16", "F16", "F32", "F64", *(f"{s}{n}" for s in "IU" for n i
 class Stored:
     """An open file. `read` raises LookupError, with a message, for a name that it cannot give."""
 
-    names: list[str]
+    path: Path
+    names: Collection[str]
     metadata: Mapping[str, str]
     read: Callable[[str], Array]
 
@@ -58,7 +59,7 @@ def opened(path: Path) -> Iterator[Stored]:
                         raise LookupError(f"the tensor {name!r} cannot be read: {error}") from None
                     return array.view(np.uint8) != 0 if code == "BOOL" else array
 
-                yield Stored(sorted(names), file.metadata() or {}, read)
+                yield Stored(path, dict.fromkeys(sorted(names)).keys(), file.metadata() or {}, read)
         except safetensors.SafetensorError as error:
             reason = f"it is cut short or damaged, or is not a safetensors file ({error})"
             raise disk.unreadable(path, reason) from None

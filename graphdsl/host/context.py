@@ -6,17 +6,21 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
 from graphdsl.errors import CancelledError, DeadlineExceededError
+from graphdsl.host.ledger import Ledger
 from graphdsl.host.resources import Resources
-from graphdsl.host.undo import UndoLog
+from graphdsl.host.signals import DeferredSignals
+from graphdsl.host.waits import POLL_SECONDS, NotReady, Wait
 from graphdsl.ir.locations import here
 
-POLL_SECONDS = 0.02
-_GRACE_SECONDS, _GRACE_ITEMS = 0.25, 64
+T = TypeVar("T")
+
+PATIENCE = 0.002
+"""The seconds that a step waits where it is, since undoing it and starting again has a cost."""
 
 
 @attrs.frozen
@@ -36,24 +40,19 @@ class Deadline:
 
 @attrs.frozen(eq=False)
 class RunContext:
-    """One run's deadline, the session's resources, and the log of the items that it has taken.
-
-    A run that stops early puts back the items that it has taken since its last write. Items that it
-    took before that write stay taken. So that their results are not lost, a run that has such items
-    goes on for a short grace period, or until it next waits for an item.
-    """
+    """One run's deadline, the session's resources, and the ledger of a run that may wait."""
 
     deadline: Deadline
     resources: Resources
-    undo_log: UndoLog = attrs.field(factory=UndoLog)
-    is_transaction: bool = False
-    """Whether the run may take items, and so must not end before its programs have."""
+    ledger: Ledger | None = None
     is_dry: bool = False
     """Whether the run must leave no trace: it enqueues and publishes nothing, and is undone."""
     is_interrupted: Callable[[], object] = lambda: False
     """Whether a Ctrl-C is being held back."""
     notes: dict[Hashable, Any] = attrs.field(factory=dict)
     """What one kernel leaves for a later one of the same run."""
+    is_asynchronous: bool = False
+    """Whether the run may return before its programs have ended."""
 
     def check_now(self) -> None:
         """Raises if the run should stop."""
@@ -61,52 +60,58 @@ class RunContext:
             raise CancelledError(here("the run was interrupted"))
         self.deadline.check()
 
-    def check(self) -> None:
-        """Raises if the run should stop. One that has used up items is given a little longer."""
+    def check(self, site: Hashable = None) -> None:
+        """Raises if the run should stop, unless it has to finish a step. `site` is where it is."""
         try:
             self.check_now()
         except (CancelledError, DeadlineExceededError):
-            log = self.undo_log
-            if not log.has_used_items:
+            if not (self.ledger and self.ledger.goes_on(site)):
                 raise
-            log.grace_ends = log.grace_ends or time.monotonic() + _GRACE_SECONDS
-            if time.monotonic() > log.grace_ends:
-                raise
+
+    def apart(self) -> RunContext:
+        """A context for work that this run waits for, but that is no part of its step."""
+        return RunContext(
+            self.deadline, self.resources, None, False, self.is_interrupted, self.notes
+        )
 
     def without_timeout(self) -> RunContext:
         """A context for work that neither a timeout nor Ctrl-C may leave half done."""
         return RunContext(Deadline(self.deadline.is_closed), self.resources)
 
-    def holding(self, key: Hashable) -> contextlib.AbstractContextManager[None]:
-        """The session's lock of this name."""
-        return alone(*self.resources.get(key, lambda: (threading.Condition(), set[object]())), self)
+    def interruptibly(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls a function that Ctrl-C may cut short with no harm, such as the user's own."""
+        if self.ledger is None or self.ledger.is_finishing:
+            return function(*arguments)
+        return self.ledger.signals.lifted(function, *arguments)
 
-    def wait(self, condition: threading.Condition, is_ready: Callable[[], object]) -> None:
-        """Waits for an item, with the condition's lock held."""
-        self.check_now()
-        while not is_ready():
-            condition.wait(POLL_SECONDS)
-            self.check_now()
+    def once(self, site: Hashable, call: Callable[[], T]) -> T:
+        """Makes a call that is not made again if the step has to start again."""
+        return self.ledger.once(site, call) if self.ledger else call()
 
-    def wait_for_room(self, condition: threading.Condition, room: Callable[[], int]) -> None:
-        """Waits to put an item. A run that is stopping may overfill the queue a little."""
-        while room() < 1:
-            self.check()
-            if self.undo_log.grace_ends and room() > -_GRACE_ITEMS:
-                return
-            condition.wait(POLL_SECONDS)
+    def blameless(self, error: BaseException) -> BaseException:
+        """Returns an error to raise, having noted that the run's items did not cause it."""
+        if self.ledger:
+            self.ledger.blameless = error
+        return error
 
+    def wait(self, wait: Wait, once_undone: Wait | None = None) -> None:
+        """Waits a moment, and then raises NotReady, so that the step waits holding nothing."""
+        can_pause = self.ledger and self.ledger.can_pause and self.ledger.can_undo
+        if not can_pause:
+            wait.bell.wait(wait.is_over, self.check_now)
+        elif not wait.bell.wait(wait.is_over, self.check_now, PATIENCE):
+            raise NotReady(once_undone or wait)
 
-@contextlib.contextmanager
-def alone(condition: threading.Condition, users: set[object], run: RunContext) -> Iterator[None]:
-    """A lock whose wait can be cancelled."""
-    me = object()
-    try:
-        with condition:
-            run.wait(condition, lambda: not users)
-            users.add(me)
-        yield
-    finally:
-        users.discard(me)
-        with condition:
-            condition.notify()
+    @contextlib.contextmanager
+    def holding(self, key: Hashable) -> Iterator[None]:
+        """The session's lock of this name. Ctrl-C waits for the block, so it cannot stay held."""
+        lock = self.resources.get(key, threading.Lock)
+        with DeferredSignals() as signals:
+            while not lock.acquire(timeout=POLL_SECONDS):
+                if signals.raised:
+                    raise signals.raised
+                self.check()
+            try:
+                yield
+            finally:
+                lock.release()

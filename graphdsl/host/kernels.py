@@ -6,8 +6,7 @@ from typing import TypeAlias, cast
 
 from graphdsl.errors import ResourceExhaustedError
 from graphdsl.host.context import RunContext
-from graphdsl.host.op import HostOp, host_op
-from graphdsl.host.undo import RefusedRead
+from graphdsl.host.op import HostOp, RefusedRead, host_op
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault
@@ -26,30 +25,41 @@ def runner(operation: Operation, signature: Signature, regions: Sequence[Runner]
     them bound to this run.
     """
     kernel = host_op(operation) and cast(HostOp, signature.op)
-    commits = signature.op.effects_of(signature.spec.attrs) == "writes"
-    commits = commits and (kernel is None or kernel.COMMITS)
+    acts = signature.op.effects_of(signature.spec.attrs) == "writes"
 
-    def compute(operands: Sequence[Array], run: RunContext) -> Sequence[Array]:
-        if kernel is None:
-            calls = [functools.partial(_call, region, run) for region in regions] if regions else ()
-            results = evaluate(operation, signature, operands, *calls)
-        else:
-            try:
-                given = kernel.schema.grouped(operands, signature.spec.arity)
-                results = kernel.kernel(run, operation, *given, *regions)
-            except ValueFault as fault:
-                if isinstance(fault, RefusedRead):
-                    run.undo_log.roll_back()
-                found = diagnostics.of_values(operation, signature, str(fault))
-                raise fault.kind([found]) from None
-            except MemoryError:
-                found = diagnostics.of_values(operation, signature, NO_MEMORY)
-                raise ResourceExhaustedError([found]) from None
-        if commits:
-            run.undo_log.commit()
+    def by_kernel(operands: Sequence[Array], run: RunContext) -> Sequence[Array]:
+        assert kernel
+        try:
+            given = kernel.schema.grouped(operands, signature.spec.arity)
+            results = kernel.kernel(run, operation, *given, *regions)
+        except ValueFault as fault:
+            error = fault.kind([diagnostics.of_values(operation, signature, str(fault))])
+            raise (run.blameless(error) if isinstance(fault, RefusedRead) else error) from None
+        except MemoryError:
+            found = diagnostics.of_values(operation, signature, NO_MEMORY)
+            raise ResourceExhaustedError([found]) from None
+        if acts and run.ledger and kernel.ROLE == "changes":
+            run.ledger.seal()
         return results
 
-    return compute
+    def by_reference(operands: Sequence[Array], run: RunContext) -> Sequence[Array]:
+        if regions:
+            calls = [functools.partial(_call, region, run) for region in regions]
+            return evaluate(operation, signature, operands, *calls)
+        if run.ledger is None:
+            return evaluate(operation, signature, operands)
+        call = functools.partial(run.interruptibly, evaluate, operation, signature, operands)
+        is_remembered = acts and run.ledger.remembers_calls and not operation.writes_variable
+        results = run.ledger.once(operation, call, _digest(operands)) if is_remembered else call()
+        if acts:
+            run.ledger.acted()
+        return results
+
+    return by_kernel if kernel else by_reference
+
+
+def _digest(operands: Sequence[Array]) -> int:
+    return hash(tuple(tuple(x.flat) if x.dtype.hasobject else x.tobytes() for x in operands))
 
 
 def _call(region: Runner, run: RunContext, *arguments: Array) -> Sequence[Array]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -22,14 +22,13 @@ class HostOp(Op, family=True):
 
     EFFECTS: ClassVar[Effects] = "reads"
     NEEDS_STATE = True
-    COMMITS: ClassVar[bool] = True
-    """Whether its write commits the run's undo log, so that items taken earlier stay taken."""
+    ROLE: ClassVar[Literal["takes", "puts", "changes", "shows"]] = "changes"
+    """What its effect is, if that is "writes": it takes an item or puts one, for either of which
+    it may wait; it changes something for good; or it shows a value, which uses nothing up."""
     RUNS_PROGRAMS: ClassVar[bool] = False
     """Whether its kernel uses the devices, and may give their arrays. No program can call it."""
     TAKES_DEVICE_ARRAYS: ClassVar[bool] = False
     """Whether operands that are on a device reach its kernel without a copy to the host."""
-    SERVES_PROGRAMS: ClassVar[bool] = False
-    """Whether a compiled program may wait for this op while that program holds its device."""
     RESOURCE: ClassVar[type[Resource] | None] = None
     """The resource that joins in its runs, and in the checkpoints of a graph that has it."""
 
@@ -48,10 +47,20 @@ class HostOp(Op, family=True):
         raise NotImplementedError
 
 
+class RefusedRead(ValueFault):
+    """A read that left its item where it was. The run gives back the others that it holds."""
+
+
 def host_op(operation: Operation) -> HostOp | None:
     """The op with its traits, if a session's kernel runs it."""
     op = operation.signature.op
     return op if isinstance(op, HostOp) and operation.spec.needs_state else None
+
+
+def role_of(operation: Operation) -> str | None:
+    """The `ROLE` of a host op that writes."""
+    op = host_op(operation) if operation.spec.effects == "writes" else None
+    return None if op is None else op.ROLE
 
 
 def resources_of(operations: Iterable[Operation]) -> list[type[Resource]]:

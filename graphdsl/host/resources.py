@@ -6,7 +6,8 @@ import contextlib
 import numbers
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import attrs
@@ -62,6 +63,31 @@ class Request(Protocol):
     def host_ops(self) -> Sequence[Operation]: ...
 
 
+class CheckpointFile(Protocol):
+    """A checkpoint that is being restored."""
+
+    @property
+    def path(self) -> Path: ...
+    @property
+    def names(self) -> Collection[str]: ...
+    @property
+    def read(self) -> Callable[[str], Array]: ...
+
+
+@attrs.frozen
+class Restoring:
+    """A resource's part in a restore."""
+
+    wanted: Mapping[str, TensorType] = attrs.field(factory=dict)
+    """The arrays that the file must have, which are read and checked before anything changes."""
+    apply: Callable[[Mapping[str, Array]], None] = lambda arrays: None
+    """Takes those arrays."""
+    later: Collection[str] = ()
+    """The names that it will take from the session's late state, when it has a use for them."""
+    missing: Collection[str] = ()
+    """The names of state that it has, and that the file does not give."""
+
+
 class Resource:
     """The part of a session that belongs to one family of ops, which names it as `RESOURCE`.
 
@@ -79,12 +105,9 @@ class Resource:
         """Its arrays for a checkpoint, under names that no variable can have."""
         return {}
 
-    def expected(self, stored: set[str], partial: bool, run: RunContext) -> dict[str, TensorType]:
-        """The arrays that it needs of a checkpoint which has the names in `stored`."""
-        return {}
-
-    def restore(self, arrays: Mapping[str, Array], run: RunContext) -> None:
-        """Takes the arrays that it expected, all of which have been read and checked."""
+    def restoring(self, file: CheckpointFile, partial: bool, run: RunContext) -> Restoring:
+        """What it would take from a checkpoint. It changes nothing yet."""
+        return Restoring()
 
     def close(self) -> None:
         """Called when the session is closed."""

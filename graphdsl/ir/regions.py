@@ -186,6 +186,10 @@ class RegionOp(Op, family=True):
         """None leaves a parameter the type that it declares."""
         return {name: [x.type for x in inputs] for name, inputs in self.arguments().items()}
 
+    def carried(self) -> Sequence[Output] | None:
+        """For a loop, its first inputs: those that each call of its last region replaces."""
+        return None
+
     def total_flops(self, flops: Sequence[Size]) -> Size | None:
         """The op's arithmetic, given that of one call of each region."""
         return None

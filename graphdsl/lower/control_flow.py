@@ -9,7 +9,7 @@ import attrs
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import TextBlock, Value, function_type
-from graphdsl.lower.effects import Effects, HostHandle, State, StateKey
+from graphdsl.lower.effects import BOOL, Effects, HostHandle, News, State, StateKey
 from graphdsl.lower.target import Target
 
 _ITERATIONS_BETWEEN_POLLS = 100_000  # of a loop that does next to nothing
@@ -35,6 +35,7 @@ class _Loop:
     types: Sequence[TensorType]
     iterations: int | None
     test: Callable[[list[Value]], Value]
+    can_be_left: bool
     cost: int = 0
     """The arithmetic in one iteration."""
     counts_work: bool = False
@@ -51,10 +52,16 @@ class ControlFlow(Effects):
         self.cost = 0
         """A rough count of the arithmetic that has been written inside regions."""
         self._defined: dict[Hashable, _Function] = {}
+        self.has_waiting_loop = False
+        """Whether the next loop is the program's only op, which the host can have it leave."""
+        self.resumed: list[Value] = []
+        """For such a loop, arguments of `main`: whether it was left before, and its values."""
+        self.left: list[Value] = []
+        """The same, as the program returns."""
 
     def _keys(self, operands: Sequence[Value]) -> list[StateKey]:
         """The entries that a block with these operands may change."""
-        named = [State.STATUS, State.WORK, State.WROTE]
+        named = [State.STATUS, State.WORK, State.NEWS]
         if self.target.standalone:
             named = [State.STATUS, State.TOKEN] if self.target.has_token else [State.STATUS]
         return [*named, *dict.fromkeys(x for x in operands if x.dtype.referent)]
@@ -104,7 +111,34 @@ class ControlFlow(Effects):
         A failed check ends it. A loop that may be long becomes two: the outer asks the host now and
         then whether the run was cancelled, and the inner has no callback, which keeps it fast.
         """
-        loop = _Loop(self._keys(operands), [x.type for x in start], iterations, test)
+        can_be_left, self.has_waiting_loop = self.has_waiting_loop, False
+        loop = _Loop(self._keys(operands), [x.type for x in start], iterations, test, can_be_left)
+        if not can_be_left:
+            return self._loop(loop, start, step)
+        types = [BOOL, *loop.types]
+        self.resumed = [Value(f"%resumed{i}", type_) for i, type_ in enumerate(types)]
+        is_resumed, *earlier = self.resumed
+        start = [self.select(is_resumed, *pair) for pair in zip(earlier, start, strict=True)]
+        results = self._loop(loop, start, functools.partial(self._whole_turn, step))
+        self.left = [self.constant(True, BOOL), *results]
+        return results
+
+    def _whole_turn(self, step: Step, values: list[Value]) -> Sequence[Value]:
+        """A turn after which the loop is as it was before it, if the host has stopped it."""
+        before = {key: x for key, x in self.state.items() if key in self.kept}
+        results = step(values)
+        news, is_well = self.read(State.NEWS), self.all_is_well()
+        for key, old in before.items():
+            if self.state[key] is not old:
+                self.state[key] = self.select(self.has(news, News.UNDO), old, self.state[key])
+        wrote = self.map("multiply", self.map("and", news, News.WROTE), News.TURN_WROTE)
+        rest = self.map("and", news, ~int(News.WROTE | News.IS_FINAL))
+        self.state[State.NEWS] = self.map("or", self.map("or", rest, wrote), News.TURNED)
+        pairs = zip(results, values, strict=True)
+        return [new if new is old else self.select(is_well, new, old) for new, old in pairs]
+
+    def _loop(self, loop: _Loop, start: Sequence[Value], step: Step) -> list[Value]:
+        iterations = loop.iterations
         keys, types, count, cost_before = loop.keys, loop.types, len(start), self.cost
         body = self._with_state(keys, types, functools.partial(self._iteration, loop, step))
         ends = zip(keys, body.arguments[count:], body.results[count:], strict=True)
@@ -116,7 +150,7 @@ class ControlFlow(Effects):
             return self._while(loop, start, body, iterations, loop.changed)
         self.cost = cost_before
         outer = self._with_state(keys, types, functools.partial(self._until_poll, loop, body))
-        changed = {State.STATUS, State.WORK, State.WROTE, *loop.changed}
+        changed = {State.STATUS, State.WORK, State.NEWS, *loop.changed}
         return self._while(loop, start, outer, iterations, changed)
 
     def _iteration(self, loop: _Loop, step: Step, values: list[Value]) -> Sequence[Value]:
@@ -157,6 +191,10 @@ class ControlFlow(Effects):
         def goes_on(now: list[Value]) -> list[Value]:
             go = loop.test(now) if end is None else self.compare("LT", now[0], end)
             go = self.map("and", go, self.all_is_well()) if may_fail else go
+            if loop.can_be_left:
+                go = self.map(
+                    "and", go, self.map("not", self.has(self.state[State.NEWS], News.LEAVE))
+                )
             if is_inner and loop.counts_work:
                 budget = self.target.work_between_polls
                 go = self.map("and", go, self.compare("LT", self.state[State.WORK], budget))
@@ -185,7 +223,7 @@ class ControlFlow(Effects):
         keys, tensors = self._keys(operands), [x for x in operands if not x.dtype.is_opaque]
         pattern = (
             key,
-            *(x if isinstance(x, HostHandle) else x.type for x in operands),
+            *(x if isinstance(x, HostHandle) else (x.type, x in self.kept) for x in operands),
         )
         if (found := self._defined.get(pattern)) is None:
 

@@ -17,9 +17,9 @@ T = TypeVar("T")
 class Convention:
     """What `main` takes and gives, and in which order.
 
-    It takes the arguments, then the weights, then, if it calls the host, the switches and a number
-    for the run. It gives the new value of each variable that it writes, then the results, then,
-    if it has checks, the status word.
+    It takes the arguments, then the weights, then, if it calls the host, the switches, the state of
+    a loop that can be left, and a number for the run. It gives the new value of each variable that
+    it writes, then the results, then that loop's state, then, if it has checks, the status word.
     """
 
     arguments: Sequence[TensorType]
@@ -32,26 +32,40 @@ class Convention:
     """The positions among the arguments of the variables that it writes."""
     results: Sequence[TensorType]
     has_status: bool
+    kept: Sequence[int] = ()
+    """Those of `written` whose old buffers it must not take."""
+    resumed: Sequence[TensorType] = ()
+    """The state with which it enters its loop again. At first that is all zeros."""
 
-    def after_arguments(self, weights: Iterable[T], switches: Iterable[T], run: T) -> list[T]:
+    @property
+    def donated(self) -> list[int]:
+        return [position for position in self.written if position not in self.kept]
+
+    def after_arguments(
+        self, weights: Iterable[T], switches: Iterable[T], resumed: Iterable[T], run: T
+    ) -> list[T]:
         """The rest of what `main` takes, in order. These may be types, arrays or names."""
-        return [*weights, *switches, run] if self.calls_host else list(weights)
+        return [*weights, *switches, *resumed, run] if self.calls_host else list(weights)
 
-    def gives(self, written: Iterable[T], results: Iterable[T], status: T) -> list[T]:
+    def gives(
+        self, written: Iterable[T], results: Iterable[T], left: Iterable[T], status: T
+    ) -> list[T]:
         """What `main` gives, in order."""
-        return [*written, *results, status] if self.has_status else [*written, *results]
+        return [*written, *results, *left, *[status] * self.has_status]
 
-    def parts(self, given: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
+    def parts(self, given: Sequence[T]) -> tuple[Sequence[T], ...]:
         """The inverse of `gives`. The last part has the status word, or is empty."""
-        start, stop = len(self.written), len(self.written) + len(self.results)
-        return given[:start], given[start:stop], given[stop:]
+        start = len(self.written)
+        stop = start + len(self.results)
+        end = stop + len(self.resumed)
+        return given[:start], given[start:stop], given[stop:end], given[end:]
 
     @property
     def operand_types(self) -> list[TensorType]:
-        run = TensorType(dtypes.int32, ())
-        return [*self.arguments, *self.after_arguments(self.weights, [BOOL] * self.switches, run)]
+        run, switches = TensorType(dtypes.int32, ()), [BOOL] * self.switches
+        return [*self.arguments, *self.after_arguments(self.weights, switches, self.resumed, run)]
 
     @property
     def result_types(self) -> list[TensorType]:
         written = (self.arguments[position] for position in self.written)
-        return self.gives(written, self.results, State.STATUS.value)
+        return self.gives(written, self.results, self.resumed, State.STATUS.value)

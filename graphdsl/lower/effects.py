@@ -35,11 +35,35 @@ class State(enum.Enum):
     """The number of the first check that failed, or 0, and the value at fault."""
     WORK = TensorType(dtypes.float32, ())
     """How much arithmetic loops have done since the host was last asked whether to stop."""
-    WROTE = TensorType(dtypes.int32, ())
-    """1 if a variable has been written since the last call to the host."""
+    NEWS = TensorType(dtypes.int32, ())
+    """What the program has to tell the host and has been told by it, as bits of `News`."""
     TOKEN = syntax.TOKEN
     """What orders the infeeds and outfeeds of an exported module."""
 
+
+class News(enum.IntFlag):
+    """The first four go from a program to the host with each call, and the others come back."""
+
+    WROTE = 1
+    """The current turn has written a variable."""
+    IS_FINAL = 2
+    """It has written one in place, and so cannot be undone."""
+    TURNED = 4
+    """Since the last call, the loop that can be left has ended a turn."""
+    TURN_WROTE = 8
+    """One of those turns wrote a variable."""
+    FAILED = 16
+    UNDO = 32
+    """With FAILED: the variables go back to what they were at the start of the turn."""
+    LEAVE = 64
+    """The program is to return at the end of this turn."""
+    AGAIN = 128
+    """The host has no answer yet, and is to be called again."""
+
+
+REPORTED = 15
+"""The bits of `News` that go to the host."""
+NEWS = State.NEWS.value
 
 StateKey: TypeAlias = State | Value
 """One of the named entries, or the handle of a variable."""
@@ -67,10 +91,9 @@ class Check:
 class HostCall:
     """A call from a program to Python.
 
-    The program sends a report and then `operands`. Python returns a flag that says whether the run
-    may go on, and then `results`. The report packs three facts into one int32, since each operand
-    costs a microsecond: it is -1 after a failed check, and otherwise the execution's number, which
-    is even, plus 1 if a variable has been written since the last call.
+    The program sends a report and then `operands`. Python returns its news, and then `results`.
+    The report is one int32, since each operand costs a microsecond: it is -1 after a failed check,
+    and otherwise the execution's number, whose four low bits are free, plus the program's news.
     """
 
     function: Runner
@@ -78,17 +101,10 @@ class HostCall:
     """A number is for a value that stays on the host: its position among the module's handles."""
     results: Sequence[TensorType]
     is_repeated: bool = False
-    """Whether its first result is one of FAILED, WELL and AGAIN, on which it is called again.
+    """Whether it may answer AGAIN.
 
     XLA ends the process if the other CPU devices of a mesh wait a minute for the one that calls.
     """
-
-    @property
-    def flag(self) -> TensorType:
-        return TensorType(dtypes.int32, ()) if self.is_repeated else BOOL
-
-
-FAILED, WELL, AGAIN = range(3)
 
 
 def on_the_wire(type_: TensorType) -> TensorType:
@@ -111,6 +127,8 @@ class Effects(Builder):
         self.host_calls: list[HostCall] = []
         self.run_number = Value("%run", TensorType(dtypes.int32, ()))
         self.switches: dict[Value, Callable[[], bool]] = {}
+        self.kept: set[Value] = set()
+        """The handles of the variables whose old values are kept, in case the step is undone."""
         self.extras: dict[Value, None] = {}
         """The arguments of `main` that the current function uses beside its operands."""
 
@@ -179,7 +197,7 @@ class Effects(Builder):
         """Calls Python, unless something has failed. The status word keeps the calls in order."""
         crossing = [x.position if isinstance(x, HostHandle) else x.type for x in operands]
         is_repeated = self.target.mesh is not None and not self.target.is_tpu
-        self.host_calls.append(call := HostCall(function, crossing, types, is_repeated))
+        self.host_calls.append(HostCall(function, crossing, types, is_repeated))
         self.extras[self.run_number] = None
         sent = [
             self._bits(x, on_the_wire(x.type)) for x in operands if not isinstance(x, HostHandle)
@@ -187,10 +205,10 @@ class Effects(Builder):
         number = len(self.host_calls) - 1
         properties = f'call_target_name = "{HOST_CALL}", backend_config = "{number}"'
         properties += ", has_side_effect = true"
-        report = self.map("add", self.run_number, self.read(State.WROTE))
+        news = self.read(State.NEWS)
+        report = self.map("add", self.run_number, self.map("and", news, REPORTED))
         given = [self.select(self.map("not", self.all_is_well()), -1, report), *sent]
-        self._set(State.WROTE, 0)
-        made = [call.flag, *map(on_the_wire, types)]
+        made = [NEWS, *map(on_the_wire, types)]
 
         def called(*before: Value) -> list[Value]:
             answers = self.generic("custom_call", [self.whole(x) for x in given], made, properties)
@@ -199,15 +217,16 @@ class Effects(Builder):
             return list(map(self.whole, answers))
 
         if is_repeated:
-            start = [self.constant(AGAIN, call.flag), *map(self.zeros, made[1:])]
-            test = self.block(made, lambda flag, *rest: [self.compare("EQ", flag, AGAIN)])
-            flag, *results = self.with_blocks(
+            start = [self.constant(News.AGAIN, NEWS), *map(self.zeros, made[1:])]
+            test = self.block(made, lambda answer, *rest: [self.has(answer, News.AGAIN)])
+            answer, *results = self.with_blocks(
                 "while", start, made, [test, self.block(made, called)]
             )
-            well = self.compare("EQ", flag, WELL)
         else:
-            well, *results = called()
-        self.fail(self.map("not", well), Check(None))
+            answer, *results = called()
+        untold = self.map("and", news, ~int(News.TURNED | News.TURN_WROTE))
+        self.state[State.NEWS] = self.map("or", untold, answer)
+        self.fail(self.has(answer, News.FAILED), Check(None))
         return [self._bits(x, type_) for x, type_ in zip(results, types, strict=True)]
 
     def switch(self, is_on: Callable[[], bool]) -> Value:
@@ -216,10 +235,20 @@ class Effects(Builder):
         self.switches[value], self.extras[value] = is_on, None
         return value
 
-    def wrote(self) -> None:
+    def tell_news(self) -> None:
+        """Puts the program's last news into the status word, unless a check has failed."""
+        news = self.reshape(self.convert(self.read(State.NEWS), dtypes.int64), (1,))
+        well = self.concatenate([self.like(0, news), news], 0)
+        self.state[State.STATUS] = self.select(self.all_is_well(), well, self.read(State.STATUS))
+
+    def has(self, news: Value, bit: News) -> Value:
+        return self.compare("NE", self.map("and", news, bit), 0)
+
+    def wrote(self, handle: Value) -> None:
         """Notes a write to a variable, of which the next call tells the host."""
-        if not self.target.standalone:
-            self._set(State.WROTE, 1)
+        if self.target.has_ledger:
+            bits = News.WROTE if handle in self.kept else News.WROTE | News.IS_FINAL
+            self.state[State.NEWS] = self.map("or", self.read(State.NEWS), bits)
 
     def _bits(self, x: Value, type_: TensorType) -> Value:
         return x if x.type is type_ else self.call("bitcast_convert", [x], type_)

@@ -60,7 +60,7 @@ class Lowering(ControlFlow):
             and operation.writes_variable
             and not operation.spec.regions
         ):
-            self.wrote()
+            self.wrote(operands[0])
         return made
 
     def by_kernel(self, operands: Sequence[Value]) -> Sequence[Value]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
@@ -43,10 +43,20 @@ class Module:
 
 
 def lower(
-    block: Block, specialiser: Specialiser, target: Target, bodies: Bodies | None = None
+    block: Block,
+    specialiser: Specialiser,
+    target: Target,
+    bodies: Bodies | None = None,
+    kept: Collection[Output] = (),
+    is_waiting_loop: bool = False,
 ) -> Module:
-    """Writes a block as a module. Its parameters are the arguments, but for host handles."""
+    """Writes a block as a module. Its parameters are the arguments, but for host handles.
+
+    The old values of the variables in `kept` stay, for a step that is undone. A waiting loop can be
+    left between turns, and undoes a turn by itself.
+    """
     b = Lowering(target, specialiser, bodies or {})
+    b.has_waiting_loop = is_waiting_loop
     if target.has_token:
         b.state[State.TOKEN] = b.generic("after_all", [], [syntax.TOKEN], "")[0]
     handles = filter(is_host_handle, block.parameters)
@@ -55,6 +65,7 @@ def lower(
     }
     inputs = [x for x in block.parameters if x not in values]
     arguments = [_argument(b, x, position, values) for position, x in enumerate(inputs)]
+    b.kept = {values[x] for x in inputs if x in kept}
     results = walk(block, map(values.__getitem__, block.parameters), b.visit)
     written = {
         position: b.state[values[x]]
@@ -64,19 +75,23 @@ def lower(
     if target.standalone:
         b.loc = "unknown"
         results = failures.results(b, results)
+    if b.resumed:
+        b.tell_news()
     weights = [value for _, value in b.weights.values()]
     convention = Convention(
         [x.type for x in arguments],
         [x.type for x in weights],
         [b.shardings.get(x) for x in (*map(values.__getitem__, inputs), *weights)],
         len(b.switches),
-        bool(b.host_calls),
+        bool(b.host_calls or b.resumed),
         list(written),
         [x.type for x in results],
         has_status=b.may_have_failed and not target.standalone,
+        kept=[] if is_waiting_loop else [i for i in written if inputs[i] in kept],
+        resumed=[x.type for x in b.resumed],
     )
-    taken = arguments + convention.after_arguments(weights, b.switches, b.run_number)
-    given = convention.gives(written.values(), results, b.state.get(State.STATUS))
+    taken = arguments + convention.after_arguments(weights, b.switches, b.resumed, b.run_number)
+    given = convention.gives(written.values(), results, b.left, b.state.get(State.STATUS))
     lines = [
         *(f"#site{i} = {syntax.location(location)}" for location, i in b.locations.items()),
         f"module @graph {failures.listing(b) if target.standalone else ''}{{",

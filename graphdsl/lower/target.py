@@ -17,6 +17,8 @@ class Target:
     """Whether XLA may rewrite float arithmetic."""
     work_between_polls: int = 0
     """The arithmetic after which a loop asks the host whether its run was cancelled."""
+    has_ledger: bool = False
+    """Whether the run may wait, so that the host must be told of the program's writes."""
     has_token: bool = False
     """Whether a standalone module needs a token, to order its infeeds and outfeeds."""
     gives_status: bool = False

@@ -13,7 +13,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.queues.layouts import Prelinearized, Shapes, check_inputs, each_layout, item_types
-from graphdsl.queues.queue import Item, named_device, own_device, queue_of
+from graphdsl.queues.queue import named_device, own_device, queue_of
 
 
 class _LaysOut(Op, family=True):
@@ -70,7 +70,7 @@ class PrelinearizeTuple(_Prelinearizes, _Several):
 class Enqueues(HostOp, family=True):
     """The base of the ops that put an item in an infeed."""
 
-    EFFECTS, SERVES_PROGRAMS = "writes", True
+    EFFECTS, ROLE = "writes", "puts"
 
     device_ordinal: int = -1
 
@@ -79,7 +79,7 @@ class Enqueues(HostOp, family=True):
 
     def enqueue(self, run: RunContext, at: Operation, item: Prelinearized) -> Sequence[Array]:
         queue = queue_of(run, "infeed", named_device(self.device_ordinal, at))
-        queue.put(Item(item.arrays(), item.types, at), run)
+        queue.put(item.arrays(), item.types, at, run)
         return ()
 
 
@@ -114,7 +114,7 @@ class InfeedEnqueuePrelinearizedBuffer(Enqueues, _Buffer):
 class Dequeues(HostOp, family=True):
     """The base of ops that dequeue one tensor of `dtype` and `shape`, or a tuple of tensors."""
 
-    EFFECTS, COMMITS = "writes", False
+    EFFECTS, ROLE = "writes", "takes"
 
     def infer(self) -> Sequence[TensorType]:
         given = self.op.attrs

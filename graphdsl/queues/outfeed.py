@@ -12,11 +12,11 @@ from graphdsl.ir.opdef.fields import DTypeAttr, IntsAttr, SideInput, SideInputs,
 from graphdsl.ir.types.dtypes import INTEGER, NUMBER_OR_BOOL, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.queues.infeed import Dequeues
-from graphdsl.queues.queue import Item, named_device, own_device, queue_of
+from graphdsl.queues.queue import named_device, own_device, queue_of
 
 
 class _ToOutfeed(HostOp, family=True):
-    EFFECTS = "writes"
+    EFFECTS, ROLE = "writes", "puts"
 
     def infer(self) -> list[TensorType]:
         require(bool(self.op.inputs), "an item has at least one tensor")
@@ -29,8 +29,8 @@ class _ToOutfeed(HostOp, family=True):
     ) -> Sequence[Array]:
         # Copies, since an operand may be a feed, which its owner is free to change.
         arrays = list(map(np.array, given)) if isinstance(given, tuple) else [np.array(given)]
-        item = Item(arrays, self.op.signature.operands, at)
-        queue_of(run, "outfeed", own_device(run, at)).put(item, run)
+        queue = queue_of(run, "outfeed", own_device(run, at))
+        queue.put(arrays, self.op.signature.operands, at, run)
         return ()
 
 
@@ -48,8 +48,6 @@ class OutfeedEnqueueTuple(_ToOutfeed):
 
 class FromOutfeed(Dequeues, family=True):
     """The base of the ops that take an item from an outfeed."""
-
-    SERVES_PROGRAMS = True
 
     def check(self) -> None:
         for ordinal in self.op.inputs:

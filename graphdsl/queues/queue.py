@@ -1,65 +1,67 @@
 """A device's two queues, and the items in them."""
 
-import itertools
-import threading
-from collections import deque
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
-from graphdsl.host.context import RunContext
-from graphdsl.host.undo import RefusedRead
+from graphdsl.host.context import PATIENCE, RunContext
+from graphdsl.host.items import End, Line
+from graphdsl.host.op import RefusedRead
+from graphdsl.host.waits import Wait
 from graphdsl.ir.nodes import Operation
-from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.runtime.executor import executor_of
 
 
-class Item(NamedTuple):
-    """One entry of a queue: its arrays, their types, and the op that enqueued them."""
-
-    arrays: Sequence[Array]
-    types: tuple[TensorType, ...]
-    sender: Operation
-
-
 class Queue:
-    """A bounded, blocking FIFO queue. A take is recorded in the run's undo log."""
+    """A bounded FIFO queue. Each value in its line is the sender, the types, and then the arrays.
+
+    Items that a step has given back do not count against its capacity, or a step that takes more
+    than that many could never get them all.
+    """
 
     def __init__(self, name: str, capacity: int) -> None:
         self._name, self._capacity = name, capacity
-        self._items, self._numbers = deque[tuple[int, Item]](), itertools.count()
-        self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
+        self._line = Line(self)
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._line.free)
 
-    def put(self, item: Item, run: RunContext) -> None:
-        if run.is_dry:
-            return
-        with self._lock:
-            if len(self._items) >= self._capacity:
-                run.wait_for_room(self._changed, lambda: self._capacity - len(self._items))
-            self._items.append((next(self._numbers), item))
-            if len(self._items) == 1:  # a consumer waits only on an empty queue
-                self._changed.notify_all()
+    def put(
+        self,
+        arrays: Sequence[Any],
+        types: tuple[TensorType, ...],
+        sender: Operation,
+        run: RunContext,
+    ) -> None:
+        if not run.is_dry:
+            run.once(sender, lambda: self._add([sender, types, *arrays], run))
+        if run.ledger:
+            run.ledger.sent()
 
-    def take(self, types: tuple[TensorType, ...], run: RunContext) -> Sequence[Array]:
-        """Removes and returns the next item. An item of other `types` stays, and is an error."""
-        with self._changed:
-            run.wait(self._changed, lambda: self._items)
-            _, item = self._items[0]
-            if item.types != types:
-                sender = f"{item.sender.name!r} at {item.sender.location}"
-                raise RefusedRead(
-                    f"it reads {_listed(types)}, but the next item in {self._name} is "
-                    f"{_listed(item.types)}, from {sender}; the item is still there"
-                )
-            run.undo_log.take(
-                self._items, self._changed, sum(array.nbytes for array in item.arrays)
+    def _add(self, value: Sequence[Any], run: RunContext) -> None:
+        line, capacity = self._line, self._capacity
+        while not line.add(value, capacity):
+            room = Wait(line.bell, lambda: line.fresh < capacity)
+            if not run.ledger or run.ledger.can_undo:
+                run.wait(room)
+            elif not line.bell.wait(room.is_over, lambda: None, PATIENCE):
+                # A step that cannot be undone must not wait half done, so it waits afterwards.
+                line.add(value)
+                run.ledger.debts.append(Wait(line.bell, lambda: line.fresh <= capacity))
+                return
+
+    def take(self, types: tuple[TensorType, ...], run: RunContext) -> Sequence[Any]:
+        """The next item. An item of other `types` is an error, which gives it back."""
+        value = self._line.take(run)
+        assert not isinstance(value, End)
+        sender, found, *arrays = value
+        if found != types:
+            raise RefusedRead(
+                f"it reads {_listed(types)}, but the next item in {self._name} is "
+                f"{_listed(found)}, from {sender.name!r} at {sender.location}; the item is still "
+                "there"
             )
-            self._changed.notify_all()
-        return item.arrays
+        return arrays
 
 
 def _listed(types: Sequence[TensorType]) -> str:

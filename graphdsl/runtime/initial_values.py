@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.traversal import needed, predecessors
 from graphdsl.ir.types.dtypes import Array
+from graphdsl.runtime.late_state import stored_as
 from graphdsl.runtime.locks import exclusively
 from graphdsl.runtime.plan import Plan, make_plan
-from graphdsl.runtime.transactions import transaction
 from graphdsl.runtime.transfers import on_host
 from graphdsl.runtime.variables import Copies
 from graphdsl.variables import Cell, VariableOp
@@ -59,11 +59,13 @@ def snapshot(
         also()
         return {op: on_host(cell.value) for op, cell in cells.items()}, executor.variables.draws
 
-    return exclusively(list(cells.values()), run, read)
+    return exclusively([*cells.values(), executor.variables.tables], run, read)
 
 
-def initialise(executor: Executor, variables: Iterable[Operation], run: RunContext) -> None:
+def initialise(executor: Executor, variables: Sequence[Operation], run: RunContext) -> None:
     """Gives its initial value to each variable that has none, after those that it reads."""
+    if executor.variables.late.names:
+        _take_late_values(executor, variables, run)
     cells = list(executor.variables.cells.items())
     ready = [op.outputs[0] for op, cell in cells if cell.value is not None]
     levels: dict[Operation, int] = {}
@@ -80,12 +82,26 @@ def initialise(executor: Executor, variables: Iterable[Operation], run: RunConte
         exclusively(held, run, _compute, executor, wave, plan, run)
 
 
+def _take_late_values(executor: Executor, variables: Sequence[Operation], run: RunContext) -> None:
+    """Gives variables that were made after a restore the values that its file held for them."""
+    late, cells = executor.variables.late, executor.variables.cells
+    reached = needed([each.outputs[0] for each in variables], ())
+    new = [op for op in reached if op.is_a(VariableOp) and cells[op].value is None]
+
+    def take() -> None:
+        for op in new:
+            if cells[op].value is None and (name := stored_as(op.name, late.names)) in late.names:
+                cells[op].value = late.read(name, op.inputs[0].type)
+                late.drop(op.name)
+
+    exclusively([cells[op] for op in new], run, take)
+
+
 def _compute(executor: Executor, wave: Sequence[Operation], plan: Plan, run: RunContext) -> None:
     cells = executor.variables.cells
     if not (waiting := [op for op in wave if cells[op].value is None]):
         return  # another run has been quicker
-    with transaction(plan, run) as inner:
-        results = executor.run_segments(plan, executor.variables.supply(plan, 0), inner)
+    results = executor.run_region(plan, executor.variables.supply(plan, 0), run)
     made, taken = dict(zip(plan.results, results, strict=True)), set()
     for op in waiting:
         if (x := op.inputs[0]) not in made:

@@ -47,7 +47,7 @@ class HostProgram:
         """Returns an array for each of the segment's results."""
 
         def compute(operation: Operation, operands: list[Any]) -> Sequence[Any]:
-            run.check()
+            run.check(operation)
             if self._has_device_arrays and not (
                 (op := host_op(operation)) and op.TAKES_DEVICE_ARRAYS
             ):

@@ -28,18 +28,31 @@ class Segment:
     """Whether other segments are likely to differ from it only in their weights."""
     last_to_read: Collection[Output] = ()
     """The parameters that no later segment reads, whose values can be freed."""
+    kept: Collection[Output] = ()
+    """The variables that it must not update in place, since its step may yet be undone."""
+    loop: Operation | None = None
+    """Its one op beside constants, if that is a loop that waits."""
 
 
 def partition(
-    block: Block, place: Callable[[Operation], int | None], repeats: Sequence[Sequence[Operation]]
+    block: Block,
+    place: Callable[[Operation], int | None],
+    repeats: Sequence[Sequence[Operation]],
+    pauses: Collection[Operation] = (),
+    loops: Collection[Operation] = (),
 ) -> list[Segment]:
-    """Cuts at each change of place, after each size that data decides, and around each repeat."""
+    """Cuts at each change of place, after each size that data decides, and around each repeat.
+
+    It also cuts before each of `pauses`, at which any variable may change, and after `loops`.
+    """
     repeat_of = {op: number for number, repeat in enumerate(repeats) for op in repeat}
     fetched = {x.op for x in block.results}
     groups: list[list[Operation]] = []
     devices: dict[Operation, int | None] = {}
     latest = None  # the place and the repeat of the last group, while more can join it
     for operation in block.operations:
+        if operation in pauses:
+            latest = None
         if operation.is_a(Const) and operation not in fetched:
             continue  # made in each segment that reads it, so that no weight passes between them
         device = place(operation)
@@ -50,10 +63,11 @@ def partition(
             latest = device, repeat_of.get(operation)
             groups.append([])
         groups[-1].append(operation)
-        if not has_known_shapes(operation) and not runs_on_device(operation):
+        if operation in loops or not (has_known_shapes(operation) or runs_on_device(operation)):
             latest = None
     segments, needed_later = [], set(block.results)
-    for group, body in reversed(list(zip(groups, _connected(groups, block), strict=True))):
+    bodies = _connected(groups, block, pauses, loops)
+    for group, body in reversed(list(zip(groups, bodies, strict=True))):
         first, dead = group[0], set(body.parameters) - needed_later
         parts = body.parameters, body.operations, body.results
         segments.append(Segment(*parts, devices[first], first in repeat_of, dead))
@@ -68,7 +82,12 @@ def _is_still_held(operation: Operation, written: dict[Output, int]) -> bool:
     )
 
 
-def _connected(groups: Sequence[Sequence[Operation]], block: Block) -> list[Body]:
+def _connected(
+    groups: Sequence[Sequence[Operation]],
+    block: Block,
+    pauses: Collection[Operation],
+    loops: Collection[Operation],
+) -> list[Body]:
     """The parameters, operations and results of each group. Constants and reads are repeated."""
     given, symbolic = set(block.parameters), [x for x in block.parameters if not x.type.is_static]
     home: dict[Operation, int] = {}
@@ -77,6 +96,10 @@ def _connected(groups: Sequence[Sequence[Operation]], block: Block) -> list[Body
     found, results = [], [list[Output]() for _ in groups]
     for number, group in enumerate(groups):
         home |= dict.fromkeys(group, number)
+        if group[0] in pauses:
+            written = dict.fromkeys((x for x in given if x.dtype.referent), group[0].position)
+        if group[0] in loops:  # the executor looks at its random key, whoever else does
+            wanted |= dict.fromkeys(group[0].outputs)
         again: dict[Operation, None] = {}
         carried: dict[Output, None] = {}
         for operation in group:

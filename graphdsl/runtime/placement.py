@@ -16,6 +16,7 @@ from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.traversal import nested
 from graphdsl.lower.registry import runs_on_device
+from graphdsl.runtime import forks
 from graphdsl.runtime.optimisations import Optimisations
 from graphdsl.runtime.transfers import on_host
 
@@ -57,6 +58,7 @@ class Placement:
         """The backend that compiles for a device, or for the mesh."""
         from graphdsl.runtime.xla.backend import XlaBackend  # importing jax takes a while
 
+        forks.note_use_of_xla()
         with self._lock:
             if ordinal not in self._devices:
                 self._devices[ordinal] = XlaBackend(self, ordinal)

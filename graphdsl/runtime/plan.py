@@ -1,11 +1,11 @@
 """Plan, the record of what a run executes and where, and `make_plan`, which works one out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeAlias
 
 import attrs
 
-from graphdsl.host.op import host_op, outlives_run, resources_of
+from graphdsl.host.op import host_op, outlives_run, resources_of, role_of
 from graphdsl.host.resources import Resource
 from graphdsl.ir.check.validation import prune
 from graphdsl.ir.nodes import Operation, Output, label
@@ -17,8 +17,10 @@ from graphdsl.ir.text.printer import Writer
 from graphdsl.ir.traversal import Block, Bodies, running
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.passes.repeats import repeated_blocks
+from graphdsl.runtime.conduct import Conduct, Conducts, region_arguments
 from graphdsl.runtime.partition import Segment, partition
 from graphdsl.runtime.placement import Placement
+from graphdsl.runtime.steps import Division, Step
 from graphdsl.variables import VariableOp
 
 PlanPass: TypeAlias = Callable[[Block], Sequence[Operation]]
@@ -59,6 +61,10 @@ class Plan:
     variables: Sequence[Operation]
     writes_variables: bool
     aliases: Sequence[Alias]
+    steps: Sequence[Step]
+    """The segments in groups that are done whole or not at all, if the run may wait."""
+    conduct: Conduct | None
+    """What it does that matters to a run which may wait, or None if its run never does."""
     is_host_only: bool
     sizes: Bindings | None
     """For a region's plan, the values that the sizes have outside it."""
@@ -87,14 +93,24 @@ def make_plan(
 
 
 def region_plan(
-    region: Region, owner: Operation, outer: Plan, sizes: Bindings, placement: Placement
+    region: Region,
+    owner: Operation,
+    outer: Plan,
+    kept: Collection[Output],
+    sizes: Bindings,
+    placement: Placement,
 ) -> Plan:
-    """The plan of a region that the host calls, because its op cannot be lowered."""
+    """The plan of a region that the host calls. `kept` is that of the segment that calls it."""
     prune(region.ends, region.parameters, placement.mesh)  # for the faults that it raises
     bodies = {} if outlives_run(owner) else outer.bodies
-    is_host_only = outer.is_host_only or outlives_run(owner)
-    block = bodies.get(region, region.live)
-    return _partitioned(block, bodies, placement, region.ends, (), not bodies, is_host_only, sizes)
+    # A program that asks for an element holds its device, so what makes the element must need none.
+    is_host_only = outer.is_host_only or (outlives_run(owner) and placement.runs_one_program)
+    block, inner = bodies.get(region, region.live), None
+    if outer.steps and not outlives_run(owner):
+        inner = [x for x, given in dict(region_arguments(owner))[region].items() if given in kept]
+    return _partitioned(
+        block, bodies, placement, region.ends, (), not bodies, is_host_only, sizes, inner
+    )
 
 
 def _apply_passes(passes: Sequence[PlanPass], block: Block, bodies: dict[Region, Block]) -> Body:
@@ -118,20 +134,27 @@ def _partitioned(
     may_repeat: bool,
     is_host_only: bool = False,
     sizes: Bindings | None = None,
+    kept: Collection[Output] | None = None,
 ) -> Plan:
+    """`kept` is given for a region of a run that may wait: the variables that its step keeps."""
     host_ops = [
         op for op in running(block.operations, bodies) if op.spec.needs_state and host_op(op)
     ]
-    if not any(x.dtype.referent for x in block.parameters):
-        is_host_only |= any(op.SERVES_PROGRAMS for op in map(host_op, host_ops) if op)
-    # A program that waits for an item holds its device, so what supplies the item must need none.
-    is_host_only &= placement.runs_one_program
     may_repeat &= placement.reuses_blocks and not is_host_only
     repeats = repeated_blocks(block.operations) if may_repeat else []
-    segments = partition(block, (lambda op: None) if is_host_only else placement.place, repeats)
+    may_wait = kept is not None or any(role_of(op) in ("takes", "puts") for op in host_ops)
+    conducts = Conducts(bodies)
+    division = Division(block.operations if may_wait else (), conducts)
+
+    def place(operation: Operation) -> int | None:
+        return None if is_host_only or operation in division.on_host else placement.place(operation)
+
+    segments = partition(block, place, repeats, division.pauses, division.loops)
     is_whole = len(segments) == 1 and len(segments[0].results) == len(block.results)
-    if is_whole:
+    if is_whole := is_whole and not division.loops:
         segments = [attrs.evolve(segments[0], parameters=block.parameters)]
+    if steps := division.steps(segments, kept or ()) if may_wait else []:
+        segments = [segment for step in steps for segment in step.segments]
     feeds = block.parameters[: len(block.parameters) - len(implicit)]
     return Plan(
         feeds=feeds,
@@ -148,6 +171,8 @@ def _partitioned(
         variables=[op for op in implicit if op.is_a(VariableOp)],
         writes_variables=any(op.writes_variable for op in block.operations),
         aliases=list(_aliases(feeds, block.results)),
+        steps=steps,
+        conduct=conducts.of_all(block.operations) if may_wait else None,
         is_host_only=is_host_only,
         sizes=sizes,
     )

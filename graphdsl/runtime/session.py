@@ -4,7 +4,7 @@ import contextlib
 import numbers
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import attrs
 import numpy as np
@@ -20,7 +20,7 @@ from graphdsl.ir.lookup import distinct_inputs, fetch_of, outputs_of
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.passes.freezer import frozen
-from graphdsl.runtime import checkpoints
+from graphdsl.runtime import checkpoints, forks
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.executor import Executor
 from graphdsl.runtime.feeds import Feeder, keys_of
@@ -33,13 +33,17 @@ from graphdsl.runtime.variables import Variables
 from graphdsl.runtime.xla import multihost
 
 _MOST_PLANS = 512  # a plan that is asked for by names takes two places
-_CLOSED = "the session is closed"
 
 
 @attrs.frozen(eq=False)
 class _Prepared:
     plan: Plan
     feeder: Feeder
+
+
+@runtime_checkable
+class _Dataset(Protocol):
+    def _iterated(self, session: "Session", feeds: Mapping[Any, Any] | None) -> Iterator[Any]: ...
 
 
 class Session:
@@ -93,10 +97,9 @@ class Session:
         self._plans: Cache[_Prepared] = Cache(_MOST_PLANS)
         self._passes: tuple[PlanPass, ...] = ()
         self._passes_lock = threading.Lock()
-        # Runs without a timeout share this context. Only host ops would write to it, and a plan
-        # that has any runs in a transaction, with a context of its own.
+        self._is_forked = forks.watch(self._resources, backend == "jax")
+        # Runs without a timeout share this context, to which nothing writes.
         self._untimed = RunContext(Deadline(self._is_closed), self._resources)
-        self._untimed_call = contextlib.nullcontext(self._untimed)
         self._spans_processes = placement.shared_grid is not None
 
     @property
@@ -116,28 +119,51 @@ class Session:
         or their names to values. Any tensor can be fed, and only the ops between the feeds and the
         fetches run. After `timeout` seconds it raises DeadlineExceededError.
         """
-        is_plain = timeout is None and not self._spans_processes and not self._is_closed()
-        with self._untimed_call if is_plain else self._call(timeout) as run:
-            is_single = type(fetches) is Output
-            flat = (fetches,) if is_single else tuple(trees.flatten(fetches))
-            prepared = self._prepared(flat, keys_of(feeds), self._passes)
-            plan = prepared.plan
-            given = prepared.feeder.converted(feeds.values() if feeds else ())
-            arrays = self._placement.to_host(self._executor.run(plan, given, run))
-            if not plan.host_ops:  # a late timeout must not lose an item that the run has taken
+        if self._spans_processes:
+            with self._in_step(timeout) as run:
+                return self._run(fetches, feeds, run)
+        is_plain = timeout is None and not self._is_closed()
+        return self._run(fetches, feeds, self._untimed if is_plain else self._context(timeout))
+
+    def _run(self, fetches: Any, feeds: Mapping[Any, Any] | None, run: RunContext) -> Any:
+        is_single = type(fetches) is Output
+        flat = (fetches,) if is_single else tuple(trees.flatten(fetches))
+        prepared = self._prepared(flat, keys_of(feeds), self._passes)
+        plan = prepared.plan
+        given = prepared.feeder.converted(feeds.values() if feeds else ())
+
+        def deliver(results: Sequence[Any]) -> Any:
+            arrays = self._placement.to_host(results)
+            if not plan.host_ops:  # a run that has used an item must not look as if it failed
                 run.deadline.check()
-        for alias in plan.aliases:  # these results are the fed arrays themselves
-            is_array = (
-                isinstance(arrays[alias.result], np.ndarray)
-                and type(given[alias.feed]) is np.ndarray
-            )
-            if is_array and all(op.aliases_input() for op in alias.ops):
-                arrays[alias.result] = given[alias.feed]
-        if is_single:
-            return arrays[0]
-        each = iter(arrays)
-        results = (None if isinstance(x, Operation) else next(each) for x in plan.fetches)
-        return trees.rebuild(fetches, results)
+            for alias in plan.aliases:  # these results are the fed arrays themselves
+                is_array = isinstance(arrays[alias.result], np.ndarray)
+                is_array &= type(given[alias.feed]) is np.ndarray
+                if is_array and all(op.aliases_input() for op in alias.ops):
+                    arrays[alias.result] = given[alias.feed]
+            if is_single:
+                return arrays[0]
+            each = iter(arrays)
+            leaves = (None if isinstance(x, Operation) else next(each) for x in plan.fetches)
+            return trees.rebuild(fetches, leaves)
+
+        # Nothing may follow, since a Ctrl-C there would lose the items that the results came from.
+        return self._executor.run(plan, given, run, deliver)
+
+    def iterate(self, dataset: _Dataset, feeds: Mapping[Any, Any] | None = None) -> Iterator[Any]:
+        """A Python iterator over a dataset's elements, as NumPy arrays in the dataset's structure.
+
+        `feeds` are those that the dataset needs. The iterator goes on after an error or Ctrl-C, and
+        for as long as it is held, its place is in the session's checkpoints.
+
+        >>> with gd.Graph() as graph:
+        ...     pairs = gd.data.range(5).batch(2)
+        >>> list(gd.Session(graph, "numpy").iterate(pairs))
+        [array([0, 1]), array([2, 3]), array([4])]
+        """
+        if not isinstance(dataset, _Dataset):
+            raise InvalidArgumentError(here(f"a session iterates a dataset, not {dataset!r:.60}"))
+        return dataset._iterated(self, feeds)
 
     def compile(
         self, inputs: Sequence[SupportsOutput | str], outputs: Sequence[SupportsOutput | str]
@@ -150,7 +176,8 @@ class Session:
         self._context(None)
         fetches = tuple(outputs_of(self.graph, outputs))
         feeds = tuple(distinct_inputs(self.graph, inputs))
-        plain, executor, run = self._prepared(fetches, feeds, ()), self._executor, self._untimed
+        plain, executor = self._prepared(fetches, feeds, ()), self._executor
+        run = attrs.evolve(self._untimed, is_asynchronous=True)
 
         def compiled(*arrays: Any) -> tuple[Any, ...]:
             if len(arrays) != len(feeds):
@@ -158,30 +185,34 @@ class Session:
                 reason = f"the function takes {len(feeds)} arrays ({names}), not {len(arrays)}"
                 raise InvalidArgumentError(here(reason))
             if self._is_closed():
-                raise FailedPreconditionError(here(_CLOSED))
+                raise self._closed_error()
             prepared = self._prepared(fetches, feeds, self._passes) if self._passes else plain
-            results = executor.run(prepared.plan, prepared.feeder.converted(arrays), run)
             segment = prepared.plan.only_segment
             is_on_device = segment is not None and segment.device is not None
-            return tuple(results) if is_on_device else self._placement.to_device(results)
+            deliver = tuple if is_on_device else self._placement.to_device
+            given = prepared.feeder.converted(arrays)
+            results: tuple[Any, ...] = executor.run(prepared.plan, given, run, deliver)
+            return results
 
         return multihost.together(run.deadline)(compiled) if self._spans_processes else compiled
 
     def save(self, path: disk.PathLike) -> None:
-        """Writes the variables, the embedding tables and the random state as a safetensors file.
+        """Writes the variables, tables, random state and iterators' places as a safetensors file.
 
         The file is written whole or not at all. `restore` reads it.
         """
         with self._call(None) as run:
             checkpoints.save(self._executor, disk.as_path(path), run)
 
-    def restore(self, path: disk.PathLike, *, partial: bool = False) -> None:
+    def restore(self, path: disk.PathLike, *, partial: bool = False) -> checkpoints.Restored:
         """Reads what `save` wrote. A file that does not fit raises LoadError, and changes nothing.
 
-        The file must hold every variable of the graph, unless `partial`, and may hold others.
+        The file must hold every variable of the graph, or with `partial` at least one. The result
+        has the names that were `restored`, that are `missing` from the file, and that are `unused`.
+        Those reach any variable, table or iterator that is made later under the same name.
         """
         with self._call(None) as run:
-            checkpoints.restore(self._executor, disk.as_path(path), partial, run)
+            return checkpoints.restore(self._executor, disk.as_path(path), partial, run)
 
     def freeze(self, outputs: Sequence[SupportsOutput | str]) -> Graph:
         """A new graph of what `outputs` need, with the variables' present values as constants."""
@@ -202,9 +233,14 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _closed_error(self) -> FailedPreconditionError:
+        if self._is_forked():
+            return forks.refusal()
+        return FailedPreconditionError(here("the session is closed"))
+
     def _context(self, timeout: float | None) -> RunContext:
         if self._is_closed():
-            raise FailedPreconditionError(here(_CLOSED))
+            raise self._closed_error()
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
             raise InvalidArgumentError(here(f"a timeout is a number of seconds, not {timeout!r}"))
         return RunContext(Deadline(self._is_closed, timeout), self._resources)
@@ -257,6 +293,11 @@ def with_pass(session: Session, plan_pass: PlanPass) -> Iterator[None]:
             left = list(session._passes)
             left.remove(plan_pass)
             session._passes = tuple(left)
+
+
+def context_of(session: Session) -> RunContext:
+    """The context of a call with no timeout, for a feature that has calls of its own."""
+    return session._context(None)
 
 
 def dry_run(

@@ -29,6 +29,14 @@ def on_host(value: Any, copy: bool | None = True) -> Array:
         raise from_xla_error(error, "run") from error
 
 
+def wait_for(value: Any) -> None:
+    """Waits for the program that makes a device array, and raises if it has failed."""
+    try:
+        value.block_until_ready()
+    except (RuntimeError, ValueError) as error:
+        raise from_xla_error(error, "run") from error
+
+
 def from_xla_error(error: Exception, activity: str) -> GraphError:
     """Our error for one of XLA's."""
     summary = (str(error).splitlines() or [repr(error)])[0]

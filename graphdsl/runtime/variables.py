@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterable
 from typing import Any
 
+import attrs
 import numpy as np
 
+from graphdsl.errors import OutOfRangeError
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.traversal import needed
+from graphdsl.ir.types.shapes import Shape
 from graphdsl.random.keys import digest
+from graphdsl.runtime.late_state import LateState
 from graphdsl.runtime.plan import Plan
 from graphdsl.variables import Cell, VariableOp
 
@@ -18,6 +23,33 @@ from graphdsl.variables import Cell, VariableOp
 class _Cells(dict[Operation, Cell]):
     def __missing__(self, variable: Operation) -> Cell:
         return self.setdefault(variable, Cell(variable.name, variable.outputs[0].shape))
+
+
+@attrs.define(eq=False)
+class Draw:
+    """The random state of a run that may wait.
+
+    It outlives a run that is stopped, and goes into checkpoints, so that the job's numbers are the
+    same whether or not it was stopped.
+    """
+
+    name: str
+    number: int
+    keys: dict[str, int] = attrs.field(factory=dict)
+    """For each loop that the run is in, the key of its next turn."""
+    has_begun: bool = False
+    is_running: bool = False
+    among: dict[str, Draw] = attrs.field(factory=dict)
+
+    def end(self) -> None:
+        if self.among.get(self.name) is self:
+            del self.among[self.name]
+
+    def stop(self, error: BaseException, is_undone: bool, has_committed: bool) -> None:
+        self.has_begun |= has_committed or bool(self.keys)
+        if not is_undone or (self.has_begun and isinstance(error, OutOfRangeError)):
+            self.end()
+        self.is_running = False
 
 
 class Variables:
@@ -29,12 +61,32 @@ class Variables:
         """How many runs have drawn random numbers. Initial values are drawn as run 0."""
         self.cells = _Cells()
         self.copies: dict[Graph, Copies] = {}
+        self.unfinished: dict[str, Draw] = {}
+        """The draws of runs that are waiting or were stopped, by their first op that may wait."""
+        self.late = LateState()
+        self.tables = Cell("tables", Shape(()))
+        """A lock for steps that take items and update tables, so that a checkpoint has both."""
         self._lock = threading.Lock()
+
+    def start_from(self, seed: int, draws: int, unfinished: Iterable[Draw]) -> None:
+        self.seed, self.draws = seed, draws
+        self.unfinished = {draw.name: draw for draw in unfinished}
 
     def next_draw(self) -> int:
         with self._lock:
             self.draws += 1
             return self.draws
+
+    def draw_for(self, name: str) -> Draw:
+        """The draw of a run that may wait. It is that of a stopped one, if this run takes over."""
+        with self._lock:
+            found = self.unfinished.get(name)
+            if found is None or found.is_running:
+                self.draws += 1
+                found = Draw(name, self.draws)
+                self.unfinished.setdefault(name, found)
+            found.is_running, found.among = True, self.unfinished
+            return found
 
     def new_seed(self) -> int:
         """A seed for an op that has a generator of its own."""
@@ -52,7 +104,7 @@ class Variables:
         ]
 
     def close(self) -> None:
-        self.cells, self.copies = _Cells(), {}
+        self.cells, self.copies, self.late = _Cells(), {}, LateState()
 
 
 class Copies:

@@ -9,7 +9,7 @@ from helpers import assert_same, floats
 
 import graphdsl as gd
 from graphdsl import ops
-from graphdsl.data.shuffle import philox_words
+from graphdsl.data.shuffle import philox_word
 
 LONGS = {"output_types": [gd.int64], "output_shapes": [()]}
 
@@ -148,7 +148,7 @@ def test_the_worked_shuffle(graph):
         return "".join(map(str, rest(session, take)))
 
     assert (shuffled(True), shuffled(False)) == ("41265037" + "75402613", "74203615" * 2)
-    assert next(philox_words(0, 0)) == 0x6627E8D5  # from Random123's known answers
+    assert philox_word(0, 0, 0) == 0x6627E8D5  # from Random123's known answers
 
 
 def test_an_unseeded_shuffle_follows_the_sessions_seed(graph):
@@ -227,7 +227,7 @@ FAILURES = {
     "step": (lambda: gd.data.range(0, 3, gd.constant(0)), "cannot be 0"),
     "lengths": (lambda: gd.data.from_tensor_slices(([1], [1, 2])), "first axes must be equal"),
     "scalar": (lambda: gd.data.from_tensor_slices(1), "at least 1 axis"),
-    "file": (lambda: gd.data.range(3).cache("folder/prefix"), "file name must be empty"),
+    "file": (lambda: gd.data.range(3).cache("no folder/prefix"), "cannot be written: No such"),
     "arguments": (lambda: gd.data.range(3).map(lambda a, b: a), r"function\(element\)"),
     "write": (
         lambda: gd.data.range(3).map(gd.variable(0, dtype="int64").assign),
@@ -248,10 +248,7 @@ def test_the_explicit_ops_check_what_they_are_given(graph):
     session, scope = gd.Session(graph, "numpy"), graph.scope
     for handle, message in [
         (gd.data.from_tensor_slices([1.5]).handle, "is given elements of"),
-        (
-            ops.CacheDataset.create(scope, gd.data.range(1).handle, "prefix"),
-            "file name must be empty",
-        ),
+        (ops.CacheDataset.create(scope, gd.data.range(1).handle, "a\0b"), "a file's name"),
         (ops.Prelinearize.create(scope, 1), "it needs a dataset"),
         (
             ops.TakeDataset.create(scope, gd.data.range(1).handle, 1, output_shapes=[(2,)]),
@@ -363,17 +360,19 @@ def test_starting_again_makes_an_empty_cache(graph, counted):
     assert len(counted.computed) == 8
 
 
-def test_an_element_that_failed_is_absent(graph, counted):
-    session = gd.Session(graph, "numpy")
-    ((start, take),) = passes(
-        graph, session, value := session.run(counted(3, fails_at=0).cache().handle), 1
-    )
-    start()
-    with pytest.raises(gd.InvalidArgumentError):
-        session.run(take)
-    assert (
-        rest(session, take) == whole(graph, session, value) == [1, 2] and len(counted.computed) == 3
-    )
+def test_a_pass_in_which_an_element_failed_does_not_fill_the_cache(graph):
+    computed = []
+
+    def flaky(n):
+        computed.append(int(n))
+        return n // (len(computed) != 2)
+
+    data = gd.data.range(3).map(lambda n: gd.py_func(lambda n: flaky(int(n)), [n], gd.int64, ()))
+    found = gd.Session(graph, "numpy").iterate(data.cache().repeat(3))
+    assert next(found) == 0
+    with pytest.raises(gd.InvalidArgumentError, match="ZeroDivisionError"):
+        next(found)
+    assert list(found) == [2, 0, 1, 2, 0, 1, 2] and len(computed) == 6
 
 
 def test_deleting_a_cache(graph, counted):

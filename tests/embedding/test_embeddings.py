@@ -276,12 +276,16 @@ def test_the_frozen_checkpoint_and_one_that_does_not_fit(graph, tmp_path):
     ):
         Layer({"x": Table("t", 6, 2)}).read("t")
         gd.Session(other, "numpy").restore(sample)
-    with (
-        gd.Graph() as raw,
-        pytest.raises(gd.FailedPreconditionError, match="ConfigureTPUEmbedding must"),
-    ):
-        RETRIEVE.create(raw.scope, 1, 0, 0)
-        gd.Session(raw, "numpy").restore(sample)
+    with gd.Graph() as late:
+        session = gd.Session(late, "numpy")
+        assert "embedding:t/parameters" in session.restore(sample).unused
+        assert_same(
+            session.run(Layer({"x": Table("t", 5, 2, embedding.Adagrad())}).read("t")), ROWS
+        )
+    with gd.Graph() as late, pytest.raises(gd.LoadError, match=r"after the restore as float32\[6"):
+        session = gd.Session(late, "numpy")
+        session.restore(sample)
+        session.run(Layer({"x": Table("t", 6, 2)}).read("t"))
 
 
 def test_a_bad_id_or_a_hunt_leaves_a_layer_as_it_was(graph, backend):

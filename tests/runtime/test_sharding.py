@@ -158,9 +158,7 @@ def test_host_ops_feeds_taps_and_timeouts_on_a_mesh(graph, tmp_path, monkeypatch
         for count in (1, 2, 3):
             session.run(put, {x: [0, 1, 2, 3]})
             assert_same(session.run(get, timeout=60), np.arange(4) * 2 * count)
-            if count == 1:  # the loop holds the mesh
-                with pytest.raises(gd.DeadlineExceededError):
-                    session.run(x + 1, {x: np.ones(4)}, timeout=0.3)
+            assert_same(session.run(x + 1, {x: np.ones(4)}, timeout=60), [2] * 4)
         assert running.result() == (3,)
     assert [each.value[1] for each in gd.debug.read_dump(tmp_path)] == [2, 4, 6]
     with pytest.raises(gd.DeadlineExceededError):

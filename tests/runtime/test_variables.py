@@ -312,7 +312,7 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(graph, tmp_path):
         ),
         r"the file holds int8\[1\]": ({"bias": np.ones(1, np.int8)}, None),
         "no tensor called 'bias'; did you mean 'bais'": ({"bais": one}, None),
-        "version '2'": ({}, {"format": "graphdsl.checkpoint", "version": "2"}),
+        "version '3'": ({}, {"format": "graphdsl.checkpoint", "version": "3"}),
         "random state is damaged": ({}, {"format": "graphdsl.checkpoint", "version": "1"}),
     }
     for message, (arrays, metadata) in files.items():

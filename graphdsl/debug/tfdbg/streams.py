@@ -13,7 +13,8 @@ from graphdsl.debug.tfdbg import events, service
 from graphdsl.debug.tfdbg.service import CHUNK_BYTES, grpc
 from graphdsl.errors import GraphError, UnavailableError
 from graphdsl.formats.protos import Event
-from graphdsl.host.context import POLL_SECONDS, RunContext
+from graphdsl.host.context import RunContext
+from graphdsl.host.waits import POLL_SECONDS
 from graphdsl.ir.locations import here, printable
 from graphdsl.ir.types.dtypes import Array
 

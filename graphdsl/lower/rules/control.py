@@ -75,7 +75,9 @@ def _while(
     if b.target.standalone and op.keep_going.effects == "none" and not b.can_fail(test, state):
         return b.loop(state, iteration, inputs, test=test)  # the form that compilers expect
     # StableHLO's condition can have no effects, so the body ends with the test and carries it.
-    return b.loop(tested(state), lambda values: tested(iteration(values[1:])), inputs)[1:]
+    can_be_left, b.has_waiting_loop = b.has_waiting_loop, False  # the test may have a loop too
+    start, b.has_waiting_loop = tested(state), can_be_left
+    return b.loop(start, lambda values: tested(iteration(values[1:])), inputs)[1:]
 
 
 @lowers(Scan, even_if_empty=True)

@@ -15,7 +15,7 @@ from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.mesh import Sharding
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.signature import Body
-from graphdsl.ir.traversal import Bodies, running
+from graphdsl.ir.traversal import running
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import Shape
 from graphdsl.lower.module import Module, lower
@@ -25,6 +25,7 @@ from graphdsl.runtime.dump import Stages
 from graphdsl.runtime.optimisations import NONE
 from graphdsl.runtime.partition import Segment
 from graphdsl.runtime.placement import Placement
+from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.transfers import from_xla_error
 from graphdsl.runtime.xla import compile_options, devices, link, memory
 from graphdsl.runtime.xla.executable import Executable, Weight
@@ -59,15 +60,15 @@ class XlaBackend:
         self._weights: WeakValueDictionary[object, Weight] = WeakValueDictionary()
         self._programs: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
-    def compile(self, segment: Segment, specialiser: Specialiser, bodies: Bodies) -> Executable:
+    def compile(self, segment: Segment, specialiser: Specialiser, plan: Plan) -> Executable:
         """Lowers a segment at the specialiser's sizes, and has XLA compile the text."""
         read = {x for operation in segment.operations for x in operation.inputs}
         positions = {x: i for i, x in enumerate(segment.parameters) if x in read}
         stages = Stages.if_wanted(segment, specialiser)
         target = _with_few_constants(self._target) if segment.is_repeated else self._target
-        module = lower(
-            Body([*positions], segment.operations, segment.results), specialiser, target, bodies
-        )
+        target = attrs.evolve(target, has_ledger=bool(plan.steps))
+        block, bodies = Body([*positions], segment.operations, segment.results), plan.bodies
+        module = lower(block, specialiser, target, bodies, segment.kept, segment.loop is not None)
         if self.devices.spans_processes:
             _refuse_private_state(running(segment.operations, bodies))
         if stages:
@@ -83,7 +84,8 @@ class XlaBackend:
             stages.write("5-optimised.hlo", call.as_text() or "")
         if self.platform == "cpu":
             call = memory.checked(call, call.memory_analysis(), self.devices.own_count)
-        if any(type_.dtype.needs_x64 for type_ in module.convention.arguments):
+        taken = *module.convention.arguments, *module.convention.resumed
+        if any(type_.dtype.needs_x64 for type_ in taken):
             call = functools.partial(devices.in_64_bits, call)
         return Executable(
             call,

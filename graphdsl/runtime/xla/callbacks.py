@@ -15,12 +15,16 @@ from graphdsl.host.context import RunContext
 from graphdsl.ir.locations import attributed_to, caller, here
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.effects import AGAIN, FAILED, WELL, HostCall, on_the_wire
+from graphdsl.lower.effects import REPORTED, HostCall, News, on_the_wire
+from graphdsl.runtime.transactions import transaction_of
 
 T = TypeVar("T")
 
 _LONGEST_CALL = 5.0  # seconds, for one that can be repeated
-_numbers = itertools.count(0, 2)
+# As plain integers, since arithmetic on a flag takes a microsecond.
+_WROTE, _IS_FINAL, _TURNED, _TURN_WROTE = map(int, list(News)[:4])
+_WELL, _LEAVE = np.array(0, np.int32), np.array(News.LEAVE, np.int32)
+_numbers = itertools.count(0, REPORTED + 1)
 _executions: dict[int, "Execution"] = {}
 
 
@@ -61,6 +65,8 @@ class Execution:
     error: BaseException | None = None
     pending: Future[Sequence[Array]] | None = None
     """The answer to a call that is being repeated."""
+    can_leave: bool = False
+    """Whether the program is a loop that can be asked to return between turns."""
 
     def execute(self, work: Callable[[Array], T], worker: Executor) -> T:
         """Calls `work` with the execution's number.
@@ -83,9 +89,23 @@ class Execution:
                 raise
         finally:
             del _executions[number]
-        if self.error:
-            raise self.error
+        try:
+            if self.error:
+                raise self.error
+        finally:
+            self.error = None  # its traceback leads back here
         return results
+
+    def hear(self, news: int) -> None:
+        """Enters in the run's ledger what the program has done since it last called."""
+        ledger = self.run.ledger
+        assert ledger
+        if news & _TURNED:
+            ledger.next_turn(bool(news & _TURN_WROTE))
+        if news & _IS_FINAL:
+            ledger.seal()
+        elif news & _WROTE:
+            ledger.acted()
 
     def _submitted(self, worker: Executor, work: Callable[[], T]) -> Future[T]:
         try:
@@ -97,46 +117,48 @@ class Execution:
 def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
     """The callback for a host call. It never raises, which would lose the program's variables."""
     wired = [on_the_wire(type_) for type_ in call.results]
-    well = np.array(WELL, call.flag.dtype.dtype)
     as_they_are = wired == list(call.results)
     crosses_as_is = all(not isinstance(t, int) and t is on_the_wire(t) for t in call.operands)
 
-    def respond(execution: Execution, given: Sequence[Any]) -> Sequence[Array]:
-        execution.run.check()
+    def respond(execution: Execution, news: int, given: Sequence[Any]) -> Sequence[Array]:
+        run = execution.run
+        if news and run.ledger:
+            execution.hear(news)
+        run.check(id(call))
         if not crosses_as_is:
             sent = iter(given)
             given = [
                 execution.handles[t] if isinstance(t, int) else _viewed(np.asarray(next(sent)), t)
                 for t in call.operands
             ]
-        results = call.function(given, execution.run)
-        return results if as_they_are else list(map(_viewed, results, wired))
+        results = call.function(given, run)
+        leaves = execution.can_leave and transaction_of(run).should_pause()
+        return _LEAVE if leaves else _WELL, *(
+            results if as_they_are else map(_viewed, results, wired)
+        )
 
-    def without_results(flag: int) -> Sequence[Array]:
+    def without_results(news: News) -> Sequence[Array]:
         zeros = (np.zeros(tuple(map(int, t.shape)), t.dtype.dtype) for t in wired)
-        return (np.array(flag, call.flag.dtype.dtype), *zeros)
+        return (np.array(news, np.int32), *zeros)
 
     def answer(report: Any, *given: Any) -> Sequence[Array]:
-        if (number := int(report)) >= 0:
-            execution = _executions[number & ~1]
-            if number & 1:
-                execution.run.undo_log.commit()
-            try:
-                return (
-                    well,
-                    *execution.context.run(respond, execution, given),
-                )  # XLA chooses the thread
-            except BaseException as error:
-                execution.error = error
-        return without_results(FAILED)
+        if (number := int(report)) < 0:
+            return without_results(News.FAILED)
+        execution = _executions[number & ~REPORTED]
+        try:  # XLA chooses the thread
+            return execution.context.run(respond, execution, number & REPORTED, given)
+        except BaseException as error:
+            execution.error, ledger = error, execution.run.ledger
+            undoes = ledger and ledger.undoes(error)
+            return without_results(News.FAILED | News.UNDO if undoes else News.FAILED)
 
     def answer_soon(report: Any, *given: Any) -> Sequence[Array]:
         if int(report) < 0:
-            return without_results(FAILED)
-        execution = _executions[int(report) & ~1]
+            return without_results(News.FAILED)
+        execution = _executions[int(report) & ~REPORTED]
         outcome = execution.pending or in_background(answer, *map(np.array, (report, *given)))
         execution.pending = None if wait([outcome], _LONGEST_CALL).done else outcome
-        return without_results(AGAIN) if execution.pending else outcome.result()
+        return without_results(News.AGAIN) if execution.pending else outcome.result()
 
     return answer_soon if call.is_repeated else answer
 

@@ -12,17 +12,20 @@ import numpy as np
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.host.context import RunContext
+from graphdsl.host.signals import DeferredSignals
 from graphdsl.ir.locations import here
 from graphdsl.ir.types.conversion import aligned_copy
 from graphdsl.ir.types.dtypes import Array
+from graphdsl.lower.effects import REPORTED, News
 from graphdsl.lower.module import Module
-from graphdsl.runtime.signals import DeferredSignals
-from graphdsl.runtime.transfers import from_xla_error
+from graphdsl.runtime.transactions import transaction_of
+from graphdsl.runtime.transfers import from_xla_error, on_host, wait_for
 from graphdsl.runtime.xla import multihost
 from graphdsl.runtime.xla.callbacks import Execution, StoppedError
 from graphdsl.variables import Cell
 
 if TYPE_CHECKING:
+    from graphdsl.runtime.loops import Progress
     from graphdsl.runtime.xla.backend import XlaBackend
 
 _POLL_SECONDS = 0.0002
@@ -57,6 +60,7 @@ class Executable:
         self._call, self._backend, self.device_lock = call, backend, backend.device_lock
         self._positions, self._variables, self._handles = positions, variables, handles
         self._convention = convention = module.convention
+        self._takes_buffers = bool(convention.donated)
         self._checks, self._switches = module.checks, module.switches
         self._held, self._weights = weights, [weight.device for weight in weights]
         is_small = all(math.prod(map(int, t.shape)) < _FEW_ELEMENTS for t in convention.arguments)
@@ -66,8 +70,13 @@ class Executable:
         if backend.devices.spans_processes:
             self._fingerprint = module.fingerprint, multihost.checksum(module.weights)
 
-    def run(self, inputs: Sequence[Any], run: RunContext) -> Sequence[Any]:
-        """Returns a device array for each of the segment's results, which may not be ready yet."""
+    def run(
+        self, inputs: Sequence[Any], run: RunContext, progress: Progress | None = None
+    ) -> Sequence[Any]:
+        """Returns a device array for each of the segment's results, which may not be ready yet.
+
+        `progress` is given for a loop that may wait.
+        """
         if self._fingerprint:
             arrays = (x.value if isinstance(x, Cell) else x for x in inputs)
             multihost.meet(
@@ -82,38 +91,74 @@ class Executable:
         except MemoryError as error:
             raise from_xla_error(error, "run") from None
         if convention.calls_host:
-            return self._run_with_host_calls(given, [inputs[i] for i in self._handles], run)
+            handles = [inputs[position] for position in self._handles]
+            return self._run_with_host_calls(given, handles, run, progress)
         if convention.written:
             with DeferredSignals():
                 outputs = self._start(given, self._weights)
-                run.undo_log.commit()
+                self._note_writes(run)
         else:
             outputs = self._start(given, self._weights)
-        while (run.is_transaction or run.deadline.timeout is not None) and not all(
-            each.is_ready() for each in outputs[len(convention.written) :]
-        ):
-            run.check()
-            time.sleep(_POLL_SECONDS)
-        return self._results(outputs) if convention.written or convention.has_status else outputs
+        if run.deadline.timeout is not None:
+            while not all(each.is_ready() for each in outputs) and not _is_finishing(run):
+                run.check()
+                time.sleep(_POLL_SECONDS)
+        if convention.has_status or convention.written or run.ledger:
+            # A failure must be this run's, and must come before its items are used up.
+            if outputs and not run.is_asynchronous:
+                run.interruptibly(wait_for, outputs[-1])
+            outputs = self._results(outputs)
+        if progress:
+            progress.results = outputs
+        return outputs
+
+    def _note_writes(self, run: RunContext) -> None:
+        if run.ledger and self._convention.written:
+            run.ledger.seal() if self._takes_buffers else run.ledger.acted()
 
     def _run_with_host_calls(
-        self, given: Sequence[Any], handles: Sequence[Array], run: RunContext
+        self,
+        given: Sequence[Any],
+        handles: Sequence[Array],
+        run: RunContext,
+        progress: Progress | None,
     ) -> Sequence[Any]:
+        convention = self._convention
+
         def work(number: Array) -> Sequence[Any]:
-            rest = self._convention.after_arguments(self._weights, switches, number)
-            return self._results(self._start(given, rest))
+            zeros = (np.zeros(tuple(map(int, t.shape)), t.dtype.dtype) for t in convention.resumed)
+            resumed = (progress and progress.state) or zeros
+            rest = convention.after_arguments(self._weights, switches, resumed, number)
+            outputs = self._start(given, rest)
+            if progress:
+                self._take_stock(outputs, execution, progress)
+            else:
+                wait_for(outputs[-1])
+                if not (execution.error and run.ledger and run.ledger.undoes(execution.error)):
+                    self._note_writes(run)
+            return self._results(outputs)
 
         with DeferredSignals() as signals:
             switches = [np.array(is_on()) for is_on in self._switches]
             execution = Execution(
                 attrs.evolve(run, is_interrupted=lambda: signals.raised or run.is_interrupted()),
                 handles,
+                can_leave=progress is not None,
             )
-            try:
-                return execution.execute(work, self._backend.worker)
-            finally:
-                if self._convention.written and not execution.error:  # perhaps after its last call
-                    run.undo_log.commit()
+            return execution.execute(work, self._backend.worker)
+
+    def _take_stock(self, outputs: Sequence[Any], execution: Execution, progress: Progress) -> None:
+        """Notes where a waiting loop has returned. It has undone any turn that was stopped."""
+        _, results, state, (status,) = self._convention.parts(outputs)
+        failed, news = on_host(status, None).tolist()
+        transaction = transaction_of(execution.run)
+        transaction.rebase()
+        progress.results, progress.state = results, state
+        progress.has_left = not failed and bool(news & News.LEAVE)
+        if not failed:
+            execution.hear(news & REPORTED)
+        elif not execution.error and self._convention.written:  # a check has failed
+            transaction.seal()
 
     def _start(self, inputs: Sequence[Any], rest: Sequence[Any]) -> Sequence[Any]:
         """Hands the arguments to XLA, and stores the variables' new values at once."""
@@ -144,13 +189,14 @@ class Executable:
 
     def _results(self, outputs: Sequence[Any]) -> Sequence[Any]:
         """The segment's results. If there is a status word, it waits for that and may raise."""
-        _, results, last = self._convention.parts(outputs)
-        try:
-            status = np.asarray(last[0].block_until_ready()) if last else None
-        except (RuntimeError, ValueError) as error:
-            raise from_xla_error(error, "run") from error
+        _, results, _, last = self._convention.parts(outputs)
+        status = on_host(last[0], None) if last else None
         if status is None or not status[0]:
             return results
         if problem := self._checks[status[0] - 1].problem:
             raise InvalidArgumentError(problem(status))
         raise StoppedError(here("the run was stopped in the first process, which has the cause"))
+
+
+def _is_finishing(run: RunContext) -> bool:
+    return run.ledger is not None and run.ledger.is_finishing

@@ -13,9 +13,8 @@ from jax.interpreters import mlir
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here
-from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.effects import HOST_CALL, HostCall, on_the_wire
+from graphdsl.lower.effects import HOST_CALL, NEWS, HostCall, on_the_wire
 from graphdsl.lower.module import Module
 from graphdsl.runtime.xla.callbacks import callback_for
 from graphdsl.runtime.xla.devices import Grid, OneDevice
@@ -54,13 +53,12 @@ def _called(module: Any, *names: str) -> list[Any]:
 
 def _call_back(context: Any, operation: Any, call: HostCall) -> None:
     """Replaces one of our custom calls by a callback of JAX's."""
-    flag, report = call.flag, TensorType(dtypes.int32, ())
     given = [
         abstract(on_the_wire(type_))
-        for type_ in (report, *call.operands)
+        for type_ in (NEWS, *call.operands)
         if not isinstance(type_, int)
     ]
-    made = [abstract(on_the_wire(type_)) for type_ in (flag, *call.results)]
+    made = [abstract(on_the_wire(type_)) for type_ in (NEWS, *call.results)]
     with ir.InsertionPoint(operation):
         results, _, _ = mlir.emit_python_callback(
             context.replace(avals_in=given, avals_out=made),
@@ -150,7 +148,9 @@ def jitted(module: Module, devices: OneDevice | Grid) -> tuple[Any, list[Any]]:
     function = jax.jit(
         graphdsl_program,
         in_shardings=(*taken, *[whole] * (len(types) - len(taken))),
-        out_shardings=tuple(convention.gives(written, results, whole)),
-        donate_argnums=convention.written,
+        out_shardings=tuple(
+            convention.gives(written, results, [whole] * len(convention.resumed), whole)
+        ),
+        donate_argnums=convention.donated,
     )
     return function, [jax.ShapeDtypeStruct(tuple(t.shape), t.dtype.dtype) for t in types]
