@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
-from graphdsl.ir import names, network
+from graphdsl.ir import names, network, snapshots
 from graphdsl.ir.check import diagnostics, likely_types, validation
 from graphdsl.ir.check.inference import named_results
 from graphdsl.ir.locations import here, misuse, validation_error
@@ -31,7 +32,8 @@ class Graph(Environment):
     """Operations in the order they were made, which is also an order in which they can run.
 
     An op that can never be valid raises from the line that makes it. With `defer_errors`, it is
-    added instead, and `validate` reports every such op at once.
+    added instead, and `validate` reports every such op at once. `copy.deepcopy` and `pickle` give
+    a separate graph, to which any nodes that are copied along with it belong.
 
     >>> with gd.Graph() as graph:
     ...     y = gd.exp(gd.placeholder(gd.float32, ["n"], name="x"))
@@ -134,6 +136,15 @@ class Graph(Environment):
 
     def __bool__(self) -> bool:
         return True
+
+    def __getstate__(self) -> Any:
+        return snapshots.take(self)
+
+    def __setstate__(self, state: Any) -> None:
+        snapshots.restore(state)
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # since an operation belongs to one graph
 
     def __str__(self) -> str:
         return printer.Writer().text(self.operations).removesuffix("\n")

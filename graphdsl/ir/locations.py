@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from types import CodeType, FrameType
+from typing import Any
 
 import attrs
 import numpy as np
@@ -65,6 +66,16 @@ class _Instruction(Location):
     @property
     def source(self) -> str:  # type: ignore[override]
         return linecache.getline(self.file, self.line)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Line, (self.file, self.line, 0, self.source)  # a code object does not pickle
+
+
+class _Line(Location):
+    """A place in the user's code, in a graph that has been copied or pickled."""
+
+    __slots__ = ()
+    is_loaded = False
 
 
 def printable(text: str) -> str:

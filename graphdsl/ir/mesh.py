@@ -1,5 +1,6 @@
 """Mesh, the named axes of some devices, and shardings, which split a tensor over them."""
 
+import functools
 import math
 import numbers
 from collections.abc import Sequence
@@ -75,6 +76,9 @@ class Mesh:
 
     def __hash__(self) -> int:
         return hash(repr(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Mesh, **self.axes), ()
 
     def __repr__(self) -> str:
         return f"Mesh({', '.join(f'{name}={size}' for name, size in self.axes.items())})"

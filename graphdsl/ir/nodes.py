@@ -127,6 +127,15 @@ class Operation:
         """The line of `file`."""
         return self.location.line
 
+    def __getstate__(self) -> Environment:
+        return self.env
+
+    def __setstate__(self, state: Environment) -> None:
+        """Leaves the operation to be filled in by its graph: see `ir/snapshots.py`."""
+
+    def __copy__(self) -> Operation:
+        return self
+
     def __repr__(self) -> str:
         return f"<{self.type} {self.name!r}>"
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from graphdsl.ir.check.inference import infer
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import validation_error
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.names import Names
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import ImplicitInput, Parameter, Placeholder
@@ -153,6 +153,15 @@ class Region(Graph):
     def decides(self, size: Size) -> bool:
         """Whether a size is known only once the region has run."""
         return not symbols_in(size) <= self.symbols
+
+    def __getstate__(self) -> Environment:
+        if self.is_open:
+            hint = "copy the graph once the branch, loop or function has been built"
+            raise misuse(f"the region {self.name!r} is unfinished, so it has no copy", hint=hint)
+        return self.root
+
+    def __setstate__(self, state: Environment) -> None:
+        """Leaves the region to be filled in by its graph: see `ir/snapshots.py`."""
 
     def __repr__(self) -> str:
         return f"<Region {self.name!r} of {len(self)} ops>"

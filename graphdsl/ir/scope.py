@@ -71,6 +71,10 @@ class Environment:
         """The output after which a size such as `?x.0` is named."""
         return None
 
+    def __getstate__(self) -> Any:
+        hint = "for the value of an eager tensor, use as_tensor()"
+        raise misuse("only a graph and its nodes can be copied or pickled", hint=hint)
+
     def __enter__(self) -> Self:
         self.scope.__enter__()
         return self

@@ -20,7 +20,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array, DType
 
 _MOST_ELEMENTS = 4096
-_UNKNOWN = np.array([np.pi])
+UNKNOWN = np.array([np.pi])
 """For values that cannot be worked out. They count as rounded."""
 
 
@@ -45,8 +45,8 @@ def exact_values(signature: Signature, inputs: Sequence[Output]) -> Array | None
     if not floats or spec.effects != "none" or signature.fault:
         return None
     given = [np.asarray(x.op.exact, float) for x in floats]
-    if any(x.rank is None for x in inputs) or any(each is _UNKNOWN for each in given):
-        return _UNKNOWN
+    if any(x.rank is None for x in inputs) or any(each is UNKNOWN for each in given):
+        return UNKNOWN
     sizes = [type_.shape.size for type_ in (*signature.operands, *results)]
     is_small = all(isinstance(size, int) and size <= _MOST_ELEMENTS for size in sizes)
     if is_small and [x.shape for x in given] == [x.shape for x in inputs]:
@@ -54,17 +54,17 @@ def exact_values(signature: Signature, inputs: Sequence[Output]) -> Array | None
     choices = [np.unique(each) for each in given]
     if signature.op.IS_ELEMENTWISE and np.prod(list(map(len, choices))) <= _MOST_ELEMENTS:
         return _computed(signature, np.ix_(*choices))
-    return _UNKNOWN if _does_arithmetic(signature) else np.concatenate(choices)
+    return UNKNOWN if _does_arithmetic(signature) else np.concatenate(choices)
 
 
 def _computed(signature: Signature, given: Sequence[Array]) -> Array:
     if len(signature.results) > 1 or signature.spec.regions or not signature.op.is_builtin():
-        return _UNKNOWN if _does_arithmetic(signature) else np.concatenate(given, axis=None)
+        return UNKNOWN if _does_arithmetic(signature) else np.concatenate(given, axis=None)
     try:
         with np.errstate(all="ignore"):
             return signature.compute(given)[0].astype(float)
     except ValueFault:  # the run will raise it
-        return _UNKNOWN
+        return UNKNOWN
 
 
 def _does_arithmetic(signature: Signature) -> bool:

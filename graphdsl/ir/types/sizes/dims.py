@@ -7,14 +7,14 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, SupportsIndex, TypeAlias
 
 from graphdsl.errors import MisuseError
 from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.types.sizes import algebra, simplification, solver
 from graphdsl.ir.types.sizes.notation import UNNAMED, to_text
-from graphdsl.ir.types.sizes.polynomial import Poly
+from graphdsl.ir.types.sizes.polynomial import Atom, Poly
 from graphdsl.ir.types.sizes.solver import Clause, Constraint
 
 
@@ -138,6 +138,15 @@ class Dim:
     def __repr__(self) -> str:
         return self._text
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With the innermost atoms first, pickle meets each one again only in its memo, and so
+        # does not recurse through a deeply nested size.
+        return _unpickled, (self.poly.atoms, self.poly)
+
+
+def _unpickled(atoms: tuple[Atom, ...], poly: Poly) -> Dim:
+    return Dim(poly)
+
 
 class Condition:
     """A fact that holds for some sizes and not for others. `|` joins alternatives."""
@@ -172,6 +181,9 @@ class Condition:
 
     def __repr__(self) -> str:
         return self._text()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Condition, (self.clause, partial(str, self._text()))
 
 
 Size: TypeAlias = int | Dim
