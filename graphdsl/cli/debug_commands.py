@@ -40,7 +40,7 @@ def dump(
                 rows.append([str(each.run), *health.row(each.name, each.debug_op, each.value)])
             except LoadError as error:
                 damaged += error.diagnostics
-        marked = [row for row in rows if row[-1]]
+        marked = [row for row in rows if row[-1].startswith(health.MARK)]
         say(columns([["run", *health.HEADINGS], *(marked if unhealthy else rows)]), _MARKED)
         say(f"{len(marked):,} of {len(rows):,} unhealthy")
         if damaged:

@@ -11,9 +11,9 @@ from typing import Any
 import attrs
 
 from graphdsl.debug.tfdbg import layout
+from graphdsl.debug.tfdbg.values import Value, value_of
 from graphdsl.debug.urls import folder_of
 from graphdsl.formats import disk
-from graphdsl.ir.types.dtypes import Array
 
 _METADATA = re.compile(rf"{layout.METADATA}[0-9]+_([0-9]{{1,20}})(-[0-9]+)?")
 
@@ -39,12 +39,13 @@ class DumpedTensor:
         return max(bisect.bisect_right(self._starts, start) - 1, 0)
 
     @property
-    def value(self) -> Array:
-        """The published array. Raises LoadError if the file is missing or damaged."""
-        from graphdsl.formats import protos
+    def value(self) -> Value:
+        """The published array, or an OpaqueTensor for one of TensorFlow's that has no array.
 
+        Raises LoadError if the file is missing or damaged.
+        """
         try:
-            return protos.array_of(_published(self.path).tensor)
+            return value_of(_published(self.path).tensor)
         except ValueError as error:
             raise disk.unreadable(self.path, f"its tensor cannot be read: {error}") from None
 

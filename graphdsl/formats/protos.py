@@ -17,7 +17,7 @@ with extras.importing("tf", "a format of TensorFlow's"):
     from tensorboard.compat.proto.graph_pb2 import GraphDef
     from tensorboard.compat.proto.types_pb2 import DataType
 
-__all__ = ["AttrValue", "DecodeError", "Event", "GraphDef"]
+__all__ = ["AttrValue", "DataType", "DecodeError", "Event", "GraphDef"]
 
 _REFERENCE = 100  # added to the number of a dtype, for a variable of it
 _MOST_REPEATED = 2**24

@@ -1,15 +1,21 @@
 """TensorFlow's own debugger reads our dumps and serves our streams."""
 
+import itertools
 import json
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
 import pytest
 from helpers import assert_same, floats
+from typer.testing import CliRunner
 
 import graphdsl as gd
-from graphdsl.debug import read_dump, urls, watch
+from graphdsl.cli import app
+from graphdsl.debug import OpaqueTensor, read_dump, urls, watch
 
 pytestmark = pytest.mark.oracle
 
@@ -63,6 +69,82 @@ def test_we_read_tensorflows_dump(tmp_path):
     (tensor,) = read_dump(tmp_path)
     assert tensor.name == "s/a_1:0"
     assert_same(tensor.value, [-1, -2], np.float32)
+
+
+def publish_variables(url, debug_op="DebugIdentity", names="handle|old|list|complex|small|y"):
+    """Has TensorFlow initialise a variable of each kind, and then use them."""
+    import tensorflow as tf
+    from tensorflow.python.debug.lib import debug_utils
+
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        handle = v1.Variable([1.0, 2.0], name="handle", use_resource=True)
+        old = v1.Variable([3.0, 4.0], name="old", use_resource=False)
+        y = tf.multiply(handle, old, name="y")
+        items = tf.raw_ops.TensorListFromTensor(tensor=y, element_shape=-1, name="list")
+        small = tf.bitcast(tf.cast(y, tf.int8), tf.qint8, name="small")
+        fetches = [tf.complex(y, -y, name="complex"), small, items.op]
+        options = v1.RunOptions()
+        debug_utils.watch_graph(options, graph, debug_op, url, f"^({names})$")
+        as_built = {"rewrite_options": {"disable_meta_optimizer": True}}
+        with v1.Session(config=v1.ConfigProto(graph_options=as_built)) as session:
+            session.run(v1.global_variables_initializer(), options=options)
+            session.run(fetches, options=options)
+
+
+SHOWN = [
+    "complex:0 DebugIdentity complex64[2]",
+    "handle:0 DebugIdentity resource[]",
+    "handle:0 DebugIdentity resource[]",
+    "list:0 DebugIdentity variant[]",
+    "old:0 DebugIdentity float32[2] 3 4 3.5",
+    "old:0 DebugIdentity float32[2] uninitialised",
+    "small:0 DebugIdentity qint8[2]",
+    "y:0 DebugIdentity float32[2] 3 8 5.5",
+]
+
+
+def rows_of_dump(folder):
+    result = CliRunner().invoke(app, ["dump", str(folder)])
+    _, *rows, total = result.stdout.splitlines()
+    assert result.exit_code == 0 and total.startswith("0 of")
+    return sorted(" ".join(row.split()[1:]) for row in rows)
+
+
+def test_we_read_tensorflows_dump_of_variables(tmp_path):
+    publish_variables(tmp_path.as_uri())
+    values = {(each.run, each.name): each.value for each in read_dump(tmp_path)}
+    assert values[0, "old:0"] == OpaqueTensor("float32", (2,), is_initialized=False)
+    assert values[0, "handle:0"] == OpaqueTensor("resource", ())
+    assert_same(values[1, "old:0"], [3, 4], np.float32)
+    assert_same(values[1, "complex:0"], [3 - 3j, 8 - 8j], np.complex64)
+    assert rows_of_dump(tmp_path) == SHOWN
+
+
+def test_tensorflows_summary_of_an_uninitialised_variable(tmp_path):
+    publish_variables(tmp_path.as_uri(), "DebugNumericSummary", "old")
+    assert rows_of_dump(tmp_path) == [
+        "old:0 DebugNumericSummary float32[2] 3 4 3.5",
+        "old:0 DebugNumericSummary float32[2] uninitialised",
+    ]
+
+
+@pytest.mark.parametrize("debug_op", ["DebugIdentity", "DebugIdentity(gated_grpc=true)"])
+def test_we_listen_to_tensorflows_stream_of_variables(debug_op):
+    command = [sys.executable, "-m", "graphdsl", "listen", "--port", "0", "--open", "*"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as listener:
+        watchdog = threading.Timer(120, listener.terminate)  # or a lost line would hang the test
+        watchdog.start()
+        try:
+            publish_variables(listener.stdout.readline().split()[-1], debug_op)
+            # TensorFlow does not wait for the server to take a run's last tensors.
+            lines = (line for line in listener.stdout if line.startswith(" "))
+            rows = list(itertools.islice(lines, len(SHOWN)))
+        finally:
+            watchdog.cancel()
+            listener.terminate()
+    cells = ([word for word in row.split() if word not in ("min", "max", "mean")] for row in rows)
+    assert sorted(map(" ".join, cells)) == SHOWN
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ from typing import Any
 
 from graphdsl.debug.tfdbg import events, service
 from graphdsl.debug.tfdbg.service import grpc
+from graphdsl.debug.tfdbg.values import Value, value_of
 from graphdsl.debug.urls import Key, key_of
 from graphdsl.errors import UnavailableError
 from graphdsl.formats import protos
 from graphdsl.ir.locations import here
 from graphdsl.ir.opdef.constraints import Fault
-from graphdsl.ir.types.dtypes import Array
 
 _MOST_STREAMS = 16
 
@@ -27,7 +27,7 @@ class Listener:
         self,
         patterns: Sequence[str],
         on_note: Callable[[str], None],
-        on_tensor: Callable[[Key, Array], None],
+        on_tensor: Callable[[Key, Value], None],
     ) -> None:
         self._patterns, self._on_note, self._on_tensor = patterns, on_note, on_tensor
         self._gates: dict[Key, bool] = {}
@@ -38,7 +38,8 @@ class Listener:
         """Serves on localhost within the block, and yields the URL. Port 0 picks a free port."""
         method: Any = grpc.stream_stream_rpc_method_handler(self._stream)
         handler = grpc.method_handlers_generic_handler(service.NAME, {service.METHOD: method})
-        options = [("grpc.so_reuseport", 0)]  # or two servers would share a port's streams
+        # If the port could be reused, two servers would share its streams.
+        options = [("grpc.so_reuseport", 0), service.ANY_LENGTH]
         server = grpc.server(ThreadPoolExecutor(_MOST_STREAMS), [handler], options=options)
         try:
             port = server.add_insecure_port(f"127.0.0.1:{port}")
@@ -75,7 +76,7 @@ class Listener:
                 whole.tensor_content = b"".join(piece.tensor_content for piece in pieces)
                 whole.string_val.extend(item for piece in pieces[1:] for item in piece.string_val)
                 tensor, _, debug_op = value.node_name.rpartition(":")
-                self._on_tensor(key_of(tensor, debug_op), protos.array_of(whole))
+                self._on_tensor(key_of(tensor, debug_op), value_of(whole))
         elif event.log_message.message:
             run = json.loads(event.log_message.message)
             self._learn([Key(*each) for each in run.get(service.GATES_KEY, ())])

@@ -10,6 +10,8 @@ __all__ = ["grpc"]
 
 NAME, METHOD = "tensorflow.EventListener", "SendEvents"
 CHUNK_BYTES = 4000 * 1024
+ANY_LENGTH = ("grpc.max_receive_message_length", -1)
+"""Lifts gRPC's limit of 4 MB. A reply and the start of a run cannot be sent in chunks."""
 GATES_KEY = "graphdsl_gates"
 """Each run's metadata lists its gates, for a server that has started since the graph was sent."""
 CLOSED, OPEN, BREAKPOINT = 1, 2, 3
