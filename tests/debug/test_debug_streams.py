@@ -16,6 +16,7 @@ from graphdsl.debug import urls, watch
 from graphdsl.debug.tfdbg import streams
 from graphdsl.debug.tfdbg.listener import Listener
 from graphdsl.debug.tfdbg.service import BREAKPOINT, CLOSED, OPEN
+from graphdsl.formats import protos
 
 
 @pytest.fixture
@@ -208,3 +209,31 @@ def test_a_dataset_that_publishes_loses_no_element_while_its_server_is_down(grap
     with serving(recorder, port):
         assert [session.run(element).tolist() for _ in range(2)] == [[0, 1], [2, 3]]
     assert len(recorder.graphs) == 1 and len(recorder.values) == 4
+
+
+def test_a_reply_of_over_4_mb(graph, server):
+    y, session = gd.constant(1, name="y"), gd.Session(graph, "numpy")
+    server.set("a" * 5_000_000, CLOSED)
+    server.set("y", OPEN)
+    with watch(session, y, server.url, gated=True):
+        assert session.run(y) == 1
+    assert server.taken() == [("y:0:DebugIdentity", 1)]
+
+
+def test_gates_whose_names_take_over_4_mb(graph):
+    fetches = [gd.constant(n, name=f"{'a' * 100_000}{n}") for n in range(45)]
+    session, arrived = gd.Session(graph, "numpy"), []
+
+    def with_grpcs_limit(requests, context):
+        for event in map(protos.Event.FromString, requests):
+            if not event.graph_def or event.graph_def.split(b"|")[1] == b"0":
+                yield b""
+
+    total = gd.sum(gd.stack(fetches))
+    with serving(with_grpcs_limit) as url, watch(session, "a*", url, gated=True):
+        assert session.run(total) == 990
+    listener = Listener(["*44"], len, lambda _, value: arrived.append(value))
+    with listener.serving(0) as url, watch(session, "a*", url, gated=True):
+        assert session.run(fetches) == list(range(45))
+    urls.gates.clear()
+    assert arrived == [44]

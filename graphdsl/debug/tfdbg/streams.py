@@ -1,6 +1,7 @@
 """Sends events to a `grpc://` URL, on one stream for each run."""
 
 import contextlib
+import itertools
 import threading
 import time
 from collections import deque
@@ -10,7 +11,7 @@ from weakref import WeakSet
 
 from graphdsl.debug import urls
 from graphdsl.debug.tfdbg import events, service
-from graphdsl.debug.tfdbg.service import CHUNK_BYTES, grpc
+from graphdsl.debug.tfdbg.service import ANY_LENGTH, CHUNK_BYTES, grpc
 from graphdsl.errors import GraphError, UnavailableError
 from graphdsl.formats.protos import Event
 from graphdsl.host.context import RunContext
@@ -20,7 +21,7 @@ from graphdsl.ir.types.dtypes import Array
 
 PATIENCE = 5  # seconds for a server to answer the start of a run
 _MOST_WAITING = 8  # events
-_MOST_LISTED = 5000  # gates, which must fit in one message
+_MOST_LISTED = 5000  # gates
 _FAILURES = {
     grpc.StatusCode.UNAVAILABLE: "cannot be reached: it is not running, or has stopped",
     grpc.StatusCode.CANCELLED: "has stopped",
@@ -39,7 +40,7 @@ class Server:
     def _connect(self) -> None:
         # With a pool of its own, a new channel does not sit out the back-off of one that failed.
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        self._channel = grpc.insecure_channel(f"dns:///{self._address}", options)
+        self._channel = grpc.insecure_channel(f"dns:///{self._address}", [*options, ANY_LENGTH])
         self._sent = WeakSet[events.Shown]()
 
     @contextlib.contextmanager
@@ -52,7 +53,7 @@ class Server:
                 events.add_taps(graph := shown.graph_def(), shown.taps)
                 stream.send_graph(graph.SerializeToString(), shown.device)
                 self._sent.add(shown)
-            gates = [tap.key for tap in shown.taps if tap.gated_grpc][:_MOST_LISTED]
+            gates = _listed([tap.key for tap in shown.taps if tap.gated_grpc])
             stream.start(details | {"grpc_path": self._path, service.GATES_KEY: gates})
             try:
                 yield stream.publish
@@ -66,6 +67,12 @@ class Server:
             raise
         finally:
             stream.close()
+
+
+def _listed(gates: list[urls.Key]) -> list[urls.Key]:
+    """The first gates, as many as leave the start of a run within any server's limit."""
+    lengths = itertools.accumulate(len(key.node) for key in gates[:_MOST_LISTED])
+    return [key for key, length in zip(gates, lengths, strict=False) if length < CHUNK_BYTES // 2]
 
 
 class Stream:
