@@ -14,6 +14,7 @@ from graphdsl.formats import disk
 from graphdsl.ir.locations import here, printable
 
 _RENDERED = (".svg", ".png", ".pdf")
+_SHRUNK = b"too large for cairo-renderer bitmaps"  # Graphviz warns so, and still succeeds
 
 
 @attrs.frozen
@@ -33,7 +34,8 @@ class Drawing:
     def save(self, path: disk.PathLike, timeout: float | None = None) -> None:
         """Writes the picture to `path`, whose suffix is `.dot`, `.gv`, `.svg`, `.png` or `.pdf`.
 
-        The first two need no Graphviz. The others are rendered, with `timeout` as in `svg`.
+        The first two need no Graphviz. The others are rendered, with `timeout` as in `svg`. A
+        picture that is too large for a PNG is an InvalidArgumentError.
         """
         file = disk.as_path(path)
         if (suffix := file.suffix.lower()) not in (".dot", ".gv", *_RENDERED):
@@ -56,6 +58,10 @@ class Drawing:
         except subprocess.TimeoutExpired:
             reason = f"Graphviz took more than {timeout} seconds"
             raise DeadlineExceededError(here(reason, hint="draw to a smaller depth")) from None
+        if _SHRUNK in done.stderr:
+            reason = "the picture is too large for a PNG, which Graphviz keeps within 32,767 pixels"
+            hint = "save it as .svg, which has no such limit, or draw to a smaller depth"
+            raise InvalidArgumentError(here(reason, hint=hint))
         if done.returncode:
             problem = printable(done.stderr.decode(errors="replace").strip()[:300])
             raise InternalError(here(f"Graphviz could not draw the graph: {problem}"))

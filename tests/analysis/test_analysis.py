@@ -184,6 +184,20 @@ def test_graphviz_renders_users_text_as_text():
     assert not [each for each in svg.iter() if each.tag.endswith("}a")]
 
 
+@pytest.mark.oracle
+def test_a_picture_too_large_for_a_png_is_refused(graph, tmp_path):
+    x = floats(2)
+    gd.draw(graph).save(tmp_path / "small.png")
+    assert (tmp_path / "small.png").read_bytes().startswith(b"\x89PNG")
+    for _ in range(700):
+        x = -x
+    with pytest.raises(gd.InvalidArgumentError, match=r"(?s)too large for a PNG.*as \.svg"):
+        gd.draw(graph).save(tmp_path / "large.png")
+    assert not (tmp_path / "large.png").exists()
+    points = ElementTree.fromstring(gd.draw(graph).svg()).get("height").removesuffix("pt")
+    assert int(points) / 72 * 96 > 32_767
+
+
 def test_names_that_are_fed_or_fetched_cannot_swap_unnoticed():
     def differs(old, new):
         fed = ["Placeholder: int8[] = Placeholder()", "Placeholder_1: int8[] = Placeholder()"]
