@@ -1,13 +1,14 @@
 """Inputs and feeds from the command line, and results to files."""
 
+import contextlib
 import json
+import os
 import re
 import tokenize
 import zipfile
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import typer
@@ -17,8 +18,8 @@ from graphdsl.formats import disk
 from graphdsl.ir.types.dtypes import Array
 
 _TYPE = re.compile(r"(\w+)\[([\w, ]{0,999})\]")
-_BAD_HEADER = (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError)
-_BAD_ARCHIVE = (EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)  # or one with a password
+_BAD_HEADER = (tokenize.TokenError, SyntaxError, TypeError, LookupError, OverflowError)
+"""The errors whose own words are about Python, and not about the file."""
 
 
 def pairs(option: str, items: Sequence[str]) -> dict[str, str]:
@@ -55,13 +56,14 @@ def inputs(items: Sequence[str]) -> list[str] | dict[str, Any]:
 
 def feeds(items: Sequence[str]) -> dict[str, Any]:
     """Reads `name=file.npy`, `name=[1, 2]` in JSON, and `file.npz` for all the arrays in it."""
-    archives = [item for item in items if item.lower().endswith(".npz") and "=" not in item]
+    archives = [item for item in items if item.lower().endswith(".npz")]  # which no JSON does
     found: dict[str, Any] = {}
     for archive in archives:
-        found |= _loaded(Path(archive))
+        found |= _archive(Path(archive))
     for name, value in pairs("--feed", [item for item in items if item not in archives]).items():
         if value.lower().endswith(".npy"):
-            found |= _loaded(Path(value), name)
+            with _opened(Path(value)) as file:
+                found[name] = np.lib.format.read_array(file)
             continue
         try:
             found[name] = json.loads(value)
@@ -73,17 +75,34 @@ def feeds(items: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def _loaded(path: Path, name: str | None = None) -> dict[str, Array]:
+def _archive(path: Path) -> dict[str, Array]:
+    if "=" in str(path) and not os.path.exists(path):
+        hint = "an .npz file names its own arrays, so give its path with no NAME="
+        raise disk.unreadable(path, "there is no such file", hint)
+    with _opened(path) as file, zipfile.ZipFile(file) as archive:
+        return {
+            member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
+            for member in archive.namelist()
+        }
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    """Opens one of NumPy's files, and reports any failure in the block as the file's."""
     with disk.reading(path), path.open("rb") as file:
         try:
-            if name is not None:
-                return {name: np.lib.format.read_array(file)}
-            with np.lib.npyio.NpzFile(file) as archive:
-                return dict(archive)
-        except _BAD_HEADER + _BAD_ARCHIVE as error:
-            pickled = "allow_pickle" in str(error)
-            cause = "it holds Python objects, which could run code" if pickled else error
-            raise disk.unreadable(path, f"it cannot be read as NumPy's arrays: {cause}") from None
+            yield file
+        except Exception as error:  # a header is parsed as Python, and fails in as many ways
+            reason = f"it cannot be read as NumPy's arrays: {_cause(error)}"
+            raise disk.unreadable(path, reason) from None
+
+
+def _cause(error: Exception) -> str:
+    if "allow_pickle=False" in str(error):
+        return "it holds Python objects, which could run code"
+    if isinstance(error, _BAD_HEADER) or not str(error):
+        return "an array's header is damaged"
+    return str(error).partition("\n")[0][:200]
 
 
 def check_destination(path: Path, count: int) -> None:

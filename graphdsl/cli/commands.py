@@ -162,6 +162,13 @@ def run(
     out: Out = None,
     backend: Literal["jax", "numpy"] = "jax",
     timeout: Annotated[float | None, typer.Option(min=0, help="In seconds.")] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Restore this checkpoint first.", readable=False),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="Seeds the random ops, unless a checkpoint has their state.")
+    ] = None,
     dump: Annotated[
         Path | None, typer.Option(help="Write each stage of the run under this folder.")
     ] = None,
@@ -179,8 +186,14 @@ def run(
             arrays.check_destination(out, sum(isinstance(x, Output) for x in ends))
         if dump:
             os.environ[VARIABLE] = str(dump)
-        session = functools.partial(Session, graph, backend, allow_debug_urls=allow_debug_urls)
-        fetched = patiently("Compiling and running", lambda: session().run(fetches, feeds, timeout))
+
+        def work() -> Any:
+            session = Session(graph, backend, seed=seed, allow_debug_urls=allow_debug_urls)
+            if checkpoint:
+                session.restore(checkpoint)
+            return session.run(fetches, feeds, timeout)
+
+        fetched = patiently("Compiling and running", work)
         results = {name: value for name, value in fetched.items() if value is not None}
         if out:
             arrays.write(out, results)

@@ -208,3 +208,74 @@ def test_the_manuals_session():
     assert len(steps) > 4
     for line, shown in steps:
         assert CliRunner().invoke(app, shlex.split(line)).output == shown, line
+
+
+def npy(header):
+    return b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode() + bytes(8)
+
+
+def header(descr="'<f4'", shape="(2,)"):
+    return f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}"
+
+
+DAMAGED = {
+    "unclosed": (npy(header(shape="((2,")), "header is damaged"),
+    "empty dtype": (npy(header(descr="()")), "header is damaged"),
+    "unknown dtype": (npy(header(descr="'<x4'")), "'<x4'"),
+    "list as a key": (npy("{[]: 1}"), "header is damaged"),
+    "too deep": (npy("-" * 9000 + "1"), "header is damaged"),
+    "too long": (npy(header() + " " * 20_000), "is large"),
+    "exabytes": (npy(header(shape=f"({2**60},)")), str(2**60)),
+    "past 64 bits": (npy(header(shape=f"({2**70},)")), "header is damaged"),
+    "no magic": (b"1.0, 2.0, 3.0", "magic"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGED)
+def test_a_damaged_header_is_an_unreadable_file(damage):
+    content, cause = DAMAGED[damage]
+    Path("bad.npy").write_bytes(content)
+    with zipfile.ZipFile("bad.npz", "w") as archive:
+        archive.writestr("x.npy", content)
+    for feed in ("x=bad.npy", "bad.npz"):
+        errors = cli(f"run m.gdsl --backend numpy --feed {feed}", 3).stderr
+        assert errors.startswith(f"{feed[-7:]}: it cannot be read") and cause in errors
+
+
+def test_a_feeds_path_may_have_an_equals_sign():
+    Path("lr=0.1").mkdir()
+    np.savez_compressed("lr=0.1/x=1.npz", x=[1, 2])
+    np.save("lr=0.1/x.npy", [1, 2])
+    for feed in ("lr=0.1/x=1.npz", "x=lr=0.1/x.npy"):
+        assert cli(f"run m.gdsl --backend numpy --feed {feed}").stdout == "y: float32[]\n6.0\n"
+    assert "with no NAME=" in cli("run m.gdsl --feed x=lr=0.1/x=1.npz", 3).stderr
+
+
+def test_a_run_from_a_checkpoint(graph, backend):
+    w = gd.variable([1, 2], name="w")
+    gd.identity(w * 10, name="y")
+    gd.save(graph, "w.gdsl")
+    session = gd.Session(graph, "numpy")
+    session.run(w.assign([3, 4]))
+    session.save("state.safetensors")
+    run = f"run w.gdsl --backend {backend}"
+    assert cli(run).stdout == "y: int32[2]\n[10 20]\n"
+    assert cli(f"{run} --checkpoint state.safetensors").stdout == "y: int32[2]\n[30 40]\n"
+    assert cli(f"{run} --checkpoint none", 3).stderr.startswith("none: it cannot be read")
+    gd.Session(gd.Graph(), "numpy").save("empty.safetensors")
+    assert "no tensor called 'w'" in cli(f"{run} --checkpoint empty.safetensors", 3).stderr
+
+
+def test_a_seeded_run(graph):
+    y = gd.random.uniform(shape=(8,))
+    gd.save(graph, "r.gdsl")
+
+    def drawn(options):
+        cli(f"run r.gdsl --backend numpy --out y.npy {options}")
+        return np.load("y.npy").tolist()
+
+    session = gd.Session(graph, "numpy", seed=0)
+    assert drawn("--seed 0") == session.run(y).tolist() != drawn("--seed 1")
+    assert drawn("") != drawn("")
+    session.save("state.safetensors")
+    assert drawn("--seed 1 --checkpoint state.safetensors") == session.run(y).tolist()
