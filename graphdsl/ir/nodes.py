@@ -115,7 +115,12 @@ class Operation:
     @property
     def writes_variable(self) -> bool:
         """Whether it may change a variable that it is given, by itself or in a region."""
-        return self.spec.effects == "writes" and any(x.dtype.referent for x in self.inputs)
+        spec = self.spec
+        if spec.effects != "writes":
+            return False
+        if spec.regions:  # whose effect may be on something else, such as a queue
+            return any(region.writes_variable for region in spec.regions)
+        return any(x.dtype.referent for x in self.inputs)
 
     @property
     def file(self) -> str:

@@ -134,6 +134,10 @@ class Region(Graph):
         return "writes" if "writes" in found else "reads" if "reads" in found else "none"
 
     @functools.cached_property
+    def writes_variable(self) -> bool:
+        return any(operation.writes_variable for operation in self.operations)
+
+    @functools.cached_property
     def ends(self) -> list[Output | Operation]:
         """What a call computes: the results, and every effect, whether or not they need it."""
         return [
