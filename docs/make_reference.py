@@ -21,7 +21,8 @@ from graphdsl.lower.registry import RULES
 PAGE = Path(__file__).with_name("ops.md")
 STUB = Path(gd.__file__).with_name("ops.pyi")
 _PREFIXES = {"data": "Datasets: ", "debug": "Debugging: ", "embedding": "Embeddings: "}
-_PACKAGES = tuple(f"graphdsl.{name}" for name in ("array", "nn", "control", "random", "variables"))
+_SUBJECTS = ("array", "nn", "control", "dependencies", "random", "variables")
+_PACKAGES = tuple(f"graphdsl.{name}" for name in _SUBJECTS)
 INTRODUCTION = """\
 # Op reference
 

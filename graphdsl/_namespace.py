@@ -186,6 +186,7 @@ from graphdsl.control.cond import cond as cond
 from graphdsl.control.function import function as function
 from graphdsl.control.scan import scan as scan
 from graphdsl.control.while_loop import while_loop as while_loop
+from graphdsl.dependencies import group as group
 from graphdsl.ir.scope import (
     Scope as Scope,
     current_scope as current_scope,

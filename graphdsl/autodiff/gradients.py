@@ -6,11 +6,13 @@ from typing import Any
 from graphdsl.array.casts import astype
 from graphdsl.array.indexing import Rows
 from graphdsl.array.sharding import shard, sharding_of
+from graphdsl.array.sources import Identity
 from graphdsl.autodiff import (
     control_flow,  # noqa: F401  (importing it registers the region rules)
     reverse,
 )
 from graphdsl.autodiff.cotangents import Cotangents, filled, is_differentiable, total, value_dtype
+from graphdsl.dependencies import after, has_updates
 from graphdsl.errors import UnimplementedError, ValidationError
 from graphdsl.ir.check import validation
 from graphdsl.ir.eager import Eager
@@ -30,7 +32,8 @@ def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
     `y` is a float tensor, and `xs` is a list of float tensors or variables. Each gradient has the
     shape and dtype of its `x`, and can be differentiated again. It is zeros if `y` does not depend
     on that `x`, and a variable's gradient is summed over its reads. Eager mode, and an op on the
-    way that has no gradient, such as `while_loop` or `py_func`, raise UnimplementedError.
+    way that has no gradient, such as `while_loop` or `py_func`, raise UnimplementedError. If `y`
+    is computed from a `BatchNormLayer` that trains, running a gradient moves its statistics.
 
     >>> with gd.Graph() as graph:
     ...     x = gd.placeholder(gd.float32, ("n",))
@@ -108,7 +111,19 @@ def differentiate(
                 gradient = astype(gradient, value_dtype(x)) if rounds else gradient
                 sharding = sharding_of(x)
                 terms[:] = [gradient if sharding is None else shard(gradient, sharding)]
-    return _copied_out(draft, scope, results)
+    copied = _copied_out(draft, scope, results)
+    if not has_updates(operations):
+        return copied
+    # A layer's state moves in every step of training, whatever the gradient happens to need.
+    waiting = after(scope, [end])
+    return [[_passed_through(waiting, term) for term in terms] for terms in copied]
+
+
+def _passed_through(scope: Scope, term: Output | Rows) -> Output | Rows:
+    """`term`, made to wait for the control dependencies of `scope`."""
+    if isinstance(term, Rows):
+        return Rows(term.indices, Identity.create(scope, term.values).y, term.mode)
+    return Identity.create(scope, term).y
 
 
 class _LiveCopier(Copier):

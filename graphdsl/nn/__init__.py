@@ -9,6 +9,7 @@ from graphdsl.nn.activations import (
     softmax as softmax,
 )
 from graphdsl.nn.attention import attention as attention
+from graphdsl.nn.batch_norm_layer import BatchNormLayer as BatchNormLayer
 from graphdsl.nn.convolution import conv as conv, conv_transpose as conv_transpose
 from graphdsl.nn.labels import cross_entropy as cross_entropy, one_hot as one_hot
 from graphdsl.nn.normalisation import batch_norm as batch_norm, layer_norm as layer_norm

@@ -148,8 +148,8 @@ def batch_norm(
     """`(x - mean) / sqrt(variance + epsilon) * scale + offset`, with the statistics you give.
 
     The operands are floats, and each must broadcast to the shape of `x`. `scale` and `offset` may
-    be None. It keeps no running averages. To use the batch's own statistics, pass `gd.mean` and
-    `gd.var` over every axis but the channels.
+    be None. To use the batch's own statistics, pass `gd.mean` and `gd.var` over every axis but the
+    channels. It keeps no running averages: `BatchNormLayer` does.
 
     >>> with gd.Eager():
     ...     x = gd.constant([[1.0, 10.0], [3.0, 50.0]])
