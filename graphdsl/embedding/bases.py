@@ -6,12 +6,15 @@ from typing import Any, ClassVar
 from graphdsl.embedding import wire
 from graphdsl.embedding.checkpoints import StoredTables
 from graphdsl.embedding.config import Config
+from graphdsl.embedding.engine import Engine
 from graphdsl.host.op import HostOp
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import Fault, require, scalars
 from graphdsl.ir.opdef.fields import Field
 from graphdsl.ir.opdef.op import Effects
 from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.dtypes import Array
+from graphdsl.passes.freezable import Freezable, Freezing
 
 
 class ConfigAttr(Field[bytes | Config | str, bytes]):
@@ -31,9 +34,14 @@ class EmbeddingOp(HostOp, family=True):
     RUNS_PROGRAMS, RESOURCE = True, StoredTables
 
     def obstacle_to(self, purpose: str) -> Fault | None:
-        reason = "it uses embedding tables, which a frozen graph cannot hold"
-        hint = "fetch a table with Layer.read, and take its rows from a constant"
-        return Fault(reason, hint=hint) if purpose == "freeze" else None
+        if purpose != "freeze" or isinstance(self, Freezable):
+            return None
+        reason = (
+            "it needs a session's embedding tables or their queue of batches, and a frozen graph "
+            "has only constants"
+        )
+        hint = "freeze what Layer.lookup or Layer.read gives, with no step or set-up before it"
+        return Fault(reason, hint=hint)
 
     @property
     def configuration(self) -> Config:
@@ -42,6 +50,16 @@ class EmbeddingOp(HostOp, family=True):
     @property
     def optional_configuration(self) -> Config | None:
         return self.configuration if self.op.attrs["config"] else None
+
+
+def frozen_table(freezing: Freezing, engine: Engine, index: int) -> Output:
+    """A whole table as a constant, in the order of its ids and without its optimiser's slots."""
+
+    def read() -> Array:
+        with engine.holding(freezing.run):
+            return engine.retrieve(index, freezing.run)[0]
+
+    return freezing.constant(f"embedding.{engine.config.names[index]}", read)
 
 
 def check_rates(rates: Sequence[Output], config: Config) -> None:

@@ -7,23 +7,33 @@ from typing import Any, Literal
 import numpy as np
 
 from graphdsl.embedding import setup
-from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_floats, check_rates
+from graphdsl.embedding.bases import (
+    ConfigAttr,
+    EmbeddingOp,
+    check_floats,
+    check_rates,
+    frozen_table,
+)
 from graphdsl.embedding.batches import Batch, Combiner, Source
 from graphdsl.embedding.config import Table
 from graphdsl.embedding.engine import ready, reserved
+from graphdsl.embedding.frozen_lookups import looked_up
 from graphdsl.host.context import RunContext
 from graphdsl.host.op import unboxed
+from graphdsl.ir.names import legalised
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.constraints import ValueFault, expect, handles, require
+from graphdsl.ir.opdef.constraints import Fault, ValueFault, expect, handles, require
 from graphdsl.ir.opdef.fields import SideInputs, result
+from graphdsl.ir.scope import name_scope
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, INTEGER, Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.passes.freezable import Freezable, Freezing
 from graphdsl.random.keys import digest
 from graphdsl.runtime.executor import executor_of
 
 
-class StartEmbedding(EmbeddingOp):
+class StartEmbedding(EmbeddingOp, Freezable):
     """Sets the tables up and gives them random values, unless that has been done."""
 
     EFFECTS = "reads"
@@ -49,6 +59,10 @@ class StartEmbedding(EmbeddingOp):
                         engine.load(index, functools.partial(_drawn, table, random), run)
         return ()
 
+    def frozen(self, freezing: Freezing) -> Sequence[Output]:
+        self.kernel(freezing.run, self.op)  # so that the ops after it have tables to freeze
+        return ()
+
 
 def _drawn(table: Table, random: np.random.Generator, part: slice) -> list[Array]:
     shape = (len(range(table.vocabulary_size)[part]), table.dimension)
@@ -56,7 +70,7 @@ def _drawn(table: Table, random: np.random.Generator, part: slice) -> list[Array
     return [first, *(np.broadcast_to(fill, shape) for fill in table.optimizer.SLOTS.values())]
 
 
-class EmbeddingLookup(EmbeddingOp):
+class EmbeddingLookup(EmbeddingOp, Freezable):
     """The activations of some features, and their batch for `EmbeddingUpdate`.
 
     A feature's form is "ids" for a row for each id, "last" to combine its last axis, or "splits".
@@ -112,6 +126,16 @@ class EmbeddingLookup(EmbeddingOp):
         batch = Batch(found)
         return [batch.boxed(), *engine.activations(batch, run)]
 
+    def frozen(self, freezing: Freezing, *lists: Sequence[Output]) -> Sequence[Output | None]:
+        engine, activations = ready(freezing.run, self.configuration), []
+        each = zip(self.features, self.forms, self.combiners, *lists, strict=True)
+        for feature, form, combiner, ids, splits, weights in each:
+            name, index, _ = engine.config.inputs[feature]
+            table = frozen_table(freezing, engine, index)
+            with name_scope(legalised(name)):  # so that an error names the feature
+                activations.append(looked_up(table, form, combiner, ids, splits, weights))
+        return [None, *activations]
+
     def sources(self) -> list[Source]:
         config = self.configuration
         named = (config.inputs[feature] for feature in self.features)
@@ -142,6 +166,11 @@ class EmbeddingUpdate(EmbeddingOp):
         require(len(counts) == 1, "it needs a feature and a place for each gradient")
         require(all(feature in known for feature in self.features), "config has no such feature")
         return []
+
+    def obstacle_to(self, purpose: str) -> Fault | None:
+        reason = "it trains embedding tables, which a frozen graph cannot do"
+        hint = "freeze outputs that do not wait for the step"
+        return Fault(reason, hint=hint) if purpose == "freeze" else None
 
     def kernel(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_floats
+from graphdsl.embedding.bases import ConfigAttr, EmbeddingOp, check_floats, frozen_table
 from graphdsl.embedding.config import Config
 from graphdsl.embedding.engine import Engine, ready
 from graphdsl.embedding.layout import shard_ids
@@ -18,6 +18,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.passes.freezable import Freezable, Freezing
 
 
 class _Transfer(EmbeddingOp, family=True):
@@ -95,7 +96,7 @@ class _Load(_Transfer, family=True):
         return ()
 
 
-class _Retrieve(_Transfer, family=True):
+class _Retrieve(_Transfer, Freezable, family=True):
     EFFECTS, SIZED_BY_DATA = "reads", True
 
     parameters: Output = result()
@@ -107,6 +108,12 @@ class _Retrieve(_Transfer, family=True):
         engine, index, _ = self.found(run)
         with engine.holding(run):
             return engine.retrieve(index, run, self.num_shards, self.shard_id)
+
+    def frozen(self, freezing: Freezing) -> Sequence[Output | None]:
+        engine, index, ids = self.found(freezing.run)
+        table = frozen_table(freezing, engine, index)
+        shard = table if self.num_shards == 1 else table[ids.start : ids.stop : ids.step]
+        return [shard, *[None] * (len(self.schema.outputs) - 1)]
 
 
 # An op's inputs come before its attributes, so they are in a base that is listed last.

@@ -24,6 +24,11 @@ def checked(name: str) -> str:
     return name
 
 
+def legalised(text: str) -> str:
+    """A legal name that is as close to `text` as the rules allow."""
+    return re.sub(r"[^A-Za-z0-9_.\-]", "_", text).lstrip("_-") or "unnamed"
+
+
 class Names:
     """The names given out under one prefix, to ops and sub-scopes alike."""
 

@@ -218,7 +218,9 @@ class Session:
         """A new graph of what `outputs` need, with the variables' present values as constants."""
         with self._call(None) as run:
             tensors = outputs_of(self.graph, outputs)
-            return frozen(self.graph, tensors, lambda ops: snapshot(self._executor, ops, run)[0])
+            return frozen(
+                self.graph, tensors, lambda ops: snapshot(self._executor, ops, run)[0], run
+            )
 
     def close(self) -> None:
         """Frees the programs and variables, and ends runs in progress with CancelledError."""

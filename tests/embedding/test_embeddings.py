@@ -335,8 +335,6 @@ def test_minimize_leaves_the_rows_that_no_gradient_reaches(graph):
     inner = gd.cond(True, lambda: layer.lookup({"a": [2]})["a"], lambda: found["a"])
     with pytest.raises(gd.ValidationError, match="cannot reach it in its region"):
         layer.minimize(found["b"] + inner)
-    with pytest.raises(gd.InvalidArgumentError, match="a frozen graph cannot hold"):
-        session.freeze([found["a"]])
     with pytest.raises(gd.ValidationError, match="reads a whole table"):
         layer.minimize(found["a"] + layer.read("t"))
     with pytest.raises(gd.InvalidArgumentError, match=r"their weights \[0\]"):
