@@ -1,4 +1,4 @@
-"""Trains in one loop that never leaves the device, and watches its losses through the outfeed.
+"""Trains in one compiled loop, and watches its losses through the outfeed.
 
 python examples/stream_training.py --epochs 30
 """

@@ -51,10 +51,8 @@ class _Batched(Stage):
                 break
             pieces.append(elements)
             have += len(elements)
-        if have < self.size and halt is not END:
+        if have < self.size and (halt is not END or self.drops or not have):
             return (), halt, Place(tuple(pieces), (source,))
-        if not have or (self.drops and have < self.size):
-            return (), END, Place((), (source,))
         return *self.joined(pieces), Place((), (source,))
 
     def joined(self, pieces: Sequence[Elements]) -> tuple[Elements, Halt]:

@@ -110,7 +110,7 @@ class Cursors(Resource):
         makers = [op for op in run.resources.graph.operations if op.type == "MakeIterator"]
         datasets = {op.inputs[0] for op in makers if stored_name(op.inputs[1].op) == name}
         if len(datasets) == 1 and not any(op.is_a(Placeholder) for op in needed(datasets, ())):
-            with run.holding(name), keeping_draws(run) as has_resumed:
+            with run.holding((Cursors, name)), keeping_draws(run) as has_resumed:
                 if not (cursor := self.of(iterator, run)).position:
                     has_resumed.append(True)
                     plan = make_plan((), list(datasets), executor.placement)

@@ -49,12 +49,9 @@ class _Repeated(Stage):
             return (), END, place
         elements, halt, source = self.source.read(place.sources[0], count, run)
         is_fresh &= not elements
-        if halt is not END:
+        is_last = done + 1 >= self.passes or (is_fresh and self.passes == math.inf)
+        if halt is not END or is_last:
             return elements, halt, Place((done, is_fresh), (source,))
-        if is_fresh and self.passes == math.inf:
-            return (), END, Place((done, True), (source,))
-        if done + 1 >= self.passes:
-            return elements, END, Place((done + 1, True), (source,))
         return elements, None, Place((done + 1, True), (self.source.start(source),))
 
 

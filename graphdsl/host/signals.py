@@ -10,6 +10,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self, TypeVar
 
+from graphdsl.errors import InvalidArgumentError
+
 T = TypeVar("T")
 
 _SIGNALS = [
@@ -67,11 +69,11 @@ class DeferredSignals:
             if signal.getsignal(number) == self._handle:  # or a py_func has set one of its own
                 signal.signal(number, handler)
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._is_on = False
         self._restore()
-        if self.raised:
-            raise self.raised from None
+        if self.raised:  # a bad item's error is raised only once, so it must still be seen
+            raise self.raised from (error if isinstance(error, InvalidArgumentError) else None)
 
 
 def _is_main_thread() -> bool:

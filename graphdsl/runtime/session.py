@@ -215,7 +215,7 @@ class Session:
             return checkpoints.restore(self._executor, disk.as_path(path), partial, run)
 
     def freeze(self, outputs: Sequence[SupportsOutput | str]) -> Graph:
-        """A new graph of what `outputs` need, with the variables' present values as constants."""
+        """A new graph of what `outputs` need, with variables and tables as constants."""
         with self._call(None) as run:
             tensors = outputs_of(self.graph, outputs)
             return frozen(

@@ -18,7 +18,29 @@ from graphdsl.runtime.xla import multihost
 def in_64_bits(function: Any, *arguments: Any, **options: Any) -> Any:
     """Calls a JAX function with 64-bit types enabled."""
     with jax.enable_x64(True):  # or JAX narrows the arguments
+        if has_guards():
+            return unguarded(function, *arguments, **options)
         return function(*arguments, **options)
+
+
+def unguarded(function: Any, *arguments: Any, **options: Any) -> Any:
+    """Calls a JAX function without the checks that the user may have set for JAX's own programs.
+
+    A check for NaN would raise after the program has taken its variables, and so destroy them.
+    """
+    with jax.debug_nans(False), jax.debug_infs(False), jax.transfer_guard("allow"):
+        return function(*arguments, **options)
+
+
+def has_guards() -> bool:
+    """Whether a program's call needs `unguarded`, which takes some microseconds."""
+    return bool(_NANS.value or _INFINITIES.value or _TRANSFERS_IN.value or _MOVES.value)
+
+
+_NANS: Any = jax.debug_nans
+_INFINITIES: Any = jax.debug_infs
+_TRANSFERS_IN: Any = jax.transfer_guard_host_to_device
+_MOVES: Any = jax.transfer_guard_device_to_device
 
 
 class OneDevice:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -20,7 +21,7 @@ from graphdsl.lower.effects import REPORTED, News
 from graphdsl.lower.module import Module
 from graphdsl.runtime.transactions import transaction_of
 from graphdsl.runtime.transfers import from_xla_error, on_host, wait_for
-from graphdsl.runtime.xla import multihost
+from graphdsl.runtime.xla import devices, multihost
 from graphdsl.runtime.xla.callbacks import Execution, StoppedError
 from graphdsl.variables import Cell
 
@@ -164,11 +165,12 @@ class Executable:
         """Hands the arguments to XLA, and stores the variables' new values at once."""
         try:
             arguments = self._with_values(inputs) if self._variables else inputs
+            call = partial(devices.unguarded, self._call) if devices.has_guards() else self._call
             try:
-                outputs = self._call(*arguments, *rest)
+                outputs = call(*arguments, *rest)
             except ValueError:  # an argument is on another device, or is split otherwise
                 moved = map(self._backend.devices.put, arguments, self._convention.shardings)
-                outputs = self._call(*moved, *rest)
+                outputs = call(*moved, *rest)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise from_xla_error(error, "run") from error
         if self._variables:

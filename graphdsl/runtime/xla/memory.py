@@ -11,7 +11,7 @@ import numpy as np
 from graphdsl.errors import ResourceExhaustedError
 from graphdsl.ir.locations import here
 
-_LEAST_CHECKED = 2**24  # bytes; beside a run that writes as many, the check costs nothing
+_LEAST_CHECKED = 2**20  # bytes; beside a run that writes as many, the check costs nothing
 
 
 def checked(call: Callable[..., Any], analysis: Any, devices: int) -> Callable[..., Any]:
