@@ -49,7 +49,7 @@ class Reader(Protocol):
         """The same place, without whatever has been read ahead of it."""
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, weakref_slot=False)
 class Item:
     """One value of a line."""
 

@@ -6,7 +6,7 @@ from typing import TypeAlias, cast
 
 from graphdsl.errors import ResourceExhaustedError
 from graphdsl.host.context import RunContext
-from graphdsl.host.op import HostOp, RefusedRead, host_op
+from graphdsl.host.op import HostOp, RefusedRead, host_op, role_of
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.constraints import ValueFault
@@ -26,11 +26,12 @@ def runner(operation: Operation, signature: Signature, regions: Sequence[Runner]
     """
     kernel = host_op(operation) and cast(HostOp, signature.op)
     acts = signature.op.effects_of(signature.spec.attrs) == "writes"
+    has_lists, seals = signature.op.schema.arity_varies, role_of(operation) == "changes"
 
     def by_kernel(operands: Sequence[Array], run: RunContext) -> Sequence[Array]:
         assert kernel
         try:
-            given = kernel.schema.grouped(operands, signature.spec.arity)
+            given = kernel.schema.grouped(operands, signature.spec.arity) if has_lists else operands
             results = kernel.kernel(run, operation, *given, *regions)
         except ValueFault as fault:
             error = fault.kind([diagnostics.of_values(operation, signature, str(fault))])
@@ -38,7 +39,7 @@ def runner(operation: Operation, signature: Signature, regions: Sequence[Runner]
         except MemoryError:
             found = diagnostics.of_values(operation, signature, NO_MEMORY)
             raise ResourceExhaustedError([found]) from None
-        if acts and run.ledger and kernel.ROLE == "changes":
+        if seals and run.ledger:
             run.ledger.seal()
         return results
 

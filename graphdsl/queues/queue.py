@@ -1,5 +1,6 @@
 """A device's two queues, and the items in them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -33,10 +34,15 @@ class Queue:
         sender: Operation,
         run: RunContext,
     ) -> None:
-        if not run.is_dry:
-            run.once(sender, lambda: self._add([sender, types, *arrays], run))
-        if run.ledger:
-            run.ledger.sent()
+        ledger, value = run.ledger, (sender, types, *arrays)
+        if run.is_dry:
+            pass
+        elif ledger and ledger.remembers_calls:
+            ledger.once(sender, functools.partial(self._add, value, run))
+        elif not self._line.add(value, self._capacity):
+            self._add(value, run)
+        if ledger:
+            ledger.sent()
 
     def _add(self, value: Sequence[Any], run: RunContext) -> None:
         line, capacity = self._line, self._capacity

@@ -132,10 +132,8 @@ def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
                 for t in call.operands
             ]
         results = call.function(given, run)
-        leaves = execution.can_leave and transaction_of(run).should_pause()
-        return _LEAVE if leaves else _WELL, *(
-            results if as_they_are else map(_viewed, results, wired)
-        )
+        answer = _LEAVE if execution.can_leave and transaction_of(run).should_pause() else _WELL
+        return answer, *(results if as_they_are else map(_viewed, results, wired))
 
     def without_results(news: News) -> Sequence[Array]:
         zeros = (np.zeros(tuple(map(int, t.shape)), t.dtype.dtype) for t in wired)

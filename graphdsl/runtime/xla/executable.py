@@ -139,13 +139,13 @@ class Executable:
                     self._note_writes(run)
             return self._results(outputs)
 
+        switches = [np.array(is_on()) for is_on in self._switches]
+        if run.ledger:  # which defers signals already
+            execution = Execution(run, handles, can_leave=progress is not None)
+            return execution.execute(work, self._backend.worker)
         with DeferredSignals() as signals:
-            switches = [np.array(is_on()) for is_on in self._switches]
-            execution = Execution(
-                attrs.evolve(run, is_interrupted=lambda: signals.raised or run.is_interrupted()),
-                handles,
-                can_leave=progress is not None,
-            )
+            own = attrs.evolve(run, is_interrupted=lambda: signals.raised or run.is_interrupted())
+            execution = Execution(own, handles)
             return execution.execute(work, self._backend.worker)
 
     def _take_stock(self, outputs: Sequence[Any], execution: Execution, progress: Progress) -> None:
