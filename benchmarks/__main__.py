@@ -16,6 +16,7 @@ NAMES = [
     "training",
     "embedding",
     "streaming",
+    "flowing",
     "starting",
     "minilm",
     "tapping",

@@ -1,8 +1,11 @@
 """The digits example on held-out images, and the distilgpt2 example against transformers."""
 
+import signal
 import subprocess
 import sys
+import time
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
@@ -62,3 +65,29 @@ def test_generated_text_ends_without_blank_lines():
 
     printed = subprocess.check_output([sys.executable, example.__file__, PROMPTS[0]], text=True)
     assert printed.startswith(PROMPTS[0]) and printed.count("\n") == 1
+
+
+def test_training_on_files_survives_being_killed_ten_times(tmp_path):
+    import train_on_files as example
+
+    folder, random = tmp_path / "digits", np.random.default_rng(0)
+    example.write_digits(folder)
+    (folder / "3" / "notes.txt").write_text("not an image")
+    command = [sys.executable, example.__file__, folder, "--epochs", "6", "--save-every", "7"]
+    subprocess.run([*command, "--checkpoint", tmp_path / "whole"], check=True)
+    path, reached = tmp_path / "broken", []
+    for attempt in range(10):
+        with subprocess.Popen([*command, "--checkpoint", path]) as process:
+            before = path.exists() and path.stat().st_mtime_ns
+            while before == (path.exists() and path.stat().st_mtime_ns):
+                assert process.poll() is None
+                time.sleep(0.005)
+            time.sleep(random.uniform(0, 0.1))
+            process.send_signal(signal.SIGINT if attempt % 3 == 2 else signal.SIGKILL)
+        reached.append(int(load_file(path)["steps"]))
+    subprocess.run([*command, "--checkpoint", path], check=True)
+    print(f"killed after steps {reached}")
+    whole, broken = (load_file(tmp_path / name) for name in ("whole", "broken"))
+    assert len(set(reached)) == 10 and max(reached) < whole["steps"] == 6 * 1797 // 32
+    del whole["iterator:batches"]  # the same rows may be in other pieces, as threads gave them
+    assert all(x.tobytes() == broken[name].tobytes() for name, x in whole.items())

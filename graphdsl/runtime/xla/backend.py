@@ -56,7 +56,7 @@ class XlaBackend:
         """Held by each program, where XLA would otherwise queue it in a wait that nothing ends."""
         # One thread for good, since a new one for each run has to fault in new memory.
         self.worker = ThreadPoolExecutor(1, "graphdsl")
-        self.array_type = type(jax.device_put(False, self.devices.local))
+        self.array_type = type(devices.unguarded(jax.device_put, False, self.devices.local))
         self._weights: WeakValueDictionary[object, Weight] = WeakValueDictionary()
         self._programs: WeakValueDictionary[str, Any] = WeakValueDictionary()
 

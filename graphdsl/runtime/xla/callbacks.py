@@ -55,6 +55,15 @@ def _callers_context() -> contextvars.Context:
         return contextvars.copy_context()
 
 
+def _result(outcome: Future[T]) -> T:
+    try:
+        while not wait([outcome], 0.1).done:
+            pass  # a signal that another thread took does not end the wait
+        return outcome.result()
+    finally:
+        del outcome  # its exception leads back to this frame, and the cycle would hold the session
+
+
 @attrs.define(eq=False)
 class Execution:
     """One execution of a program that has host calls. The program knows it by a number."""
@@ -78,10 +87,7 @@ class Execution:
         _executions[number] = self
         try:
             if threading.current_thread() is threading.main_thread():
-                outcome = self._submitted(worker, lambda: work(np.array(number, np.int32)))
-                while not wait([outcome], 0.1).done:
-                    pass  # a signal that another thread took does not end the wait
-                results = outcome.result()
+                results = _result(self._submitted(worker, lambda: work(np.array(number, np.int32))))
             else:
                 results = work(np.array(number, np.int32))
         except StoppedError:
