@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -337,6 +339,16 @@ def declare(
 
 
 MASTER = "/master"
+
+
+_COUNT = re.compile(r"([^/]+\.state(?:_[0-9]+)?)/.+/steps")
+
+
+def stored_as(name: str, stored: Collection[str]) -> str:
+    """A variable's name in a checkpoint. Version 1 may have one count of steps for an optimiser."""
+    count = _COUNT.fullmatch(name)
+    shared = f"{count[1]}/steps" if count else name
+    return shared if name not in stored and shared in stored else name
 
 
 def master_of(v: Variable) -> Variable:

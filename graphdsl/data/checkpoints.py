@@ -2,8 +2,10 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from weakref import WeakValueDictionary
+
+import attrs
 
 from graphdsl.data.positions import Position, Saved
 from graphdsl.data.recipes import Recipe, dataset_in
@@ -14,6 +16,7 @@ from graphdsl.host.resources import CheckpointFile, Request, Resource, Resources
 from graphdsl.ir.locations import caller
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.builtin import Placeholder
+from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.traversal import needed, nested
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
@@ -24,9 +27,17 @@ from graphdsl.runtime.plan import make_plan
 PREFIX = "iterator:"  # no variable's name has a colon
 
 
+class GivesCursor(Op, family=True):
+    """The op whose result is an iterator that the session keeps."""
+
+
+class StartsCursor(Op, family=True):
+    """The op that starts the iterator of its second input on the dataset of its first."""
+
+
 def stored_name(operation: Operation) -> str:
     """The name in checkpoints of the iterator that an op gives, or "" for any other op."""
-    if operation.type != "IteratorV2":
+    if not operation.is_a(GivesCursor):
         return ""
     container, shared = operation.attrs["container"], operation.attrs["shared_name"]
     return PREFIX + (f"{container}:{shared}" if shared else operation.name)
@@ -41,21 +52,22 @@ class Cursor(Opaque):
         self.made_by, self.name = made_by, name
         self.position: Position | None = None
 
-    def start(self, recipe: Recipe, run: RunContext, even_at_end: bool = False) -> bool:
-        """Starts a pass, and returns whether that goes on from a checkpoint.
+    def start(self, recipe: Recipe, draws: int, run: RunContext, even_at_end: bool = False) -> None:
+        """Starts a pass. The first goes on from a restored checkpoint, unless that pass had ended.
 
-        It does if one was restored before the iterator first started, unless that pass had ended.
+        `draws` is where the random sequence was before the dataset was made. It goes back there
+        then, since a dataset that goes on has the seeds that it had.
         """
-        late = executor_of(run).variables.late
-        resumed = None
-        if self.name in late.names and self.position is None:
-            if (saved := Saved.of(late.read(self.name))) is None:
-                raise late.refusal(self.name, f"the place of {self.name!r} is damaged")
+        variables, resumed = executor_of(run).variables, None
+        if self.name in variables.late.names and self.position is None:
+            if (saved := Saved.of(variables.late.read(self.name))) is None:
+                raise variables.late.refusal(self.name, f"the place of {self.name!r} is damaged")
             if (even_at_end or not saved.has_ended) and _can_resume(self.name, saved, recipe):
                 resumed = Position.resumed(recipe, saved, run)
+                variables.go_back_to(draws)
         self.position = resumed or Position(recipe)
-        late.drop(self.name)
-        return resumed is not None
+        if not run.is_dry:
+            variables.late.drop(self.name)
 
     def __repr__(self) -> str:
         return f"<iterator {self.made_by.name!r}>"
@@ -69,53 +81,45 @@ def _can_resume(name: str, saved: Saved, recipe: Recipe) -> bool:
     return obstacle is None
 
 
-@contextlib.contextmanager
-def keeping_draws(run: RunContext) -> Iterator[list[bool]]:
-    """A block after which the random sequence is where it was, if true is put in the list.
-
-    A dataset that goes on from a checkpoint has the seeds that it had then, and needs no new ones.
-    """
-    variables, has_resumed = executor_of(run).variables, list[bool]()
-    draws = variables.draws
-    try:
-        yield has_resumed
-    finally:
-        if any(has_resumed):
-            variables.draws = draws
-
-
 class Cursors(Resource):
     """The resource that has a session's named iterators."""
 
     def __init__(self, resources: Resources) -> None:
         self.by_name: WeakValueDictionary[str, Cursor] = WeakValueDictionary()
 
-    @contextlib.contextmanager
-    def _resuming(self, request: Request, run: RunContext) -> Iterator[None]:
-        with keeping_draws(run) as run.notes[Cursors]:
-            if not any(op.type == "MakeIterator" for op in request.host_ops):
-                for operation in filter(stored_name, request.host_ops):
-                    self._start_unasked(operation, run)
-            yield
-
     def during(self, request: Request, run: RunContext) -> contextlib.AbstractContextManager[None]:
-        is_waiting = any(name.startswith(PREFIX) for name in executor_of(run).variables.late.names)
-        return self._resuming(request, run) if is_waiting else contextlib.nullcontext()
+        variables = executor_of(run).variables
+        run.notes[Cursors] = variables.draws  # for an initializer in this run
+        if not variables.late.names or any(op.is_a(StartsCursor) for op in request.host_ops):
+            return contextlib.nullcontext()
+        restored = [op for op in request.host_ops if stored_name(op) in variables.late.names]
+        return self._started(restored, run)
 
-    def _start_unasked(self, iterator: Operation, run: RunContext) -> None:
-        """Resumes an iterator whose initializer has not run, if it has one that needs no feed."""
-        executor, name = executor_of(run), stored_name(iterator)
-        if name not in executor.variables.late.names or self.of(iterator, run).position:
-            return
-        makers = [op for op in run.resources.graph.operations if op.type == "MakeIterator"]
-        datasets = {op.inputs[0] for op in makers if stored_name(op.inputs[1].op) == name}
-        if len(datasets) == 1 and not any(op.is_a(Placeholder) for op in needed(datasets, ())):
-            with run.holding((Cursors, name)), keeping_draws(run) as has_resumed:
-                if not (cursor := self.of(iterator, run)).position:
-                    has_resumed.append(True)
-                    plan = make_plan((), list(datasets), executor.placement)
-                    (box,) = executor.run(plan, (), run.apart())
-                    cursor.start(dataset_in(box), run.apart(), even_at_end=True)
+    @contextlib.contextmanager
+    def _started(self, iterators: Sequence[Operation], run: RunContext) -> Iterator[None]:
+        """Resumes iterators whose initializers have not run, if those need no feed."""
+        executor, own = executor_of(run), attrs.evolve(run.apart(), is_dry=run.is_dry)
+        makers = [
+            op for op in iterators and run.resources.graph.operations if op.is_a(StartsCursor)
+        ]
+        with contextlib.ExitStack() as stack:
+            for cursor in (self.of(each, run) for each in iterators):
+                found = {
+                    op.inputs[0] for op in makers if stored_name(op.inputs[1].op) == cursor.name
+                }
+                if len(found) != 1 or any(op.is_a(Placeholder) for op in needed(found, ())):
+                    continue
+                with run.holding(cursor):
+                    if cursor.position is None:
+                        plan, draws = (
+                            make_plan((), [*found], executor.placement),
+                            executor.variables.draws,
+                        )
+                        (box,) = executor.run(plan, (), own)
+                        cursor.start(dataset_in(box), draws, own, even_at_end=True)
+                        if run.is_dry:
+                            stack.callback(setattr, cursor, "position", None)
+            yield
 
     def of(self, iterator: Operation, run: RunContext) -> Cursor:
         """The session's cursor for an `IteratorV2`."""
@@ -129,7 +133,7 @@ class Cursors(Resource):
         return {name: each.saved().as_array() for name, each in positions.items() if each}
 
     def restoring(self, file: CheckpointFile, partial: bool, run: RunContext) -> Restoring:
-        cursors = dict(self.by_name)
+        cursors, variables = dict(self.by_name), executor_of(run).variables
         started = {name: each.position for name, each in cursors.items() if each.position}
         resumed, wanted = dict[str, Position](), dict[str, TensorType]()
         declared = set(map(stored_name, nested(run.resources.graph.operations)))
@@ -138,9 +142,9 @@ class Cursors(Resource):
             if (saved := Saved.of(array := file.read(name))) is None:
                 raise disk.unreadable(file.path, f"the place of {name!r} is damaged")
             if name in started and _can_resume(name, saved, recipe := started[name].recipe):
-                with keeping_draws(run) as has_resumed:
-                    has_resumed.append(True)
-                    resumed[name] = Position.resumed(recipe, saved, run)
+                draws = variables.draws
+                resumed[name] = Position.resumed(recipe, saved, run)
+                variables.go_back_to(draws)
                 wanted[name] = TensorType(dtypes.uint8, [array.nbytes])
 
         def apply(arrays: Mapping[str, Array]) -> None:

@@ -18,7 +18,7 @@ from graphdsl.data.elements import Component, component
 from graphdsl.data.iterators import IteratorGetNext, IteratorV2, MakeIterator
 from graphdsl.data.maps import FilterDataset, MapDataset, ParallelMapDatasetV2
 from graphdsl.data.prefetch import PrefetchDataset
-from graphdsl.data.python_iterator import Elements
+from graphdsl.data.python_iterator import PythonIterator
 from graphdsl.data.selections import RepeatDataset, ShardDataset, SkipDataset, TakeDataset
 from graphdsl.data.shuffle import DummySeedGenerator, ShuffleDatasetV3
 from graphdsl.formats import disk
@@ -309,7 +309,7 @@ class Dataset:
         return Iterator(handle, MakeIterator.create(scope.unnamed, self.handle, handle).op, self)
 
     def _iterated(self, session: Session, feeds: Mapping[Any, Any] | None) -> abc.Iterator[Any]:
-        return Elements(session, self.handle, self._structure, feeds)
+        return PythonIterator(session, self.handle, self._structure, feeds)
 
     def __iter__(self) -> NoReturn:
         raise validation_error(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graphdsl.data.checkpoints import Cursor, Cursors
+from graphdsl.data.checkpoints import Cursor, Cursors, GivesCursor, StartsCursor
 from graphdsl.data.elements import Element, are_compatible, check_components, has_shape, listed
 from graphdsl.data.handles import Handle
 from graphdsl.data.recipes import dataset_in
@@ -17,6 +17,7 @@ from graphdsl.ir.opdef.fields import DTypeAttr, ShapeAttr, SideInput, result
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DATA, Array, DType
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.runtime.executor import executor_of
 
 
 def _declared(kinds: Sequence[DType], shapes: Sequence[Any]) -> list[TensorType]:
@@ -42,7 +43,7 @@ class AnonymousIterator(Handle):
         return [Cursor(at).boxed()]
 
 
-class IteratorV2(AnonymousIterator):
+class IteratorV2(AnonymousIterator, GivesCursor):
     """The handle of an iterator that the session keeps. Ops with one `shared_name` share it."""
 
     RESOURCE = Cursors
@@ -54,7 +55,7 @@ class IteratorV2(AnonymousIterator):
         return [run.resources[Cursors].of(at, run).boxed()]
 
 
-class MakeIterator(HostOp):
+class MakeIterator(HostOp, StartsCursor):
     """Sets an iterator at the start of a dataset."""
 
     EFFECTS = "writes"
@@ -79,8 +80,7 @@ class MakeIterator(HostOp):
         check_components(
             recipe.components, declared["output_types"], declared["output_shapes"], subject
         )
-        has_resumed = iterator.start(recipe, run)
-        run.notes.get(Cursors, []).append(has_resumed)
+        iterator.start(recipe, run.notes.get(Cursors, executor_of(run).variables.draws), run)
         return ()
 
 

@@ -24,7 +24,7 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.host.context import RunContext
 from graphdsl.host.items import blames_value
 from graphdsl.host.kernels import Runner
-from graphdsl.host.op import role_of
+from graphdsl.host.op import may_wait
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import ValueFault, require
 from graphdsl.ir.opdef.fields import SideInput, SideInputs
@@ -166,7 +166,7 @@ class _Function(RegionOp, family=True):
             source.components, [d for d, _ in taken], [s for _, s in taken], "f is given"
         )
         source = _Keyed(at=at, source=source, key=int(key[0])) if key else source
-        uses_queue = any(role_of(op) in ("takes", "puts") for op in running(f.live.operations))
+        uses_queue = any(map(may_wait, running(f.live.operations)))
         kind: Callable[..., Recipe] = _Mapped
         if calls or uses_queue:
             kind = functools.partial(

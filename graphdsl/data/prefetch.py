@@ -50,7 +50,9 @@ class _Ticket:
 
     def __init__(self, stream: _Stream) -> None:
         self.stream = stream
-        weakref.finalize(self, stream.stop)
+
+    def __del__(self) -> None:
+        self.stream.stop()
 
 
 class _Stream:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphdsl._util import trees
-from graphdsl.data.checkpoints import PREFIX, Cursor, Cursors, keeping_draws
+from graphdsl.data.checkpoints import PREFIX, Cursor, Cursors
 from graphdsl.host.context import RunContext
 from graphdsl.ir.nodes import Output
 from graphdsl.runtime.executor import executor_of
@@ -14,7 +14,7 @@ from graphdsl.runtime.session import Session, context_of
 from graphdsl.runtime.transactions import transaction_of
 
 
-class Elements(Iterator[Any]):
+class PythonIterator(Iterator[Any]):
     """One pass over a dataset. Unlike a generator, it goes on after an exception."""
 
     def __init__(
@@ -23,10 +23,11 @@ class Elements(Iterator[Any]):
         self._session, self._structure, run = session, structure, context_of(session)
         cursors = run.resources[Cursors].by_name
         names = (f"{PREFIX}{dataset.op.name}:{number}" for number in itertools.count())
-        with run.holding(Elements), keeping_draws(run) as has_resumed:
-            recipe = session.run(dataset, feeds)
+        draws = executor_of(run).variables.draws
+        recipe = session.run(dataset, feeds)
+        with run.holding(PythonIterator):
             self._cursor = Cursor(dataset.op, next(name for name in names if name not in cursors))
-            has_resumed.append(self._cursor.start(recipe, run))
+            self._cursor.start(recipe, draws, run)
             cursors[self._cursor.name] = self._cursor
 
     def __next__(self) -> Any:

@@ -32,7 +32,7 @@ from graphdsl.runtime.executor import executor_of
 _WHOLE_INPUT = -2
 _WORD = 2**32 - 1
 _BLOCKS = 256  # of four words, made at a time
-_PAGE = 128  # elements
+_PAGE = 64  # elements in a page, and pages in a book
 
 
 def philox_word(seed: int, stream: int, position: int) -> int:
@@ -57,20 +57,26 @@ def _philox_words(seed: int, stream: int, first: int) -> Sequence[int]:
 
 
 class _Buffer:
-    """A queue of elements in pages. It copies a page to change it, so old places keep theirs."""
+    """A queue of elements, in books of pages. A change copies one of each, so old places stay."""
 
-    def __init__(self, pages: Sequence[Sequence[Any]], start: int, size: int) -> None:
-        self._pages, self._start, self.size = list[Any](pages), start, size
-        self._own: set[int] = set()
+    def __init__(self, books: Sequence[Any], start: int, size: int) -> None:
+        self._books, self._start, self.size = list(books), start, size
+        self._copied: dict[int, list[Any]] = {}
+
+    def _own(self, holder: list[Any], index: int) -> list[Any]:
+        """The book or page at an index, as a list that no earlier place has."""
+        if id(found := holder[index]) not in self._copied:
+            found = holder[index] = list(found) if found else [None] * _PAGE
+            self._copied[id(found)] = found
+        return self._copied[id(found)]
 
     def _exchange(self, position: int, element: Element | None) -> Any:
-        number, within = divmod(self._start + position, _PAGE)
-        if number == len(self._pages):
-            self._pages.append([None] * _PAGE)
-        elif number not in self._own:
-            self._pages[number] = list(self._pages[number])
-        self._own.add(number)
-        old, self._pages[number][within] = self._pages[number][within], element
+        page, line = divmod(self._start + position, _PAGE)
+        book, page = divmod(page, _PAGE)
+        if book == len(self._books):
+            self._books.append(None)
+        lines = self._own(self._own(self._books, book), page)
+        old, lines[line] = lines[line], element
         return old
 
     def append(self, element: Element) -> None:
@@ -85,8 +91,9 @@ class _Buffer:
         return chosen
 
     def frozen(self) -> tuple[Any, ...]:
-        passed, start = divmod(self._start, _PAGE)
-        return tuple(self._pages[passed:]), start, self.size
+        passed, start = divmod(self._start, _PAGE * _PAGE)
+        del self._books[:passed]
+        return self._books, start, self.size
 
 
 class _Shuffled(Stage):

@@ -36,6 +36,10 @@ class Batch(Opaque):
     is_for_training: bool = True
     """Whether the batch still awaits its gradients."""
 
+    @property
+    def nbytes(self) -> int:
+        return sum(each.ids.nbytes * 3 for each in self.lookups)
+
     def __repr__(self) -> str:
         return "<a batch of ids>"
 

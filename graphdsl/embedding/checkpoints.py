@@ -45,7 +45,7 @@ class StoredTables(Resource):
         def apply(arrays: Mapping[str, Array]) -> None:
             with engine.holding(run):
                 for index, table in enumerate(engine.config.tables):
-                    if (names := stored_names(table))[0] in arrays:
+                    if arrays.keys() >= set(names := stored_names(table)):
                         engine.load(index, sliced([arrays[name] for name in names]), run)
 
         return Restoring(wanted, apply, missing=missing)

@@ -48,7 +48,7 @@ class RecvTPUEmbeddingActivations(EmbeddingOp):
         if not run.is_dry:
             before, engine.received = engine.received, batch
             if run.ledger:
-                run.ledger.accounts[-1].undo.append(lambda: setattr(engine, "received", before))
+                run.ledger.on_undo(engine, lambda: setattr(engine, "received", before))
         return activations
 
 

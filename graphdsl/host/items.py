@@ -88,7 +88,7 @@ class Line:
         self.lock, self.bell = threading.Lock(), Bell()
         self.free: deque[Entry] = deque()
         # Entries refer back to it, and their memory and threads must not wait for the collector.
-        weakref.finalize(owner, self.free.clear).atexit = False
+        weakref.finalize(owner, _empty, weakref.ref(self)).atexit = False
         self.lent: set[Entry] = set()
         self._added = self._reached = 0
 
@@ -178,3 +178,8 @@ class Line:
         """Copies of the entries that no run has used up, in order."""
         with self.lock:
             return sorted(map(attrs.evolve, [*self.lent, *self.free]), key=_number)
+
+
+def _empty(reference: weakref.ref[Line]) -> None:
+    if line := reference():
+        line.free.clear()

@@ -32,12 +32,14 @@ class Account:
     """The bytes in memory of the items that inner turns have handed up."""
     latest: dict[Line, int] = attrs.field(factory=dict)
     """For each line, the last number that an inner turn has handed up."""
-    undo: list[Callable[[], None]] = attrs.field(factory=list)
+    undo: dict[Hashable, Callable[[], None]] = attrs.field(factory=dict)
+    """What puts back each other thing that it has changed, by that thing."""
     has_acted: bool = False
     """Whether it has had a lasting effect, such as a write."""
     is_final: bool = False
     """Whether it can no longer be undone."""
     calls: dict[tuple[Hashable, int], tuple[Hashable, Any]] = attrs.field(factory=dict)
+    """The operands and result of each call that an attempt has made. Inner turns share it."""
     counts: dict[Hashable, int] = attrs.field(factory=dict)
     """How many times this attempt at the step has come to each of the sites in `calls`."""
 
@@ -62,6 +64,8 @@ class Ledger:
     """The waits that were put off, since the step could not be undone."""
     blameless: BaseException | None = None
     """An error that the borrowed items did not cause, whatever its class."""
+    was_overtaken: bool = False
+    """Whether another run's write has made the current step start again."""
     grace_ends: float | None = None
     """Set once the run should have stopped, but is finishing."""
     _sites: set[Hashable] = attrs.field(factory=set)
@@ -73,6 +77,10 @@ class Ledger:
     @property
     def is_between_steps(self) -> bool:
         return len(self.accounts) == 1
+
+    @property
+    def is_in_inner_turn(self) -> bool:
+        return len(self.accounts) > 2
 
     def undoes(self, error: BaseException) -> bool:
         """Whether this error undoes the current step. Otherwise what the step has done stands."""
@@ -89,6 +97,9 @@ class Ledger:
 
     def count_taken(self, line: Line) -> int:
         return sum(entry.line is line for entry in self.accounts[-1].taken)
+
+    def on_undo(self, changed: Hashable, put_back: Callable[[], None]) -> None:
+        self.accounts[-1].undo.setdefault(changed, put_back)
 
     def acted(self) -> None:
         """Notes an effect that lasts, but that can be undone or repeated."""
@@ -131,13 +142,19 @@ class Ledger:
     def begin_turn(self) -> None:
         self.is_finishing = not self.can_undo
 
-    def open(self) -> None:
-        self.accounts.append(Account())
+    def open(self) -> int:
+        """Begins a step or an inner turn, and returns its depth."""
+        outer = self.accounts[-1]
+        is_step = self.is_between_steps
+        self.accounts.append(
+            Account() if is_step else Account(calls=outer.calls, counts=dict(outer.counts))
+        )
+        return len(self.accounts)
 
     def close(self) -> None:
         """Ends a step or an inner turn that has run whole."""
         account = self.accounts.pop()
-        if account.has_acted and len(self.accounts) == 1:
+        if account.has_acted and self.is_between_steps:
             self.has_committed = True
             if not self.is_dry:
                 self._use_up(account)
@@ -151,16 +168,18 @@ class Ledger:
                 entry.place = None if follows else entry.line.reader.detached(entry.place)
                 outer.latest[entry.line] = entry.number
         outer.taken += account.taken
-        outer.undo += account.undo
+        outer.undo = account.undo | outer.undo
+        outer.counts = {} if self.is_between_steps else account.counts
         outer.size += sum(spills.size_of(x.value) for x in account.taken if isinstance(x, Item))
         if outer.size > MOST_HELD:
-            spills.spill(outer.taken)
+            # A step that is overtaken each time it waits would never get through reading again.
+            spills.spill(outer.taken, may_rewind=not self.was_overtaken)
             outer.size = 0
 
     def next_turn(self, has_written: bool) -> None:
         """Ends a turn of a compiled loop, and begins the next."""
         account = self.accounts[-1]
-        if account.taken or account.calls or account.undo or self.accounts[0].taken:
+        if account.taken or account.counts or account.undo or self.accounts[0].taken:
             account.has_acted |= has_written
             try:
                 self.close()
@@ -171,32 +190,32 @@ class Ledger:
             account.has_acted = account.is_final = False
         self.is_finishing = False
 
-    def rewind(self) -> None:
-        """Undoes the innermost account. It keeps the record of its calls, for the next attempt."""
-        account = self.accounts[-1]
-        while account.undo:
-            account.undo.pop()()
-        while account.taken:
-            entry = account.taken.pop()
-            entry.line.give_back(entry)
-        self.accounts[-1] = Account(calls=account.calls)
+    def rewind_to(self, depth: int) -> None:
+        """Undoes the accounts from this depth on. That one begins again, with its calls."""
+        calls = self.accounts[depth - 1].calls
+        while len(self.accounts) >= depth:
+            account = self.accounts.pop()
+            for put_back in account.undo.values():
+                put_back()
+            for entry in reversed(account.taken):
+                entry.line.give_back(entry)
+        counts = dict(self.accounts[-1].counts) if self.accounts else {}
+        self.accounts.append(Account(calls=calls, counts=counts))
 
     def settle(self, error: BaseException) -> None:
         """Gives back or drops all that the run holds, as the error that ended it requires."""
         if not self.is_dry and not self.undoes(error):
+            # Unless the run has used the others, only the innermost turn's items can be at fault.
             holders = [account for account in self.accounts if account.taken]
             has_acted = any(account.has_acted for account in self.accounts)
             for account in self.accounts if has_acted else holders[-1:]:
                 self._use_up(account)
-        while len(self.accounts) > 1:
-            self.rewind()
-            self.accounts.pop()
-        self.rewind()
+        self.rewind_to(1)
 
     def release(self) -> None:
         """Uses up what a run that is returning holds. `settle` can still give that back."""
         if self.is_dry:
-            self.rewind()
+            self.rewind_to(1)
         for entry in self.accounts[0].taken:
             entry.line.use_up(entry)
 
@@ -204,4 +223,4 @@ class Ledger:
         if not self.is_dry and (account.taken or account.undo):
             for entry in account.taken:
                 entry.line.use_up(entry)
-            account.taken, account.undo, account.latest, account.size = [], [], {}, 0
+            account.taken, account.undo, account.latest, account.size = [], {}, {}, 0

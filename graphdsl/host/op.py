@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from graphdsl.ir.opdef.op import Effects, Op
 from graphdsl.ir.types.dtypes import Array, DType
 
 T = TypeVar("T")
+Role: TypeAlias = Literal["takes", "puts", "changes", "shows"]
 
 
 class HostOp(Op, family=True):
@@ -22,7 +23,7 @@ class HostOp(Op, family=True):
 
     EFFECTS: ClassVar[Effects] = "reads"
     NEEDS_STATE = True
-    ROLE: ClassVar[Literal["takes", "puts", "changes", "shows"]] = "changes"
+    ROLE: ClassVar[Role] = "changes"
     """What its effect is, if that is "writes": it takes an item or puts one, for either of which
     it may wait; it changes something for good; or it shows a value, which uses nothing up."""
     RUNS_PROGRAMS: ClassVar[bool] = False
@@ -57,10 +58,14 @@ def host_op(operation: Operation) -> HostOp | None:
     return op if isinstance(op, HostOp) and operation.spec.needs_state else None
 
 
-def role_of(operation: Operation) -> str | None:
+def role_of(operation: Operation) -> Role | None:
     """The `ROLE` of a host op that writes."""
     op = host_op(operation) if operation.spec.effects == "writes" else None
     return None if op is None else op.ROLE
+
+
+def may_wait(operation: Operation) -> bool:
+    return role_of(operation) in ("takes", "puts")
 
 
 def resources_of(operations: Iterable[Operation]) -> list[type[Resource]]:

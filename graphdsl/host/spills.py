@@ -22,18 +22,18 @@ _HEADER = 8  # bytes, for the length of a record
 class SpillFile:
     """A Reader of values in a file that has no name, and that goes when nothing refers to it.
 
-    Only arrays are written. Any other part, such as the op that sent a value, stays in memory.
+    Only what has `nbytes` is written. Any other part, such as its sender, stays in memory.
     """
 
     can_rewind = True
 
     def __init__(self) -> None:
         self.end, self._descriptor = 0, -1
-        self._kept: dict[object, int] = {}
+        self._kept: dict[int, object] = {}
+        self._numbers: dict[object, int] = {}
 
     def append(self, value: Sequence[Any]) -> None:
-        kept = self._kept
-        parts = [x if isinstance(x, np.ndarray) else kept.setdefault(x, len(kept)) for x in value]
+        parts = [x if hasattr(x, "nbytes") else self._number(x) for x in value]
         record = pickle.dumps(parts, pickle.HIGHEST_PROTOCOL)
         try:
             if self._descriptor < 0:
@@ -48,6 +48,11 @@ class SpillFile:
             raise ResourceExhaustedError(here(reason, hint="set TMPDIR")) from None
         self.end += _HEADER + len(record)
 
+    def _number(self, part: object) -> int:
+        number = self._numbers.setdefault(part, len(self._numbers))
+        self._kept[number] = part
+        return number
+
     def value_at(self, place: int) -> tuple[list[Any], int]:
         """The value that was appended when `end` was `place`, and the place of the next."""
         start = place + _HEADER
@@ -55,8 +60,7 @@ class SpillFile:
         record = bytearray()
         while left := stop - start - len(record):  # one read gives at most 2 GB
             record += os.pread(self._descriptor, left, stop - left)
-        kept = list(self._kept)
-        return [kept[x] if isinstance(x, int) else x for x in pickle.loads(record)], stop
+        return [self._kept[x] if isinstance(x, int) else x for x in pickle.loads(record)], stop
 
     def read(self, place: int, count: int, run: "RunContext") -> tuple[Sequence[Any], Halt, int]:
         value, place = self.value_at(place)
@@ -66,7 +70,7 @@ class SpillFile:
         return place
 
 
-def spill(entries: list[Entry]) -> None:
+def spill(entries: list[Entry], may_rewind: bool) -> None:
     """Replaces each series of items by a Span: of their own reader if it rewinds, or of a file."""
     before, latest = entries[::-1], dict[Line, Span]()
     entries.clear()
@@ -76,7 +80,9 @@ def spill(entries: list[Entry]) -> None:
             if isinstance(entry, Span):
                 entries.append(entry)
                 latest[entry.line] = entry
-            elif (span := _moved(entry, latest.get(entry.line))) is not latest.get(entry.line):
+            elif (span := _moved(entry, latest.get(entry.line), may_rewind)) is not latest.get(
+                entry.line
+            ):
                 entries.append(span)
                 latest[entry.line] = span
             before.pop()
@@ -84,9 +90,9 @@ def spill(entries: list[Entry]) -> None:
         entries += before[::-1]  # what a full disk had no room for
 
 
-def _moved(item: Item, latest: Span | None) -> Span:
+def _moved(item: Item, latest: Span | None, may_rewind: bool) -> Span:
     """Moves an item into a span, and returns that. It is `latest` if the item can follow on."""
-    line, reader = item.line, item.line.reader
+    line, reader = item.line, item.line.reader if may_rewind else None
     if latest and latest.stop == item.number and latest.reader is reader:
         span = latest
     elif reader and reader.can_rewind and item.place is not None:
@@ -107,4 +113,4 @@ def size_of(value: Sequence[Any]) -> int:
     """About how much memory a value takes, with its Python objects."""
     arrays = [x for x in value if isinstance(x, np.ndarray)]
     strings = sum(len(text) for x in arrays if x.dtype.hasobject for text in x.flat)
-    return 1024 + sum(x.nbytes for x in arrays) + strings
+    return 1024 + sum(getattr(x, "nbytes", 0) for x in value) + strings

@@ -61,7 +61,7 @@ class News(enum.IntFlag):
     """The host has no answer yet, and is to be called again."""
 
 
-REPORTED = 15
+REPORTED = int(News.WROTE | News.IS_FINAL | News.TURNED | News.TURN_WROTE)
 """The bits of `News` that go to the host."""
 NEWS = State.NEWS.value
 

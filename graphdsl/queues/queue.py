@@ -39,7 +39,7 @@ class Queue:
             pass
         elif ledger and ledger.remembers_calls:
             ledger.once(sender, functools.partial(self._add, value, run))
-        elif not self._line.add(value, self._capacity):
+        elif not self._line.add(value, self._capacity):  # a loop's usual case, kept short
             self._add(value, run)
         if ledger:
             ledger.sent()

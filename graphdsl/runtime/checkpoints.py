@@ -1,8 +1,9 @@
 """A session's state as a safetensors file: each variable under its name."""
 
+import fnmatch
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -22,10 +23,10 @@ from graphdsl.ir.types.dtypes import HALF, Array, as_dtype
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.runtime.executor import Executor
 from graphdsl.runtime.initial_values import snapshot
-from graphdsl.runtime.late_state import LateState, stored_as
+from graphdsl.runtime.late_state import LateState
 from graphdsl.runtime.locks import exclusively
 from graphdsl.runtime.variables import Draw
-from graphdsl.variables import MASTER, VariableOp
+from graphdsl.variables import MASTER, VariableOp, stored_as
 
 FORMAT, VERSION = "graphdsl.checkpoint", 2
 
@@ -71,10 +72,18 @@ def save(executor: Executor, path: Path, run: RunContext) -> None:
     tensors.write(path, arrays, metadata)
 
 
-def restore(executor: Executor, path: Path, partial: bool, run: RunContext) -> Restored:
+def restore(
+    executor: Executor, path: Path, partial: bool, ignored: Sequence[str], run: RunContext
+) -> Restored:
     """Reads and checks all of the file before it changes anything."""
-    variables = {op.name: op for op in run.resources.graph.operations if op.is_a(VariableOp)}
-    with tensors.opened(path) as stored:
+
+    def is_wanted(name: str) -> bool:
+        return not any(fnmatch.fnmatchcase(name, pattern) for pattern in ignored)
+
+    every = (op for op in run.resources.graph.operations if op.is_a(VariableOp))
+    variables = {op.name: op for op in every if is_wanted(op.name)}
+    with tensors.opened(path) as whole:
+        stored = attrs.evolve(whole, names=dict.fromkeys(filter(is_wanted, whole.names)))
         random, names = _random_state(stored), set(stored.names)
         sources = {name: stored_as(name, names) for name in variables}
         # An optimiser takes a float32 copy afresh, so a file need not have one.
@@ -86,13 +95,15 @@ def restore(executor: Executor, path: Path, partial: bool, run: RunContext) -> R
         }
         parts = [resource.restoring(stored, partial, run) for resource in _resources(run)]
         for part in parts:
-            wanted |= part.wanted
+            wanted |= {name: type_ for name, type_ in part.wanted.items() if is_wanted(name)}
         found = _checked(stored, wanted, sources, variables)
         rest, late = names - {sources.get(name, name) for name in found}, LateState()
         late.add(stored, rest)
     later = {name for part in parts for name in part.later}
     missing = (variables.keys() - found.keys() - masters).union(*(part.missing for part in parts))
-    report = Restored(sorted(found.keys() | later), sorted(missing), sorted(rest - later))
+    report = Restored(
+        sorted(found.keys() | later), sorted(filter(is_wanted, missing)), sorted(rest - later)
+    )
     if report.missing and not report.restored and variables:
         hint = suggestion(report.missing[0], names) or f"it has {sorted(names)[:5]}"
         raise disk.unreadable(path, "it holds none of the graph's variables", hint)
@@ -116,7 +127,7 @@ def restore(executor: Executor, path: Path, partial: bool, run: RunContext) -> R
             if random:
                 state.start_from(*random)
 
-    exclusively([*cells.values(), state.tables], run, store)
+    exclusively([*cells.values(), state.of_ops], run, store)
     return report
 
 

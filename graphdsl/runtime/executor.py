@@ -12,7 +12,7 @@ import attrs
 
 from graphdsl.host.context import RunContext
 from graphdsl.host.kernels import Runner
-from graphdsl.host.op import outlives_run, role_of, runs_programs
+from graphdsl.host.op import may_wait, outlives_run, runs_programs
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import Region
@@ -117,7 +117,7 @@ class Executor:
         with _resources_told(plan, run):
             cells = initial_values.ready_cells(self, plan, run.apart())
             if plan.conduct.takes and any(map(runs_programs, plan.host_ops)):
-                cells.append(variables.tables)
+                cells.append(variables.of_ops)
             transaction.lock(cells, [variables.cells[x.op] for x in plan.conduct.written], run)
             results = self._run_with_variables(plan, feeds, run)
             transaction.unlock(run)
@@ -131,7 +131,7 @@ class Executor:
             # A feed that is refused must leave the random sequence where it was.
             self._check_shapes(plan, [*feeds, *variables.supply(plan, 0)])
             if plan.steps:
-                first = next(op for op in plan.host_ops if role_of(op) in ("takes", "puts"))
+                first = next(op for op in plan.host_ops if may_wait(op))
                 transaction_of(run).draw = draw = variables.draw_for(first.name)
             number = draw.number if plan.steps else variables.next_draw()
         inputs = [*feeds, *variables.supply(plan, number)]
@@ -173,6 +173,8 @@ class Executor:
         for segment in segments:
             dead = segment.last_to_read
             given = [values.pop(x) if x in dead else values[x] for x in segment.parameters]
+            if plan.conduct and plan.conduct.has_waiting_loop:
+                transaction_of(run).touch(given)
             if segment.loop:
                 results = loops.run_loop(
                     segment, self._found(plan, segment, given, run), given, run

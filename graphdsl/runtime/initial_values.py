@@ -14,12 +14,11 @@ from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.traversal import needed, predecessors
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.runtime.late_state import stored_as
 from graphdsl.runtime.locks import exclusively
 from graphdsl.runtime.plan import Plan, make_plan
 from graphdsl.runtime.transfers import on_host
 from graphdsl.runtime.variables import Copies
-from graphdsl.variables import Cell, VariableOp
+from graphdsl.variables import Cell, VariableOp, stored_as
 
 if TYPE_CHECKING:
     from graphdsl.runtime.executor import Executor
@@ -59,7 +58,7 @@ def snapshot(
         also()
         return {op: on_host(cell.value) for op, cell in cells.items()}, executor.variables.draws
 
-    return exclusively([*cells.values(), executor.variables.tables], run, read)
+    return exclusively([*cells.values(), executor.variables.of_ops], run, read)
 
 
 def initialise(executor: Executor, variables: Sequence[Operation], run: RunContext) -> None:

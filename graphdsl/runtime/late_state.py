@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import weakref
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -14,16 +13,6 @@ from graphdsl.ir.types.dtypes import Array, as_dtype
 from graphdsl.ir.types.shapes import TensorType
 
 _LARGEST_READ = 2**26  # bytes; the unused tensors of a larger file stay in it until they are needed
-
-
-_COUNT = re.compile(r"([^/]+\.state(?:_[0-9]+)?)/.+/steps")
-
-
-def stored_as(name: str, stored: Collection[str]) -> str:
-    """A variable's name in a file, which may have one count of steps for a whole optimiser."""
-    count = _COUNT.fullmatch(name)
-    shared = f"{count[1]}/steps" if count else name
-    return shared if name not in stored and shared in stored else name
 
 
 class _Stored(NamedTuple):

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import attrs
 
-from graphdsl.host.op import host_op, outlives_run, resources_of, role_of
+from graphdsl.host.op import host_op, may_wait, outlives_run, resources_of
 from graphdsl.host.resources import Resource
 from graphdsl.ir.check.validation import prune
 from graphdsl.ir.nodes import Operation, Output, label
@@ -142,18 +142,18 @@ def _partitioned(
     ]
     may_repeat &= placement.reuses_blocks and not is_host_only
     repeats = repeated_blocks(block.operations) if may_repeat else []
-    may_wait = kept is not None or any(role_of(op) in ("takes", "puts") for op in host_ops)
+    waits = kept is not None or any(map(may_wait, host_ops))
     conducts = Conducts(bodies)
-    division = Division(block.operations if may_wait else (), conducts)
+    division = Division(block.operations if waits else (), conducts)
 
     def place(operation: Operation) -> int | None:
         return None if is_host_only or operation in division.on_host else placement.place(operation)
 
     segments = partition(block, place, repeats, division.pauses, division.loops)
     is_whole = len(segments) == 1 and len(segments[0].results) == len(block.results)
-    if is_whole := is_whole and not division.loops:
+    if is_whole := is_whole and not division.pauses:
         segments = [attrs.evolve(segments[0], parameters=block.parameters)]
-    if steps := division.steps(segments, kept or ()) if may_wait else []:
+    if steps := division.steps(segments, kept or ()) if waits else []:
         segments = [segment for step in steps for segment in step.segments]
     feeds = block.parameters[: len(block.parameters) - len(implicit)]
     return Plan(
@@ -172,7 +172,7 @@ def _partitioned(
         writes_variables=any(op.writes_variable for op in block.operations),
         aliases=list(_aliases(feeds, block.results)),
         steps=steps,
-        conduct=conducts.of_all(block.operations) if may_wait else None,
+        conduct=conducts.of_all(block.operations) if waits else None,
         is_host_only=is_host_only,
         sizes=sizes,
     )

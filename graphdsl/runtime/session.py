@@ -204,15 +204,21 @@ class Session:
         with self._call(None) as run:
             checkpoints.save(self._executor, disk.as_path(path), run)
 
-    def restore(self, path: disk.PathLike, *, partial: bool = False) -> checkpoints.Restored:
+    def restore(
+        self, path: disk.PathLike, *, partial: bool = False, ignore: str | Sequence[str] = ()
+    ) -> checkpoints.Restored:
         """Reads what `save` wrote. A file that does not fit raises LoadError, and changes nothing.
 
         The file must hold every variable of the graph, or with `partial` at least one. The result
         has the names that were `restored`, that are `missing` from the file, and that are `unused`.
         Those reach any variable, table or iterator that is made later under the same name.
+        `ignore` has patterns of names to leave alone, such as "iterator:*".
         """
+        patterns = trees.flatten(ignore)
+        if not all(isinstance(each, str) for each in patterns):
+            raise InvalidArgumentError(here(f"ignore has patterns of names, not {ignore!r:.60}"))
         with self._call(None) as run:
-            return checkpoints.restore(self._executor, disk.as_path(path), partial, run)
+            return checkpoints.restore(self._executor, disk.as_path(path), partial, patterns, run)
 
     def freeze(self, outputs: Sequence[SupportsOutput | str]) -> Graph:
         """A new graph of what `outputs` need, with variables and tables as constants."""

@@ -1,7 +1,7 @@
 """Transaction, which runs the steps of a run that may wait, and lets others by while it does."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -30,10 +30,11 @@ class Transaction(Ledger):
     draw: Draw | None = None
     _hold: Hold = attrs.field(factory=lambda: Hold(()))
     _written: Sequence[Cell] = ()
-    _before: Sequence[Any] = ()
+    _before: Mapping[Cell, Any] = attrs.field(factory=dict)
     """The values that the written variables had when the current step began."""
+    _touched: set[Cell] = attrs.field(factory=set)
+    """The variables that the step has read or written so far."""
     _held_since: float = 0.0
-    _was_overtaken: bool = False
 
     def run(self, work: Callable[[RunContext], T], outer: RunContext) -> T:
         """Calls `work` with a context that has this ledger, and settles it whatever happens."""
@@ -69,6 +70,7 @@ class Transaction(Ledger):
         """Lets go of the variables after the last step, and waits for any overfull queue."""
         if self.draw:
             self.draw.end()
+        self._before = {}
         self._hold.release()
         try:
             self._pay(run)
@@ -77,15 +79,15 @@ class Transaction(Ledger):
 
     def attempt(self, work: Callable[[], T], run: RunContext, can_undo: bool = True) -> T:
         """Runs a step, or a turn of a loop inside one. If it has to wait, it starts again."""
-        is_step = self.is_between_steps
         if self.debts:
-            self.pause(None, run)
-        self.open()
+            self.pause(run)
+        is_step = self.is_between_steps
+        depth = self.open()
         if not can_undo:
             self.seal()
-        depth = len(self.accounts)
         while True:
             if is_step:
+                self._touched.clear()
                 self.rebase()
             try:
                 results = work()
@@ -94,60 +96,65 @@ class Transaction(Ledger):
             except _Overtaken:
                 if not is_step:
                     raise
-                wait, self._was_overtaken = None, True
+                wait, self.was_overtaken = None, True
             else:
                 self.close()
+                self.was_overtaken &= not is_step
                 return results
-            while len(self.accounts) > depth:
-                self.rewind()
-                self.accounts.pop()
-            self.rewind()
-            if is_step:
+            self.rewind_to(depth)
+            if not is_step:
+                self.pause(run, wait)
+            elif wait:
                 self._set_values(self._before)
-            if wait:
-                self.pause(wait, run)
+                self._wait_unlocked(run, wait)
 
     def rebase(self) -> None:
         """Takes the variables' present values as those with which the current step began."""
-        if len(self.accounts) == 2:
-            self._before = [cell.value for cell in self._written]
+        if not self.is_in_inner_turn:
+            self._before = {cell: cell.value for cell in self._written}
+
+    def touch(self, inputs: Sequence[Any]) -> None:
+        """Notes the variables among a segment's inputs, in a step with a loop that may wait."""
+        self._touched.update(x for x in inputs if type(x) is Cell)
 
     def should_pause(self) -> bool:
         """Whether a loop should let others by at the end of this turn."""
         if self.debts or self.grace_ends:
             return True
         # A step that gave way again and again might never get to its end.
-        is_polite = self.can_pause and not self._was_overtaken
+        is_polite = self.can_pause and not self.was_overtaken
         return is_polite and is_awaited() and time.monotonic() > self._held_since + _FAIR_SECONDS
 
     def between_turns(self, run: RunContext) -> None:
         self.begin_turn()
         run.check()
         if self.should_pause():
-            self.pause(None, run)
+            self.pause(run)
 
-    def pause(self, wait: Wait | None, run: RunContext) -> None:
-        """Waits with no lock held. Other runs see the variables as they were before this step."""
+    def pause(self, run: RunContext, wait: Wait | None = None) -> None:
+        """Lets others by between turns. They see the variables as they were before this step."""
         if not self.can_undo or not self.can_pause:
-            return self._pay(run)
-        self.is_finishing, in_step = False, len(self.accounts) > 1
-        own, before = [cell.value for cell in self._written], self._before
-        if in_step:
+            self._pay(run)
+        elif self.is_between_steps:
+            self._wait_unlocked(run, wait)
+        else:
+            before = self._before
+            own = {cell: cell.value for cell in before if cell in self._touched}
             self._set_values(before)
-        self._before = ()  # so that a stop during the wait writes to no variable
+            self._wait_unlocked(run, wait)
+            self._before = {cell: cell.value for cell in before}
+            if any(cell.value is not before[cell] for cell in own):
+                raise _Overtaken
+            self._set_values(own)
+
+    def _wait_unlocked(self, run: RunContext, wait: Wait | None) -> None:
+        self._before = {}  # so that a stop during the wait writes to no variable
+        self.is_finishing = False
         self._hold.release()
         self._pay(run)
         if wait:
             wait.bell.wait(wait.is_over, run.check_now)
         self._acquire(run)
-        now = [cell.value for cell in self._written]
-        self._before = now if in_step else ()
-        if not wait or len(self.accounts) > 2:  # an inner loop goes on from where it was
-            if in_step and any(a is not b for a, b in zip(now, before, strict=True)):
-                raise _Overtaken
-            if in_step:
-                self._set_values(own)
-        return None
 
     def _acquire(self, run: RunContext) -> None:
         self._hold.acquire(run)
@@ -158,8 +165,8 @@ class Transaction(Ledger):
             self.debts[-1].bell.wait(self.debts[-1].is_over, run.check_now)
             self.debts.pop()
 
-    def _set_values(self, values: Sequence[Any]) -> None:
-        for cell, value in zip(self._written, values, strict=False):
+    def _set_values(self, values: Mapping[Cell, Any]) -> None:
+        for cell, value in values.items():
             # A program that took the buffer, and was stopped before its write, gave an equal one.
             if not (hasattr(value, "is_deleted") and value.is_deleted()):
                 cell.value = value
@@ -167,7 +174,7 @@ class Transaction(Ledger):
     def _stop(self, error: BaseException) -> None:
         try:
             is_undone = self.undoes(error)
-            if is_undone and len(self.accounts) > 1:
+            if is_undone and not self.is_between_steps:
                 self._set_values(self._before)
             if self.draw:
                 self.draw.stop(error, is_undone, self.has_committed)

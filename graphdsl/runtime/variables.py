@@ -64,8 +64,8 @@ class Variables:
         self.unfinished: dict[str, Draw] = {}
         """The draws of runs that are waiting or were stopped, by their first op that may wait."""
         self.late = LateState()
-        self.tables = Cell("tables", Shape(()))
-        """A lock for steps that take items and update tables, so that a checkpoint has both."""
+        self.of_ops = Cell("ops", Shape(()))
+        """A lock for the variables of ops' own programs, so that a checkpoint has whole steps."""
         self._lock = threading.Lock()
 
     def start_from(self, seed: int, draws: int, unfinished: Iterable[Draw]) -> None:
@@ -76,6 +76,10 @@ class Variables:
         with self._lock:
             self.draws += 1
             return self.draws
+
+    def go_back_to(self, draws: int) -> None:
+        with self._lock:
+            self.draws = draws
 
     def draw_for(self, name: str) -> Draw:
         """The draw of a run that may wait. It is that of a stopped one, if this run takes over."""

@@ -233,3 +233,25 @@ def test_the_frozen_checkpoint_with_an_iterator_opens():
             while True:
                 elements.append([x.tolist() for x in session.run(take)])
     assert found[1] == found[0][4:] and found[1][0][:2] == [[[b"b", b"c"]], 12]
+
+
+def test_ignored_names_are_left_alone(graph, tmp_path):
+    v, iterator = gd.variable(0, name="v"), gd.data.range(9).make_iterator()
+    head, session = gd.variable(0, name="head"), gd.Session(graph, "numpy")
+    step = [v.assign_add(1), head.assign_add(1), iterator.get_next()]
+    session.run(iterator.initializer)
+    session.save(tmp_path / "c")
+    session.run(step)
+    report = session.restore(tmp_path / "c", ignore=["iterator:*", "head"])
+    assert (report.restored, report.missing, report.unused) == (["v"], [], [])
+    assert session.run(step) == [1, 2, 1]
+
+
+def test_a_dry_run_keeps_the_restored_place(graph, tmp_path):
+    iterator = gd.data.from_tensor_slices([1.0, 0.0, 2.0]).make_iterator()
+    inverse, first, second = 1 / iterator.get_next(), gd.Session(graph), gd.Session(graph)
+    first.run([iterator.initializer, inverse])
+    first.save(tmp_path / "c")
+    second.restore(tmp_path / "c")
+    assert gd.debug.first_non_finite(second, inverse) is inverse.op
+    assert second.run([iterator.initializer, inverse])[1] == np.inf

@@ -384,3 +384,62 @@ def test_jaxs_own_guards_do_not_apply(graph, mesh, option, value):
         jax.config.update(option, False if value is True else None)
     assert_same(found, [np.inf, np.nan])
     assert_same(looped, [np.inf, np.inf])
+
+
+@pytest.mark.parametrize("reads_first", [False, True])
+def test_a_step_that_others_overtake_gets_through_and_gives_way_again(
+    graph, backend, monkeypatch, reads_first
+):
+    monkeypatch.setattr(ledger, "MOST_HELD", 3000)
+    total, slow = gd.variable(0), lambda n: time.sleep(0.004) or 1
+    data = gd.data.range(10**9).map(lambda n: gd.py_func(slow, [n], gd.int32, ())).prefetch(1)
+    iterator = data.make_iterator()
+
+    def turn():
+        before = total.read() if reads_first else total
+        ten = gd.scan(lambda s, _: (s + iterator.get_next(), None), 0, length=10)[0]
+        total.assign(before + ten)
+
+    gd.while_loop(lambda: True, turn, ())
+    bump, bumps = total.assign_add(10**5), 0
+    with Queues(graph, backend) as queues:
+        queues.run(iterator.initializer)
+        queues.start("While")
+        while (found := queues.run(bump)) % 10**5 < 30:
+            bumps += 1
+            assert found // 10**5 == bumps < 10_000 and found % 10 == 0
+            time.sleep(0.002)
+
+
+def test_a_tap_in_an_inner_loop_is_not_repeated(graph, backend, tmp_path):
+    iterator = gd.data.range(3).make_iterator()
+    inner = gd.scan(lambda _, __: (None, gd.identity(iterator.get_next(), "seen")), None, length=3)
+    fetches = [inner[1], taken()]
+    with (
+        Queues(graph, backend) as queues,
+        gd.debug.watch(queues.session, "*/seen", tmp_path.as_uri()),
+    ):
+        queues.run(iterator.initializer)
+        running = queues.start(fetches)
+        while len(list(tmp_path.rglob("seen*"))) < 3:
+            time.sleep(0.02)
+        time.sleep(0.1)
+        queues.put(1)
+        running.result(60)
+    assert [each.value for each in gd.debug.read_dump(tmp_path)] == [0, 1, 2]
+
+
+def test_a_session_that_its_own_dataset_refers_to_is_collected():
+    class Trainer:
+        def __init__(self):
+            with gd.Graph() as graph:
+                self.data = gd.data.from_generator(self.rows, gd.int32, ()).make_iterator()
+                self.session = gd.Session(graph, "numpy")
+                self.session.run(self.data.initializer)
+
+        def rows(self):
+            return range(3)
+
+    held = weakref.ref(Trainer().session)
+    gc.collect()
+    assert held() is None

@@ -22,7 +22,8 @@ T = TypeVar("T")
 
 _LONGEST_CALL = 5.0  # seconds, for one that can be repeated
 # As plain integers, since arithmetic on a flag takes a microsecond.
-_WROTE, _IS_FINAL, _TURNED, _TURN_WROTE = map(int, list(News)[:4])
+_WROTE, _IS_FINAL = int(News.WROTE), int(News.IS_FINAL)
+_TURNED, _TURN_WROTE = int(News.TURNED), int(News.TURN_WROTE)
 _WELL, _LEAVE = np.array(0, np.int32), np.array(News.LEAVE, np.int32)
 _numbers = itertools.count(0, REPORTED + 1)
 _executions: dict[int, "Execution"] = {}

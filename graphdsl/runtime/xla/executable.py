@@ -114,8 +114,10 @@ class Executable:
         return outputs
 
     def _note_writes(self, run: RunContext) -> None:
-        if run.ledger and self._convention.written:
-            run.ledger.seal() if self._takes_buffers else run.ledger.acted()
+        if run.ledger and self._takes_buffers:
+            run.ledger.seal()
+        elif run.ledger and self._convention.written:
+            run.ledger.acted()
 
     def _run_with_host_calls(
         self,
