@@ -36,7 +36,7 @@ class _Batched(Stage):
 
     @property
     def traits(self) -> tuple[object, ...]:
-        return (self.size,)
+        return *super().traits, self.size
 
     def first(self, before: object) -> tuple[Elements, ...]:
         return ()

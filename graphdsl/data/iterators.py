@@ -121,7 +121,7 @@ class IteratorGetNext(HostOp):
             run.ledger.drop_last()
             raise RefusedRead(
                 f"the next element is {listed(found)}, and not {list(self.op.signature.results)}, "
-                "so it is dropped; a last batch is short like this once an element has failed"
+                "so it is dropped; a last batch is short if an element has failed"
             )
         kinds = [type_.dtype for type_ in self.op.signature.results]
         check_components(found, kinds, self.output_shapes, subject, RefusedRead)

@@ -113,7 +113,7 @@ class Recipe(_Record, Opaque):
     @property
     def traits(self) -> tuple[Any, ...]:
         """What another dataset must share with it, to go on from one of its places."""
-        return () if self.sources else (listed(self.components), str(self.count))
+        return listed(self.components), None if self.sources else str(self.count)
 
     def fault(self, reason: str, cause: BaseException | None = None) -> InvalidArgumentError:
         """The error for an element that fails."""

@@ -88,7 +88,7 @@ class _Sharded(Stage):
 
     @property
     def traits(self) -> tuple[object, ...]:
-        return self.shards, self.index
+        return *super().traits, self.shards, self.index
 
     def first(self, before: int | None) -> int:
         return 0

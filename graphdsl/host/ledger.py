@@ -151,14 +151,14 @@ class Ledger:
         )
         return len(self.accounts)
 
-    def close(self) -> None:
-        """Ends a step or an inner turn that has run whole."""
+    def close(self, hands_on: bool = False) -> None:
+        """Ends a step or an inner turn that has run whole. With `hands_on`, it used no item."""
         account = self.accounts.pop()
         if account.has_acted and self.is_between_steps:
             self.has_committed = True
-            if not self.is_dry:
+            self._use_up(self.accounts[0])
+            if not hands_on and not self.is_dry:
                 self._use_up(account)
-                self._use_up(self.accounts[0])
                 return
         outer = self.accounts[-1]
         for entry in account.taken:

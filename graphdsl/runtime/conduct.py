@@ -31,6 +31,7 @@ class Conduct:
     has_writing_loop: bool = False
     has_waiting_loop: bool = False
     waits_after_call: bool = False
+    acts_after_take: bool = False
     is_final: bool = False
     """Whether they cannot be undone, as after a take and then a put."""
     takes_after_put: bool = False
@@ -50,6 +51,7 @@ class Conduct:
         self.is_final |= later.is_final or (self.takes and later.puts)
         self.takes_after_put |= later.takes_after_put or (self.puts and later.takes)
         self.waits_after_call |= later.waits_after_call or (self.calls and later.waits)
+        self.acts_after_take |= later.acts_after_take or (self.takes and later.acts)
         self.exposed |= later.exposed | (self.written if later.takes or later.loops else set())
         self.written |= later.written
         self.takes |= later.takes

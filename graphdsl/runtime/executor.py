@@ -152,7 +152,7 @@ class Executor:
         transaction = transaction_of(run)
         if len(plan.steps) == 1 and not plan.steps[0].has_steps:
             work = functools.partial(self.run_segments, plan, inputs, run)
-            return transaction.attempt(work, run, plan.steps[0].can_undo)
+            return transaction.attempt(work, run, plan.steps[0])
         self._check_shapes(plan, inputs)
         values = dict(zip(plan.parameters, inputs, strict=True))
 
@@ -163,7 +163,7 @@ class Executor:
             if step.has_steps:
                 self._advance(plan, step.segments, values, run)
             else:
-                values = transaction.attempt(functools.partial(attempted, step), run, step.can_undo)
+                values = transaction.attempt(functools.partial(attempted, step), run, step)
         return [values[x] for x in plan.results]
 
     def _advance(

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from graphdsl.host.context import RunContext
-from graphdsl.ir.nodes import Operation
+from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import Region
 from graphdsl.random.keys import RandomBits
 from graphdsl.runtime.conduct import carried
@@ -39,16 +39,19 @@ def run_loop(
     """Runs the segment of a loop that may wait."""
     loop, transaction = segment.loop, transaction_of(run)
     assert loop
-    keys, position = _keys(transaction), _key_position(loop)
-    if position is not None and loop.name in keys:  # it goes on where a stopped run left off
-        inputs[segment.parameters.index(loop.inputs[position])] = np.array(
-            keys[loop.name], np.uint64
-        )
+    draw, position = transaction.draw, _key_position(loop)
+    if draw and position is not None and transaction.is_between_steps:
+        given = _index(segment.parameters, loop.inputs[position])
+        # A function may hold the loop, so its first key tells one call from another.
+        transaction.loop_names[loop] = name = f"{loop.name} {np.asarray(inputs[given])}"
+        if name in draw.keys:  # it goes on where a stopped run left off
+            inputs[given] = np.array(draw.keys[name], np.uint64)
     if isinstance(program, HostProgram):
         results = program.run(inputs, run)
     else:
         results = _run_compiled(segment, program, inputs, run)
-    keys.pop(loop.name, None)
+    if draw and loop in transaction.loop_names:
+        draw.keys.pop(transaction.loop_names.pop(loop), None)
     return results
 
 
@@ -57,16 +60,15 @@ def _run_compiled(
 ) -> Sequence[Any]:
     loop, transaction, progress = segment.loop, transaction_of(run), Progress()
     assert loop
-    position = _key_position(loop) if transaction.is_between_steps else None
     lock = [program.device_lock] if program.device_lock else []
 
     def enter() -> None:
         try:
             exclusively(lock, run, program.run, inputs, run, progress)
         finally:
-            if position is not None and progress.results:
-                key = progress.results[segment.results.index(loop.outputs[position])]
-                _note_key(loop, key, transaction)
+            if loop in transaction.loop_names and progress.results:
+                outputs = [progress.results[_index(segment.results, x)] for x in loop.outputs]
+                _note_key(loop, outputs, transaction)
 
     while True:
         transaction.between_turns(run)
@@ -83,19 +85,19 @@ def run_turn(
     if region is regions[0]:
         transaction.between_turns(run)
     results = steps()
-    has_key = region is regions[-1] and transaction.draw and transaction.is_between_steps
-    if has_key and (position := _key_position(loop)) is not None:
-        _note_key(loop, results[position], transaction)
+    if region is regions[-1] and loop in transaction.loop_names:
+        _note_key(loop, results, transaction)
     return results
 
 
-def _note_key(loop: Operation, key: Any, transaction: Transaction) -> None:
-    if transaction.has_committed:
-        _keys(transaction)[loop.name] = int(np.asarray(key))
+def _note_key(loop: Operation, state: Sequence[Any], transaction: Transaction) -> None:
+    if transaction.draw and transaction.has_committed:
+        key = np.asarray(state[len(carried(loop) or ()) - 1])
+        transaction.draw.keys[transaction.loop_names[loop]] = int(key)
 
 
-def _keys(transaction: Transaction) -> dict[str, int]:
-    return transaction.draw.keys if transaction.draw else {}
+def _index(tensors: Sequence[Output], x: Output) -> int:
+    return next(i for i, each in enumerate(tensors) if each is x)  # `==` would build an op
 
 
 def _key_position(loop: Operation) -> int | None:

@@ -20,6 +20,8 @@ class Step:
     segments: Sequence[Segment]
     has_steps: bool
     can_undo: bool
+    hands_on: bool
+    """Whether its items are for the later steps, since it has no effect after it takes them."""
 
 
 class Division:
@@ -70,9 +72,9 @@ class Division:
             if not groups or self.starts.intersection(segment.operations):
                 groups.append([])
             groups[-1].append(segment)
-        return [self._step(group, kept) for group in groups]
+        return [self._step(group, kept, group is groups[-1]) for group in groups]
 
-    def _step(self, segments: Sequence[Segment], kept: Collection[Output]) -> Step:
+    def _step(self, segments: Sequence[Segment], kept: Collection[Output], is_last: bool) -> Step:
         whole = self._conducts.of_all(op for segment in segments for op in segment.operations)
         has_steps, loop = whole.has_steps, _loop_of(segments[0], self.loops)
         if has_steps and loop:
@@ -91,7 +93,7 @@ class Division:
             )
             for segment in segments
         ]
-        return Step(marked, has_steps, can_undo)
+        return Step(marked, has_steps, can_undo, not is_last and not whole.acts_after_take)
 
 
 def _loop_of(segment: Segment, loops: Collection[Operation]) -> Operation | None:

@@ -10,7 +10,9 @@ from graphdsl.errors import DeadlineExceededError
 from graphdsl.host.context import RunContext
 from graphdsl.host.ledger import Ledger
 from graphdsl.host.waits import NotReady, Wait
+from graphdsl.ir.nodes import Operation
 from graphdsl.runtime.locks import Hold, is_awaited
+from graphdsl.runtime.steps import Step
 from graphdsl.runtime.variables import Draw
 from graphdsl.variables import Cell
 
@@ -28,6 +30,8 @@ class Transaction(Ledger):
     """A ledger that also holds the run's variables, and can put their values back."""
 
     draw: Draw | None = None
+    loop_names: dict[Operation, str] = attrs.field(factory=dict)
+    """For each running loop of steps that draws numbers, the name of its key in the draw."""
     _hold: Hold = attrs.field(factory=lambda: Hold(()))
     _written: Sequence[Cell] = ()
     _before: Mapping[Cell, Any] = attrs.field(factory=dict)
@@ -77,13 +81,13 @@ class Transaction(Ledger):
         except DeadlineExceededError:
             self.debts.clear()  # all of the run has been done, so it must not look as if it failed
 
-    def attempt(self, work: Callable[[], T], run: RunContext, can_undo: bool = True) -> T:
+    def attempt(self, work: Callable[[], T], run: RunContext, step: Step | None = None) -> T:
         """Runs a step, or a turn of a loop inside one. If it has to wait, it starts again."""
         if self.debts:
             self.pause(run)
         is_step = self.is_between_steps
         depth = self.open()
-        if not can_undo:
+        if step and not step.can_undo:
             self.seal()
         while True:
             if is_step:
@@ -98,7 +102,7 @@ class Transaction(Ledger):
                     raise
                 wait, self.was_overtaken = None, True
             else:
-                self.close()
+                self.close(hands_on=bool(step and step.hands_on))
                 self.was_overtaken &= not is_step
                 return results
             self.rewind_to(depth)

@@ -255,3 +255,49 @@ def test_a_dry_run_keeps_the_restored_place(graph, tmp_path):
     second.restore(tmp_path / "c")
     assert gd.debug.first_non_finite(second, inverse) is inverse.op
     assert second.run([iterator.initializer, inverse])[1] == np.inf
+
+
+@pytest.mark.parametrize("around", ["nothing", "a loop", "two calls"])
+def test_a_loop_with_state_draws_the_same_whether_or_not_it_is_stopped(graph, backend, around):
+    count, drawn = gd.variable(0), gd.variable(gd.zeros(6))
+    start = gd.placeholder(gd.int32, ())
+
+    def turn(i):
+        item = ops.InfeedDequeue.create(gd.current_scope(), gd.float32, ()).output
+        drawn.scatter_add(count.assign_add(1) - 1, item * gd.random.uniform())
+        return i + 1
+
+    def up_to(limit):
+        return gd.while_loop(lambda _: count < limit, turn, (start,))[0]
+
+    if around == "a loop":
+        job = gd.while_loop(lambda _: count < 6, lambda _: up_to(count // 3 * 3 + 3), (0,))
+    else:
+        shared = gd.function(up_to)
+        job = up_to(6) if around == "nothing" else [shared(gd.constant(n)) for n in (3, 6)]
+    put = ops.InfeedEnqueue.create(graph.scope, 1.0, device_ordinal=0)
+
+    def outcome(*amounts):
+        session = gd.Session(graph, backend, seed=2)
+        for total, amount in zip(itertools.accumulate(amounts), amounts, strict=True):
+            [session.run(put) for _ in range(amount)]
+            while session.run(count) < total:
+                with contextlib.suppress(gd.DeadlineExceededError):
+                    session.run(job, {start: 0}, timeout=0.1 if total < 6 else 60)
+        return session.run(drawn).tolist()
+
+    assert len(set(outcome(6))) == 6 and outcome(1, 3, 2) == outcome(6)
+
+
+def test_a_map_of_another_type_is_another_dataset(tmp_path):
+    def session_of(dtype):
+        with gd.Graph() as graph:
+            data = gd.data.range(9).map(lambda n: gd.astype(n, dtype)).shuffle(4)
+            start = data.make_iterator().initializer
+        session = gd.Session(graph, "numpy")
+        session.run(start)
+        return session
+
+    session_of(gd.int8).save(tmp_path / "c")
+    with pytest.warns(UserWarning, match="another dataset"):
+        session_of(gd.int16).restore(tmp_path / "c")

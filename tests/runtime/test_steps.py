@@ -443,3 +443,14 @@ def test_a_session_that_its_own_dataset_refers_to_is_collected():
     held = weakref.ref(Trainer().session)
     gc.collect()
     assert held() is None
+
+
+def test_an_item_for_a_loop_goes_back_if_no_turn_used_it(graph, backend):
+    runs, total = gd.variable(0), gd.variable(0)
+    counted, header = runs.assign_add(1), taken()
+    loop = gd.while_loop(lambda i: i < 1, lambda i: (total.assign_add(header * taken()),), (0,))
+    with Queues(graph, backend) as queues:
+        queues.put(10)
+        until_it_waits(queues.session, [counted, loop])
+        queues.put(3)
+        assert queues.run(loop) == (30,)
