@@ -1,5 +1,6 @@
 """The peak memory of a pipeline over a source, and over one ten times larger, each in a process."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import numpy as np
 
 import graphdsl as gd
 
-ROWS, WIDTH, BATCH = 20_000, 4096, 50  # 328 MB
+ROWS, WIDTH, BATCH = 30_000, 4096, 50  # 492 MB
+# By default glibc keeps freed arrays, and the peak wanders by a fifth whatever the source.
+STEADY = os.environ | {"MALLOC_MMAP_THRESHOLD_": "8192"}
 
 
 class Rows:
@@ -61,7 +64,11 @@ if sys.argv[1:]:
 else:
     for name, title in JOBS.items():
         small, large = (
-            int(subprocess.check_output([sys.executable, "-m", __spec__.name, name, str(count)]))
+            int(
+                subprocess.check_output(
+                    [sys.executable, "-m", __spec__.name, name, str(count)], env=STEADY
+                )
+            )
             for count in (ROWS, 10 * ROWS)
         )
         change = f"{small / 1000:.0f} to {large / 1000:.0f} MB"

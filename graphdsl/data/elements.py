@@ -59,10 +59,13 @@ def has_shape(array: Array, shape: Sequence[Any] | None) -> bool:
 
 
 class Block(Sequence[Element]):
-    """Elements that are the rows of `columns`. A batch of them needs no copy."""
+    """Elements that are the rows of `columns`. A batch of them needs no copy.
 
-    def __init__(self, columns: Sequence[Array]) -> None:
-        self.columns = columns
+    With `copies_rows`, an element that stays in a shuffle's buffer does not keep the block alive.
+    """
+
+    def __init__(self, columns: Sequence[Array], copies_rows: bool = False) -> None:
+        self.columns, self._copies_rows = columns, copies_rows
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -73,7 +76,9 @@ class Block(Sequence[Element]):
     def __getitem__(self, key: slice) -> "Block": ...
     def __getitem__(self, key: int | slice) -> "Element | Block":
         found = [x[key, ...] for x in self.columns]
-        return Block(found) if isinstance(key, slice) else found
+        if isinstance(key, slice):
+            return Block(found, self._copies_rows)
+        return [x.copy() for x in found] if self._copies_rows else found
 
     def __iter__(self) -> Iterator[Element]:
         return map(self.__getitem__, range(len(self)))

@@ -62,6 +62,9 @@ class RunContext:
 
     def check(self, site: Hashable = None) -> None:
         """Raises if the run should stop, unless it has to finish a step. `site` is where it is."""
+        deadline = self.deadline
+        if not self.is_interrupted() and deadline.timeout is None and not deadline.is_closed():
+            return  # the usual case, which a loop meets in each turn
         try:
             self.check_now()
         except (CancelledError, DeadlineExceededError):

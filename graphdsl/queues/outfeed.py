@@ -29,7 +29,8 @@ class _ToOutfeed(HostOp, family=True):
     ) -> Sequence[Array]:
         # Copies, since an operand may be a feed, which its owner is free to change.
         arrays = list(map(np.array, given)) if isinstance(given, tuple) else [np.array(given)]
-        queue = queue_of(run, "outfeed", own_device(run, at))
+        if (queue := run.notes.get(at)) is None:  # a loop comes here for each item
+            queue = run.notes[at] = queue_of(run, "outfeed", own_device(run, at))
         queue.put(arrays, self.op.signature.operands, at, run)
         return ()
 

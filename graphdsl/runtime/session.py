@@ -1,6 +1,7 @@
 """Session, which runs a graph."""
 
 import contextlib
+import functools
 import numbers
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -126,29 +127,34 @@ class Session:
         return self._run(fetches, feeds, self._untimed if is_plain else self._context(timeout))
 
     def _run(self, fetches: Any, feeds: Mapping[Any, Any] | None, run: RunContext) -> Any:
-        is_single = type(fetches) is Output
-        flat = (fetches,) if is_single else tuple(trees.flatten(fetches))
+        flat = (fetches,) if type(fetches) is Output else tuple(trees.flatten(fetches))
         prepared = self._prepared(flat, keys_of(feeds), self._passes)
         plan = prepared.plan
         given = prepared.feeder.converted(feeds.values() if feeds else ())
+        if not plan.host_ops:
+            results = self._delivered(plan, fetches, given, self._executor.run(plan, given, run))
+            run.deadline.check()
+            return results
+        # Nothing may follow, since a timeout or Ctrl-C there would lose the items that were taken.
+        return self._executor.run(
+            plan, given, run, functools.partial(self._delivered, plan, fetches, given)
+        )
 
-        def deliver(results: Sequence[Any]) -> Any:
-            arrays = self._placement.to_host(results)
-            if not plan.host_ops:  # a run that has used an item must not look as if it failed
-                run.deadline.check()
-            for alias in plan.aliases:  # these results are the fed arrays themselves
-                is_array = isinstance(arrays[alias.result], np.ndarray)
-                is_array &= type(given[alias.feed]) is np.ndarray
-                if is_array and all(op.aliases_input() for op in alias.ops):
-                    arrays[alias.result] = given[alias.feed]
-            if is_single:
-                return arrays[0]
-            each = iter(arrays)
-            leaves = (None if isinstance(x, Operation) else next(each) for x in plan.fetches)
-            return trees.rebuild(fetches, leaves)
-
-        # Nothing may follow, since a Ctrl-C there would lose the items that the results came from.
-        return self._executor.run(plan, given, run, deliver)
+    def _delivered(
+        self, plan: Plan, fetches: Any, given: Sequence[Any], results: Sequence[Any]
+    ) -> Any:
+        """The results as the caller's own arrays, in the structure of the fetches."""
+        arrays = self._placement.to_host(results)
+        for alias in plan.aliases:  # these results are the fed arrays themselves
+            is_array = isinstance(arrays[alias.result], np.ndarray)
+            is_array &= type(given[alias.feed]) is np.ndarray
+            if is_array and all(op.aliases_input() for op in alias.ops):
+                arrays[alias.result] = given[alias.feed]
+        if type(fetches) is Output:
+            return arrays[0]
+        each = iter(arrays)
+        leaves = (None if isinstance(x, Operation) else next(each) for x in plan.fetches)
+        return trees.rebuild(fetches, leaves)
 
     def iterate(self, dataset: _Dataset, feeds: Mapping[Any, Any] | None = None) -> Iterator[Any]:
         """A Python iterator over a dataset's elements, as NumPy arrays in the dataset's structure.

@@ -42,14 +42,14 @@ class Transaction(Ledger):
 
     def run(self, work: Callable[[RunContext], T], outer: RunContext) -> T:
         """Calls `work` with a context that has this ledger, and settles it whatever happens."""
-        signals = self.signals
+        signals, is_interrupted = self.signals, outer.is_interrupted
         self.is_dry = outer.is_dry
         run = RunContext(
             outer.deadline,
             outer.resources,
             self,
             outer.is_dry,
-            lambda: signals.raised or outer.is_interrupted(),
+            lambda: signals.raised or is_interrupted(),
         )
         try:
             with signals:
@@ -126,8 +126,9 @@ class Transaction(Ledger):
         if self.debts or self.grace_ends:
             return True
         # A step that gave way again and again might never get to its end.
-        is_polite = self.can_pause and not self.was_overtaken
-        return is_polite and is_awaited() and time.monotonic() > self._held_since + _FAIR_SECONDS
+        if not is_awaited() or self.was_overtaken or not self.can_pause:
+            return False
+        return time.monotonic() > self._held_since + _FAIR_SECONDS
 
     def between_turns(self, run: RunContext) -> None:
         self.begin_turn()

@@ -16,7 +16,7 @@ from graphdsl.ir.locations import attributed_to, caller, here
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.effects import REPORTED, HostCall, News, on_the_wire
-from graphdsl.runtime.transactions import transaction_of
+from graphdsl.runtime.transactions import Transaction
 
 T = TypeVar("T")
 
@@ -75,8 +75,8 @@ class Execution:
     error: BaseException | None = None
     pending: Future[Sequence[Array]] | None = None
     """The answer to a call that is being repeated."""
-    can_leave: bool = False
-    """Whether the program is a loop that can be asked to return between turns."""
+    loop: Transaction | None = None
+    """The run's transaction, if the program is a loop that can be asked to return between turns."""
 
     def execute(self, work: Callable[[Array], T], worker: Executor) -> T:
         """Calls `work` with the execution's number.
@@ -124,14 +124,14 @@ class Execution:
 def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
     """The callback for a host call. It never raises, which would lose the program's variables."""
     wired = [on_the_wire(type_) for type_ in call.results]
-    as_they_are = wired == list(call.results)
+    as_they_are, site = wired == list(call.results), id(call)
     crosses_as_is = all(not isinstance(t, int) and t is on_the_wire(t) for t in call.operands)
 
     def respond(execution: Execution, news: int, given: Sequence[Any]) -> Sequence[Array]:
-        run = execution.run
+        run, loop = execution.run, execution.loop
         if news and run.ledger:
             execution.hear(news)
-        run.check(id(call))
+        run.check(site)
         if not crosses_as_is:
             sent = iter(given)
             given = [
@@ -139,8 +139,8 @@ def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
                 for t in call.operands
             ]
         results = call.function(given, run)
-        answer = _LEAVE if execution.can_leave and transaction_of(run).should_pause() else _WELL
-        return answer, *(results if as_they_are else map(_viewed, results, wired))
+        answer = _LEAVE if loop and loop.should_pause() else _WELL
+        return (answer, *results) if as_they_are else (answer, *map(_viewed, results, wired))
 
     def without_results(news: News) -> Sequence[Array]:
         zeros = (np.zeros(tuple(map(int, t.shape)), t.dtype.dtype) for t in wired)

@@ -62,6 +62,7 @@ class Executable:
         self._positions, self._variables, self._handles = positions, variables, handles
         self._convention = convention = module.convention
         self._takes_buffers = bool(convention.donated)
+        self._runs_once = self._takes_buffers or convention.calls_host
         self._checks, self._switches = module.checks, module.switches
         self._held, self._weights = weights, [weight.device for weight in weights]
         is_small = all(math.prod(map(int, t.shape)) < _FEW_ELEMENTS for t in convention.arguments)
@@ -143,7 +144,7 @@ class Executable:
 
         switches = [np.array(is_on()) for is_on in self._switches]
         if run.ledger:  # which defers signals already
-            execution = Execution(run, handles, can_leave=progress is not None)
+            execution = Execution(run, handles, loop=transaction_of(run) if progress else None)
             return execution.execute(work, self._backend.worker)
         with DeferredSignals() as signals:
             own = attrs.evolve(run, is_interrupted=lambda: signals.raised or run.is_interrupted())
@@ -167,12 +168,19 @@ class Executable:
         """Hands the arguments to XLA, and stores the variables' new values at once."""
         try:
             arguments = self._with_values(inputs) if self._variables else inputs
-            call = partial(devices.unguarded, self._call) if devices.has_guards() else self._call
+            # Asking about JAX's guards takes time, so only a program that cannot run twice does.
+            is_guarded = self._runs_once and devices.has_guards()
+            call = partial(devices.unguarded, self._call) if is_guarded else self._call
             try:
                 outputs = call(*arguments, *rest)
-            except ValueError:  # an argument is on another device, or is split otherwise
+            except Exception as error:
+                # A ValueError is for an argument that is on another device, or is split otherwise.
+                if not isinstance(error, ValueError) and (
+                    self._runs_once or not devices.has_guards()
+                ):
+                    raise
                 moved = map(self._backend.devices.put, arguments, self._convention.shardings)
-                outputs = call(*moved, *rest)
+                outputs = devices.unguarded(self._call, *moved, *rest)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise from_xla_error(error, "run") from error
         if self._variables:
