@@ -197,8 +197,7 @@ class Session:
             is_on_device = segment is not None and segment.device is not None
             deliver = tuple if is_on_device else self._placement.to_device
             given = prepared.feeder.converted(arrays)
-            results: tuple[Any, ...] = executor.run(prepared.plan, given, run, deliver)
-            return results
+            return executor.run(prepared.plan, given, run, deliver)  # type: ignore[no-any-return]
 
         return multihost.together(run.deadline)(compiled) if self._spans_processes else compiled
 

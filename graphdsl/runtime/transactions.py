@@ -62,9 +62,8 @@ class Transaction(Ledger):
             return results
         except BaseException as error:
             self.settle(error)  # for a Ctrl-C that came as the run was returning
-            raise
-        finally:
             self.blameless = None  # its traceback leads back here
+            raise
 
     def lock(self, cells: Sequence[Cell], written: Sequence[Cell], run: RunContext) -> None:
         self._hold, self._written = Hold(cells), written

@@ -154,7 +154,7 @@ def test_a_lack_of_memory_drops_nothing(graph, backend):
 
 
 def test_ctrl_c_at_every_line_of_a_step(graph, backend):
-    iterator = gd.data.range(10**6).shuffle(3, seed=1).batch(2).make_iterator()
+    iterator = gd.data.range(10**6).batch(2).make_iterator()  # so that each run has the same lines
     count, total = gd.variable(0), gd.variable(0, dtype=gd.int64)
     batch = iterator.get_next()
     step = [count.assign_add(1), total.assign_add(gd.sum(batch))]
@@ -163,7 +163,7 @@ def test_ctrl_c_at_every_line_of_a_step(graph, backend):
         each.run([iterator.initializer, step])
         each.run(step), each.run(batch)
     for fetch in (step, batch):
-        for line in itertools.count(1, 1 if fetch is batch else 3):
+        for line in itertools.count(1):
             try:
                 with interrupt_at(line) as left:
                     found = session.run(fetch)
