@@ -68,7 +68,8 @@ class Position:
             line.free.append(
                 Span(line, number, stop, recipe, first) if is_place else Item(line, number, first)
             )
-            number += count or 0
+            # Elements may have been used or dropped in between, so the entries must never merge.
+            number += (count or 0) + 1
 
     @staticmethod
     def resumed(recipe: Recipe, saved: Saved, run: RunContext) -> "Position":

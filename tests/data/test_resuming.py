@@ -301,3 +301,20 @@ def test_a_map_of_another_type_is_another_dataset(tmp_path):
     session_of(gd.int8).save(tmp_path / "c")
     with pytest.warns(UserWarning, match="another dataset"):
         session_of(gd.int16).restore(tmp_path / "c")
+
+
+def test_a_bad_element_is_not_met_again_by_rewinding_after_a_restore(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphdsl.host.ledger.MOST_HELD", 0)
+    iterator = gd.data.from_sequence([0, 1, "x", 3, 4], gd.int32, ()).make_iterator()
+    five, four = (
+        gd.scan(lambda _, __: (None, iterator.get_next()), None, length=n)[1] for n in (5, 4)
+    )
+    session = gd.Session(graph, "numpy")
+    session.run(iterator.initializer)
+    with pytest.raises(gd.InvalidArgumentError):
+        session.run(five)
+    session.save(tmp_path / "c")
+    session.restore(tmp_path / "c")
+    with pytest.raises(gd.OutOfRangeError):
+        session.run(five)
+    assert session.run(four).tolist() == [0, 1, 3, 4]
