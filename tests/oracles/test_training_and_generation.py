@@ -67,13 +67,16 @@ def test_generated_text_ends_without_blank_lines():
     assert printed.startswith(PROMPTS[0]) and printed.count("\n") == 1
 
 
-def test_training_on_files_survives_being_killed_ten_times(tmp_path):
+def test_training_on_files_survives_being_killed_ten_times(tmp_path, request):
     import train_on_files as example
 
+    # A shell has its background jobs ignore Ctrl-C, which the children would inherit.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     folder, random = tmp_path / "digits", np.random.default_rng(0)
     example.write_digits(folder)
     (folder / "3" / "notes.txt").write_text("not an image")
-    command = [sys.executable, example.__file__, folder, "--epochs", "6", "--save-every", "7"]
+    command = [sys.executable, example.__file__, folder, "--epochs", "20", "--save-every", "7"]
     subprocess.run([*command, "--checkpoint", tmp_path / "whole"], check=True)
     path, reached = tmp_path / "broken", []
     for attempt in range(10):
@@ -88,6 +91,6 @@ def test_training_on_files_survives_being_killed_ten_times(tmp_path):
     subprocess.run([*command, "--checkpoint", path], check=True)
     print(f"killed after steps {reached}")
     whole, broken = (load_file(tmp_path / name) for name in ("whole", "broken"))
-    assert len(set(reached)) == 10 and max(reached) < whole["steps"] == 6 * 1797 // 32
+    assert len(set(reached)) == 10 and max(reached) < whole["steps"] == 20 * 1797 // 32
     del whole["iterator:batches"]  # the same rows may be in other pieces, as threads gave them
     assert all(x.tobytes() == broken[name].tobytes() for name, x in whole.items())
