@@ -26,12 +26,12 @@ def runner(operation: Operation, signature: Signature, regions: Sequence[Runner]
     """
     kernel = host_op(operation) and cast(HostOp, signature.op)
     acts = signature.op.effects_of(signature.spec.attrs) == "writes"
-    has_lists, seals = signature.op.schema.arity_varies, role_of(operation) == "changes"
+    seals = role_of(operation) == "changes"
 
     def by_kernel(operands: Sequence[Array], run: RunContext) -> Sequence[Array]:
         assert kernel
         try:
-            given = kernel.schema.grouped(operands, signature.spec.arity) if has_lists else operands
+            given = kernel.schema.grouped(operands, signature.spec.arity)
             results = kernel.kernel(run, operation, *given, *regions)
         except ValueFault as fault:
             error = fault.kind([diagnostics.of_values(operation, signature, str(fault))])

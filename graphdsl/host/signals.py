@@ -29,7 +29,7 @@ class DeferredSignals:
         self._is_on = self._is_lifted = False
 
     def __enter__(self) -> Self:
-        if _is_main_thread():  # no other runs handlers
+        if is_main_thread():  # no other runs handlers
             for number in _SIGNALS:
                 if callable(handler := signal.getsignal(number)):
                     self._handlers[number] = handler
@@ -39,7 +39,7 @@ class DeferredSignals:
 
     def lifted(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a function that may be cut short, such as the user's, with nothing held back."""
-        if not self._handlers or not _is_main_thread():
+        if not self._handlers or not is_main_thread():
             return function(*arguments)
         try:
             self._let_through, self._is_lifted = None, True
@@ -76,5 +76,5 @@ class DeferredSignals:
             raise self.raised from (error if isinstance(error, InvalidArgumentError) else None)
 
 
-def _is_main_thread() -> bool:
+def is_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident

@@ -77,12 +77,9 @@ def spill(entries: list[Entry], may_rewind: bool) -> None:
     try:
         while before:
             entry = before[-1]
-            if isinstance(entry, Span):
-                entries.append(entry)
-                latest[entry.line] = entry
-            elif (span := _moved(entry, latest.get(entry.line), may_rewind)) is not latest.get(
-                entry.line
-            ):
+            last = latest.get(entry.line)
+            span = entry if isinstance(entry, Span) else _moved(entry, last, may_rewind)
+            if span is not last:
                 entries.append(span)
                 latest[entry.line] = span
             before.pop()

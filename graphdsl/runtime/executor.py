@@ -81,7 +81,7 @@ class Executor:
                 results = self._run_locked(plan, feeds, run)
         elif plan.implicit:
             results = self._run_locked(plan, feeds, run)
-        elif plan.only_segment:
+        elif plan.only_segment:  # as run_segments would, but a tiny call feels one more frame
             results = self._run_segment(plan, plan.only_segment, feeds, run)
         else:
             results = self.run_segments(plan, feeds, run)
@@ -133,7 +133,9 @@ class Executor:
             if plan.steps:
                 first = next(op for op in plan.host_ops if may_wait(op))
                 transaction_of(run).draw = draw = variables.draw_for(first.name)
-            number = draw.number if plan.steps else variables.next_draw()
+                number = draw.number
+            else:
+                number = variables.next_draw()
         inputs = [*feeds, *variables.supply(plan, number)]
         results = (self._run_steps if plan.steps else self.run_segments)(plan, inputs, run)
         return [on_host(x.value) if type(x) is Cell else x for x in results]

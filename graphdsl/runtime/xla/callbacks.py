@@ -12,6 +12,7 @@ import numpy as np
 
 from graphdsl.errors import CancelledError
 from graphdsl.host.context import RunContext
+from graphdsl.host.signals import is_main_thread
 from graphdsl.ir.locations import attributed_to, caller, here
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
@@ -87,7 +88,7 @@ class Execution:
         number = next(_numbers) % 2**31
         _executions[number] = self
         try:
-            if threading.current_thread() is threading.main_thread():
+            if is_main_thread():
                 results = _result(self._submitted(worker, lambda: work(np.array(number, np.int32))))
             else:
                 results = work(np.array(number, np.int32))
@@ -143,8 +144,7 @@ def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
         return (answer, *results) if as_they_are else (answer, *map(_viewed, results, wired))
 
     def without_results(news: News) -> Sequence[Array]:
-        zeros = (np.zeros(tuple(map(int, t.shape)), t.dtype.dtype) for t in wired)
-        return (np.array(news, np.int32), *zeros)
+        return (np.array(news, np.int32), *map(zeros_of, wired))
 
     def answer(report: Any, *given: Any) -> Sequence[Array]:
         if (number := int(report)) < 0:
@@ -166,6 +166,10 @@ def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
         return without_results(News.AGAIN) if execution.pending else outcome.result()
 
     return answer_soon if call.is_repeated else answer
+
+
+def zeros_of(type_: TensorType) -> Array:
+    return np.zeros(tuple(map(int, type_.shape)), type_.dtype.dtype)
 
 
 def _viewed(array: Array, type_: TensorType) -> Array:

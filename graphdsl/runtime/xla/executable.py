@@ -22,7 +22,7 @@ from graphdsl.lower.module import Module
 from graphdsl.runtime.transactions import transaction_of
 from graphdsl.runtime.transfers import from_xla_error, on_host, wait_for
 from graphdsl.runtime.xla import devices, multihost
-from graphdsl.runtime.xla.callbacks import Execution, StoppedError
+from graphdsl.runtime.xla.callbacks import Execution, StoppedError, zeros_of
 from graphdsl.variables import Cell
 
 if TYPE_CHECKING:
@@ -130,8 +130,7 @@ class Executable:
         convention = self._convention
 
         def work(number: Array) -> Sequence[Any]:
-            zeros = (np.zeros(tuple(map(int, t.shape)), t.dtype.dtype) for t in convention.resumed)
-            resumed = (progress and progress.state) or zeros
+            resumed = (progress and progress.state) or map(zeros_of, convention.resumed)
             rest = convention.after_arguments(self._weights, switches, resumed, number)
             outputs = self._start(given, rest)
             if progress:
