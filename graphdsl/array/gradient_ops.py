@@ -29,6 +29,8 @@ from graphdsl.ir.types.dtypes import DATA, FLOAT, Array
 from graphdsl.ir.types.shapes import Shape, TensorType
 from graphdsl.ir.types.sizes.dims import Size, equal, product
 
+_LONGEST_RECURRENCE = 2**40  # elements, which no memory holds
+
 
 class MultiplyNoNan(FloatBinary):
     """`x1 * x2` for floats, but 0 wherever `x1` is 0, even if `x2` is NaN or infinite."""
@@ -162,9 +164,10 @@ class Recurrence(Op):
         return TensorType(same_dtype(FLOAT, terms, factors), shape)
 
     def expand(self, scope: Scope) -> Output:
-        # Each round doubles the span that `y` covers. This op is expanded at static sizes only.
+        # Each round doubles the span that `y` covers, and one past the end changes nothing.
         y, factors, reach = widened(self.terms), widened(self.factors), 1
-        while reach < int(y.shape[self.axis]):
+        size = y.shape[self.axis]
+        while reach < _LONGEST_RECURRENCE and (reach >= size) is not True:
             by = -reach if self.reverse else reach
             y = y + chain(shifted(y, self.axis, by), factors)
             factors, reach = chain(factors, shifted(factors, self.axis, by)), 2 * reach

@@ -41,7 +41,7 @@ class Rows:
     mode: Mode
 
 
-def out_of_range(size: int, span: int = 1) -> str:
+def out_of_range(size: Size, span: Size = 1) -> str:
     what = "index {}" if span == 1 else f"a slice of {span} from index {{}}"
     return f"{what} is out of range for an axis of size {size}"
 

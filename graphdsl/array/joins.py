@@ -9,6 +9,7 @@ import numpy as np
 from graphdsl.array.builders import build, build_all, common
 from graphdsl.array.reshapes import expand_dims, reshape
 from graphdsl.array.slicing import along
+from graphdsl.array.sources import constant
 from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import Fault, axis_of, require, same_dtype, same_size
@@ -16,7 +17,7 @@ from graphdsl.ir.opdef.fields import Input, Inputs, SideInputs, SizesAttr, resul
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, scope_for
-from graphdsl.ir.types.dtypes import DATA, Array
+from graphdsl.ir.types.dtypes import DATA, Array, int64
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, equal, total
 
@@ -96,9 +97,20 @@ class Unconcat(Op):
         return [TensorType(same_dtype(DATA, self.x), x.shape) for x in self.like]
 
     def expand(self, scope: Scope) -> list[Output]:
-        # At static sizes only: as sums of n symbols, the ends would have n * n / 2 terms.
-        ends = itertools.accumulate((int(x.shape[self.axis]) for x in self.like), initial=0)
-        return [along(self.x, self.axis, *pair) for pair in itertools.pairwise(ends)]
+        sizes = [x.shape[self.axis] for x in self.like]
+        if all(isinstance(size, int) for size in sizes):
+            ends = itertools.accumulate(sizes, initial=0)
+            return [along(self.x, self.axis, *pair) for pair in itertools.pairwise(ends)]
+        from graphdsl.array.dynamic_slices import dynamic_slice  # which is built on this module
+
+        # The starts are tensors: as sums of n symbols, they would have n * n / 2 terms.
+        starts, parts = [constant(0, int64)] * len(self.x.shape), []
+        for size in sizes:
+            shape = list(self.x.shape)
+            shape[self.axis] = size
+            parts.append(dynamic_slice(self.x, starts, shape, mode="clip"))
+            starts[self.axis] += constant(size, int64)
+        return parts
 
     def reference(self, x: Array, like: Sequence[Array]) -> list[Array]:
         parts = np.split(x, np.cumsum([each.shape[self.axis] for each in like])[:-1], self.axis)

@@ -5,7 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array.builders import build
+from graphdsl.array.creation import full
 from graphdsl.array.indexing import take
+from graphdsl.array.joins import concat
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import Sizes, broadcast_to, expand_dims, moveaxis, reshape
 from graphdsl.array.scatters import segment_sum
@@ -18,7 +20,7 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types.dtypes import DATA, INTEGER, Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Size, equal, total
+from graphdsl.ir.types.sizes.dims import Dim, Size, equal, total
 
 
 class Tile(Op):
@@ -78,6 +80,9 @@ class Repeat(Op):
         return TensorType(self.x.dtype, shape)
 
     def expand(self, scope: Scope) -> Output:
+        if len(self.repeats) > 1 and any(isinstance(count, Dim) for count in self.repeats):
+            rows = [full([count], row) for row, count in enumerate(self.repeats)]
+            return take(self.x, concat(rows), axis=self.axis, mode="clip")
         if len(self.repeats) != 1:
             sources = np.arange(len(self.repeats), dtype=np.int32).repeat(
                 list(map(int, self.repeats))

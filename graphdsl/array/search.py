@@ -11,6 +11,7 @@ from graphdsl.array.creation import full
 from graphdsl.array.floats import isnan
 from graphdsl.array.indexing import in_range, take
 from graphdsl.array.logic import where
+from graphdsl.array.padding import pad
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import reshape
 from graphdsl.array.scatters import segment_sum
@@ -24,7 +25,7 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMBER_OR_BOOL, Array, int32
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import product, unknown_size
+from graphdsl.ir.types.sizes.dims import Dim, product, unknown_size
 
 
 class _ArgExtreme(Op, family=True):
@@ -105,10 +106,12 @@ class Searchsorted(Op):
         def less(a: Output, b: Output) -> Output:
             return (a < b) | (isnan(b) & ~isnan(a))
 
-        # A binary search, one bit of the answer at a time. It is expanded at static sizes only.
-        size, passed = int(self.x1.shape[0]), full(self.x2.shape, 0)
+        # A binary search, one bit of the answer at a time.
+        size, passed = self.x1.shape[0], full(self.x2.shape, 0)
         ordered = self.x1 if self.sorter is None else take(self.x1, self.sorter, axis=0)
-        for bit in reversed(range(size.bit_length())):
+        if isinstance(size, Dim):  # it may be 0, and nothing can be taken from an empty vector
+            ordered = pad(ordered, (0, 1))
+        for bit in reversed(range(size.bit_length() if isinstance(size, int) else 31)):
             further = passed + (1 << bit)
             last = take(ordered, further - 1, axis=0, mode="clip")
             before = less(last, self.x2) if self.side == "left" else ~less(self.x2, last)

@@ -227,7 +227,7 @@ def lower(
     with reporting(file):
         graph = _for_running(file, inputs, outputs)
         results = [graph.output(name) for name in outputs or _ends(graph)]
-        arguments = _arguments(graph, inputs, results, dims)
+        arguments = _arguments(graph, inputs, results)
         export = functools.partial(
             to_stablehlo, arguments, results, dims, precision=precision, status=status
         )
@@ -240,13 +240,11 @@ def lower(
 
 
 def _arguments(
-    graph: Graph, inputs: list[str] | None, ends: Sequence[Output | Operation], dims: dict[str, int]
+    graph: Graph, inputs: list[str] | None, ends: Sequence[Output | Operation]
 ) -> list[Output]:
     """The inputs, then the placeholders."""
     arguments = [graph.output(each.partition("=")[0]) for each in inputs or ()]
     arguments += [op.outputs[0] for op in needed(ends, arguments) if op.is_a(Placeholder)]
-    if missing := sorted(declared_symbols(arguments) - dims.keys()):
-        raise typer.BadParameter(f"give a value for {', '.join(missing)}", param_hint="--dim")
     return arguments
 
 
@@ -266,7 +264,9 @@ def compile_(
     with reporting(file, as_json):
         graph, grid = _for_running(file, inputs, outputs), _mesh(mesh)
         ends = fetches_of(graph, outputs or _ends(graph) + _steps(graph))
-        arguments = _arguments(graph, inputs, ends, dims)
+        arguments = _arguments(graph, inputs, ends)
+        if missing := sorted(declared_symbols(arguments) - dims.keys()):
+            raise typer.BadParameter(f"give a value for {', '.join(missing)}", param_hint="--dim")
         report = patiently(
             "Compiling",
             lambda: compile_for(target, arguments, ends, dims, grid, precision=precision),

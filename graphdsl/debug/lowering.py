@@ -10,9 +10,9 @@ from graphdsl.formats.tensorflow_dtypes import NUMBERS
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import Value
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import RULES, lowers
+from graphdsl.lower.values import Value
 
 _REDUCTIONS = {"minimum": math.inf, "maximum": -math.inf, "add": 0.0}
 
@@ -42,12 +42,8 @@ def _summary(b: Lowering, op: DebugNumericSummary, given: Value) -> Sequence[Val
     def combined(*scalars: Value) -> list[Value]:
         return list(map(b.map, ways, scalars, scalars[len(ways) :]))
 
-    *counts, total, least, most, summed = b.generic(
-        "reduce",
-        [*operands, *(b.scalar(start, x.dtype) for start in starts)],
-        [TensorType(x.dtype, ())] * len(ways),
-        "dimensions = array<i64: 0>",
-        ([x.dtype] * 2 * len(ways), combined),
+    *counts, total, least, most, summed = b.reduce_together(
+        operands, [b.scalar(start, x.dtype) for start in starts], combined
     )
     mean = b.map("divide", summed, total)
     off = b.map("subtract", x, b.broadcast(mean, [size]))
@@ -55,10 +51,8 @@ def _summary(b: Lowering, op: DebugNumericSummary, given: Value) -> Sequence[Val
         "divide", b.reduce("add", of_finite(b.map("multiply", off, off), 0), 0, [0]), total
     )
     found = (b.reshape(each, [1]) for each in (*counts, least, most, mean, variance))
-    before, after = (
-        b.constant(known, TensorType(x.dtype, [len(known)]))
-        for known in ([1, size], [NUMBERS[given.dtype.name], len(given.shape), *given.shape])
-    )
+    before = b.sizes([1, size], x.dtype)
+    after = b.sizes([NUMBERS[given.dtype.name], len(given.shape), *given.shape], x.dtype)
     return [b.concatenate([before, *found, after], 0)]
 
 

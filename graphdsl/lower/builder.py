@@ -1,74 +1,33 @@
 """Builder, which writes StableHLO statements and knows nothing of ops or effects."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-import attrs
 import numpy as np
 
 from graphdsl.ir.mesh import Sharding
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import Array, DType
+from graphdsl.ir.types.dtypes import DType
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Size
+from graphdsl.ir.types.sizes.dims import Dim, Size, max_size, total
 from graphdsl.lower import syntax
+from graphdsl.lower.forms import Combine, Convolving, Forms, Window
+from graphdsl.lower.spans import Span
 from graphdsl.lower.target import Target
-
-
-@attrs.define(eq=False)
-class Value:
-    """An SSA value in the StableHLO text. `literal` holds its elements if they are known.
-
-    `origins` names the arithmetic ops that XLA may find behind a float, or is None if they are
-    unknown. `varies` is true if the value is certainly not a constant. `lower/rules/arithmetic.py`
-    explains both.
-    """
-
-    name: str
-    type: TensorType
-    literal: Array | None = None
-    origins: frozenset[str] | None = None
-    varies: bool = False
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.type.shape  # type: ignore[return-value]  # lowering sees no symbols
-
-
-OPAQUE = frozenset[str]()
-"""The origins of a value through which XLA cannot see."""
-COMPUTED = frozenset(["other"])
-"""The origins of a result that XLA merges with nothing, but for a cast from 16 bits."""
-
-Window: TypeAlias = tuple[Size, int, tuple[Size, Size]]
-"""On one axis: the window's size, its stride, and the padding before and after."""
-
-
-@attrs.define(eq=False)
-class TextBlock:
-    """The statements of a function, or of a region of one of StableHLO's own ops."""
-
-    arguments: list[Value]
-    lines: list[str]
-    results: list[Value]
-
-    def as_function(self, symbol: str) -> list[str]:
-        types = ", ".join(syntax.tensor(x.type) for x in self.results)
-        heading = f"  func.func {symbol}({parameters(self.arguments)}) -> ({types}) {{"
-        return [heading, *self.lines, f"    {returning(self.results)}", "  }"]
+from graphdsl.lower.values import OPAQUE, TextBlock, Value, function_type, parameters, returning
 
 
 class Builder:
-    """Writes the StableHLO statements of one function. Each carries the current `loc`."""
+    """Writes the StableHLO statements of one function. Each carries the current `loc`.
+
+    A size in a type may be a Dim. Whatever depends on a size is left to `forms`, which alone knows
+    how such a size is represented.
+    """
 
     def __init__(self, target: Target) -> None:
         self.lines: list[str] = []
         self.loc = "unknown"
-        self.target = target
+        self.target, self.forms = target, Forms(self)
         self.shardings: dict[Value, Sharding | None] = {}
         """The sharding of each variable, by its handle, and the first one given to other values."""
         self._count = 0
@@ -144,9 +103,7 @@ class Builder:
     def constant(self, value: Any, type_: TensorType) -> Value:
         """Writes a constant, from all its elements or from one element to repeat."""
         array = np.asarray(value, type_.dtype.dtype)
-        result = self.emit(
-            f"constant {syntax.dense(array, type_.dtype)} : {syntax.tensor(type_)}", type_
-        )
+        result = self.forms.constant(array, type_)
         result.literal = array
         return result
 
@@ -156,21 +113,47 @@ class Builder:
     def scalar(self, value: Any, dtype: DType) -> Value:
         return self.constant(value, TensorType(dtype, ()))
 
-    def like(self, value: "Value | float", x: Value) -> Value:
-        """`value` itself if it is a Value, or else a constant with the type of `x`."""
-        return value if isinstance(value, Value) else self.constant(value, x.type)
+    def size(self, size: Size, dtype: DType = dtypes.int64) -> Value:
+        """The value of a size, as a scalar. An integer dtype gets the low bits of a Dim."""
+        if isinstance(size, Dim):
+            return self.convert(self.forms.size(size), dtype)
+        return self.scalar(size, dtype)
 
-    def map(self, op: str, x: Value, *others: Value | float) -> Value:
+    def sizes(self, sizes: Sequence[Size], dtype: DType = dtypes.int64) -> Value:
+        """The values of some sizes, as a vector."""
+        if not any(isinstance(size, Dim) for size in sizes):
+            return self.constant(sizes, TensorType(dtype, [len(sizes)]))
+        return self.concatenate([self.reshape(self.size(size, dtype), [1]) for size in sizes], 0)
+
+    def conform(self, x: Value, shape: Sequence[Size]) -> Value:
+        """`x` with its shape written as `shape`, which is known to be equal in value."""
+        return x if x.shape is shape else self.forms.conform(x, TensorType(x.dtype, shape))
+
+    def like(self, value: Value | Size | float, x: Value) -> Value:
+        """`value` with the shape of `x`. A number or a size is repeated, in the dtype of `x`."""
+        if isinstance(value, Value):
+            return self.conform(value, x.shape)
+        return self.full(value, x.type)
+
+    def full(self, value: Size | float, type_: TensorType) -> Value:
+        """A tensor in which a number or a size is repeated."""
+        if isinstance(value, Dim):
+            return self.broadcast(self.size(value, type_.dtype), type_.shape)
+        return self.constant(value, type_)
+
+    def map(self, op: str, x: Value, *others: Value | Size | float) -> Value:
         """An elementwise op on operands of one type."""
         names = ", ".join([x.name, *(self.like(other, x).name for other in others)])
         return self.emit(f"{op} {names} : {syntax.tensor(x.type)}", x.type)
 
-    def compare(self, direction: str, x: Value, y: Value | float) -> Value:
+    def compare(self, direction: str, x: Value, y: Value | Size | float) -> Value:
         return self.call(
             f"compare {direction},", [x, self.like(y, x)], TensorType(dtypes.bool_, x.shape)
         )
 
-    def select(self, condition: Value, x: Value | float, y: Value) -> Value:
+    def select(self, condition: Value, x: Value | Size | float, y: Value) -> Value:
+        if condition.type.shape:
+            condition = self.conform(condition, y.shape)
         return self.call("select", [condition, self.like(x, y), y], y.type)
 
     def convert(self, x: Value, dtype: DType) -> Value:
@@ -196,6 +179,10 @@ class Builder:
             return self.convert(self.bitcast(x, dtypes.uint64), dtype)
         type_ = TensorType(dtype, x.shape)
         return x if x.dtype is dtype else self.call("bitcast_convert", [x], type_)
+
+    def regroup_bits(self, x: Value, type_: TensorType) -> Value:
+        """A bitcast to a dtype of another width, which adds or removes a last axis."""
+        return self.forms.regroup_bits(x, type_)
 
     def split(self, x: Value, sharding: Sharding | None) -> Value:
         """`x` constrained to `sharding`, if there is one."""
@@ -226,38 +213,48 @@ class Builder:
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
         type_ = TensorType(x.dtype, shape)
-        return x if type_ is x.type else self.call("reshape", [x], type_)
+        return x if type_ is x.type else self.forms.reshape(x, type_)
 
     def broadcast(self, x: Value, shape: Sequence[Size]) -> Value:
         if x.type.shape == shape:
-            return x
-        type_ = TensorType(x.dtype, shape)
-        axes = syntax.integers(range(len(shape) - len(x.shape), len(shape)))
-        return self.call("broadcast_in_dim", [x], type_, f"dims = {axes}")
+            return self.conform(x, shape)
+        return self.forms.broadcast(x, TensorType(x.dtype, shape))
+
+    def resize(self, x: Value, shape: Sequence[Size]) -> Value:
+        """`x` with the end of each axis cut off, or filled up with zeros."""
+        widths = [(0, new - old) for old, new in zip(x.shape, shape, strict=True)]
+        return self.conform(self.pad(x, widths), shape)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        type_ = TensorType(x.dtype, [x.shape[axis] for axis in order])
+        return self.call("transpose", [x], type_, f"dims = {syntax.integers(order)}")
 
     def iota(self, type_: TensorType, axis: int) -> Value:
-        return self.emit(f"iota dim = {axis} : {syntax.tensor(type_)}", type_)
+        return self.forms.iota(type_, axis)
 
     def concatenate(self, values: Sequence[Value], axis: int) -> Value:
-        shape = list(values[0].shape)
-        shape[axis] = sum(x.shape[axis] for x in values)
-        type_ = TensorType(values[0].dtype, shape)
-        return self.call("concatenate", values, type_, f"dim = {axis}") if values[1:] else values[0]
+        if not values[1:]:
+            return values[0]
+        shape, lengths = list(values[0].shape), [x.shape[axis] for x in values]
+        shape[axis] = sum(lengths) if all(x.type.is_static for x in values) else total(lengths)
+        return self.forms.concatenate(values, axis, TensorType(values[0].dtype, shape))
 
     def reduce(self, op: str, x: Value, initial: Any, axes: Sequence[int]) -> Value:
         start = self.scalar(initial, x.dtype)
         if self.target.standalone and op == "add" and x.dtype in dtypes.FLOAT:
             x = self._unfused(x)
         type_ = TensorType(x.dtype, [size for axis, size in enumerate(x.shape) if axis not in axes])
-        result = self.emit(
-            f"reduce({x.name} init: {start.name}) applies stablehlo.{op} across dimensions = "
-            f"{syntax.integers(sorted(axes))} : {function_type([x, start], [type_])}",
-            type_,
-        )
+        result = self.forms.reduce(op, x, start, axes, type_)
         if self.may_drop_nan(op, x):
             has_nan = self.reduce("or", self.compare("NE", x, x), False, axes)
             return self.select(has_nan, np.nan, result)
         return result
+
+    def reduce_together(
+        self, xs: Sequence[Value], starts: Sequence[Value], combine: Combine
+    ) -> list[Value]:
+        """Reduces vectors to scalars. `combine` takes two sets of elements, and gives one."""
+        return self.forms.reduce_together(xs, starts, combine)
 
     def _unfused(self, x: Value) -> Value:
         """`x`, rounded to its own format, which changes nothing.
@@ -280,31 +277,46 @@ class Builder:
     def reduce_window(
         self, op: str, x: Value, initial: Any, out: Sequence[Size], windows: Sequence[Window]
     ) -> Value:
-        if any(size == 1 and any(widths) for size, _, widths in windows):  # YNNPACK pads it wrongly
+        # YNNPACK pads a window of one element wrongly.
+        if any(size == 1 and widths != (0, 0) for size, _, widths in windows):
             x = self.pad(
                 x, [each[2] for each in windows], self.sealed(self.scalar(initial, x.dtype))
             )
             windows = [(size, stride, (0, 0)) for size, stride, _ in windows]
-        operands, type_ = [x, self.scalar(initial, x.dtype)], TensorType(x.dtype, out)
-        region = [x.dtype] * 2, lambda *scalars: [self.map(op, *scalars)]
-        properties = window_properties(windows)
-        (result,) = self.generic("reduce_window", operands, [type_], properties, region)
+        (result,) = self.reduce_windows(
+            [x], [self.scalar(initial, x.dtype)], out, windows, lambda *xs: [self.map(op, *xs)]
+        )
         if self.may_drop_nan(op, x):
             has_nan = self.reduce_window("or", self.compare("NE", x, x), False, out, windows)
             return self.select(has_nan, np.nan, result)
         return result
 
-    def slice(self, x: Value, picks: Sequence[range]) -> Value:
-        """Slices `x` by a non-empty range of positions for each axis. A step may be negative."""
-        type_ = TensorType(x.dtype, map(len, picks))
+    def reduce_windows(
+        self,
+        xs: Sequence[Value],
+        starts: Sequence[Value],
+        out: Sequence[Size],
+        windows: Sequence[Window],
+        combine: Combine,
+    ) -> list[Value]:
+        """Reduces each window of several tensors together. The padding holds `starts`."""
+        return self.forms.reduce_windows(xs, starts, out, windows, combine)
+
+    def slice(self, x: Value, picks: Sequence[Span | range]) -> Value:
+        """Slices `x` by some positions on each axis. A step may be negative."""
+        spans = [Span.of(pick) if isinstance(pick, range) else pick for pick in picks]
+        type_ = TensorType(x.dtype, [span.length for span in spans])
         if type_ is not x.type:
-            forwards = (pick if pick.step > 0 else pick[::-1] for pick in picks)
-            # A step past the end of the axis may be too large for MLIR's integers.
-            ranges = syntax.integers(
-                f"{p[0]}:{p[-1] + 1}:{p.step if len(p) > 1 else 1}" for p in forwards
-            )
-            x = self.emit(f"slice {x.name} {ranges} : {function_type([x], [type_])}", type_)
-        return self.reverse(x, [axis for axis, pick in enumerate(picks) if pick.step < 0])
+            x = self.forms.slice(x, spans, type_)
+        return self.reverse(x, [axis for axis, span in enumerate(spans) if span.step < 0])
+
+    def dynamic_slice(self, x: Value, starts: Sequence[Value], shape: Sequence[Size]) -> Value:
+        """The part of `x` with this shape, from a scalar start on each axis. It must fit."""
+        return self.forms.dynamic_slice(x, starts, TensorType(x.dtype, shape))
+
+    def dynamic_update_slice(self, x: Value, update: Value, starts: Sequence[Value]) -> Value:
+        """`x` with `update` in place from a scalar start on each axis. It must fit."""
+        return self.forms.dynamic_update_slice(x, update, starts)
 
     def pad(
         self,
@@ -315,43 +327,38 @@ class Builder:
     ) -> Value:
         """Puts `fill`, or zeros, around each axis, and with `gaps` between its elements."""
         gaps = gaps or [0] * len(x.shape)
-        sizes = zip(x.shape, widths, gaps, strict=True)
-        type_ = TensorType(
-            x.dtype, [low + n + (n - 1) * gap + high for n, (low, high), gap in sizes]
-        )
+        shape = [
+            low + n + (gap and max_size(n - 1, 0) * gap) + high
+            for n, (low, high), gap in zip(x.shape, widths, gaps, strict=True)
+        ]
+        type_ = TensorType(x.dtype, shape)
         if type_ is x.type:
             return x
-        low, high = map(syntax.integers, zip(*widths, strict=True))
-        options = f"low = {low}, high = {high}, interior = {syntax.integers(gaps)}"
-        return self.call("pad", [x, fill or self.scalar(0, x.dtype)], type_, options)
+        return self.forms.pad(x, fill or self.scalar(0, x.dtype), widths, gaps, type_)
 
     def reverse(self, x: Value, axes: Sequence[int]) -> Value:
-        statement = f"reverse {x.name}, dims = {syntax.integers(axes)} : {syntax.tensor(x.type)}"
-        return self.emit(statement, x.type) if axes else x
+        return self.forms.reverse(x, axes) if axes else x
 
+    def gather(self, x: Value, vectors: Value, first: int, type_: TensorType) -> Value:
+        """Indexes the axes of `x` from `first` on, by the last axis of `vectors`."""
+        return self.forms.gather(x, vectors, first, type_)
 
-def window_properties(windows: Sequence[Window]) -> str:
-    sizes, strides, widths = zip(*windows, strict=True)
-    padding = f"dense<{[list(pair) for pair in widths]}> : tensor<{len(widths)}x2xi64>"
-    return (
-        f"window_dimensions = {syntax.array(sizes)}, "
-        f"window_strides = {syntax.array(strides)}, padding = {padding}"
-    )
+    def scatter(self, x: Value, rows: Value, updates: Value, op: str = "") -> Value:
+        """Replaces rows of `x`, or combines them with `op`. A row past the end is skipped."""
+        return self.forms.scatter(
+            x, rows, updates, lambda old, new: [self.map(op, old, new) if op else new]
+        )
 
+    def sort(self, xs: Sequence[Value], axis: int, comes_first: Combine) -> list[Value]:
+        """A stable sort. `comes_first` takes two elements of each of `xs`."""
+        return self.forms.sort(xs, axis, comes_first)
 
-def function_type(operands: Sequence[Value], results: Sequence[TensorType]) -> str:
-    given = ", ".join([syntax.tensor(x.type) for x in operands])
-    returned = ", ".join(map(syntax.tensor, results))
-    return f"({given}) -> {returned if len(results) == 1 else f'({returned})'}"
+    def dot(
+        self, x: Value, y: Value, batch: tuple[list[int], list[int]], type_: TensorType
+    ) -> Value:
+        """Contracts the last axis of `x` with the rows of `y`, pairing the axes in `batch`."""
+        return self.forms.dot(x, y, batch, type_)
 
-
-def parameters(values: Sequence[Value]) -> str:
-    return ", ".join(f"{x.name}: {syntax.tensor(x.type)}" for x in values)
-
-
-def returning(values: Sequence[Value]) -> str:
-    names, types = (
-        ", ".join(x.name for x in values),
-        ", ".join(syntax.tensor(x.type) for x in values),
-    )
-    return f"return {names} : {types}" if values else "return"
+    def convolution(self, x: Value, kernel: Value, how: Convolving, type_: TensorType) -> Value:
+        """A convolution. If either operand is empty in a run, its elements are unspecified."""
+        return self.forms.convolution(x, kernel, how, type_)

@@ -7,10 +7,11 @@ from typing import TypeAlias
 import attrs
 
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Dim, Size
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import TextBlock, Value, function_type
 from graphdsl.lower.effects import BOOL, Effects, HostHandle, News, State, StateKey
 from graphdsl.lower.target import Target
+from graphdsl.lower.values import TextBlock, Value, function_type
 
 _ITERATIONS_BETWEEN_POLLS = 100_000  # of a loop that does next to nothing
 _ITERATIONS_ON_A_MESH = 100  # where any iteration may wait for a collective
@@ -103,7 +104,7 @@ class ControlFlow(Effects):
         start: Sequence[Value],
         step: Step,
         operands: Sequence[Value],
-        iterations: int | None = None,
+        iterations: Size | None = None,
         test: Callable[[list[Value]], Value] = lambda values: values[0],
     ) -> list[Value]:
         """Repeats `step` on some values, until `test` fails or the first reaches `iterations`.
@@ -111,6 +112,9 @@ class ControlFlow(Effects):
         A failed check ends it. A loop that may be long becomes two: the outer asks the host now and
         then whether the run was cancelled, and the inner has no callback, which keeps it fast.
         """
+        if isinstance(iterations, Dim):
+            end = self.like(iterations, start[0])
+            return self.loop(start, step, operands, None, lambda xs: self.compare("LT", xs[0], end))
         can_be_left, self.has_waiting_loop = self.has_waiting_loop, False
         loop = _Loop(self._keys(operands), [x.type for x in start], iterations, test, can_be_left)
         if not can_be_left:

@@ -19,8 +19,9 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import Builder, Value
+from graphdsl.lower.builder import Builder
 from graphdsl.lower.target import Target
+from graphdsl.lower.values import Value
 
 HOST_CALL = "graphdsl.host"
 """The custom call that the runtime replaces by a callback."""
@@ -82,9 +83,11 @@ class Check:
     """Something that can fail while a program runs."""
 
     problem: Callable[[Array], Iterable[Diagnostic]] | None
-    """Explains a status word. It is None for a host call, which keeps its own error."""
+    """Explains a status word. It is None if no session has to, as for a host call."""
     description: str = ""
     """How an exported module lists it."""
+    is_asserted: bool = False
+    """Whether sizes that fail it are refused when the module is refined, before it can run."""
 
 
 @attrs.frozen
@@ -131,6 +134,10 @@ class Effects(Builder):
         """The handles of the variables whose old values are kept, in case the step is undone."""
         self.extras: dict[Value, None] = {}
         """The arguments of `main` that the current function uses beside its operands."""
+
+    def start_token(self) -> None:
+        if self.target.has_token:
+            self.state[State.TOKEN] = self.generic("after_all", [], [syntax.TOKEN], "")[0]
 
     def type_of(self, key: StateKey) -> TensorType:
         return key.value if isinstance(key, State) else self.state[key].type
@@ -251,7 +258,7 @@ class Effects(Builder):
             self.state[State.NEWS] = self.map("or", self.read(State.NEWS), bits)
 
     def _bits(self, x: Value, type_: TensorType) -> Value:
-        return x if x.type is type_ else self.call("bitcast_convert", [x], type_)
+        return x if x.type is type_ else self.regroup_bits(x, type_)
 
     def _set(self, key: State, number: int) -> None:
         self.state[key] = self.constant(number, key.value)

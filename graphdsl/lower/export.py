@@ -1,6 +1,7 @@
 """A part of a graph as a module that needs no session."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.check.specialiser import Specialiser
@@ -14,8 +15,11 @@ from graphdsl.ir.traversal import declared_symbols, nested, running
 from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
 from graphdsl.ir.types.shapes import TensorType, read_sizes
 from graphdsl.ir.types.sizes.bindings import Bindings
+from graphdsl.ir.types.sizes.dims import Dim, Size
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.registry import USES_TOKEN, runs_on_device
+from graphdsl.lower.symbolic.inputs import Inputs, axis_size
+from graphdsl.lower.symbolic.module import lower_for_all_sizes
 from graphdsl.lower.target import Target
 
 _ON_HOST = "runs on the host, so it has no StableHLO"
@@ -56,11 +60,30 @@ class Standalone:
                 for op, reason in refused.items()
             )
 
-    def lowered(self, specialiser: Specialiser, precision: str) -> Module:
+    def lowered(self, dims: Mapping[str, int] | None, precision: str) -> Module:
+        """The module for the sizes in `dims`, and for all values of the other names."""
+        sizes, numbers = read_sizes(dims or {}), itertools.count()
+        types = {x: _type_at(x, sizes, lambda size: axis_size(next(numbers))) for x in self.inputs}
+        return self.lowered_for(types, precision, sizes, asserts_sizes=not self._gives_status)
+
+    def lowered_for(
+        self,
+        types: Mapping[Output, TensorType],
+        precision: str,
+        dims: Mapping[str, int] | None = None,
+        asserts_sizes: bool = True,
+    ) -> Module:
+        """The module for arguments of `types`, in which a size is an integer or an `axis_size`."""
         target = Target(
-            True, precision, has_token=bool(self._feeds), gives_status=self._gives_status
+            True,
+            precision,
+            has_token=bool(self._feeds),
+            gives_status=self._gives_status,
+            asserts_sizes=asserts_sizes,
         )
-        return lower(self._block, specialiser, target)
+        if all(type_.is_static for type_ in types.values()):
+            return lower(self._block, Specialiser(types, Bindings(dims or {})), target)
+        return lower_for_all_sizes(self._block, Inputs(types, dims or {}), target)
 
 
 def _obstacle(operation: Operation) -> str:
@@ -74,20 +97,26 @@ def at_sizes(
 ) -> Specialiser:
     """A specialiser for the sizes in `dims`, which must make every argument static."""
     sizes = read_sizes(dims or {})
-    return Specialiser({x: _static_type(x, sizes) for x in arguments}, Bindings(sizes), mesh)
+
+    def static_type(x: Output) -> TensorType:
+        type_ = _type_at(x, sizes, lambda size: size)
+        if type_.is_static:
+            return type_
+        open_sizes = ", ".join(str(size) for size in type_.shape if isinstance(size, Dim))
+        reason = f"dims must give a value for {open_sizes} in {x.type}, and has {list(sizes)}"
+        raise InvalidArgumentError([x.op.location.diagnostic(x.op.name, reason)])
+
+    return Specialiser({x: static_type(x) for x in arguments}, Bindings(sizes), mesh)
 
 
-def _static_type(x: Output, sizes: Mapping[str, int]) -> TensorType:
+def _type_at(x: Output, sizes: Mapping[str, int], unknown: Callable[[Size], Size]) -> TensorType:
+    """The type of `x` at `sizes`. `unknown` replaces each size that they leave open."""
     own = {name: sizes[name] for name in sorted(declared_symbols([x])) if name in sizes}
     if x.rank is None:
-        reason = "its rank is unknown, and StableHLO needs a static shape"
-    elif None in (shape := x.shape.evaluate(own)):
-        open_sizes = ", ".join(
-            str(size) for size, n in zip(x.shape, shape, strict=True) if n is None
-        )
-        reason = f"dims must give a value for {open_sizes} in {x.type}, and has {list(sizes)}"
-    elif any(size < 0 for size in shape if size):
-        reason = f"dims makes a size of {x.type} negative: {list(shape)}"
+        reason = "its rank is unknown, and StableHLO needs one"
+    elif any(size < 0 for size in (x.shape.evaluate(own)) if size):
+        reason = f"dims makes a size of {x.type} negative: {list(x.shape.evaluate(own))}"
     else:
-        return TensorType(x.dtype, shape)
+        pairs = zip(x.shape, x.shape.evaluate(own), strict=True)
+        return TensorType(x.dtype, [unknown(size) if n is None else n for size, n in pairs])
     raise InvalidArgumentError([x.op.location.diagnostic(x.op.name, reason)])

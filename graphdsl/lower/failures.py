@@ -7,8 +7,8 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here
 from graphdsl.ir.types import dtypes
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import Value
 from graphdsl.lower.effects import Effects, State
+from graphdsl.lower.values import Value
 
 
 def spoiled(b: Effects, values: Sequence[Value]) -> list[Value]:
@@ -34,9 +34,10 @@ def results(b: Effects, values: Sequence[Value]) -> list[Value]:
     if b.target.gives_status:
         status = b.read(State.STATUS)
         return [*given, b.convert(b.reshape(b.slice(status, [range(1)]), ()), dtypes.int32)]
-    if b.checks and (b.lets_bools_out or not (given or b.target.has_token)):
+    unseen = [check for check in b.checks if not check.is_asserted]
+    if unseen and (b.lets_bools_out or not (given or b.target.has_token)):
         kind = "a bool has no value that" if b.lets_bools_out else "no result"
-        reason = f"a check can fail, and {kind} would show it: {b.checks[0].description}"
+        reason = f"a check can fail, and {kind} would show it: {unseen[0].description}"
         hint = 'pass status=True (--status); or for an index, use mode="clip", which is no check'
         raise InvalidArgumentError(here(reason, hint=hint))
     return given

@@ -14,18 +14,19 @@ from graphdsl.ir.locations import Location
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import Fault
-from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.opdef.signature import Body, Signature
 from graphdsl.ir.regions import Region
 from graphdsl.ir.traversal import Bodies, walk
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import COMPUTED, OPAQUE, Value
+from graphdsl.ir.types.sizes.dims import Truth
 from graphdsl.lower.control_flow import ControlFlow
 from graphdsl.lower.effects import Check
 from graphdsl.lower.registry import CHECKS_WHEN_EMPTY, RULES, runs_on_device
 from graphdsl.lower.target import Target
+from graphdsl.lower.values import COMPUTED, OPAQUE, Value
 
 
 class Lowering(ControlFlow):
@@ -44,7 +45,7 @@ class Lowering(ControlFlow):
 
     def visit(self, operation: Operation, operands: list[Value]) -> Sequence[Value]:
         """Writes the statements of one of the user's operations, and returns its outputs."""
-        signature = self.specialiser.signature(operation, tuple([x.type for x in operands]))
+        signature = self.signature(operation, tuple([x.type for x in operands]))
         number = self.locations.setdefault(operation.location, len(self.locations))
         self.loc, self.current = f'"{operation.name}"(#site{number})', (operation, signature)
         try:
@@ -62,6 +63,14 @@ class Lowering(ControlFlow):
         ):
             self.wrote(operands[0])
         return made
+
+    def signature(self, operation: Operation, operands: tuple[TensorType, ...]) -> Signature:
+        return self.specialiser.signature(operation, operands)
+
+    def require(self, fact: Truth, reason: str) -> None:
+        """Adds a requirement on sizes that the current op's type rule leaves to a run."""
+        if not fact:
+            raise Fault(reason)
 
     def by_kernel(self, operands: Sequence[Value]) -> Sequence[Value]:
         """Has the host compute the current op."""
@@ -96,6 +105,15 @@ class Lowering(ControlFlow):
         finally:
             self.specialiser, (self.loc, self.current) = outer, place
             self._depth -= 1
+
+    def call_region(
+        self, region: Region, arguments: Sequence[Value], types: Sequence[TensorType]
+    ) -> list[Value]:
+        """Calls a region as a function, which is written once for each set of sizes."""
+        sizes = [self.specialiser.sizes.values.get(name) for name in sorted(region.symbols)]
+        return self.function(
+            (region, *sizes), region.name, arguments, lambda xs: self.region(region, xs, types)
+        )
 
     def _apply(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
         """Calls an op's rule, or else lowers its expansion."""
@@ -141,11 +159,14 @@ class Lowering(ControlFlow):
         op_class = signature.spec.op_class
         if not op_class.defines("expand"):
             raise NotImplementedError(f"it expands into {op_class.OP_NAME}, which runs on the host")
-        body = expansion(signature)
+        return self._expanded(signature, expansion(signature), operands)
+
+    def _expanded(
+        self, signature: Signature, body: Body, operands: Sequence[Value]
+    ) -> Sequence[Value]:
         if (types := tuple(x.type for x in body.results)) != signature.results:
-            raise Fault(
-                f"{op_class.OP_NAME}.infer gives {signature.results}, but expand gives {types}"
-            )
+            name = signature.spec.op_class.OP_NAME
+            raise Fault(f"{name}.infer gives {signature.results}, but expand gives {types}")
         return walk(body, operands, lambda op, given: self._apply(op.signature, given))
 
 

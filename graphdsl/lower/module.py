@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
@@ -12,13 +12,14 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.traversal import Block, Bodies, walk
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.lower import failures, syntax
-from graphdsl.lower.builder import OPAQUE, TextBlock, Value
 from graphdsl.lower.convention import Convention
 from graphdsl.lower.effects import Check, HostCall, HostHandle, State
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import is_host_handle
 from graphdsl.lower.target import Target
+from graphdsl.lower.values import OPAQUE, TextBlock, Value
 
 _LOCATIONS = re.compile(r'^#site.*\n| loc\("[^"\n]*"\(#site\d+\)\)', re.MULTILINE)
 
@@ -34,6 +35,8 @@ class Module:
     """The status word numbers them from 1."""
     host_calls: Sequence[HostCall]
     switches: Sequence[Callable[[], bool]]
+    sizes: Mapping[str, Size] = attrs.field(factory=dict)
+    """Each name in the results' types, in terms of the arguments' sizes and of earlier names."""
 
     @property
     def fingerprint(self) -> str:
@@ -57,8 +60,7 @@ def lower(
     """
     b = Lowering(target, specialiser, bodies or {})
     b.has_waiting_loop = is_waiting_loop
-    if target.has_token:
-        b.state[State.TOKEN] = b.generic("after_all", [], [syntax.TOKEN], "")[0]
+    b.start_token()
     handles = filter(is_host_handle, block.parameters)
     values: dict[Output, Value] = {
         x: HostHandle("", x.type, position=i) for i, x in enumerate(handles)
@@ -92,17 +94,21 @@ def lower(
     )
     taken = arguments + convention.after_arguments(weights, b.switches, b.resumed, b.run_number)
     given = convention.gives(written.values(), results, b.left, b.state.get(State.STATUS))
+    text = module_text(b, taken, [x for x in given if x])
+    arrays = [array for array, _ in b.weights.values()]
+    return Module(text, convention, arrays, b.checks, b.host_calls, [*b.switches.values()])
+
+
+def module_text(b: Lowering, taken: Sequence[Value], given: Sequence[Value]) -> str:
+    """The module whose `main` is what `b` has written, from `taken` to `given`."""
     lines = [
         *(f"#site{i} = {syntax.location(location)}" for location, i in b.locations.items()),
-        f"module @graph {failures.listing(b) if target.standalone else ''}{{",
-        *TextBlock(taken, b.lines, [x for x in given if x]).as_function("public @main"),
+        f"module @graph {failures.listing(b) if b.target.standalone else ''}{{",
+        *TextBlock(list(taken), b.lines, list(given)).as_function("public @main"),
         *b.functions,
         "}\n",
     ]
-    arrays = [array for array, _ in b.weights.values()]
-    return Module(
-        "\n".join(lines), convention, arrays, b.checks, b.host_calls, [*b.switches.values()]
-    )
+    return "\n".join(lines)
 
 
 def _argument(b: Lowering, x: Output, position: int, values: dict[Output, Value]) -> Value:

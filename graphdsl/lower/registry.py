@@ -13,7 +13,7 @@ from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.regions import Region
 from graphdsl.ir.types import dtypes
-from graphdsl.lower.builder import Value
+from graphdsl.lower.values import Value
 
 Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
 """Called with the `Lowering`, the op, the type of its first result, and a Value for each input."""

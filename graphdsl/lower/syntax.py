@@ -25,7 +25,8 @@ def tensor(type_: TensorType) -> str:
         return "!stablehlo.token"
     dtype = type_.dtype
     element = _SPECIAL.get(dtype) or f"{_PREFIXES[dtype.kind]}{dtype.bits}"
-    return f"tensor<{''.join(f'{size}x' for size in type_.shape)}{element}>"
+    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in type_.shape)
+    return f"tensor<{sizes}{element}>"
 
 
 def integers(values: Iterable[object]) -> str:

@@ -23,6 +23,8 @@ class Target:
     """Whether a standalone module needs a token, to order its infeeds and outfeeds."""
     gives_status: bool = False
     """Whether a standalone module's last result is the number of the check that failed, or 0."""
+    asserts_sizes: bool = True
+    """Whether refining a module with `?` in its types fails at sizes that break a requirement."""
     mesh: Mesh | None = None
     is_tpu: bool = False
     largest_inline: int = 4096

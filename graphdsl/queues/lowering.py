@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import Value
 from graphdsl.lower.effects import State
 from graphdsl.lower.failures import spoiled
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import lowers
 from graphdsl.lower.syntax import TOKEN
+from graphdsl.lower.values import Value
 from graphdsl.queues.infeed import InfeedDequeue, InfeedDequeueTuple
 from graphdsl.queues.outfeed import OutfeedEnqueue, OutfeedEnqueueTuple
 
@@ -23,6 +23,8 @@ def _infeed(b: Lowering, op: Op, out: TensorType) -> Sequence[Value]:
     if not b.target.standalone:
         return b.by_kernel([])
     types = [*op.op.signature.results, TOKEN]
+    if not all(type_.is_static for type_ in types):
+        raise NotImplementedError("an infeed in a module needs static sizes: give them in dims")
     *results, b.state[State.TOKEN] = b.generic("infeed", [b.state[State.TOKEN]], types, "")
     return results
 

@@ -11,8 +11,9 @@ from graphdsl.array.assertions import setting
 from graphdsl.array.casts import astype, bitcast
 from graphdsl.array.creation import zeros
 from graphdsl.array.exponential import log1p
+from graphdsl.array.logic import where
 from graphdsl.array.reshapes import Sizes, broadcast_to
-from graphdsl.array.sources import in_steps
+from graphdsl.array.sources import constant, in_steps
 from graphdsl.array.trigonometry import cos
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import check_dtype, require
@@ -93,10 +94,20 @@ class RandomIntegers(Draw):
         return TensorType(self.dtype, self.shape)
 
     def expand(self, scope: Scope) -> Output:
-        # This op is expanded at static sizes only. Unsigned arithmetic wraps to the right bits.
-        low, span = int(self.low), int(self.high - self.low)
-        offsets = self.bits() if span == 2**64 else self.bits() % span
-        return astype(bitcast(offsets + low % 2**64, dtypes.int64), self.dtype)
+        # Unsigned arithmetic wraps to the right bits.
+        if isinstance(self.low, int) and isinstance(self.high, int):
+            span = self.high - self.low
+            offsets = self.bits() if span == 2**64 else self.bits() % span
+            return astype(bitcast(offsets + self.low % 2**64, dtypes.int64), self.dtype)
+        # As constants of the dtype, the ends are checked to fit in it.
+        wide = dtypes.int64 if self.dtype.kind == "int" else dtypes.uint64
+        first, last = (
+            bitcast(astype(constant(end, self.dtype), wide), dtypes.uint64)
+            for end in (self.low, self.high - 1)
+        )
+        bits, count = self.bits(), last - first + 1
+        offsets = where(count == 0, bits, bits % count)
+        return astype(bitcast(offsets + first, wide), self.dtype)
 
     def reference(self, key: Array) -> Array:
         if self.high <= self.low:

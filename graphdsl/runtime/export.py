@@ -5,7 +5,7 @@ from typing import Any, overload
 
 from graphdsl.ir.lookup import graph_of, outputs_of
 from graphdsl.ir.nodes import Operation, SupportsOutput
-from graphdsl.lower.export import Standalone, at_sizes
+from graphdsl.lower.export import Standalone
 from graphdsl.runtime.precision import Precision, resolved
 
 _Inputs = Sequence[SupportsOutput]
@@ -43,11 +43,11 @@ def to_stablehlo(
 ) -> str | bytes:
     """The text of a self-contained StableHLO module, whose `main` maps `inputs` to `outputs`.
 
-    `dims` maps the name of each symbolic size in the inputs to its value; a missing one raises
-    InvalidArgumentError. An operation among the outputs, such as an outfeed, runs but gives no
-    result. With a `version` of StableHLO, such as "1.0.0", the result is the bytes of a portable
-    artifact for that version. `precision` is as for a session. A module cannot hold variables, so
-    use `Session.freeze` first.
+    `dims` maps names of sizes to their values. Any other size is a `?` in the module's types, and
+    the graph's requirements on it are among the module's checks. An operation among the outputs,
+    such as an outfeed, runs but gives no result. With a `version` of StableHLO, such as "1.0.0",
+    the result is the bytes of a portable artifact for that version. `precision` is as for a
+    session. A module cannot hold variables, so use `Session.freeze` first.
 
     A module cannot raise, so a failed check makes every float NaN, and every integer the far end of
     its dtype. With `status`, a last int32 result is 0 or the number of the check that failed.
@@ -59,7 +59,7 @@ def to_stablehlo(
     #site0 = ... module @graph { ... stablehlo.tanh %arg0 : tensor<3xf32> ... }
     """
     part = Standalone(inputs, outputs, allows_feeds=True, gives_status=status)
-    text = part.lowered(at_sizes(part.inputs, dims), resolved(precision)).text
+    text = part.lowered(dims, resolved(precision)).text
     if version is None:
         return text
     from graphdsl.runtime.xla import link  # it imports JAX
@@ -76,9 +76,10 @@ def to_jax(
 ) -> Callable[..., tuple[Any, ...]]:
     """A JAX function that takes an array for each of `inputs`, and returns a tuple of `outputs`.
 
-    Symbolic sizes are bound from the arguments' shapes. The function works under `jax.jit`,
-    `jax.vmap`, `jax.export` and `jax.grad`, which uses graphdsl's gradients, but not `jax.jvp`.
-    `precision`, `status`, variables and failed checks are as for `to_stablehlo`.
+    Symbolic sizes are bound from the arguments' shapes, which under `jax.export` may be symbolic
+    too. The function works under `jax.jit`, `jax.vmap` and `jax.grad`, which uses graphdsl's
+    gradients, but not `jax.jvp`. `precision`, `status`, variables and failed checks are as for
+    `to_stablehlo`.
 
     >>> import jax
     >>> with gd.Graph():

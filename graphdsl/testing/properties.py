@@ -14,8 +14,9 @@ from graphdsl.ir.traversal import declared_symbols
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.ir.types.sizes.dims import symbols_in
+from graphdsl.lower.registry import RULES
 from graphdsl.runtime.session import Session
-from graphdsl.testing import strategies
+from graphdsl.testing import all_sizes, strategies
 from graphdsl.testing.arrays import disagreement
 from graphdsl.testing.case import Case
 from graphdsl.testing.finite_differences import NOT_THE_SLOPE, check_gradients
@@ -28,7 +29,8 @@ def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
 
     The cases come from the class's `sample` method. A failure is raised with the smallest case that
     Hypothesis finds for it. `max_examples` cases are compiled with JAX, by default as many as the
-    current Hypothesis profile says, and several times as many run on NumPy alone.
+    current Hypothesis profile says, and several times as many run on NumPy alone. An op that lowers
+    is also exported for all sizes, and compared with a session at some.
     """
     count = max_examples or settings().max_examples
     _hold(strategies.op_cases(op_class), ["numpy"], 3 * count)
@@ -36,6 +38,8 @@ def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
     if not op_class.schema.regions:  # a region is made for its operands, so those cannot vary
         _hold(strategies.near_cases(op_class), ["numpy"], 4 * count)
         _hold(strategies.retyped_cases(op_class), ["numpy", "jax"], count // 4 + 1)
+    if op_class in RULES or op_class.defines("expand"):
+        _hold_for_all_sizes(strategies.op_cases(op_class), count)
     has_gradient = op_class.defines("vjp") or op_class.defines("expand") or op_class.schema.regions
     if has_gradient and op_class.OP_NAME not in NOT_THE_SLOPE:
         _hold(strategies.op_cases(op_class, smooth=True), None, count)
@@ -44,17 +48,33 @@ def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
 def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend] | None, count: int) -> None:
     """Checks the cases on the backends, or, with none, their gradients."""
 
-    @settings(
-        max_examples=count,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
+    @_settings(count)
     @given(cases)
     def holds(case: Case) -> None:
         check_gradients(case) if backends is None else _check(case, backends)
 
     holds()
+
+
+def _hold_for_all_sizes(cases: st.SearchStrategy[Case], count: int) -> None:
+    """Checks the exported module of each case that has a symbolic size."""
+
+    @_settings(count)
+    @given(cases, st.data())
+    def holds(case: Case, data: st.DataObject) -> None:
+        if all_sizes.has_open_sizes(case):
+            all_sizes.check_all_sizes(case, [data.draw(all_sizes.other_sizes(case))])
+
+    holds()
+
+
+def _settings(count: int) -> settings:
+    return settings(
+        max_examples=count,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
 
 
 def check_case(case: Case) -> None:

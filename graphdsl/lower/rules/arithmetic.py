@@ -19,9 +19,10 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, HALF, INTEGER
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import COMPUTED, Value
+from graphdsl.lower.bounds import may_be_one
 from graphdsl.lower.effects import Effects
 from graphdsl.lower.registry import lowers
+from graphdsl.lower.values import COMPUTED, Value
 
 _EXP, _SQRT, _PRODUCT, _QUOTIENT = (
     frozenset([name]) for name in ("exponential", "sqrt", "multiply", "divide")
@@ -70,7 +71,7 @@ def _may_drop_zero(b: Effects, out: TensorType, *terms: Value) -> bool:
 
     On one element, XLA's CPU compiler drops that addition, even from behind a barrier.
     """
-    if out.shape.size != 1 or out.dtype not in FLOAT or b.target.fast_math:
+    if out.dtype not in FLOAT or b.target.fast_math or not all(map(may_be_one, out.shape)):
         return False
     is_plain = any(x.literal is not None and x.literal.all() for x in terms)
     return not is_plain and not all(x.varies for x in terms)
@@ -79,7 +80,8 @@ def _may_drop_zero(b: Effects, out: TensorType, *terms: Value) -> bool:
 def _with_sign_of_zero(b: Effects, total: Value, x: Value, y: Value) -> Value:
     """`total` with the sign of a zero corrected: a sum is -0.0 only if both terms are."""
     bits = dtypes.as_dtype(f"int{total.dtype.bits}")
-    shared = b.map("and", *(b.bitcast(b.reshape(each, total.shape), bits) for each in (x, y)))
+    spread = b.reshape if total.type.is_static else b.broadcast
+    shared = b.map("and", *(b.bitcast(spread(each, total.shape), bits) for each in (x, y)))
     is_plus_zero = b.map("and", b.compare("EQ", total, 0), b.compare("GE", shared, 0))
     result = b.select(is_plus_zero, b.map("abs", total), total)
     result.origins, result.varies = COMPUTED, total.varies
@@ -153,7 +155,8 @@ def _pow(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
 def _integer_power(b: Effects, out: TensorType, x: Value, y: Value) -> Value:
     known = y.literal is not None and y.literal.min() >= 0
     if out.dtype.kind == "int" and not known:
-        b.fail_where(b.compare("LT", y, 0), y, arithmetic.NEGATIVE_POWER)
+        used = y if out.is_static else b.broadcast(y, out.shape)  # the result may be empty
+        b.fail_where(b.compare("LT", used, 0), used, arithmetic.NEGATIVE_POWER)
     # XLA's integer power reads only the exponent's low bits, so square and multiply here.
     bits = int(y.literal.max()).bit_length() if known and y.literal is not None else out.dtype.bits
     unsigned = dtypes.as_dtype(f"uint{out.dtype.bits}")

@@ -8,12 +8,12 @@ from graphdsl.control.scan import Scan
 from graphdsl.control.while_loop import While
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower import syntax
-from graphdsl.lower.builder import Value
+from graphdsl.ir.types.sizes.dims import max_size
 from graphdsl.lower.effects import BOOL, Effects
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import RULES, lowers
-from graphdsl.lower.rules.indexing import position_dtype, scatter, scatter_rows
+from graphdsl.lower.rules.indexing import position_dtype, scatter
+from graphdsl.lower.values import Value
 from graphdsl.variables import (
     Assign,
     AssignAdd,
@@ -90,19 +90,19 @@ def _scan(
     inputs: Sequence[Value],
 ) -> Sequence[Value]:
     length, count = xs[0].shape[0], len(carry)
-    stacks = [b.zeros(type_) for type_ in _types(op)[count:]]
-    if not length:
-        return [*carry, *stacks]
+    stacked = _types(op)[count:]
+    if length == 0:
+        return [*carry, *map(b.zeros, stacked)]
+    # The body takes a row of each tensor, so there must be one even if the loop never runs.
+    rows = max_size(length, 1)
+    xs = [b.resize(b.conform(x, (length, *x.shape[1:])), (rows, *x.shape[1:])) for x in xs]
+    stacks = [b.zeros(TensorType(y.dtype, (rows, *y.shape[1:]))) for y in stacked]
 
     def starts(x: Value, position: Value) -> list[Value]:
         return [position, *[b.like(0, position)] * (len(x.shape) - 1)]
 
     def row_of(x: Value, position: Value) -> Value:
-        one = TensorType(x.dtype, [1, *x.shape[1:]])
-        sizes = f"slice_sizes = {syntax.array(one.shape)}"
-        return b.reshape(
-            b.generic("dynamic_slice", [x, *starts(x, position)], [one], sizes)[0], x.shape[1:]
-        )
+        return b.reshape(b.dynamic_slice(x, starts(x, position), [1, *x.shape[1:]]), x.shape[1:])
 
     def step(values: list[Value]) -> list[Value]:
         done, old, filled = values[0], values[1 : 1 + count], values[1 + count :]
@@ -110,28 +110,19 @@ def _scan(
         types = [*(x.type for x in old), *(TensorType(y.dtype, y.shape[1:]) for y in filled)]
         results = b.region(op.step, [*old, *(row_of(x, position) for x in xs), *inputs], types)
         updated = (
-            b.call(
-                "dynamic_update_slice",
-                [y, b.reshape(row, [1, *row.shape]), *starts(y, position)],
-                y.type,
-            )
+            b.dynamic_update_slice(y, b.reshape(row, [1, *row.shape]), starts(y, position))
             for y, row in zip(filled, results[count:], strict=True)
         )
         return [b.map("add", done, 1), *results[:count], *updated]
 
     start = [b.scalar(0, position_dtype(length)), *carry, *stacks]
-    return b.loop(start, step, inputs, length)[1:]
+    _, *results = b.loop(start, step, inputs, length)
+    return [*results[:count], *(b.resize(y, (length, *y.shape[1:])) for y in results[count:])]
 
 
 @lowers(Call, even_if_empty=True)
 def _call(b: Lowering, op: Call, out: TensorType, inputs: Sequence[Value]) -> Sequence[Value]:
-    sizes = [b.specialiser.sizes.values.get(name) for name in sorted(op.body.symbols)]
-    return b.function(
-        (op.body, *sizes),
-        op.body.name,
-        inputs,
-        lambda values: b.region(op.body, values, _types(op)),
-    )
+    return b.call_region(op.body, inputs, _types(op))
 
 
 def _write(b: Effects, variable: Value, new: Value) -> Value:
@@ -173,4 +164,4 @@ def _assign_scatter(
 def _assign_rows(
     b: Effects, op: Op, out: TensorType, variable: Value, indices: Value, rows: Value
 ) -> Value:
-    return _store(b, variable, scatter_rows(b, b.state[variable], indices, rows))
+    return _store(b, variable, b.scatter(b.state[variable], indices, rows))

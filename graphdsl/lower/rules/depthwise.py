@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator
 
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import Builder, Value
+from graphdsl.lower.builder import Builder
+from graphdsl.lower.values import Value
 from graphdsl.nn.convolution import Conv
 
 _MOST_TAPS = 49  # each one adds to the compile time
@@ -14,9 +15,10 @@ _MOST_TAPS = 49  # each one adds to the compile time
 
 def unrolled(b: Builder, op: Conv, out: TensorType, x: Value, kernel: Value) -> Value | None:
     """A small depthwise convolution as a sum of slices if the target asks for it, or else None."""
-    *window, taken, _ = kernel.shape
-    fits = taken == 1 < op.groups and math.prod(window) <= _MOST_TAPS and not x.type.is_empty
-    if not (fits and b.target.unroll_depthwise):
+    if not (b.target.unroll_depthwise and x.type.is_static and kernel.type.is_static):
+        return None
+    *window, taken, _ = map(int, kernel.shape)
+    if not (taken == 1 < op.groups and math.prod(window) <= _MOST_TAPS) or x.type.is_empty:
         return None
     return b.convert(_sum_of_taps(b, op, out, b.widen(x), b.widen(kernel)), out.dtype)
 

@@ -11,9 +11,9 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
-from graphdsl.lower.builder import Value
 from graphdsl.lower.effects import Effects
 from graphdsl.lower.registry import RULES, Rule, lowers
+from graphdsl.lower.values import Value
 
 
 def _unary(name: str) -> Rule:
@@ -101,8 +101,8 @@ def _truncating(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Valu
 
 @lowers(Bitcast)
 def _bitcast(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
-    same = out.shape == x.shape
-    return b.sealed(b.bitcast(x, out.dtype) if same else b.call("bitcast_convert", [x], out))
+    same = out.dtype.bits == x.dtype.bits
+    return b.sealed(b.bitcast(x, out.dtype) if same else b.regroup_bits(x, out))
 
 
 @lowers(trigonometry.Atan2)

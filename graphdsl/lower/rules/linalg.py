@@ -7,17 +7,19 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
-from graphdsl.lower.builder import Builder, Value
+from graphdsl.lower.bounds import may_be_one
+from graphdsl.lower.builder import Builder
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.arithmetic import as_product
+from graphdsl.lower.values import Value
 from graphdsl.nn.masks import MaskedMatMul
 
 
 @lowers(MatMul)
 def _matmul(b: Builder, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     product = _product(b, out, x, y)
-    return as_product(product) if x.shape[-1] == 1 else product
+    return as_product(product) if may_be_one(x.shape[-1]) else product
 
 
 def _product(b: Builder, out: TensorType, x: Value, y: Value) -> Value:
@@ -27,6 +29,7 @@ def _product(b: Builder, out: TensorType, x: Value, y: Value) -> Value:
         return _dot(b, x, y, out.shape)
     # A batch axis that one side lacks is a free axis of the other, so that nothing is copied.
     batch = range(-len(out.shape), -2)
+    x, y = (_settled(b, z, out) for z in (x, y))
     left, right = (
         [a for a in batch if -a <= len(z.shape) and z.shape[a] == out.shape[a]] for z in (x, y)
     )
@@ -44,9 +47,14 @@ def _product(b: Builder, out: TensorType, x: Value, y: Value) -> Value:
     pairs = [left.index(a) for a in shared], [right.index(a) for a in shared]
     product = _dot(b, x, y, [out.shape[a] for a in order], pairs)
     back = [order.index(a) for a in sorted(order)]
-    return (
-        product if back == sorted(back) else b.call("transpose", [product], out, f"dims = {back}")
-    )
+    return product if back == sorted(back) else b.transpose(product, back)
+
+
+def _settled(b: Builder, x: Value, out: TensorType) -> Value:
+    """`x` with each batch axis either 1 or that of the result, whatever the sizes of a run."""
+    wanted = out.shape[-len(x.shape) : -2]
+    batch = [1 if own == 1 else size for own, size in zip(x.shape, wanted, strict=False)]
+    return b.broadcast(x, (*batch, *x.shape[-2:]))
 
 
 @lowers(MaskedMatMul)
@@ -73,9 +81,5 @@ def _dot(
 ) -> Value:
     if b.target.is_tpu and x.dtype in (dtypes.int64, dtypes.uint64):
         raise NotImplementedError("a TPU has no matrix product of 64-bit integers: use int32")
-    options = [f"batching_dims = {batch[0]} x {batch[1]}"] if batch[0] else []
-    options.append(f"contracting_dims = [{len(x.shape) - 1}] x [{max(len(y.shape) - 2, 0)}]")
-    if x.dtype in dtypes.FLOAT:
-        options.append("precision = [{0}, {0}]".format(b.target.precision.upper()))
     sums = TensorType(dtypes.at_least_32_bits(x.dtype), shape)
-    return b.convert(b.call("dot_general", [x, y], sums, ", ".join(options)), x.dtype)
+    return b.convert(b.dot(x, y, batch, sums), x.dtype)

@@ -9,10 +9,14 @@ from graphdsl.array.sorting import Sort
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import Builder, Value, Window
+from graphdsl.ir.types.sizes.dims import Dim, Size, max_size
+from graphdsl.lower.bounds import may_be_one
+from graphdsl.lower.builder import Builder
+from graphdsl.lower.forms import Window
 from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.arithmetic import as_product
 from graphdsl.lower.rules.extrema import narrowed
+from graphdsl.lower.values import Value
 
 
 @lowers(Sum, Prod)
@@ -25,7 +29,15 @@ def _accumulate(b: Builder, op: Reduction, out: TensorType, x: Value) -> Value:
 @lowers(SumLike)
 def _sum_like(b: Builder, op: SumLike, out: TensorType, x: Value, like: Value) -> Value:
     padded = (1,) * (len(x.shape) - len(like.shape)) + like.shape
-    axes = [axis for axis, size in enumerate(padded) if size != x.shape[axis]]
+    shape: list[Size] = []
+    axes = []
+    for kept, size in zip(padded, x.shape, strict=True):
+        if kept != size and may_be_one(kept):
+            axes.append(len(shape))
+            if kept != 1:  # a run decides: the axis is cut into copies, of which there may be one
+                shape.append(size // max_size(kept, 1))
+        shape.append(size if kept == 1 else kept)
+    x = b.reshape(x, shape)
     return b.reshape(
         b.convert(b.reduce("add", b.widen(x), 0, axes), out.dtype) if axes else x, out.shape
     )
@@ -45,6 +57,8 @@ def _cumulative(b: Builder, op: Cumulative, out: TensorType, x: Value) -> Value:
         return b.constant(initial, out)
     windows: list[Window] = [(1, 1, (0, 0))] * len(x.shape)
     size = x.shape[op.axis or 0]
+    if isinstance(size, Dim):  # a window cannot be empty, and one of 1 needs other padding
+        size = max_size(size, 2)
     windows[op.axis or 0] = (size, 1, (size - 1 + op.include_initial, 0))
     if x.dtype.kind == "uint":  # IREE gets these wrong, and signed ones have the same bits
         signed = b.bitcast(x, dtypes.as_dtype(f"int{x.dtype.bits}"))
@@ -73,12 +87,7 @@ def sort(b: Builder, x: Value, axis: int, descending: bool = False) -> Sequence[
         return [b.call(compare, [first, second], TensorType(dtypes.bool_, ()), kind)]
 
     operands = [keys, b.iota(TensorType(dtypes.int32, x.shape), axis), *([x] if kind else [])]
-    scalars = [each.dtype for each in operands for _ in range(2)]
-    properties = f"dimension = {axis} : i64, is_stable = true"
-    types = [each.type for each in operands]
-    keys, positions, *originals = b.generic(
-        "sort", operands, types, properties, (scalars, comparator)
-    )
+    keys, positions, *originals = b.sort(operands, axis, comparator)
     return [originals[0] if originals else keys, positions]
 
 

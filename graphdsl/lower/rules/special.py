@@ -9,8 +9,9 @@ import numpy as np
 from graphdsl.array.exponential import Erf, Erfc
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower.builder import Builder, Value
+from graphdsl.lower.builder import Builder
 from graphdsl.lower.registry import lowers
+from graphdsl.lower.values import Value
 
 # erf(x) / x as a ratio of polynomials in x*x: a minimax fit up to 3.9, past which float32 gives 1.
 _ERF_TOP = (1.12837915, 0.189667892, 0.0526682267, 0.00373839283, 0.000285063415, 2.06646712e-06)

@@ -15,16 +15,21 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import Const, SizeValue
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.conversion import compact
+from graphdsl.ir.types.dtypes import DType
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower import syntax
-from graphdsl.lower.builder import Value
+from graphdsl.ir.types.sizes.dims import Dim, Size, Truth
+from graphdsl.lower.bounds import highest, lowest
 from graphdsl.lower.effects import Effects
+from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import RULES, lowers
 from graphdsl.lower.rules.arithmetic import cast
+from graphdsl.lower.spans import Span
+from graphdsl.lower.values import Value
+
+_FINITE_FLOAT16 = -65519, 65519
 
 RULES.update(
     {
-        SizeValue: lambda b, op, out: b.sealed(b.constant(op.reference(), out)),
         Identity: lambda b, op, out, x: x,
         StopGradient: lambda b, op, out, x: x,
         Shard: lambda b, op, out, x: b.split(x, op.sharding or ()),
@@ -46,9 +51,30 @@ def _const(b: Effects, op: Const, out: TensorType) -> Value:
     return result
 
 
+@lowers(SizeValue)
+def _size_value(b: Lowering, op: SizeValue, out: TensorType) -> Value:
+    if not isinstance(op.value, Dim):
+        return b.sealed(b.constant(op.reference(), out))
+    if out.dtype is dtypes.bool_:
+        return b.compare("NE", b.size(op.value), 0)
+    if out.dtype in dtypes.INTEGER or out.dtype is dtypes.float16:
+        _require_fit(b, op.value, out.dtype)
+    return cast(b, op, out, b.size(op.value))
+
+
+def _require_fit(b: Lowering, size: Size, dtype: DType, unless: Truth = False) -> None:
+    """Requires what a type rule can check only of an integer: that `dtype` holds it."""
+    low, high = _FINITE_FLOAT16 if dtype is dtypes.float16 else map(int, dtypes.limits(dtype))
+    reason = f"the size {size} must fit in {dtype}"
+    if lowest(size) < low:
+        b.require((size >= low) | unless, reason)
+    if highest(size) > high:
+        b.require((size <= high) | unless, reason)
+
+
 @lowers(Transpose)
 def _transpose(b: Effects, op: Transpose, out: TensorType, x: Value) -> Value:
-    return b.call("transpose", [x], out, f"dims = {syntax.integers(op.order)}")
+    return b.transpose(x, op.order)
 
 
 @lowers(Concat)
@@ -61,12 +87,9 @@ def _pad(b: Effects, op: Pad, out: TensorType, x: Value, value: Value | None) ->
     return b.pad(x, op.pairs, value)
 
 
-def _picks(x: Output, key: tuple[Any, ...]) -> list[range]:
+def _picks(x: Output, key: tuple[Any, ...]) -> list[Span]:
     items = [item for item in spelled_out(x, key) if item is not None]
-    return [
-        range(size)[item if isinstance(item, slice) else slice(item, item + 1 or None)]
-        for item, size in zip(items, x.shape, strict=True)
-    ]
+    return [Span.picked(item, size) for item, size in zip(items, x.shape, strict=True)]
 
 
 @lowers(Slice)
@@ -80,22 +103,26 @@ def _unslice(b: Effects, op: Unslice, out: TensorType, x: Value, like: Value) ->
         return b.zeros(out) if out.shape else b.reshape(x, ())
     picks = _picks(op.like, op.key)
     x = b.reverse(
-        b.reshape(x, list(map(len, picks))), [a for a, pick in enumerate(picks) if pick.step < 0]
+        b.reshape(x, [pick.length for pick in picks]),
+        [a for a, pick in enumerate(picks) if pick.step < 0],
     )
-    low = [min(pick[0], pick[-1]) for pick in picks]
-    high = [size - 1 - max(pick[0], pick[-1]) for pick, size in zip(picks, like.shape, strict=True)]
-    gaps = [abs(pick.step) - 1 if pick[1:] else 0 for pick in picks]
-    return b.pad(x, list(zip(low, high, strict=True)), gaps=gaps)
+    ends = zip(picks, like.shape, strict=True)
+    widths = [(pick.low, size - pick.low - pick.extent) for pick, size in ends]
+    return b.pad(x, widths, gaps=[pick.stride - 1 for pick in picks])
 
 
 @lowers(Arange)
-def _arange(b: Effects, op: Arange, out: TensorType) -> Value:
-    numbers = range(int(op.start), int(op.stop), op.step)
-    low, high = sorted([numbers[0], numbers[-1]])
+def _arange(b: Lowering, op: Arange, out: TensorType) -> Value:
+    (count,) = out.shape
+    ends = op.start, op.start + (count - 1) * op.step
+    for end in ends if any(isinstance(end, Dim) for end in ends) else ():
+        _require_fit(b, end, out.dtype if out.dtype in dtypes.INTEGER else dtypes.int64, count <= 0)
+    low, high = min(map(lowest, ends)), max(map(highest, ends))
     wide = dtypes.int32 if max(-low, high) < 2**31 else dtypes.int64 if low < 0 else dtypes.uint64
     # Unsigned arithmetic wraps around, so this is right wherever the results fit.
     values = b.iota(TensorType(dtypes.as_dtype(f"uint{wide.bits}"), out.shape), 0)
-    if (numbers.start, numbers.step) != (0, 1):
-        scaled = b.map("multiply", values, numbers.step % 2**wide.bits)
-        values = b.map("add", scaled, numbers.start % 2**wide.bits)
+    if (op.start, op.step) != (0, 1):
+        scaled = b.map("multiply", values, op.step % 2**wide.bits)
+        start = op.start if isinstance(op.start, Dim) else op.start % 2**wide.bits
+        values = b.map("add", scaled, start)
     return cast(b, op, out, b.bitcast(values, wide))

@@ -8,14 +8,16 @@ import numpy as np
 
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.lower import syntax
-from graphdsl.lower.builder import Value, Window, function_type, window_properties
+from graphdsl.lower.bounds import highest, lowest
+from graphdsl.lower.forms import Convolving, Window
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.arithmetic import divide
 from graphdsl.lower.rules.depthwise import unrolled
+from graphdsl.lower.values import Value
 from graphdsl.nn.convolution import Conv, ConvKernel, Convolution, ConvTranspose
 from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax, Pool
+from graphdsl.nn.windows import Slide
 
 AnyConv: TypeAlias = Convolution | ConvKernel
 Settings: TypeAlias = Mapping[str, Any]
@@ -85,8 +87,14 @@ def _convolution(
     if b.target.standalone:  # StableHLO's interpreter sums in the dtype of the operands
         x, kernel = b.widen(x), b.widen(kernel)
     y = _by_group(b, op, out, x, kernel, window)
-    has_zeros = max(map(max, window["pad"])) > 0 or max(window.get("lhs_dilate", [1])) > 1
-    return _with_nan_over_zeros(b, op, y, x, kernel, window) if has_zeros and not is_finite else y
+    is_padded = any(highest(width) > 0 for pair in window["pad"] for width in pair)
+    if (is_padded or max(window.get("lhs_dilate", [1])) > 1) and not is_finite:
+        y = _with_nan_over_zeros(b, op, y, x, kernel, window)
+    # A size that the result has too needs no care, since then there is nothing to get wrong.
+    for size in dict.fromkeys((*x.shape, *kernel.shape)):
+        if lowest(size) <= 0 and size not in out.shape:
+            y = b.select(b.compare("EQ", b.size(size), 0), 0, y)
+    return y
 
 
 def _with_nan_over_zeros(
@@ -123,13 +131,11 @@ def _by_group(
         return [*[b.like(0, group)] * (len(z.shape) - 1), first_channel]
 
     def share(z: Value, group: Value) -> Value:
-        type_ = TensorType(z.dtype, [*z.shape[:-1], z.shape[-1] // op.groups])
-        sizes = f"slice_sizes = {syntax.array(type_.shape)}"
-        return b.generic("dynamic_slice", [z, *starts(z, group)], [type_], sizes)[0]
+        return b.dynamic_slice(z, starts(z, group), [*z.shape[:-1], z.shape[-1] // op.groups])
 
     def step(group: Value, y: Value) -> list[Value]:
         made = _convolve(b, op, part, share(x, group), share(kernel, group), 1, window)
-        filled = b.call("dynamic_update_slice", [y, made, *starts(y, group)], out)
+        filled = b.dynamic_update_slice(y, made, starts(y, group))
         return [b.map("add", group, 1), filled]
 
     state = [b.scalar(0, dtypes.int32), b.zeros(out)]
@@ -148,22 +154,9 @@ def _convolve(
     window: Settings,
 ) -> Value:
     """Writes one `stablehlo.convolution` with `count` groups."""
-    spatial = ", ".join(map(str, range(len(x.shape) - 2)))
-    layouts, groups = f"[b, {spatial}, f]x[{spatial}, i, o]->[b, {spatial}, f]", (1, count)
-    if isinstance(op, ConvKernel):
-        layouts, groups = f"[f, {spatial}, b]x[i, {spatial}, o]->[{spatial}, b, f]", groups[::-1]
-    settings = f"batch_group_count = {groups[0]} : i64, feature_group_count = {groups[1]} : i64"
-    precision = f"#stablehlo<precision {b.target.precision.upper()}>"
-    settings += f", precision_config = [{precision}, {precision}]"
+    how = Convolving(window, count, is_for_kernel=isinstance(op, ConvKernel))
     sums = TensorType(dtypes.at_least_32_bits(out.dtype), out.shape)
-    result = b.emit(
-        f"convolution({x.name}, {kernel.name}) "
-        f"dim_numbers = {layouts}, "
-        f"window = {{{', '.join(f'{name} = {value}' for name, value in window.items())}}} "
-        f"{{{settings}}} : {function_type([x, kernel], [sums])}",
-        sums,
-    )
-    return b.convert(result, out.dtype)
+    return b.convert(b.convolution(x, kernel, how, sums), out.dtype)
 
 
 def _windows(op: Pool) -> list[Window]:
@@ -196,14 +189,9 @@ def _max_pool_argmax(b: Lowering, op: MaxPoolArgmax, out: TensorType, x: Value) 
         wins = b.select(ties, is_earlier, beats)
         return [b.select(wins, value, other), b.select(wins, place, elsewhere)]
 
-    operands = [
-        x,
-        b.broadcast(numbers, x.shape),
-        b.scalar(-np.inf, x.dtype),
-        b.scalar(-1, out.dtype),
-    ]
-    types, region = [TensorType(x.dtype, out.shape), out], ([x.dtype, out.dtype] * 2, better)
-    return b.generic("reduce_window", operands, types, window_properties(_windows(op)), region)[1]
+    operands = [x, b.broadcast(numbers, x.shape)]
+    starts = [b.scalar(-np.inf, x.dtype), b.scalar(-1, out.dtype)]
+    return b.reduce_windows(operands, starts, out.shape, _windows(op), better)[1]
 
 
 @lowers(AvgPool)
@@ -211,11 +199,22 @@ def _avg_pool(b: Lowering, op: AvgPool, out: TensorType, x: Value) -> Value:
     total = b.reduce_window("add", b.widen(x), 0, out.shape, _windows(op))
     counts = b.constant(1, TensorType(total.dtype, (*out.shape[1:-1], 1)))
     for axis, each in enumerate(op.axes, 1):
-        starts = np.arange(int(each.count)) * each.stride - int(each.widths[0])
-        inside = np.clip(starts + int(each.window), 0, int(each.size)) - np.clip(
-            starts, 0, int(each.size)
-        )
-        shape = [len(inside), *[1] * (len(out.shape) - 1 - axis)]
-        along_axis = b.constant(inside.reshape(shape), TensorType(total.dtype, shape))
+        shape = [each.count, *[1] * (len(out.shape) - 1 - axis)]
+        along_axis = _inside(b, each, TensorType(total.dtype, shape))
         counts = b.map("multiply", counts, b.broadcast(along_axis, counts.shape))
     return b.convert(divide(b, op, total.type, total, counts), out.dtype)
+
+
+def _inside(b: Lowering, slide: Slide, type_: TensorType) -> Value:
+    """How many elements of each window along one axis are not padding."""
+    size, before, window = slide.size, slide.widths[0], int(slide.window)
+    if type_.is_static and isinstance(size, int) and isinstance(before, int):
+        known = np.arange(int(slide.count)) * slide.stride - before
+        inside = np.clip(known + window, 0, size) - np.clip(known, 0, size)
+        return b.constant(inside.reshape(tuple(map(int, type_.shape))), type_)
+    steps = b.map("multiply", b.iota(TensorType(dtypes.int64, type_.shape), 0), slide.stride)
+    low, high = (
+        b.map("clamp", b.like(0, steps), b.map("add", steps, offset - before), size)
+        for offset in (0, window)
+    )
+    return b.convert(b.map("subtract", high, low), type_.dtype)

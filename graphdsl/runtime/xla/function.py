@@ -1,7 +1,10 @@
 """A part of a graph as a JAX function, whose gradient is another such function."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,30 +16,40 @@ from graphdsl.array.casts import astype
 from graphdsl.array.reshapes import ensure_shape
 from graphdsl.array.sources import placeholder
 from graphdsl.autodiff.gradients import gradients
-from graphdsl.errors import InvalidArgumentError, UnimplementedError
-from graphdsl.ir.check.specialiser import Specialiser, bad_feed
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.check.specialiser import bad_feed
 from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.traversal import declared_symbols
 from graphdsl.ir.types import conversion, dtypes
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Dim, Size, dim, substituted, symbol, to_poly
+from graphdsl.ir.types.sizes.polynomial import Atom, Poly
 from graphdsl.lower.export import Standalone
+from graphdsl.lower.module import Module
+from graphdsl.lower.symbolic.inputs import axis_size
 from graphdsl.passes import copies
 from graphdsl.passes.extraction import part_of
 from graphdsl.runtime.precision import Precision, resolved
 from graphdsl.runtime.xla import link
 
 Function = Callable[..., tuple[Any, ...]]
-_Shapes = tuple[tuple[int, ...] | None, ...]
+_Shapes = tuple[tuple[int | None, ...] | None, ...]
 
 
 def function_of(part: Standalone, precision: Precision | None) -> Function:
     """`part` as a JAX function with a custom VJP, lowered anew for each set of shapes."""
 
     def graphdsl_function(*arrays: Any) -> tuple[Any, ...]:
-        types = {x: TensorType(x.dtype, a.shape) for x, a in zip(part.inputs, arrays, strict=True)}
-        module = part.lowered(Specialiser(types), resolved(precision))
+        axes: dict[Any, Dim] = {}
+        types = {
+            x: TensorType(x.dtype, [_ours(size, axes) for size in array.shape])
+            for x, array in zip(part.inputs, arrays, strict=True)
+        }
+        module = part.lowered_for(types, resolved(precision))
+        shapes = _result_shapes(module, axes)
         # Behind a barrier, the caller's constants cannot be folded into our arithmetic.
-        return link.call(module, [jax.lax.optimization_barrier(each) for each in arrays])
+        return link.call(module, [jax.lax.optimization_barrier(each) for each in arrays], shapes)
 
     gradient_of = functools.lru_cache(maxsize=64)(functools.partial(_gradient, part, precision))
 
@@ -51,7 +64,8 @@ def function_of(part: Standalone, precision: Precision | None) -> Function:
         used = [None if isinstance(g, jax.custom_derivatives.SymbolicZero) else g for g in given]
         function, places = gradient_of(_shapes(arrays), wanted, _shapes(used))
         found = function(*arrays, *(g for g in used if g is not None))
-        return tuple(map(dict(zip(places, found, strict=True)).get, range(len(arrays))))
+        slopes = {i: _shaped_like(g, arrays[i]) for i, g in zip(places, found, strict=True)}
+        return tuple(map(slopes.get, range(len(arrays))))
 
     differentiable: Any = jax.custom_vjp(jax.jit(sequential_vmap(graphdsl_function)))
     differentiable.defvjp(forward, backward, symbolic_zeros=True)
@@ -71,8 +85,62 @@ def function_of(part: Standalone, precision: Precision | None) -> Function:
     return function
 
 
+def _ours(size: Any, axes: dict[Any, Dim]) -> Size:
+    """A size of JAX's. Each symbolic one that is new gets an entry in `axes`."""
+    if jax.export.is_symbolic_dim(size):
+        return axes.setdefault(size, axis_size(len(axes)))
+    return int(size)
+
+
+def _result_shapes(module: Module, axes: Mapping[Any, Dim]) -> list[list[Any]]:
+    """The shapes of a module's results, in JAX's own symbolic sizes."""
+    values: dict[Atom, Any] = {ours.poly.atoms[0]: theirs for theirs, ours in axes.items()}
+
+    def total(poly: Poly) -> Any:
+        return sum(math.prod((values[f] for f in factors), start=c) for factors, c in poly.terms)
+
+    def evaluated(size: Size) -> Any:
+        for atom in to_poly(size).atoms:
+            if atom not in values:
+                values[atom] = functools.reduce(_IN_JAX[atom.kind], map(total, atom.args))
+        return total(to_poly(size))
+
+    for name, size in module.sizes.items():
+        values[symbol(name).poly.atoms[0]] = evaluated(size)
+    shapes = (type_.shape for type_ in module.convention.result_types)
+    # A size is negative only if a check fails, and then it is the check that should be heard.
+    return [[jax.core.max_dim(evaluated(size), 0) for size in shape] for shape in shapes]
+
+
+def _broadcast(a: Any, b: Any) -> Any:
+    """The larger of two sizes that broadcast, unless one of them is 0."""
+    return jax.core.min_dim(jax.core.min_dim(a, b), 1) * jax.core.max_dim(a, b)
+
+
+_IN_JAX: dict[str, Callable[[Any, Any], Any]] = {
+    "floor": operator.floordiv,
+    "min": jax.core.min_dim,
+    "max": jax.core.max_dim,
+    "broadcast": _broadcast,
+}
+
+
+def _shaped_like(gradient: Any, x: Any) -> Any:
+    """`gradient` with its symbolic sizes written as those of `x`, which JAX may not prove equal."""
+    if gradient.shape == x.shape:
+        return gradient
+    widths = [(0, new - old, 0) for old, new in zip(gradient.shape, x.shape, strict=True)]
+    return jax.lax.pad(gradient, np.zeros((), gradient.dtype), widths)
+
+
 def _shapes(arrays: Sequence[Any]) -> _Shapes:
-    return tuple(None if each is None else each.shape for each in arrays)
+    """The shape of each array that is not None, with None for each symbolic size."""
+    return tuple(
+        None
+        if each is None
+        else tuple(None if jax.export.is_symbolic_dim(n) else n for n in each.shape)
+        for each in arrays
+    )
 
 
 def _converted(x: Output, value: Any) -> Any:
@@ -84,9 +152,6 @@ def _converted(x: Output, value: Any) -> Any:
             )  # JAX may read it later
         except conversion.ConversionError as error:
             raise bad_feed(x, f"cannot be {conversion.summary(value)}: {error}") from None
-    if any(map(jax.export.is_symbolic_dim, value.shape)):
-        reason = f"JAX gives it the symbolic shape {value.shape}, and StableHLO's must be static"
-        raise UnimplementedError(here(reason, x.op.name))
     is_rounded = x.dtype in dtypes.FLOAT and jax.numpy.isdtype(
         value.dtype, ("real floating", "integral")
     )
@@ -108,18 +173,39 @@ def _gradient(
     in a copy of the graph, so the user's graph does not grow.
     """
     copier = copies.new_copier()
-    pairs = zip(part.inputs, shapes, strict=True)
-    part_of(part.graph, {x: (x.dtype, shape) for x, shape in pairs}, part.outputs, copier)
+    is_static = all(None not in (shape or ()) for shape in shapes)
+    part_of(part.graph, _input_types(part.inputs, shapes, is_static), part.outputs, copier)
     inputs, outputs = ([copier.values[x] for x in each] for each in (part.inputs, part.outputs))
     places = [i for i, x in enumerate(inputs) if wanted[i] and x.dtype in dtypes.FLOAT]
     with copier.scope:
         total = astype(0.0, dtypes.float32)
         for y, shape in zip(outputs, given, strict=True):
             if shape is not None:
-                inputs.append(placeholder(y.dtype, shape))
-                weighted = reductions.sum(ensure_shape(y, shape) * inputs[-1])
+                inputs.append(placeholder(y.dtype, shape if is_static or not y.rank else y.shape))
+                weighted = reductions.sum(ensure_shape(y, inputs[-1].shape) * inputs[-1])
                 total += astype(weighted, dtypes.float32)
         found = gradients(total, [inputs[i] for i in places])
     # The outputs run too, so that a check which fails there spoils the gradients.
     ends: list[Output | Operation] = [*found, *(y.op for y in outputs)]
     return function_of(Standalone(inputs, ends, allows_feeds=False), precision), places
+
+
+def _input_types(inputs: Sequence[Output], shapes: _Shapes, is_static: bool) -> dict[Output, Any]:
+    """The inputs' types in a copy: the arguments' if those are static, or else the declared ones.
+
+    The name that a placeholder gave to an unknown size is replaced, since the copy is a new op.
+    """
+    taken, fresh = declared_symbols(inputs), {}
+    for name in sorted(name for name in taken if not name.isidentifier()):
+        new = re.sub(r"\W", "_", name)
+        while new in taken:
+            new += "_"
+        taken.add(new)
+        fresh[name] = dim(new)
+    return {
+        x: (
+            x.dtype,
+            shape if is_static or x.rank is None else [substituted(n, fresh) for n in x.shape],
+        )
+        for x, shape in zip(inputs, shapes, strict=True)
+    }

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 from jax.extend import core
-from jax.extend.mlir import ir
+from jax.extend.backend import get_backend
+from jax.extend.mlir import ir, refine_polymorphic_shapes
 from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import mlir
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.effects import HOST_CALL, NEWS, HostCall, on_the_wire
 from graphdsl.lower.module import Module
@@ -27,12 +30,10 @@ def abstract(type_: TensorType) -> Any:
 class _Linked:
     """A module as the primitive's parameter. It is callable so that JAX caches it only weakly."""
 
-    def __init__(self, module: Module, on_mesh: bool) -> None:
+    def __init__(self, module: Module, on_mesh: bool, results: Sequence[Any] | None = None) -> None:
         self.on_mesh = on_mesh and bool(module.host_calls)
-        self.text, self.results = (
-            module.text,
-            [abstract(type_) for type_ in module.convention.result_types],
-        )
+        self.text = module.text
+        self.results = results or [abstract(type_) for type_ in module.convention.result_types]
         self.host_calls = module.host_calls
 
     def __call__(self, context: Any, *operands: Any) -> Sequence[Any]:
@@ -89,7 +90,19 @@ def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[
     main: Any = ir.SymbolTable(module.operation)["main"]
     types = main.type.results
     name = mlir.merge_mlir_modules(outer.module, "graph", module, dst_symtab=outer.symbol_table)
-    return list(func.CallOp(types, ir.FlatSymbolRefAttr.get(name), operands).results)
+    results = func.CallOp(types, ir.FlatSymbolRefAttr.get(name), operands).results
+    # A size that is static to JAX may be a `?` in our text, or the other way round.
+    wanted = [
+        ir.RankedTensorType.get(list(map(_mlir_size, aval.shape)), type_.element_type)
+        for aval, type_ in zip(linked.results, types, strict=True)
+    ]
+    pairs = zip(results, wanted, strict=True)
+    return [x if x.type == type_ else stablehlo.convert(type_, x) for x, type_ in pairs]
+
+
+def _mlir_size(size: Any) -> int:
+    is_symbolic = jax.export.is_symbolic_dim(size)
+    return int(ir.ShapedType.get_dynamic_size() if is_symbolic else size)
 
 
 _call_module = core.Primitive("graphdsl_module")
@@ -98,9 +111,11 @@ _call_module.def_abstract_eval(lambda *operands, linked: linked.results)
 mlir.register_lowering(_call_module, lambda *given, linked: linked(*given), cacheable=False)
 
 
-def call(module: Module, operands: Sequence[Any]) -> tuple[Any, ...]:
-    """Calls a module from a function that JAX is tracing."""
-    return tuple(_call_module.bind(*operands, linked=_Linked(module, on_mesh=False)))
+def call(module: Module, operands: Sequence[Any], shapes: Sequence[Any]) -> tuple[Any, ...]:
+    """Calls a module from a function that JAX is tracing. `shapes` are those of its results."""
+    pairs = zip(shapes, module.convention.result_types, strict=True)
+    results = [jax.core.ShapedArray(tuple(shape), type_.dtype.dtype) for shape, type_ in pairs]
+    return tuple(_call_module.bind(*operands, linked=_Linked(module, False, results)))
 
 
 def cache_programs_in(folder: str) -> None:
@@ -121,6 +136,26 @@ def portable(text: str, version: str) -> bytes:
     except ValueError:
         reason = f"StableHLO {version} lacks something that this graph needs"
         raise InvalidArgumentError(here(reason, hint=f"try a later one, up to {newest}")) from None
+
+
+def refined(text: str, arguments: Sequence[Any]) -> str:
+    """A module with `?` in its types as static text, for arguments of these arrays' shapes."""
+    with mlir.make_ir_context(), ir.Location.unknown():
+        module = ir.Module.parse(text)
+        main: Any = ir.SymbolTable(module.operation)["main"]
+        for x, array in zip(main.arguments, arguments, strict=True):
+            x.set_type(ir.RankedTensorType.get(array.shape, x.type.element_type))
+        type_ = ir.FunctionType.get([x.type for x in main.arguments], main.type.results)
+        main.attributes["function_type"] = ir.TypeAttr.get(type_)
+        return str(ir.Module.parse(refine_polymorphic_shapes(mlir.module_to_bytecode(module))))
+
+
+def run_refined(text: str, arguments: Sequence[Array]) -> list[Array]:
+    """Refines a module for some arrays, and runs it on them with none of a session's options."""
+    client = get_backend()
+    with jax.enable_x64(True):
+        program = client.compile_and_load(refined(text, arguments), client.devices()[:1])
+        return list(map(np.asarray, program.execute(list(map(jax.device_put, arguments)))))
 
 
 def _parts(version: str) -> list[int]:
