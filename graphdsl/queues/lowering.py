@@ -23,8 +23,6 @@ def _infeed(b: Lowering, op: Op, out: TensorType) -> Sequence[Value]:
     if not b.target.standalone:
         return b.by_kernel([])
     types = [*op.op.signature.results, TOKEN]
-    if not all(type_.is_static for type_ in types):
-        raise NotImplementedError("an infeed in a module needs static sizes: give them in dims")
     *results, b.state[State.TOKEN] = b.generic("infeed", [b.state[State.TOKEN]], types, "")
     return results
 

@@ -123,7 +123,7 @@ def test_only_tensors_are_written():
 
 def test_lower():
     assert "@main(%arg0: tensor<7xf32>) -> (tensor<f32>)" in cli("lower m.gdsl --dim n=7").stdout
-    assert "a value for n" in cli("lower m.gdsl", 2).stderr
+    assert "@main(%arg0: tensor<?xf32>) -> (tensor<f32>)" in cli("lower m.gdsl").stdout
     cli("lower m.gdsl --dim n=1 -o m.gdsl", 2)
     cli("lower m.gdsl --dim n=-1", 2)
 

@@ -62,8 +62,6 @@ def test_constants_survive_bit_for_bit(graph, dtype):
 
 def test_what_cannot_be_exported_is_named(graph):
     x, words = floats("n", name="x"), gd.placeholder(gd.string, [2], name="words")
-    with pytest.raises(gd.InvalidArgumentError, match="x: dims must give a value for n"):
-        gd.to_stablehlo([x], [-x])
     with pytest.raises(gd.InvalidArgumentError, match="integer from 0 up"):
         gd.to_stablehlo([x], [-x], {"n": -1})
     with pytest.raises(gd.InvalidArgumentError, match="x: this placeholder"):

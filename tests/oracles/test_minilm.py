@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import graphdsl as gd
+from graphdsl.runtime.xla.link import run_refined
 
 pytestmark = pytest.mark.oracle
 
@@ -38,6 +39,23 @@ def test_hidden_states_match_onnxruntime():
             print(ids.shape, np.abs(hidden - expected).max())
             np.testing.assert_allclose(hidden, expected, rtol=0, atol=1e-4, strict=True)
     assert [len(set(sizes)) for sizes in zip(*shapes, strict=True)] == [3, 3]
+
+
+def test_one_exported_module_serves_every_batch_and_length():
+    import sentence_similarity as example
+
+    encoder = example.build(*example.download())
+    inputs, outputs = [encoder.ids, encoder.mask], [encoder.hidden]
+    text = gd.to_stablehlo(inputs, outputs)
+    with gd.Session(encoder.graph) as session:
+        for sentences in BATCHES:
+            arrays = list(map(np.asarray, example.tokenize(sentences), (np.int32, bool)))
+            (expected,) = session.run(outputs, dict(zip(inputs, arrays, strict=True)))
+            (hidden,) = run_refined(text, arrays)
+            print(hidden.shape, np.abs(hidden - expected).max())
+            np.testing.assert_allclose(hidden, expected, rtol=0, atol=1e-5, strict=True)
+    with pytest.raises(RuntimeError, match="length is 513"):
+        run_refined(text, [np.ones((1, 513), np.int32), np.ones((1, 513), bool)])
 
 
 def test_the_command_ranks_the_paraphrase_first():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import graphdsl as gd
+from graphdsl.runtime.xla.link import run_refined
 
 pytestmark = pytest.mark.oracle
 
@@ -38,6 +39,20 @@ def test_logits_match_timm(tmp_path):
             logits = session.run(model.logits, {model.images: images})
             print(images.shape, np.abs(logits - np.load(path)).max())
             np.testing.assert_allclose(logits, np.load(path), rtol=0, atol=1e-3, strict=True)
+
+
+def test_one_exported_module_serves_every_batch_height_and_width():
+    import classify_image as example
+
+    model, rng = example.build(example.download()), np.random.default_rng(0)
+    text = gd.to_stablehlo([model.images], [model.logits])
+    with gd.Session(model.graph) as session:
+        for shape in [(1, 224, 224, 3), (2, 157, 290, 3), (3, 31, 1, 3)]:
+            images = rng.normal(size=shape).astype(np.float32)
+            expected = session.run(model.logits, {model.images: images})
+            (logits,) = run_refined(text, [images])
+            print(shape, np.abs(logits - expected).max())
+            np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-4, strict=True)
 
 
 def test_the_command_reads_a_picture_and_explains_a_file_that_is_none(tmp_path):

@@ -57,9 +57,57 @@ def test_vmap_and_export(pair):
     close(*(jax.vmap(f, (0, None))(batches, W) for f in pair))
     exported = jax.export.export(jax.jit(pair[0]), platforms=("cpu", "tpu"))(X, W)
     close(exported.call(X, W), pair[1](X, W))
-    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 3"), np.float32)
-    with pytest.raises(gd.UnimplementedError, match="symbolic shape"):
-        jax.export.export(jax.jit(pair[0]))(rows, W)
+
+
+def exported(function, *shapes, order=0):
+    """The function exported for symbolic float32 shapes, and read back from its bytes."""
+    scope = jax.export.SymbolicScope()
+    types = [
+        jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), np.float32)
+        for shape in shapes
+    ]
+    return jax.export.deserialize(jax.export.export(jax.jit(function))(*types).serialize(order))
+
+
+@pytest.mark.parametrize("shapes", [("n, 3", "3, 4"), ("n, k", "k, 4")])
+def test_values_and_gradients_under_export_with_symbolic_shapes(pair, shapes):
+    def slopes(f):
+        return jax.grad(lambda x, w: (r := f(x, w))[0] + r[1].sum(), (0, 1))
+
+    whole, gradient = exported(pair[0], *shapes, order=1), exported(slopes(pair[0]), *shapes)
+    assert [str(each.shape) for each in whole.out_avals] == ["()", "(n, 4)", "(n,)"]
+    for rows in (5, 2, 1):
+        close(whole.call(X[:rows], W), pair[1](X[:rows], W))
+        for ours in (gradient.call, slopes(whole.call)):
+            close(ours(X[:rows], W), slopes(pair[1])(X[:rows], W))
+
+
+@pytest.mark.parametrize("declared", [(None, None), None, (2 * gd.dim("k") + 1, 3)], ids=str)
+def test_symbolic_shapes_of_any_declaration(graph, declared):
+    x = gd.placeholder(gd.float32, declared)
+    ours = gd.to_jax([x], [gd.sin(x)[1::2]])
+
+    def slope(f):
+        return jax.grad(lambda a: jnp.sum(f(a)[0] ** 2))
+
+    values, slopes = exported(ours, "2*b + 1, c"), exported(slope(ours), "2*b + 1, c")
+    assert str(values.out_avals[0].shape[0]) == "b"
+    for rows in (5, 3):
+        close(values.call(X[:rows])[0], np.sin(X[:rows])[1::2])
+        close(slopes.call(X[:rows]), slope(lambda a: [jnp.sin(a)[1::2]])(X[:rows]))
+
+
+def test_sizes_that_break_a_requirement_under_export(graph):
+    x, y = floats("n"), floats("m")
+    ours = gd.to_jax([x, y], [x + y], status=True)
+    slopes = jax.grad(lambda a, b: ours(a, b)[0].sum(), (0, 1))
+    values, slopes = exported(ours, "a", "b"), exported(slopes, "a", "b")
+    close(values.call(X[0], X[0, :1]), (X[0] + X[0, 0], 0))
+    close(slopes.call(X[0, :1], X[0]), (np.float32([3]), np.ones(3)))
+    for function in (values, slopes):
+        with pytest.raises(ValueError, match="refining") as caught:
+            function.call(X[0], X[0, :2])
+        assert "Add: it requires n == m" in str(caught.value.__cause__)
 
 
 def test_an_unknown_rank_and_a_clipped_index(graph):

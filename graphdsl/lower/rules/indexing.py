@@ -44,6 +44,7 @@ def _in_range(
     position = index if dtypes.limits(index.dtype)[1] > highest(size) else b.convert(index, dtype)
     if mode == "raise" and index.dtype.kind == "int":
         position = b.select(b.compare("LT", position, 0), b.map("add", position, size), position)
+    last = max(last, 0) if isinstance(last, int) else last  # an empty axis takes no indices
     clamped = b.map("clamp", b.like(0, position), position, last)
     if mode != "clip":
         b.fail_where(b.compare("NE", clamped, position), index, out_of_range(size, span))

@@ -171,32 +171,22 @@ class DynamicForms(Forms):
         return self.b.generic("dynamic_gather", operands, [type_], numbers)[0]
 
     def convolution(self, x: Value, kernel: Value, how: Convolving, type_: TensorType) -> Value:
-        b, widths = self.b, how.window["pad"]
-        rank = len(x.shape)
-        spatial = range(1, rank - 1) if how.is_for_kernel else range(rank - 2)
-        # The padding is worked out for axes with elements, and a window cannot be empty.
+        spatial, shifted = range(len(x.shape) - 2), range(1, len(x.shape) - 1)
+        in_kernel, in_result = (shifted, spatial) if how.is_for_kernel else (spatial, shifted)
         is_spread = max(how.window.get("lhs_dilate", [1])) > 1
-        needed = [*(kernel.shape[axis] for axis in spatial), *x.shape[1:-1] * is_spread]
-        doubtful = [size for size in needed if lowest(size) <= 0]
+        needed = [*(kernel.shape[axis] for axis in in_kernel), *x.shape[1:-1] * is_spread]
+        doubtful = [min_size(size, 1) for size in needed if lowest(size) <= 0]
         if not doubtful:
             return self._convolve(x, kernel, how, type_)
-        has_elements = product(*(min_size(size, 1) for size in doubtful))
-        widths = [[width * has_elements for width in pair] for pair in widths]
-        shape = [max_size(n, 1) if axis in spatial else n for axis, n in enumerate(kernel.shape)]
-        kernel, how = (
-            b.resize(kernel, shape),
-            attrs.evolve(how, window={**how.window, "pad": widths}),
-        )
-        made, shape = (
-            range(rank - 2) if how.is_for_kernel else range(1, rank - 1),
-            list(type_.shape),
-        )
-        for axis, size in zip(
-            made, _counts(x, [kernel.shape[a] for a in spatial], how), strict=True
-        ):
-            shape[axis] = size
-        y = self._convolve(x, kernel, how, TensorType(type_.dtype, shape))
-        return b.resize(y, type_.shape)
+        # A window cannot be empty, and the padding was worked out for axes that have elements. So
+        # where one has none, this is some valid convolution that is then given the right shape.
+        widths = [[product(width, *doubtful) for width in pair] for pair in how.window["pad"]]
+        how = attrs.evolve(how, window={**how.window, "pad": widths})
+        filled = [max_size(n, 1) if a in in_kernel else n for a, n in enumerate(kernel.shape)]
+        counts = dict(zip(in_result, _counts(x, [filled[a] for a in in_kernel], how), strict=True))
+        made = TensorType(type_.dtype, [counts.get(a, n) for a, n in enumerate(type_.shape)])
+        y = self._convolve(x, self.b.resize(kernel, filled), how, made)
+        return self.b.resize(y, type_.shape)
 
     def _convolve(self, x: Value, kernel: Value, how: Convolving, type_: TensorType) -> Value:
         if all(map(_are_static, how.window["pad"])):

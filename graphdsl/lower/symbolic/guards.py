@@ -8,7 +8,7 @@ cuts are empty and the compiler drops them.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -49,6 +49,17 @@ class Guard:
         self.facts: list[Clause] = []
         """What is known of the actual sizes, and so must hold of the stand-ins too."""
         self._names: dict[str, Value] = {}
+
+    def add(self, need: Need) -> None:
+        """Adds a requirement, unless this block or one around it has checked the same."""
+        if not any(need.clause in guard.needs for guard in self._outwards()):
+            self.needs[need.clause] = need
+
+    def _outwards(self) -> Iterator["Guard"]:
+        guard: Guard | None = self
+        while guard:
+            yield guard
+            guard = guard.around
 
     def _reserve(self, name: str) -> Value:
         """A name's value inside. It is defined later, once the requirements are known."""
@@ -121,11 +132,8 @@ class Guard:
 
     def _stand_ins(self, needs: Sequence[Need]) -> Point | None:
         """Sizes that meet the requirements, or None for a region that no sizes let run."""
-        clauses: list[Clause] = []
-        guard: Guard | None = self
-        while guard:  # the types here may have been simplified by what outer ops require
-            clauses += [*guard.facts, *guard.needs]
-            guard = guard.around
+        # The types here may have been simplified by what outer ops require, so that must hold too.
+        clauses = (each for guard in self._outwards() for each in (*guard.facts, *guard.needs))
         found = example(tuple(dict.fromkeys(clauses)), self._definitions)
         if not isinstance(found, Verdict):
             return found

@@ -50,7 +50,7 @@ class Inputs:
         self._solve()
         self.types = [self._declared(x) for x in given]
         """The arguments' types in the graph's own terms."""
-        self._check_names()
+        self._add_premises()
 
     def _bind_integers(self, dims: Mapping[str, int]) -> dict[str, int]:
         sizes = Bindings(dims)
@@ -65,8 +65,9 @@ class Inputs:
     def _solve(self) -> None:
         """Solves each equation that has one unknown name, and is linear in it, plain ones first."""
         pending = sorted(self._axes, key=lambda at: to_poly(at[0].shape[at[1]]).weight)
-        while pending != (pending := [at for at in pending if not self._settle(*at)]):
-            pass
+        count = 0
+        while count != len(pending):
+            count, pending = len(pending), [at for at in pending if not self._settle(*at)]
         for x, axis in pending:
             declared, actual = x.shape[axis], self.given[x].shape[axis]
             assert isinstance(declared, Dim)
@@ -95,8 +96,8 @@ class Inputs:
         shown = {"it": self.given[x].shape[axis]} | {name: symbol(name) for name in names}
         self.needs += need_of(fact, x.op, f"{reason}, as in {x.type}", shown)
 
-    def _check_names(self) -> None:
-        """Adds what the declaration of each name asks of it, which is only that it is a size."""
+    def _add_premises(self) -> None:
+        """Adds what the declarations ask of the names, and so of their stand-ins too."""
         for x, type_ in zip(self.given, self.types, strict=True):
             for size in type_.shape:
                 self.premises += need_of(size >= 0, x.op, f"a size of {x.type} cannot be negative")
@@ -116,5 +117,6 @@ def _axes_of(x: Output, type_: TensorType) -> Sequence[int]:
 
 def _as_line(poly: Poly, name: str) -> tuple[Size, Size] | None:
     """`poly` as `slope * name + rest`, or None if it is not linear in the name."""
-    slope, rest = algebra.long_division(poly, algebra.symbol(name))
+    unknown = next(each for each in poly.atoms if each.name == name)
+    slope, rest = algebra.long_division(poly, Poly.of(unknown))
     return None if name in slope.symbols | rest.symbols else (from_poly(slope), from_poly(rest))

@@ -144,11 +144,11 @@ class SymbolicLowering(Lowering):
         return found
 
     def visit(self, operation: Operation, operands: list[Value]) -> Sequence[Value]:
-        declared = operation.signature
-        self._note(operation, declared.requirements, may_skip=True)
         made = self._as_declared(operation.outputs, super().visit(operation, operands))
         signature = self.current[1]
         self._note(operation, signature.requirements, may_skip=False)
+        # A fixed size can pass for something else, as -1 does in a reshape.
+        self._note(operation, operation.signature.requirements, may_skip=True)
         if signature.spec.regions:  # its results have these sizes even if no region runs
             given = [size for x in operands for size in x.shape]
             for size in (size for x in made for size in x.shape):
@@ -179,13 +179,12 @@ class SymbolicLowering(Lowering):
 
     def _as_declared(self, outputs: Sequence[Output], values: Sequence[Value]) -> list[Value]:
         """The values with the outputs' own types. A name that is new there gets its value."""
-        conformed = []
-        for x, value in zip(outputs, values, strict=False):
-            if x.rank and not (x.type.is_static and x.type is value.type):
-                pairs = zip(x.shape, value.shape, strict=True)
-                value = self.conform(value, [self._settled(*pair) for pair in pairs])  # noqa: PLW2901
-            conformed.append(value)
-        return conformed
+        return [self._declared(x, value) for x, value in zip(outputs, values, strict=False)]
+
+    def _declared(self, x: Output, value: Value) -> Value:
+        if not x.rank or (x.type.is_static and x.type is value.type):
+            return value
+        return self.conform(value, list(map(self._settled, x.shape, value.shape)))
 
     def _settled(self, declared: Size, actual: Size) -> Size:
         size = self._size(declared)
@@ -204,7 +203,7 @@ class SymbolicLowering(Lowering):
 
     def _require(self, operation: Operation, fact: Truth, reason: str) -> None:
         for need in need_of(fact, operation, reason):
-            self._guard.needs.setdefault(need.clause, need)
+            self._guard.add(need)
 
     def _note(self, operation: Operation, needs: Iterable[Requirement], may_skip: bool) -> None:
         """Adds requirements. With `may_skip`, those on names that have no value are left out."""
@@ -216,8 +215,7 @@ class SymbolicLowering(Lowering):
                 solver.symbols_of((fact.clause,)) if isinstance(fact, Condition) else frozenset()
             )
             if names <= self._known:
-                if fact is not False or not may_skip:  # the type rule explains a fault better
-                    self._require(operation, fact, need.reason)
+                self._require(operation, fact, need.reason)
             elif not may_skip:
                 raise _undetermined(operation, names - self._known)
 

@@ -68,8 +68,10 @@ def example(problem: Problem, definitions: Mapping[str, Size]) -> Point | Verdic
 def _candidates(problem: Problem, names: Sequence[str]) -> Iterator[Point]:
     for size in (*range(1, 33), 0):
         yield dict.fromkeys(names, size)
+    atoms = (atom for clause in problem for each in clause for atom in each.poly.atoms)
+    free = [Poly.of(atom) for atom in dict.fromkeys(atoms) if atom.name]
     for most in _BOUNDS:  # left to itself, the solver may give sizes that no tensor can have
-        bounds = ((Constraint(Poly.of(most) - algebra.symbol(name), ">="),) for name in names)
+        bounds = ((Constraint(-each + most, ">="),) for each in free)
         if not isinstance(found := solver.solve((*problem, *bounds), _EFFORT), Verdict):
             yield dict.fromkeys(names, 1) | found
         yield dict.fromkeys(names, most)

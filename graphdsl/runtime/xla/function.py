@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.custom_batching import sequential_vmap
+from jax.custom_derivatives import SymbolicZero
 
 from graphdsl.array import reductions
 from graphdsl.array.casts import astype
@@ -23,7 +24,7 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.traversal import declared_symbols
 from graphdsl.ir.types import conversion, dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Dim, Size, dim, substituted, symbol, to_poly
+from graphdsl.ir.types.sizes.dims import Dim, Size, dim, name_of, substituted, to_poly
 from graphdsl.ir.types.sizes.polynomial import Atom, Poly
 from graphdsl.lower.export import Standalone
 from graphdsl.lower.module import Module
@@ -60,8 +61,10 @@ def function_of(part: Standalone, precision: Precision | None) -> Function:
 
     def backward(kept: Any, given: Sequence[Any]) -> tuple[Any, ...]:
         arrays, wanted = kept[0], tuple(mark is not None for mark in kept[1])
-        given = given[: len(part.outputs)]  # without the status
-        used = [None if isinstance(g, jax.custom_derivatives.SymbolicZero) else g for g in given]
+        used = [
+            g if y.dtype in dtypes.FLOAT and not isinstance(g, SymbolicZero) else None
+            for y, g in zip(part.outputs, given, strict=False)  # without the status
+        ]
         function, places = gradient_of(_shapes(arrays), wanted, _shapes(used))
         found = function(*arrays, *(g for g in used if g is not None))
         slopes = {i: _shaped_like(g, arrays[i]) for i, g in zip(places, found, strict=True)}
@@ -94,19 +97,22 @@ def _ours(size: Any, axes: dict[Any, Dim]) -> Size:
 
 def _result_shapes(module: Module, axes: Mapping[Any, Dim]) -> list[list[Any]]:
     """The shapes of a module's results, in JAX's own symbolic sizes."""
-    values: dict[Atom, Any] = {ours.poly.atoms[0]: theirs for theirs, ours in axes.items()}
+    named = {name_of(ours): theirs for theirs, ours in axes.items()}
+    values: dict[Atom, Any] = {}
 
     def total(poly: Poly) -> Any:
         return sum(math.prod((values[f] for f in factors), start=c) for factors, c in poly.terms)
 
     def evaluated(size: Size) -> Any:
         for atom in to_poly(size).atoms:
-            if atom not in values:
+            if atom.name:
+                values[atom] = named[atom.name]
+            elif atom not in values:
                 values[atom] = functools.reduce(_IN_JAX[atom.kind], map(total, atom.args))
         return total(to_poly(size))
 
     for name, size in module.sizes.items():
-        values[symbol(name).poly.atoms[0]] = evaluated(size)
+        named[name] = evaluated(size)
     shapes = (type_.shape for type_ in module.convention.result_types)
     # A size is negative only if a check fails, and then it is the check that should be heard.
     return [[jax.core.max_dim(evaluated(size), 0) for size in shape] for shape in shapes]
