@@ -127,7 +127,7 @@ class Builder:
 
     def conform(self, x: Value, shape: Sequence[Size]) -> Value:
         """`x` with its shape written as `shape`, which is known to be equal in value."""
-        return x if x.shape is shape else self.forms.conform(x, TensorType(x.dtype, shape))
+        return self.forms.conform(x, shape)
 
     def like(self, value: Value | Size | float, x: Value) -> Value:
         """`value` with the shape of `x`. A number or a size is repeated, in the dtype of `x`."""
@@ -217,7 +217,7 @@ class Builder:
 
     def broadcast(self, x: Value, shape: Sequence[Size]) -> Value:
         if x.type.shape == shape:
-            return self.conform(x, shape)
+            return self.forms.conform(x, shape)
         return self.forms.broadcast(x, TensorType(x.dtype, shape))
 
     def resize(self, x: Value, shape: Sequence[Size]) -> Value:

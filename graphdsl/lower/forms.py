@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -63,7 +64,7 @@ class Forms:
         """The value of a size, as an int64 scalar."""
         raise NotImplementedError(f"the size {size} is not static")
 
-    def conform(self, x: Value, type_: TensorType) -> Value:
+    def conform(self, x: Value, shape: Sequence[Size]) -> Value:
         return x
 
     def constant(self, array: Array, type_: TensorType) -> Value:
@@ -80,7 +81,9 @@ class Forms:
         return self.b.call("bitcast_convert", [x], type_)
 
     def broadcast(self, x: Value, type_: TensorType) -> Value:
-        return self.b.call("broadcast_in_dim", [x], type_, last_axes(x, type_))
+        return self.b.call(
+            "broadcast_in_dim", [x], type_, last_axes(len(x.shape), len(type_.shape))
+        )
 
     def concatenate(self, values: Sequence[Value], axis: int, type_: TensorType) -> Value:
         return self.b.call("concatenate", values, type_, f"dim = {axis}")
@@ -183,10 +186,10 @@ class Forms:
         )
 
 
-def last_axes(x: Value, type_: TensorType) -> str:
-    """The option by which a broadcast lines `x` up with the last axes of its result."""
-    rank = len(type_.shape)
-    return f"dims = {syntax.integers(range(rank - len(x.shape), rank))}"
+@functools.cache
+def last_axes(count: int, rank: int) -> str:
+    """The option by which a broadcast lines its operand up with the last axes of its result."""
+    return f"dims = {syntax.integers(range(rank - count, rank))}"
 
 
 def gather_numbers(vectors: Value, indexed: range, type_: TensorType) -> str:

@@ -43,13 +43,15 @@ def dense(value: Array, dtype: DType) -> str:
     if value.size == 0:
         return "dense<>"
     if value.size == 1:
-        return f"dense<{_element(value.reshape(()), dtype)}>"
+        return f"dense<{_element(value.tobytes(), dtype)}>"
     if dtype is dtypes.bool_:  # releases of MLIR differ on how these are packed in hexadecimal
         return f"dense<{str(value.tolist()).lower()}>"
     return f'dense<"0x{value.tobytes().hex().upper()}">'
 
 
-def _element(value: Array, dtype: DType) -> str:
+@functools.lru_cache(maxsize=4096)
+def _element(content: bytes, dtype: DType) -> str:
+    value = np.frombuffer(content, dtype.dtype).reshape(())
     if dtype.kind != "float":
         return str(value.item()).lower()
     if not np.isfinite(value):

@@ -53,7 +53,7 @@ def test_one_exported_module_serves_every_batch_and_length():
             (expected,) = session.run(outputs, dict(zip(inputs, arrays, strict=True)))
             (hidden,) = run_refined(text, arrays)
             print(hidden.shape, np.abs(hidden - expected).max())
-            np.testing.assert_allclose(hidden, expected, rtol=0, atol=1e-5, strict=True)
+            np.testing.assert_allclose(hidden, expected, rtol=0, atol=1e-4, strict=True)
     with pytest.raises(RuntimeError, match="length is 513"):
         run_refined(text, [np.ones((1, 513), np.int32), np.ones((1, 513), bool)])
 

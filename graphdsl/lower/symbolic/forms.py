@@ -43,7 +43,8 @@ class DynamicForms(Forms):
     def _vector(self, sizes: Iterable[Size]) -> Value:
         return self._arithmetic().vector(list(sizes))
 
-    def conform(self, x: Value, type_: TensorType) -> Value:
+    def conform(self, x: Value, shape: Sequence[Size]) -> Value:
+        type_ = TensorType(x.dtype, shape)
         if x.type is type_:
             return x
         is_spelled_alike = syntax.tensor(x.type) == syntax.tensor(type_)
@@ -85,8 +86,8 @@ class DynamicForms(Forms):
     def broadcast(self, x: Value, type_: TensorType) -> Value:
         if x.type.is_static and type_.is_static:
             return super().broadcast(x, type_)
-        operands = [x, self._vector(type_.shape)]
-        return self.b.call("dynamic_broadcast_in_dim", operands, type_, last_axes(x, type_))
+        operands, axes = [x, self._vector(type_.shape)], last_axes(len(x.shape), len(type_.shape))
+        return self.b.call("dynamic_broadcast_in_dim", operands, type_, axes)
 
     def slice(self, x: Value, spans: Sequence[Span], type_: TensorType) -> Value:
         lows, limits = [s.low for s in spans], [s.low + s.extent for s in spans]
