@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.nodes import Output
@@ -15,6 +15,23 @@ from graphdsl.testing.arrays import disagreement
 from graphdsl.testing.case import Case
 
 _OTHER_SIZES = (0, 1, 2, 5)
+
+
+def hold(cases: st.SearchStrategy[Case], count: int) -> None:
+    """Checks the exported module of each case that has a symbolic size."""
+
+    @settings(
+        max_examples=count,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(cases, st.data())
+    def holds(case: Case, data: st.DataObject) -> None:
+        if has_open_sizes(case):
+            check_all_sizes(case, [data.draw(other_sizes(case))])
+
+    holds()
 
 
 def has_open_sizes(case: Case) -> bool:

@@ -39,7 +39,7 @@ def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
         _hold(strategies.near_cases(op_class), ["numpy"], 4 * count)
         _hold(strategies.retyped_cases(op_class), ["numpy", "jax"], count // 4 + 1)
     if op_class in RULES or op_class.defines("expand"):
-        _hold_for_all_sizes(strategies.op_cases(op_class), count)
+        all_sizes.hold(strategies.op_cases(op_class), count)
     has_gradient = op_class.defines("vjp") or op_class.defines("expand") or op_class.schema.regions
     if has_gradient and op_class.OP_NAME not in NOT_THE_SLOPE:
         _hold(strategies.op_cases(op_class, smooth=True), None, count)
@@ -48,33 +48,17 @@ def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
 def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend] | None, count: int) -> None:
     """Checks the cases on the backends, or, with none, their gradients."""
 
-    @_settings(count)
-    @given(cases)
-    def holds(case: Case) -> None:
-        check_gradients(case) if backends is None else _check(case, backends)
-
-    holds()
-
-
-def _hold_for_all_sizes(cases: st.SearchStrategy[Case], count: int) -> None:
-    """Checks the exported module of each case that has a symbolic size."""
-
-    @_settings(count)
-    @given(cases, st.data())
-    def holds(case: Case, data: st.DataObject) -> None:
-        if all_sizes.has_open_sizes(case):
-            all_sizes.check_all_sizes(case, [data.draw(all_sizes.other_sizes(case))])
-
-    holds()
-
-
-def _settings(count: int) -> settings:
-    return settings(
+    @settings(
         max_examples=count,
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
+    @given(cases)
+    def holds(case: Case) -> None:
+        check_gradients(case) if backends is None else _check(case, backends)
+
+    holds()
 
 
 def check_case(case: Case) -> None:
