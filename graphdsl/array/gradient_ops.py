@@ -10,6 +10,7 @@ from graphdsl.array.families import FloatBinary
 from graphdsl.array.joins import concat
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
+from graphdsl.array.reshapes import ensure_shape
 from graphdsl.array.slicing import KeyAttr, Slice, along, sliced_shape
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import (
@@ -27,9 +28,9 @@ from graphdsl.ir.opdef.signature import map_dims
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types.dtypes import DATA, FLOAT, Array
 from graphdsl.ir.types.shapes import Shape, TensorType
-from graphdsl.ir.types.sizes.dims import Size, equal, product
+from graphdsl.ir.types.sizes.dims import Dim, Size, equal, product
 
-_LONGEST_RECURRENCE = 2**40  # elements, which no memory holds
+_MOST_ROUNDS = 40  # for an axis of 2**40 elements, which no memory holds
 
 
 class MultiplyNoNan(FloatBinary):
@@ -164,14 +165,33 @@ class Recurrence(Op):
         return TensorType(same_dtype(FLOAT, terms, factors), shape)
 
     def expand(self, scope: Scope) -> Output:
-        # Each round doubles the span that `y` covers, and one past the end changes nothing.
+        # Each round doubles the span that `y` covers.
         y, factors, reach = widened(self.terms), widened(self.factors), 1
         size = y.shape[self.axis]
-        while reach < _LONGEST_RECURRENCE and (reach >= size) is not True:
+        if isinstance(size, Dim):
+            factors = ensure_shape(factors, y.shape)
+            return self._at_any_size(y, factors).astype(self.y.dtype)
+        while reach < size:
             by = -reach if self.reverse else reach
             y = y + chain(shifted(y, self.axis, by), factors)
             factors, reach = chain(factors, shifted(factors, self.axis, by)), 2 * reach
         return y.astype(self.y.dtype)
+
+    def _at_any_size(self, y: Output, factors: Output) -> Output:
+        """Rounds enough for any axis. Each has only the elements that are not yet final.
+
+        So the rounds that a size does not need are empty, and a compiler drops them.
+        """
+        axis, step = self.axis, -1 if self.reverse else 1
+        y, factors = (along(x, axis, None, None, step) for x in (y, factors))
+        factors = along(factors, axis, 1, None)
+        for reach in (2**power for power in range(_MOST_ROUNDS)):
+            added = chain(along(y, axis, None, -reach), factors)
+            y = concat(
+                [along(y, axis, None, reach), along(y, axis, reach, None) + added], axis=axis
+            )
+            factors = chain(along(factors, axis, reach, None), along(factors, axis, None, -reach))
+        return along(y, axis, None, None, step)
 
     def reference(self, terms: Array, factors: Array) -> Array:
         if terms.shape != factors.shape:

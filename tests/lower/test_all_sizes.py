@@ -105,6 +105,18 @@ def test_sizes_are_computed_as_python_does(graph):
     assert "divides" in failed_check(text, counting(2, 3))
 
 
+def test_ops_that_take_more_rounds_on_a_longer_axis(graph):
+    x = floats("n")
+    (slope,) = gd.gradients(gd.sum(gd.cumulative_prod(x)), [x])
+    text = gd.to_stablehlo([x], [slope, gd.searchsorted(gd.cumulative_sum(x), x * 20)])
+    for size in (0, 1, 37):
+        value = 1 + counting(size) / 1024
+        slopes, places = run_refined(text, [value])
+        expected = np.cumsum(np.cumprod(value.astype(float))[::-1])[::-1] / value
+        np.testing.assert_allclose(slopes, expected, rtol=1e-5)
+        assert_same(places, np.searchsorted(np.cumsum(value), value * 20))
+
+
 def test_no_unsigned_indices_into_an_empty_axis(graph):
     x, i = floats(0, 2), gd.placeholder(gd.uint8, ["n"])
     text = gd.to_stablehlo([x, i], [gd.take(x, i, axis=0, mode="clip")], status=True)
