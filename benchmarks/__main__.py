@@ -9,6 +9,7 @@ NAMES = [
     "building",
     "scaling",
     "growing",
+    "naming",
     "storing",
     "loading",
     "discarding",

@@ -27,9 +27,9 @@ MOST_TOKENS = 256  # as the model was trained
 @dataclass
 class Encoder:
     graph: gd.Graph
-    ids: gd.Output  # int32[batch, length]
-    mask: gd.Output  # bool[batch, length], false on padding
-    hidden: gd.Output  # float32[batch, length, width]
+    ids: gd.Output  # int32[batch, seq]
+    mask: gd.Output  # bool[batch, seq], false on padding
+    hidden: gd.Output  # float32[batch, seq, width]
     embeddings: gd.Output  # float32[batch, width], of unit length
 
 
@@ -60,16 +60,14 @@ def build(config: dict[str, Any], weights: dict[str, np.ndarray]) -> Encoder:
         return gd.reshape(gd.transpose(mixed, (0, 2, 1, 3)), x.shape)
 
     with gd.Graph() as graph:
-        ids = gd.placeholder(gd.int32, ("batch", "length"), name="ids")
-        mask = gd.placeholder(gd.bool, ("batch", "length"), name="mask")
+        ids = gd.placeholder(gd.int32, ("batch", "seq"), name="ids")
+        mask = gd.placeholder(gd.bool, ("batch", "seq"), name="mask")
         with gd.name_scope("embeddings"):
             words, positions, kinds = (
                 gd.constant(weights[f"embeddings.{table}_embeddings.weight"], name=table)
                 for table in ("word", "position", "token_type")
             )
-            # Unlike positions[:length], this requires that there are enough of them.
-            first = gd.dynamic_slice(positions, [0, 0], [ids.shape[1], width])
-            x = gd.take(words, ids, axis=0) + first + kinds[0]
+            x = gd.take(words, ids, axis=0) + positions[: ids.shape[1]] + kinds[0]
             x = norm(x, "embeddings")
         bias = gd.where(mask[:, None, None, :], 0.0, np.finfo(np.float32).min)
         for layer in range(config["num_hidden_layers"]):

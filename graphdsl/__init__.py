@@ -12,6 +12,7 @@ from graphdsl._namespace import *  # noqa: F403
 from graphdsl._util.exports import declare_exports
 from graphdsl.analysis.differences import diff_graphs as diff_graphs
 from graphdsl.analysis.pictures import draw as draw
+from graphdsl.analysis.requirements import requirements as requirements
 from graphdsl.analysis.summary import summarize as summarize
 from graphdsl.array.array_api import __array_namespace_info__ as __array_namespace_info__
 from graphdsl.autodiff.gradients import gradients as gradients

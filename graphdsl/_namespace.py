@@ -127,7 +127,6 @@ from graphdsl.array.repetition import repeat as repeat, tile as tile
 from graphdsl.array.reshapes import (
     broadcast_arrays as broadcast_arrays,
     broadcast_to as broadcast_to,
-    ensure_shape as ensure_shape,
     expand_dims as expand_dims,
     matrix_transpose as matrix_transpose,
     moveaxis as moveaxis,
@@ -152,7 +151,9 @@ from graphdsl.array.search import (
     unique_inverse as unique_inverse,
     unique_values as unique_values,
 )
+from graphdsl.array.shape_tensors import as_size as as_size, shape as shape
 from graphdsl.array.sharding import shard as shard
+from graphdsl.array.sizes import dim as dim, ensure_shape as ensure_shape
 from graphdsl.array.sorting import argsort as argsort, sort as sort, top_k as top_k
 from graphdsl.array.sources import (
     constant as constant,
@@ -214,7 +215,6 @@ from graphdsl.ir.types.dtypes import (
 from graphdsl.ir.types.shapes import Shape as Shape
 from graphdsl.ir.types.sizes.dims import (
     Dim as Dim,
-    dim as dim,
     max_size as max_size,
     min_size as min_size,
 )

@@ -39,6 +39,6 @@ from graphdsl.ir.types.dtypes import (
     NUMBER_OR_BOOL as NUMBER_OR_BOOL,
 )
 from graphdsl.ir.types.shapes import TensorType as TensorType
-from graphdsl.ir.types.sizes.dims import equal as equal
+from graphdsl.ir.types.sizes.dims import equal as equal, unknown_size as unknown_size
 
 declare_exports(globals())

@@ -15,7 +15,7 @@ from graphdsl.array.exponential import expm1
 from graphdsl.array.indexing import Rows, take
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
-from graphdsl.array.reshapes import ensure_shape
+from graphdsl.array.sizes import ensure_shape
 from graphdsl.array.sparse_rows import joined, summed
 from graphdsl.autodiff.cotangents import Cotangents, is_differentiable, total
 from graphdsl.autodiff.gradients import ancestors, differentiate, float_tensor

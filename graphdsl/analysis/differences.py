@@ -11,10 +11,12 @@ from graphdsl.ir import names
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.builtin import Placeholder
+from graphdsl.ir.size_names import bounds_text
 from graphdsl.ir.text.printer import Writer, result_types
 from graphdsl.ir.traversal import sinks
 from graphdsl.ir.types import conversion
 from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.sizes import solver
 
 _SIZE_OF_AN_OP = re.compile(rf"(?<=\?){names.PATH}(?=(?::[0-9]+)?\.[0-9])")
 
@@ -157,6 +159,8 @@ class _Comparison:
             yield "built in", (str(was), str(not was))
         if not self._same(result_types(old), result_types(new)):
             yield "type", (result_types(old), result_types(new))
+        if (bounds := (_bounds(old), _bounds(new)))[0] != bounds[1]:
+            yield "bounds", bounds
 
     def _operands(self, op: Operation) -> str:
         spec = op.spec
@@ -194,3 +198,12 @@ def _first_difference(a: Array, b: Array) -> tuple[str, str]:
             f"{b[at]!s:.60}, and {count:,} of {a.size:,} elements differ",
         )
     return f"{a.dtype}{list(a.shape)}", f"{b.dtype}{list(b.shape)}"
+
+
+def _bounds(operation: Operation) -> str:
+    """The bounds of the sizes that an op brings into its graph."""
+    is_source = operation.is_a(Placeholder) or operation.op_class.NAMES_SIZES
+    sizes = solver.limited_symbols(operation.spec.sizes if is_source else ())
+    return (
+        ", ".join(f"{n.name}({bounds_text(n)})" for n in sizes if n.name.isidentifier()) or "none"
+    )

@@ -1,5 +1,6 @@
 """Totals for each scope: ops, parameters, bytes and arithmetic."""
 
+import textwrap
 from collections.abc import Sequence
 
 import attrs
@@ -10,6 +11,7 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.sizes.dims import Size, total
+from graphdsl.ir.types.sizes.notation import ShortNames
 from graphdsl.passes.flops import Counted, flops_of
 from graphdsl.variables import VariableOp
 
@@ -45,19 +47,27 @@ class Summary:
 
     def __repr__(self) -> str:
         named = [*self.scopes.items(), ("(total)", self.total)]
+        short = ShortNames()
         rows = [
             _HEADINGS,
-            *((name, *map(_figure, attrs.astuple(t, recurse=False))) for name, t in named),
+            *(
+                (name, *(_figure(n, short) for n in attrs.astuple(t, recurse=False)))
+                for name, t in named
+            ),
         ]
         widths = [min(max(map(len, column)), _WIDEST) for column in zip(*rows, strict=True)]
         cells = (zip("<>>><<", row, widths, strict=True) for row in rows)
-        return "\n".join(
-            "  ".join(f"{c:{side}{n}}" for side, c, n in row).rstrip() for row in cells
-        )
+        lines = ["  ".join(f"{c:{side}{n}}" for side, c, n in row).rstrip() for row in cells]
+        return "\n".join([*lines, *map(_wrapped, short.definitions())])
 
 
-def _figure(size: Size | None) -> str:
-    return "?" if size is None else f"{size:,}" if isinstance(size, int) else str(size)
+def _wrapped(definition: str) -> str:
+    """A total has a term for each size in its scope, so it may need several lines."""
+    return textwrap.fill(definition, 100, subsequent_indent="    ", break_long_words=False)
+
+
+def _figure(size: Size | None, short: ShortNames) -> str:
+    return "?" if size is None else f"{size:,}" if isinstance(size, int) else short(size.poly)
 
 
 def check_depth(depth: int | None) -> None:

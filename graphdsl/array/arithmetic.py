@@ -1,5 +1,6 @@
 """Elementwise arithmetic. Integers wrap around, as NumPy's do."""
 
+import operator
 from typing import Any, Self
 
 import numpy as np
@@ -19,13 +20,35 @@ from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, max_size, min_size, unequal
 
 NEGATIVE_POWER = "an integer cannot be raised to a negative power, such as {}"
+
+
+def _quotient(top: Size, bottom: Size) -> Size | None:
+    """`top // bottom` as tensors compute it, which is 0 where a size in the divisor is 0."""
+    if unequal(bottom, 0) is True:
+        return top // bottom
+    if (bottom >= 0) is not True or bottom == 0:
+        return None
+    whole = top // bottom if top % bottom == 0 else top // max_size(bottom, 1)
+    return whole * min_size(bottom, 1)
+
+
+def _remainder(top: Size, bottom: Size) -> Size | None:
+    if unequal(bottom, 0) is True:
+        return top % bottom
+    return top % max_size(bottom, 1) if (bottom >= 0) is True else None
+
+
+def _truncated_quotient(top: Size, bottom: Size) -> Size | None:
+    return _quotient(top, bottom) if (top >= 0) is True and (bottom >= 0) is True else None
 
 
 class Add(Binary):
     """`x1 + x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
+    SIZES = operator.add
     NUMPY = np.add
 
     def slopes(self) -> Any:
@@ -35,6 +58,7 @@ class Add(Binary):
 class Subtract(Binary):
     """`x1 - x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
+    SIZES = operator.sub
     NUMPY = np.subtract
 
     def slopes(self) -> Any:
@@ -44,6 +68,7 @@ class Subtract(Binary):
 class Multiply(Binary):
     """`x1 * x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
+    SIZES = operator.mul
     NUMPY = np.multiply
 
     def slopes(self) -> Any:
@@ -67,6 +92,7 @@ class Divide(Binary):
 class TruncateDivide(Binary):
     """`x1 / x2` for integers, rounded towards zero, with broadcasting. Dividing by zero gives 0."""
 
+    SIZES = _truncated_quotient
     ACCEPTS = INTEGER
 
     def reference(self, x1: Array, x2: Array) -> Array:
@@ -96,6 +122,8 @@ class FloorDivide(Binary):
     It takes integers or floats and keeps their dtype. An integer divided by zero gives 0.
     """
 
+    SIZES = _quotient
+
     def expand(self, scope: Scope) -> Output:
         x, y = widened(self.x1), widened(self.x2)
         left = TruncateRemainder.create(scope, x, y).y
@@ -119,6 +147,8 @@ class Remainder(Binary):
 
     Dividing by zero gives 0 for integers and NaN for floats.
     """
+
+    SIZES = _remainder
 
     def expand(self, scope: Scope) -> Output:
         left = TruncateRemainder.create(scope, self.x1, self.x2).y
@@ -175,6 +205,7 @@ class Maximum(Binary):
     It takes numbers or bools. At a tie, each operand gets half of the gradient.
     """
 
+    SIZES = max_size
     ACCEPTS = NUMBER_OR_BOOL
 
     def reference(self, x1: Array, x2: Array) -> Array:
@@ -190,6 +221,7 @@ class Minimum(Binary):
     It takes numbers or bools. At a tie, each operand gets half of the gradient.
     """
 
+    SIZES = min_size
     ACCEPTS = NUMBER_OR_BOOL
 
     def reference(self, x1: Array, x2: Array) -> Array:
@@ -202,6 +234,7 @@ class Minimum(Binary):
 class Negative(Unary):
     """`-x` for each element of a tensor of numbers. Unsigned integers wrap around."""
 
+    SIZES = operator.neg
     NUMPY = np.negative
 
     def slopes(self) -> Any:
@@ -227,6 +260,7 @@ class Abs(Unary):
     0.
     """
 
+    SIZES = operator.abs
     NUMPY = np.absolute
 
     def slopes(self) -> Any:

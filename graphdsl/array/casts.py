@@ -42,6 +42,9 @@ class Cast(Op):
         inside = wide.astype(self.dtype.dtype)
         return np.where(wide <= float(low), low, np.where(wide >= float(high), high, inside))
 
+    def on_sizes(self, x: Array) -> Any:
+        return x if self.x.dtype in INTEGER and self.dtype in INTEGER else NotImplemented
+
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return astype(dy, self.x.dtype)
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 from graphdsl.array.casts import astype
 from graphdsl.array.promotion import wide_call, widened
+from graphdsl.ir.known_values import elementwise
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import broadcast, expect, same_dtype
 from graphdsl.ir.opdef.fields import Input, result
@@ -22,6 +23,13 @@ class Elementwise(Op, family=True):
     ACCEPTS: ClassVar[Family] = NUMBER
     GIVES: ClassVar[DType | None] = None  # None for the operands' dtype
     NUMPY: ClassVar[Callable[..., Any]]
+    SIZES: ClassVar[Callable[..., Any] | None] = None  # the same on integers and Dims
+
+    def on_sizes(self, *args: Any) -> Any:
+        function = type(self).SIZES
+        if function is None or self.op.inputs[0].dtype is dtypes.bool_:
+            return NotImplemented
+        return elementwise(function, len(args))(*args)
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         return type(self).NUMPY(*args)

@@ -10,7 +10,7 @@ from graphdsl.array.families import FloatBinary
 from graphdsl.array.joins import concat
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
-from graphdsl.array.reshapes import ensure_shape
+from graphdsl.array.sizes import ensure_shape
 from graphdsl.array.slicing import KeyAttr, Slice, along, sliced_shape
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import (

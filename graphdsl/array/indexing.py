@@ -77,6 +77,8 @@ class Gather(Op):
     The broadcast shape of `indices` replaces those axes. `mode` is as in `gd.take`.
     """
 
+    MOVED_INPUTS = ("x",)
+
     x: Input
     indices: SideInputs
     axis: int = 0

@@ -52,6 +52,8 @@ def _several(type_: TensorType, count: int) -> list[TensorType]:
 class Concat(Op):
     """Joins tensors of one dtype along an existing axis. Their other sizes must be equal."""
 
+    MOVED_INPUTS = ("arrays",)
+
     arrays: Inputs
     axis: int = 0
     y: Output = result()

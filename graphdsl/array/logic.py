@@ -1,5 +1,6 @@
 """Comparisons, logic on bools and bits, and `where`."""
 
+import operator
 from typing import Any, Self
 
 import numpy as np
@@ -16,12 +17,14 @@ from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import conversion, dtypes
 from graphdsl.ir.types.dtypes import BITS, BOOL, DATA, INTEGER, Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes import dims
 from graphdsl.ir.types.sizes.dims import Dim
 
 
 class Equal(Comparison):
     """`x1 == x2` as a bool tensor, with broadcasting. It takes strings too. NaN equals nothing."""
 
+    SIZES = dims.equal
     ACCEPTS = DATA
     NUMPY = np.equal
 
@@ -32,6 +35,7 @@ class NotEqual(Comparison):
     It takes strings too. NaN differs from everything, even itself.
     """
 
+    SIZES = dims.unequal
     ACCEPTS = DATA
     NUMPY = np.not_equal
 
@@ -39,24 +43,28 @@ class NotEqual(Comparison):
 class Less(Comparison):
     """`x1 < x2` as a bool tensor, with broadcasting. It is false where either is NaN."""
 
+    SIZES = operator.lt
     NUMPY = np.less
 
 
 class LessEqual(Comparison):
     """`x1 <= x2` as a bool tensor, with broadcasting. It is false where either is NaN."""
 
+    SIZES = operator.le
     NUMPY = np.less_equal
 
 
 class Greater(Comparison):
     """`x1 > x2` as a bool tensor, with broadcasting. It is false where either is NaN."""
 
+    SIZES = operator.gt
     NUMPY = np.greater
 
 
 class GreaterEqual(Comparison):
     """`x1 >= x2` as a bool tensor, with broadcasting. It is false where either is NaN."""
 
+    SIZES = operator.ge
     NUMPY = np.greater_equal
 
 
@@ -151,6 +159,8 @@ class LogicalNot(Unary):
 
 class Where(Op):
     """Takes `x1` where the bool `condition` is true, and `x2` elsewhere. All three broadcast."""
+
+    MOVED_INPUTS = ("x1", "x2")
 
     condition: SideInput
     x1: Input

@@ -16,7 +16,7 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL, Array
 from graphdsl.ir.types.shapes import SizeLike, TensorType
-from graphdsl.ir.types.sizes.dims import Size, as_size
+from graphdsl.ir.types.sizes.dims import Size, read_size
 
 Widths = SizeLike | Sequence[SizeLike] | Sequence[Sequence[SizeLike]]
 
@@ -24,12 +24,14 @@ Widths = SizeLike | Sequence[SizeLike] | Sequence[Sequence[SizeLike]]
 class WidthsAttr(Field[Widths, tuple[tuple[Size, Size], ...]]):
     """Pairs of sizes, before and after. One size, or one pair, serves for every axis."""
 
+    HOLDS_SIZES = True
+
     @staticmethod
     def convert(value: Any) -> tuple[tuple[Size, Size], ...]:
         rows = np.atleast_2d(np.array(value, dtype=object))
         if rows.size and (rows.ndim > 2 or rows.shape[1] > 2):
             raise ValueError(f"expected a size, a pair, or a pair for each axis, not {value!r}")
-        return tuple((as_size(row[0]), as_size(row[-1])) for row in rows if rows.size)
+        return tuple((read_size(row[0]), read_size(row[-1])) for row in rows if rows.size)
 
 
 class Pad(Op):
@@ -38,6 +40,8 @@ class Pad(Op):
     `widths` has a `(before, after)` pair for each axis, or one pair for all. No width may be
     negative.
     """
+
+    MOVED_INPUTS = ("x", "value")
 
     x: Input
     widths: WidthsAttr

@@ -11,6 +11,9 @@ from graphdsl.array.creation import asarray
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import promoted, widened
 from graphdsl.array.sources import in_steps
+from graphdsl.ir import size_tensors
+from graphdsl.ir.expansions import Expansion
+from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.builtin import Const
@@ -28,7 +31,7 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.conversion import to_array
-from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, Array, DTypeLike
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, Array, DType, DTypeLike
 from graphdsl.ir.types.shapes import SizeLike, TensorType
 from graphdsl.ir.types.sizes.dims import Dim, max_size
 
@@ -169,6 +172,26 @@ def _numpy_dtype(given: Sequence[Any]) -> np.dtype[Any] | None:
     return np.result_type(*given) if plain and any(map(_is_numpy_scalar, given)) else None
 
 
+def _of_known_tensors(scope: Scope, given: Sequence[Any], dtype: DTypeLike | None) -> Output | None:
+    """The range with an exact length, if its ends and step follow from shapes and constants."""
+    tensors = size_tensors.among(given)
+    is_integral = all(isinstance(each, int | Dim | Output | Op) for each in given)
+    if not (is_integral and tensors and isinstance(scope.env, Graph | Expansion)):
+        return None
+    if any(
+        x.dtype not in INTEGER or x.rank != 0 or size_tensors.is_decided_by_data(x) for x in tensors
+    ):
+        return None
+    own: DType | None = tensors[0].dtype
+    for x in tensors:
+        own = own and dtypes.promote(own, x.dtype)
+    is_plain = isinstance(given[2], int | Dim)
+    (step,) = given[2:] if is_plain else size_tensors.built_into(scope, tensors[-1])
+    if own is None or not isinstance(step, int) or not step:
+        return None
+    return Arange.create(scope, given[0], given[1], step, own if dtype is None else dtype).y
+
+
 @in_steps
 def arange(
     start: Operand,
@@ -183,7 +206,8 @@ def arange(
 
     With one argument, it counts from 0 up to that. The step may be negative, but not 0. By default,
     Python ints and Dims give int32 (int64 if an argument needs it), and Python floats give float32.
-    If any argument is a tensor, the op runs on the host and the length is known only in the run.
+    Integer tensors that follow from shapes and constants count as sizes. With any other tensor, the
+    op runs on the host and the length is known only in the run.
 
     >>> with gd.Eager():
     ...     gd.arange(10, 0, -3).as_tensor()
@@ -205,6 +229,8 @@ def arange(
                 return asarray(exact, dtype=dtype) if dtype is not None else _by_default(exact)
             except ValueFault as fault:
                 raise validation_error(str(fault), Arange.OP_NAME) from None
+        if (exact_range := _of_known_tensors(scope, given, dtype)) is not None:
+            return exact_range
         if dtype is not None and dtype_of(dtype, Arange.OP_NAME) in FLOAT:
             given = [asarray(each, dtype=dtype) for each in given]
         numbers = ArangeByTensor.create(scope, *promoted(scope, Arange.OP_NAME, *given)).y

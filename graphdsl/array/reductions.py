@@ -1,7 +1,8 @@
 """Reductions over any set of axes."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from graphdsl.array.gradient_ops import chain
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.reshapes import broadcast_to, moveaxis, reshape
+from graphdsl.ir.known_values import elementwise
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import axes_of, expect, require
 from graphdsl.ir.opdef.fields import AxesAttr, Input, default, result
@@ -24,7 +26,7 @@ from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import BOOL, FLOAT, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Size, product
+from graphdsl.ir.types.sizes.dims import Size, max_size, min_size, product
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -35,6 +37,7 @@ def reduced_shape(shape: Sequence[Size], axes: Sequence[int], keepdims: bool) ->
 
 class Reduction(Op, family=True):
     ACCEPTS: ClassVar[Family] = NUMBER
+    SIZES: ClassVar[Callable[[Size, Size], Size] | None] = None  # how it joins two sizes
 
     x: Input
     axis: AxesAttr = default(None)
@@ -61,6 +64,13 @@ class Reduction(Op, family=True):
     def flops(self) -> Size:
         return product(*self.x.shape)
 
+    def on_sizes(self, x: Array) -> Any:
+        if (join := type(self).SIZES) is None or not x.size or self.x.dtype in BOOL:
+            return NotImplemented
+        for axis in self.axes:
+            x = elementwise(join, 2).reduce(x, axis, keepdims=True)
+        return x.reshape(self.y.shape)
+
     def spread(self, y: Output) -> Output:
         """`y`, which has the result's shape, with each reduced axis put back as size 1."""
         return y if self.keepdims else reshape(y, reduced_shape(self.x.shape, self.axes, True))
@@ -81,6 +91,8 @@ class Sum(Reduction):
     16-bit floats are added in float32 and rounded once.
     """
 
+    SIZES = operator.add
+
     def reference(self, x: Array) -> Array:
         return wide_call(long_sum, x, **self.options)
 
@@ -92,6 +104,8 @@ class Sum(Reduction):
 
 class Prod(Reduction):
     """The product over `axis`, or over all axes, in the dtype of `x`. An empty product is 1."""
+
+    SIZES = operator.mul
 
     def reference(self, x: Array) -> Array:
         return wide_call(np.prod, x, **self.options)
@@ -159,6 +173,8 @@ class Max(Extreme):
     An empty axis is an error, unless `allow_empty` makes it give the dtype's lowest value.
     """
 
+    SIZES = max_size
+
     def reference(self, x: Array) -> Array:
         return self.reduce(np.max, x, dtypes.limits(self.x.dtype)[0])
 
@@ -168,6 +184,8 @@ class Min(Extreme):
 
     An empty axis is an error, unless `allow_empty` makes it give the dtype's highest value.
     """
+
+    SIZES = min_size
 
     def reference(self, x: Array) -> Array:
         return self.reduce(np.min, x, dtypes.limits(self.x.dtype)[1])

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphdsl.array.builders import build, build_all, unary
+from graphdsl.array.builders import build, build_all, common, unary
+from graphdsl.ir import size_tensors
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import (
     Fault,
@@ -20,7 +21,6 @@ from graphdsl.ir.opdef.fields import (
     AxesAttr,
     Input,
     IntsAttr,
-    ShapeAttr,
     SideInputs,
     SizesAttr,
     default,
@@ -28,9 +28,9 @@ from graphdsl.ir.opdef.fields import (
 )
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
-from graphdsl.ir.scope import Scope
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types.dtypes import DATA, Array
-from graphdsl.ir.types.shapes import Shape, ShapeLike, SizeLike, TensorType
+from graphdsl.ir.types.shapes import Shape, SizeLike, TensorType
 from graphdsl.ir.types.sizes.dims import equal, product
 
 Sizes = Sequence[SizeLike] | SizeLike
@@ -38,6 +38,8 @@ Sizes = Sequence[SizeLike] | SizeLike
 
 class Reshape(Op):
     """Gives the elements a new shape, in row-major order. One size may be -1, to be inferred."""
+
+    MOVED_INPUTS = ("x",)
 
     x: Input
     shape: SizesAttr
@@ -87,40 +89,10 @@ def _is_rest(size: object) -> bool:
     return isinstance(size, int) and size == -1
 
 
-class EnsureShape(Op):
-    """Returns `x`, and requires that it has `shape`, in which None allows any size."""
-
-    x: Input
-    shape: ShapeAttr
-    y: Output = result()
-
-    def infer(self) -> TensorType:
-        if self.shape is None:
-            return self.x.type
-        reason = f"x must have shape {Shape(self.shape)}, but it is {self.x.type}"
-        require(len(self.shape) == len(self.x.shape), reason)
-        pairs = list(zip(self.x.shape, self.shape, strict=True))
-        for axis, (size, wanted) in enumerate(pairs):
-            require(wanted is None or equal(size, wanted), reason, (self.x, axis))
-        return TensorType(self.x.dtype, [size if n is None else n for size, n in pairs])
-
-    def reference(self, x: Array) -> Array:
-        for size, wanted in zip(x.shape, self.shape, strict=True) if self.shape is not None else ():
-            if wanted not in (None, size):
-                raise ValueError("the shape differs")
-        return x
-
-    def vjp(self, scope: Scope, dy: Output) -> Any:
-        return dy
-
-    @classmethod
-    def sample(cls, g: Gen) -> Self:
-        x = g.tensor(DATA)
-        return cls(x, [None if g.flag() else size for size in g.alike(x.shape)])
-
-
 class Transpose(Op):
     """Reorders the axes: axis `i` of the result is axis `axes[i]` of `x`. None reverses them."""
+
+    MOVED_INPUTS = ("x",)
 
     x: Input
     axes: AxesAttr = default(None)
@@ -196,6 +168,8 @@ class Moveaxis(Op):
 
 class BroadcastTo(Op):
     """Repeats `x` along new leading axes and along its axes of size 1, to reach `shape`."""
+
+    MOVED_INPUTS = ("x",)
 
     x: Input
     shape: SizesAttr
@@ -295,30 +269,23 @@ class Squeeze(Op):
 def reshape(x: Operand, /, shape: Sizes, *, copy: bool | None = None) -> Output:
     """The elements of `x`, in row-major order, in a new shape with the same number of elements.
 
-    Each size is an integer, a name or a Dim. One may be -1, and is then inferred from the others,
-    none of which may be 0. `copy` has no effect, since tensors never change.
+    Each size is an integer, a name, a Dim or an integer tensor, or the whole shape is a tensor. One
+    size may be -1, and is then inferred from the others, none of which may be 0. `copy` has no
+    effect, since tensors never change.
 
     >>> with gd.Graph():
     ...     x = gd.placeholder(gd.float32, ("batch", 4, 6))
     ...     gd.reshape(x, (-1, 6)).shape
     [4*batch, 6]
     """
+    tensors = size_tensors.among(shape)
+    if any(map(size_tensors.is_decided_by_data, tensors)):
+        from graphdsl.array.shape_tensors import without_rest  # which is built on this module
+
+        with scope_for([x, *tensors]).unnamed:
+            (x,) = common(Reshape, x)
+            shape = without_rest(x, shape)
     return build(Reshape, x, shape)
-
-
-def ensure_shape(x: Operand, shape: ShapeLike) -> Output:
-    """Returns `x`, required to have `shape`. Each size is an integer, a name, a Dim or None.
-
-    None allows any size. The result carries the rank and sizes given, even if those of `x` are
-    unknown. A mismatch raises ValidationError if it shows as the graph is built, and otherwise
-    InvalidArgumentError in the run.
-
-    >>> with gd.Graph():
-    ...     x = gd.placeholder(gd.float32, ("batch", None))
-    ...     gd.ensure_shape(x, (None, 3)).shape
-    [batch, 3]
-    """
-    return build(EnsureShape, x, shape)
 
 
 def transpose(x: Operand, /, axes: Sequence[int] | None = None) -> Output:

@@ -25,7 +25,7 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMBER_OR_BOOL, Array, int32
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Dim, product, unknown_size
+from graphdsl.ir.types.sizes.dims import Dim, min_size, product, unknown_size
 
 
 class _ArgExtreme(Op, family=True):
@@ -144,7 +144,8 @@ class Nonzero(Op):
     positions: Output = result()
 
     def infer(self) -> TensorType:
-        return TensorType(int32, [len(expect(self.x, NUMBER_OR_BOOL, min_rank=1).shape), None])
+        shape = expect(self.x, NUMBER_OR_BOOL, min_rank=1).shape
+        return TensorType(int32, [len(shape), unknown_size(max=product(*shape))])
 
     def reference(self, x: Array) -> Array:
         return np.array(np.nonzero(x[:] != 0), np.int32)
@@ -170,7 +171,8 @@ class Unique(Op):
     counts: Output = result()
 
     def infer(self) -> list[TensorType]:
-        x, count = expect(self.x, DATA), [unknown_size()]
+        x, size = expect(self.x, DATA), product(*self.x.shape)
+        count = [unknown_size(min_size(size, 1), size)]
         types = (x.dtype, count), (int32, count), (int32, x.shape), (int32, count)
         return [TensorType(*each) for each in types]
 

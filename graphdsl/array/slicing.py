@@ -12,16 +12,23 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types.dtypes import DATA, Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Dim, Size, as_size, follows_from_sizes, max_size, min_size
+from graphdsl.ir.types.sizes.dims import (
+    Dim,
+    Size,
+    follows_from_sizes,
+    max_size,
+    min_size,
+    read_size,
+)
 
 KeyItem: TypeAlias = int | Dim | slice | EllipsisType | None
 
+_ENDS_OF_INT64 = {2**63 - 1: 1, 1 - 2**63: -1, -(2**63): -1}
+
 
 def _position(value: Any) -> Size:
-    if type(value) is Output:  # an eager tensor has a value, so it may serve as a bound
-        raise TypeError("a bound cannot be a tensor: to slice from one, use gd.dynamic_slice")
     try:
-        return as_size(None if isinstance(value, str) else value)
+        return read_size(None if isinstance(value, str) else value)
     except TypeError:
         raise TypeError(f"a position is an integer or a Dim, not {value!r}") from None
 
@@ -39,6 +46,8 @@ def key_item(item: Any) -> KeyItem:
 
 class KeyAttr(Field[KeyItem | tuple[KeyItem, ...], tuple[KeyItem, ...]]):
     """An attribute that holds the key of `x[key]`, as a tuple."""
+
+    HOLDS_SIZES = True
 
     @staticmethod
     def convert(value: Any) -> tuple[KeyItem, ...]:
@@ -81,6 +90,8 @@ def sliced_shape(x: Output, key: tuple[KeyItem, ...]) -> list[Size]:
 
 class Slice(Op):
     """`x[key]` by basic indexing: the key holds integers, Dims, slices, None and `...`."""
+
+    MOVED_INPUTS = ("x",)
 
     x: Input
     key: KeyAttr
@@ -128,16 +139,26 @@ def slice_length(item: slice, size: Size) -> Size:
     if not any(isinstance(each, Dim) for each in (size, *ends)):
         return len(range(int(size))[item])
     step = item.step or 1
+    # Exporters write "to the end" as an end of int64.
+    start, stop = (_side_beyond(end) * (1 if step > 0 else -1) for end in ends)
+    if start > 0 or stop < 0:
+        return 0
+    ends = (None if start else item.start, None if stop else item.stop)
     exact = _length(size, step, *(_from_front(end, size, sure=True) for end in ends))
     # `x[:n - 1]` counts from the back at n = 0, yet has the length that it appears to.
     apparent = _length(size, step, *(_from_front(end, size, sure=False) for end in ends))
     return apparent if apparent == exact else exact
 
 
+def _side_beyond(position: Size | None) -> int:
+    """1 for the greatest int64, which is past the end of every axis, -1 for the least, or 0."""
+    return _ENDS_OF_INT64.get(position, 0) if isinstance(position, int) else 0
+
+
 def _from_front(position: Size | None, size: Size, sure: bool) -> Size | None:
     if position is None:
         return None
-    negative = position < 0
+    negative = False if follows_from_sizes(position >= 0, [size]) else position < 0
     if isinstance(negative, bool):
         return position + size * negative
     if sure:

@@ -25,6 +25,8 @@ T = TypeVar("T")
 class Identity(Op):
     """Returns `x` unchanged, as the output of a new op with its own name."""
 
+    IS_IDENTITY = True
+
     x: Input
     y: Output = result()
 
@@ -41,6 +43,8 @@ class Identity(Op):
 
 class IdentityN(Op):
     """Returns each of `xs` unchanged, as the outputs of one op."""
+
+    IS_IDENTITY = True
 
     xs: SideInputs
     ys: tuple[Output, ...] = result()

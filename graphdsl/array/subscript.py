@@ -5,12 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from graphdsl.array.arithmetic import clip, minimum
 from graphdsl.array.builders import build
+from graphdsl.array.casts import astype
 from graphdsl.array.creation import asarray
 from graphdsl.array.indexing import Gather, can_index, in_range, sample_indices
+from graphdsl.array.logic import where
 from graphdsl.array.reshapes import expand_dims, moveaxis
 from graphdsl.array.search import Nonzero
+from graphdsl.array.shape_tensors import ShapeOf
 from graphdsl.array.slicing import Slice, check_position, key_item, sample_key_item, spelled_out
+from graphdsl.ir import size_tensors
 from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import Const
@@ -30,6 +35,8 @@ TENSOR = "tensor"
 
 class TensorKeyAttr(Field[Any, tuple[Any, ...]]):
     """An attribute that holds the key of `x[key]`, with "tensor" for each index tensor."""
+
+    HOLDS_SIZES = True
 
     @staticmethod
     def convert(value: Any) -> tuple[Any, ...]:
@@ -133,16 +140,50 @@ def subscript(x: Output, key: Any) -> Output:
     """Builds `x[key]`: a Slice for a basic key, and an Index if it has arrays or masks."""
     written = key if isinstance(key, tuple) else (key,)
     if not any(map(_is_array, written)):
-        return build(Slice, x, written)
+        return build(Slice, x, _with_measured_bounds(x, written))
     scope = scope_for([x])
     with scope.unnamed:
         items = tuple(_as_index(item) if _is_array(item) else item for item in written)
         if any(map(_is_mask, items)):
             x, items = _without_masks(x, items, written)
     tensors = [item for item in items if isinstance(item, Output)]
-    return Index.create(
-        scope, x, tensors, tuple(TENSOR if isinstance(i, Output) else i for i in items)
-    ).y
+    marked = tuple(TENSOR if isinstance(i, Output) else i for i in items)
+    return Index.create(scope, x, tensors, _with_measured_bounds(x, marked)).y
+
+
+def _with_measured_bounds(x: Output, key: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`key` with a size for each bound that data decides, which may count from either end."""
+    if not any(map(size_tensors.is_decided_by_data, size_tensors.among(key))):
+        return key
+    axes = [i for i, item in enumerate(key) if item is not None and item is not ...]
+    skipped = len(x.shape) - len(axes)
+    items = list(key)
+    for axis, position in enumerate(axes if skipped >= 0 else ()):
+        if isinstance(item := key[position], slice):
+            at = x, axis + skipped * any(each is ... for each in key[:position])
+            is_backwards = isinstance(item.step, int | np.integer) and bool(item.step < 0)
+            start, stop = (_measured_bound(n, *at, is_backwards) for n in (item.start, item.stop))
+            items[position] = slice(start, stop, item.step)
+    return tuple(items)
+
+
+def _measured_bound(bound: Any, x: Output, axis: int, is_backwards: bool) -> Any:
+    tensors = size_tensors.among(bound)
+    if len(tensors) != 1 or not size_tensors.is_decided_by_data(tensors[0]):
+        return bound
+    with scope_for(tensors).unnamed as scope:
+        given = size_tensors.checked(scope, tensors[0], Slice.OP_NAME)
+        if given.rank:
+            raise validation_error(f"a bound is a scalar, not {given.type}", Slice.OP_NAME)
+        if given.dtype is dtypes.uint64:
+            given = minimum(given, 2**62)
+        wide, size = astype(given, dtypes.int64), build(ShapeOf, x, dtypes.int64)[axis]
+        position = where(wide < 0, wide + size, wide)
+        if not is_backwards:
+            return size_tensors.measured(scope, clip(position, 0, size), most=size)
+        # Going backwards, a bound may lie before the first element: only a negative one says so.
+        skipped = size - 1 - clip(position, -1, size - 1)
+        return -size_tensors.measured(scope, skipped, most=size) - 1
 
 
 def _is_array(item: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from graphdsl.array.casts import astype
 from graphdsl.array.indexing import Rows
 from graphdsl.array.sharding import shard, sharding_of
+from graphdsl.array.sizes import EnsureShape
 from graphdsl.array.sources import Identity
 from graphdsl.autodiff import (
     control_flow,  # noqa: F401  (importing it registers the region rules)
@@ -22,6 +23,7 @@ from graphdsl.ir.opdef.builtin import ImplicitInput
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope, foreign, scope_for
+from graphdsl.ir.size_tensors import build_in
 from graphdsl.ir.traversal import needed, reachable
 from graphdsl.passes.copies import Copier
 
@@ -97,6 +99,9 @@ def differentiate(
     # A vjp also builds unwanted gradients, so build in a draft and copy out only what is needed.
     draft = Region(scope.env, scope.names.prefix.removesuffix("/"), is_draft=True)
     active = reverse.downstream(operations, sources, _inputs_of)
+    for operation in (op for op in operations if not active.isdisjoint(op.inputs)):
+        for x in operation.env.size_tensors(operation):  # a vjp copies the sizes that they gave
+            build_in(x, operation.env.knowledge)
     with draft.scope:
         found: dict[Output, Cotangents] = {end: [filled(end, 1)]}
         for operation in reversed(operations):
@@ -112,11 +117,31 @@ def differentiate(
                 sharding = sharding_of(x)
                 terms[:] = [gradient if sharding is None else shard(gradient, sharding)]
     copied = _copied_out(draft, scope, results)
-    if not has_updates(operations):
-        return copied
-    # A layer's state moves in every step of training, whatever the gradient happens to need.
-    waiting = after(scope, [end])
-    return [[_passed_through(waiting, term) for term in terms] for terms in copied]
+    waiting = scope
+    if has_updates(operations):
+        # A layer's state moves in every step of training, whatever the gradient happens to need.
+        waiting = after(scope, [end])
+    if checks := [EnsureShape.create(scope, x, x.shape).op for x in _shortened(operations)]:
+        # The backward ops have these sizes in their attributes, and an edit may lift the
+        # requirements that made them right.
+        waiting = waiting.with_control_dependencies([*waiting.control_dependencies, *checks])
+    if waiting is not scope:
+        copied = [[_passed_through(waiting, term) for term in terms] for terms in copied]
+    pairs = zip(copied, sources, strict=True)
+    return [[_shaped_like(scope, term, x) for term in terms] for terms, x in pairs]
+
+
+def _shortened(operations: Sequence[Operation]) -> list[Output]:
+    """The results whose types count on the requirements of earlier ops."""
+    plain = (op for op in operations if op.facts and not op.signature.unnamed)
+    return [y for op in plain for y in op.outputs if y.type is not op.signature.results[y.index]]
+
+
+def _shaped_like(scope: Scope, term: Output | Rows, x: Output) -> Output | Rows:
+    """`term` with its sizes written as in `x`, where a requirement has put others for them."""
+    if isinstance(term, Rows) or not x.rank or term.rank != x.rank or term.shape == x.shape:
+        return term
+    return EnsureShape.create(scope, term, x.shape).y
 
 
 def _passed_through(scope: Scope, term: Output | Rows) -> Output | Rows:

@@ -19,13 +19,18 @@ from graphdsl.autodiff.cotangents import (
     total,
     unpacked,
 )
-from graphdsl.autodiff.reverse import Replay, makers_of, varying
+from graphdsl.autodiff.reverse import Replay, makers_of, no_gradient, varying
+from graphdsl.control.loop_state import changing_axes
 from graphdsl.control.scan import Scan, scan
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.traversal import declared_symbols, reachable
 
 
 def pull_back(op: Scan, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Cotangents]:
+    if any(map(changing_axes, op.step.parameters[: len(op.carry)])):
+        reason = "a scan whose carry changes its size has no gradient, since it cannot stack those"
+        hint = "keep its shape, with gd.ensure_shape or a buffer for gd.dynamic_update_slice"
+        raise no_gradient(op.op, reason, hint)
     found = _Backwards(op, given, wanted).gradients()
     return [terms if want else [] for terms, want in zip(found, wanted, strict=True)]
 

@@ -14,6 +14,7 @@ import typer
 
 from graphdsl.analysis import pictures
 from graphdsl.analysis.differences import diff_graphs
+from graphdsl.analysis.requirements import requirements
 from graphdsl.analysis.summary import summarize
 from graphdsl.cli import arrays, reports, terminal
 from graphdsl.cli.terminal import Exit, patiently, reporting, say, say_json
@@ -117,13 +118,18 @@ def check(
     mesh: Axes = None,
     as_json: Json = False,
 ) -> None:
-    """Report every fault in a graph."""
+    """Report every fault in a graph, or else what it requires of the sizes of its inputs."""
     with reporting(file, as_json):
         validate(graph := _part(file, inputs, outputs), _mesh(mesh))
+        needs = requirements(graph)
         if as_json:
-            say_json({"ok": True, "diagnostics": []})
-        else:
-            say(f"{file}: {len(graph):,} ops, no faults")
+            listed = [{"requires": str(n), "ops": [op.name for op in n.ops]} for n in needs]
+            say_json({"ok": True, "diagnostics": [], "requirements": listed})
+            return
+        say(f"{file}: {len(graph):,} ops, no faults")
+        for need in needs:
+            others = f" and {len(need.ops) - 1:,} more" if need.ops[1:] else ""
+            say(f"requires {need}, for {need.ops[0].name}{others}")
 
 
 @app.command()

@@ -1,14 +1,16 @@
 """Branches."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from graphdsl._util import trees
 from graphdsl.control import tracing
+from graphdsl.ir.check.refinement import is_size_of
 from graphdsl.ir.eager import Eager
 from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.opdef.constraints import require, same_type
+from graphdsl.ir.opdef.constraints import require
 from graphdsl.ir.opdef.fields import SideInput, SideInputs, result
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.operands import lift
@@ -17,7 +19,8 @@ from graphdsl.ir.regions import RegionAttr, RegionOp
 from graphdsl.ir.scope import scope_for
 from graphdsl.ir.types.dtypes import BOOL, NUMBER, Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Size, max_size
+from graphdsl.ir.types.sizes import limits
+from graphdsl.ir.types.sizes.dims import Size, from_poly, max_size, min_size, to_poly, unknown_size
 
 
 def _disagreement(a: object, b: object, which: str = "") -> str:
@@ -52,21 +55,44 @@ class Cond(RegionOp):
         for position, (a, b) in enumerate(zip(ours, theirs, strict=True)):
             which = f"for result {position}, " * (len(ours) > 1)
             reason = _disagreement(a.type, b.type, which)
-            same_type(
-                a.type, b.type, reason, f"they are made at {a.op.location} and {b.op.location}"
-            )
+            require(a.dtype is b.dtype, reason, hint="cast one with gd.astype")
+            places = f"they are made at {a.op.location} and {b.op.location}"
+            require(None in (a.rank, b.rank) or a.rank == b.rank, reason, hint=places)
 
     def infer(self) -> list[TensorType]:
+        either = functools.cache(self._either)  # results that differ alike have one size
         types = [tracing.open_type(x, self.if_true) for x in self.if_true.results]
-        for position, (type_, other) in enumerate(zip(types, self.if_false.results, strict=False)):
-            if other.rank is None:
-                types[position] = TensorType(type_.dtype, None)
-            elif other.rank and other.rank == type_.shape.rank:
-                pairs = zip(type_.shape, other.shape, strict=True)
-                types[position] = TensorType(
-                    type_.dtype, [None if self.if_false.decides(b) else a for a, b in pairs]
-                )
+        for position, (a, b) in enumerate(
+            zip(self.if_true.results, self.if_false.results, strict=False)
+        ):
+            if b.rank is None:
+                types[position] = TensorType(a.dtype, None)
+            elif b.rank and b.rank == a.rank:
+                shared = (self._shared(a, b, axis) for axis in range(b.rank))
+                pairs = zip(shared, a.shape, b.shape, strict=True)
+                sizes = [either(*pair) if size is None else size for size, *pair in pairs]
+                types[position] = TensorType(a.dtype, sizes)
         return types
+
+    def _shared(self, a: Output, b: Output, axis: int) -> Size | None:
+        """The size of an axis, if it is the same whichever branch runs."""
+        for own, other in ((a, b), (b, a)):
+            size = own.shape[axis]
+            is_outer = not (self.if_true.decides(size) or self.if_false.decides(size))
+            if is_outer and is_size_of(other, axis, size):
+                return size
+        return None
+
+    def _either(self, a: Size, b: Size) -> Size:
+        """A new size that is `a` or `b`."""
+        lows, highs = zip(
+            limits.ends_without(to_poly(a), self.if_true.decides_name),
+            limits.ends_without(to_poly(b), self.if_false.decides_name),
+            strict=True,
+        )
+        low = min_size(*(from_poly(end or limits.ZERO) for end in lows))
+        tops = [from_poly(end) for end in highs if end]
+        return unknown_size(low, max_size(*tops) if len(tops) == 2 else None)
 
     def reference(
         self,
@@ -92,7 +118,8 @@ def cond(pred: Operand, if_true: Callable[[], Any], if_false: Callable[[], Any])
     """The result of `if_true()` if the bool scalar `pred` is true, or else that of `if_false()`.
 
     Both functions are traced once, and only the chosen branch runs. They may use outer tensors, and
-    must return the same types in the same lists, tuples and dicts, or ValidationError is raised.
+    must return the same dtypes and ranks in the same lists, tuples and dicts, or ValidationError is
+    raised. Where their sizes differ, the run decides the result's.
 
     >>> with gd.Graph() as graph:
     ...     n = gd.placeholder(gd.int32, ())

@@ -8,20 +8,19 @@ import numpy as np
 from graphdsl._util import trees
 from graphdsl.array.creation import full
 from graphdsl.array.joins import stack
-from graphdsl.control import tracing
-from graphdsl.control.while_loop import carried_key, check_state, kept, next_eager_state, next_state
+from graphdsl.control import loop_state, tracing
 from graphdsl.ir.eager import Eager
 from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import ValueFault, require, same_size
-from graphdsl.ir.opdef.fields import SideInputs, result
+from graphdsl.ir.opdef.fields import OptionalSizeAttr, SideInputs, default, result
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.reference import RegionCall
 from graphdsl.ir.regions import RegionAttr, RegionOp
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types.dtypes import NUMBER, Array
 from graphdsl.ir.types.shapes import SizeLike, TensorType
-from graphdsl.ir.types.sizes.dims import Dim, Size
+from graphdsl.ir.types.sizes.dims import Size
 
 
 def _row(x: Output) -> TensorType:
@@ -33,6 +32,7 @@ class Scan(RegionOp):
 
     `step` returns the next carry, then rows to stack. The results are the last carry, then the
     stacks. With `reverse` the loop starts from the last row, and the stacks keep the order of `xs`.
+    A size of the carry may change as in `While`.
     """
 
     carry: SideInputs
@@ -40,6 +40,7 @@ class Scan(RegionOp):
     inputs: SideInputs
     step: RegionAttr
     reverse: bool = False
+    max_size: OptionalSizeAttr = default(None)
     results: tuple[Output, ...] = result()
 
     def arguments(self) -> dict[str, Sequence[Output]]:
@@ -48,7 +49,7 @@ class Scan(RegionOp):
     def parameter_types(self) -> dict[str, Sequence[TensorType | None]]:
         return {
             "step": [
-                *(x.type for x in self.carry),
+                *loop_state.parameter_types(self.carry, self.step),
                 *map(_row, self.xs),
                 *(x.type for x in self.inputs),
             ]
@@ -68,7 +69,8 @@ class Scan(RegionOp):
             require(bool(x.rank), f"{x.op.name} must have at least 1 axis, but it is {x.type}")
             same_size((ranked[0], 0), (x, 0), "the first axes of xs")
         super().check()
-        check_state(self.carry, self.step.results[: len(self.carry)])
+        results = self.step.results[: len(self.carry)]
+        loop_state.check_state(self.carry, self.step, results, self.max_size)
 
     def infer(self) -> list[TensorType]:
         rows = (tracing.open_type(y, self.step) for y in self.step.results[len(self.carry) :])
@@ -76,7 +78,7 @@ class Scan(RegionOp):
             TensorType(t.dtype, None if t.shape.rank is None else [self.length, *t.shape])
             for t in rows
         )
-        return [*(x.type for x in self.carry), *stacked]
+        return [*loop_state.final_types(self.carry, self.step, self.max_size), *stacked]
 
     def reference(
         self, carry: Sequence[Array], xs: Sequence[Array], inputs: Sequence[Array], step: RegionCall
@@ -84,7 +86,7 @@ class Scan(RegionOp):
         order, rows = -1 if self.reverse else 1, []
         for position in range(len(xs[0]))[::order]:
             results = step(*carry, *(x[position, ...] for x in xs), *inputs)
-            carry = kept(carry, results)
+            carry = loop_state.kept(carry, results, self.step, self.max_size)
             rows.append(results[len(carry) :])
         if not rows:
             return [*carry, *map(_no_rows, self.results[len(carry) :])]
@@ -120,12 +122,14 @@ def scan(
     *,
     length: SizeLike | None = None,
     reverse: bool = False,
+    max_size: SizeLike | None = None,
 ) -> tuple[Any, Any]:
     """Runs `carry, y = step(carry, x)` for each row `x` of `xs`, and returns `(carry, ys)`.
 
     `ys` stacks every `y` on a new first axis. `carry`, `xs` and `y` are each a tensor, None, or
-    tensors in lists, tuples and dicts. The carry must keep its types. Without `xs`, `length` is the
-    number of iterations. `reverse` starts from the last row, and `ys` keeps the order of `xs`.
+    tensors in lists, tuples and dicts. Without `xs`, `length` is the number of iterations.
+    `reverse` starts from the last row, and `ys` keeps the order of `xs`. The carry keeps its dtypes
+    and ranks. Its sizes may change as in `while_loop`, which explains `max_size`.
 
     >>> with gd.Graph() as graph:
     ...     total, before = gd.scan(lambda total, x: (total + x, total), 0, gd.asarray([1, 2, 3]))
@@ -133,12 +137,6 @@ def scan(
     [array(6, dtype=int32), array([0, 1, 3], dtype=int32)]
     """
     tracing.check_call(step, "step", Scan.OP_NAME, "carry", "x")
-    if not isinstance(length, int | np.integer | str | Dim | None):
-        raise misuse(
-            f"length is an integer or a size, not {length!r}",
-            Scan.OP_NAME,
-            "for a count that is a tensor, use while_loop",
-        )
     scope = scope_for(trees.leaves([carry, xs]))
     start, scanned = (tracing.tensors(scope, nest, Scan.OP_NAME) for nest in (carry, xs))
     if length is not None:
@@ -159,20 +157,35 @@ def scan(
 
     if isinstance(scope.env, Eager):
         with scope.unnamed:
-            return _eager_scan(scope, called, tracing.like(carry, start), scanned, reverse)
+            return _eager_scan(
+                scope, called, tracing.like(carry, start), scanned, reverse, max_size
+            )
     op, count = tracing.Named(scope, Scan), len(start)
-    trace = op.trace("step", [("carry", x.type) for x in start] + [("x", _row(x)) for x in scanned])
-    new, y = trace.call(called, trace.parameters[:count], trace.parameters[count:])
-    results, rows = next_state(trace, carry, new, start), trace.tensors(y)
-    start += carried_key(op.scope, [trace], results)
+
+    def traced(types: Sequence[TensorType]) -> tuple[list[Output], Any]:
+        named = [("carry", type_) for type_ in types] + [("x", _row(x)) for x in scanned]
+        trace = op.trace("step", named)
+        new, y = trace.call(called, trace.parameters[:count], trace.parameters[count:])
+        return loop_state.next_state(trace, carry, new, start), y
+
+    results, y = loop_state.settled(op, start, traced, max_size is not None)
+    (trace,) = op.traces
+    rows = trace.tensors(y)
+    start += loop_state.carried_key(op.scope, [trace], results)
     tracing.hoist_from_loop(trace)
     trace.close(results + rows, key_at=count)
-    outputs = op.add(Scan(start, scanned, trace.captures(op.scope), trace.region, reverse))
+    shared = trace.captures(op.scope)
+    outputs = op.add(Scan(start, scanned, shared, trace.region, reverse, max_size))
     return tracing.like(carry, outputs), tracing.like(y, outputs[len(start) :])
 
 
 def _eager_scan(
-    scope: Scope, step: Callable[..., Any], carry: Any, xs: Sequence[Output], reverse: bool
+    scope: Scope,
+    step: Callable[..., Any],
+    carry: Any,
+    xs: Sequence[Output],
+    reverse: bool,
+    most: Any,
 ) -> tuple[Any, Any]:
     if len({len(x) for x in xs}) > 1 or not len(xs[0]):
         raise validation_error(
@@ -181,7 +194,7 @@ def _eager_scan(
     order, ys = -1 if reverse else 1, []
     for position in range(len(xs[0]))[::order]:
         new, y = step(trees.leaves(carry), [x[position] for x in xs])
-        carry = next_eager_state(scope, carry, new, Scan.OP_NAME)
+        carry = loop_state.next_eager_state(scope, carry, new, Scan.OP_NAME, most)
         ys.append(y)
     if len(outlines := set(map(trees.outline, ys))) > 1:
         reason = f"the steps give y in different structures: {' and '.join(sorted(outlines))}"

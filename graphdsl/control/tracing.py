@@ -9,6 +9,7 @@ import attrs
 from graphdsl._util import trees
 from graphdsl.array.sources import Identity
 from graphdsl.host.op import role_of
+from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import Fault
@@ -59,6 +60,14 @@ class Trace:
         if key is not None:
             own.insert(len(own) if key_at is None else key_at, key)
         self.region.close(results, [*own, *self.region.captured.values()])
+
+    def discard(self) -> None:
+        """Gives up the region, and frees its name and those of the regions inside it."""
+        inner = (each for op in nested(self.region.operations) for each in op.spec.regions)
+        for region in (self.region, *inner):
+            if f"{region.name}/".startswith(f"{self.region.name}/"):
+                self.region.root.region_names.release(region.name, region.name)
+        self.region.is_open = False
 
     def captures(self, scope: Scope) -> list[Output]:
         """The inputs for the captured parameters. A variable that is only read is read here."""
@@ -130,9 +139,11 @@ class Named:
     def __init__(self, scope: Scope, op_class: type[Op]) -> None:
         self.scope = scope.unnamed
         self.name = scope.claim(op_class.OP_NAME)
+        self.traces: list[Trace] = []
 
     def trace(self, part: str, types: Sequence[tuple[str, TensorType]] = ()) -> Trace:
-        return Trace.start(self.scope, f"{self.name}/{part}", types)
+        self.traces.append(Trace.start(self.scope, f"{self.name}/{part}", types))
+        return self.traces[-1]
 
     def add(self, op: Op) -> tuple[Output, ...]:
         spec, inputs = prepare(self.scope, op)
@@ -175,3 +186,8 @@ def open_type(x: Output, region: Region) -> TensorType:
         if x.rank
         else x.type
     )
+
+
+def used_size_names(scope: Scope) -> set[str]:
+    """The graph's own set of the names that its ops need values for."""
+    return scope.env.size_names.used if isinstance(scope.env, Graph) else set()

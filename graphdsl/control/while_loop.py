@@ -1,69 +1,49 @@
-"""`while_loop`, and what every loop shares: a state that keeps its types."""
+"""`while_loop`, the loop that a test ends."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from graphdsl._util import trees
-from graphdsl.control import tracing
+from graphdsl.control import loop_state, tracing
 from graphdsl.ir.eager import Eager
-from graphdsl.ir.locations import misuse, validation_error
+from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.opdef.constraints import Fault, ValueFault, require, same_type
-from graphdsl.ir.opdef.fields import SideInputs, result
+from graphdsl.ir.opdef.constraints import ValueFault, require
+from graphdsl.ir.opdef.fields import OptionalSizeAttr, SideInputs, default, result
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.reference import RegionCall
 from graphdsl.ir.regions import RegionAttr, RegionOp
-from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.scope import scope_for
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import NUMBER, Array
-from graphdsl.ir.types.shapes import TensorType
-from graphdsl.random import keys
-
-_KEEP = "to collect values, use scan, or write into a buffer with gd.dynamic_update_slice"
-
-
-def _changes(position: int, before: object, after: object) -> str:
-    return (
-        f"a loop's state keeps its type, but item {position} starts as {before} and becomes {after}"
-    )
-
-
-def check_state(state: Sequence[Output], results: Sequence[Output]) -> None:
-    require(
-        len(state) == len(results),
-        f"the state has {len(state)} tensors, but becomes {len(results)}",
-    )
-    for position, (old, new) in enumerate(zip(state, results, strict=True)):
-        same_type(
-            old.type,
-            new.type,
-            f"{_changes(position, old.type, new.type)} at {new.op.location}",
-            _KEEP,
-        )
-
-
-def kept(state: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
-    """The next state, from the start of `results`. Raises ValueFault if a shape has changed."""
-    for position, (old, new) in enumerate(zip(state, results, strict=False)):
-        if old.shape != new.shape:
-            raise ValueFault(_changes(position, list(old.shape), list(new.shape)))
-    return results[: len(state)]
+from graphdsl.ir.types.shapes import SizeLike, TensorType
 
 
 class While(RegionOp):
-    """A loop that replaces `state` with the results of `body` while `keep_going` returns true."""
+    """A loop that replaces `state` with the results of `body` while `keep_going` returns true.
+
+    A size that is None in a parameter of `body` may change, up to `max_size` if that is given.
+    """
 
     state: SideInputs
     keep_going_inputs: SideInputs
     body_inputs: SideInputs
     keep_going: RegionAttr
     body: RegionAttr
+    max_size: OptionalSizeAttr = default(None)
     results: tuple[Output, ...] = result()
 
     def arguments(self) -> dict[str, Sequence[Output]]:
         return {
             "keep_going": self.state + self.keep_going_inputs,
             "body": self.state + self.body_inputs,
+        }
+
+    def parameter_types(self) -> dict[str, Sequence[TensorType | None]]:
+        state = loop_state.parameter_types(self.state, self.body)
+        return {
+            name: [*state, *(x.type for x in inputs[len(state) :])]
+            for name, inputs in self.arguments().items()
         }
 
     def carried(self) -> Sequence[Output]:
@@ -76,10 +56,10 @@ class While(RegionOp):
             self.keep_going.results[0].type, "what keep_going gives"
         ):
             raise fault
-        check_state(self.state, self.body.results)
+        loop_state.check_state(self.state, self.body, self.body.results, self.max_size)
 
     def infer(self) -> list[TensorType]:
-        return [x.type for x in self.state]
+        return loop_state.final_types(self.state, self.body, self.max_size)
 
     def reference(
         self,
@@ -95,7 +75,7 @@ class While(RegionOp):
                 raise ValueFault(f"keep_going must give a scalar, not shape {list(go.shape)}")
             if not go:
                 return state
-            state = kept(state, body(*state, *body_inputs))
+            state = loop_state.kept(state, body(*state, *body_inputs), self.body, self.max_size)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -106,55 +86,21 @@ class While(RegionOp):
         return cls(state, [], list(body.captured), test, body)
 
 
-def _check_structure(state: Any, returned: Any, op_name: str) -> None:
-    if (old := trees.outline(state)) != (new := trees.outline(returned)):
-        raise validation_error(
-            f"a loop's state keeps its structure, but {old} becomes {new}", op_name
-        )
-
-
-def next_state(
-    trace: tracing.Trace, state: Any, returned: Any, start: Sequence[Output]
-) -> list[Output]:
-    _check_structure(state, returned, trace.region.name)
-    return trace.tensors(returned, [x.dtype for x in start])
-
-
-def next_eager_state(scope: Scope, state: Any, returned: Any, op_name: str) -> Any:
-    """The state after an eager iteration, which must obey the same rules as a graph's loop."""
-    _check_structure(state, returned, op_name)
-    start = trees.leaves(state)
-    results = tracing.tensors(scope, returned, op_name, [x.dtype for x in start])
-    try:
-        check_state(start, results)
-    except Fault as fault:
-        raise validation_error(fault.reason, op_name, fault.hint) from None
-    return tracing.like(state, results)
-
-
-def carried_key(
-    scope: Scope, traces: Sequence[tracing.Trace], results: list[Output]
-) -> list[Output]:
-    """The initial random key to add to a loop's state, if any of its regions draws numbers.
-
-    The key for the next iteration is split off in the last region, and appended to `results`.
-    """
-    if all(trace.region.random_key is None for trace in traces):
-        return []
-    for trace in traces:
-        keys.key_of(trace.scope)
-    results.append(keys.split(traces[-1].scope))
-    return [keys.split(scope)]
-
-
 def while_loop(
-    keep_going: Callable[..., Any], body: Callable[..., Any], state: Sequence[Any]
+    keep_going: Callable[..., Any],
+    body: Callable[..., Any],
+    state: Sequence[Any],
+    *,
+    max_size: SizeLike | None = None,
 ) -> tuple[Any, ...]:
     """Runs `state = body(*state)` while `keep_going(*state)` is true, and returns the last state.
 
     `state` is a tuple or list, and the result is a tuple. `keep_going` returns a bool scalar. Both
-    functions are traced once, and may use outer tensors. ValidationError is raised if `body`
-    changes the state's structure, dtypes or shapes; to collect values, use `scan`.
+    functions may use outer tensors. ValidationError is raised if `body` changes the state's
+    structure, dtypes or ranks.
+
+    The functions are traced once, and again if `body` changes a size. The run then decides that
+    size, and fails if it passes `max_size`. Only with some bound is such a loop one program.
 
     >>> with gd.Graph() as graph:
     ...     power, count = gd.while_loop(lambda x, n: x < 100, lambda x, n: (2 * x, n + 1), (1, 0))
@@ -181,14 +127,22 @@ def while_loop(
         with scope.unnamed:
             state = tracing.like(state, start)
             while tracing.truth(tracing.lifted(scope, keep_going(*state)), "what keep_going gives"):
-                state = next_eager_state(scope, state, step(*state), While.OP_NAME)
+                state = loop_state.next_eager_state(
+                    scope, state, step(*state), While.OP_NAME, max_size
+                )
         return tuple(state)
-    op, types = tracing.Named(scope, While), [("state", x.type) for x in start]
-    test, body_trace = op.trace("keep_going", types), op.trace("body", types)
-    verdict = test.tensors(test.call(keep_going, *tracing.like(state, test.parameters)))
-    returned = body_trace.call(step, *tracing.like(state, body_trace.parameters))
-    results = next_state(body_trace, state, returned, start)
-    return tuple(tracing.like(state, finish(op, start, test, verdict, body_trace, results)))
+    op = tracing.Named(scope, While)
+
+    def traced(types: Sequence[TensorType]) -> tuple[list[Output], list[Output]]:
+        named = [("state", type_) for type_ in types]
+        test, turn = op.trace("keep_going", named), op.trace("body", named)
+        verdict = test.tensors(test.call(keep_going, *tracing.like(state, test.parameters)))
+        returned = turn.call(step, *tracing.like(state, turn.parameters))
+        return loop_state.next_state(turn, state, returned, start), verdict
+
+    results, verdict = loop_state.settled(op, start, traced, max_size is not None)
+    test, turn = op.traces
+    return tuple(tracing.like(state, finish(op, start, test, verdict, turn, results, max_size)))
 
 
 def finish(
@@ -198,11 +152,12 @@ def finish(
     verdict: list[Output],
     body_trace: tracing.Trace,
     results: list[Output],
+    max_size: SizeLike | None = None,
 ) -> tuple[Output, ...]:
     """Closes the test and the body, and adds the op."""
-    state = start + carried_key(op.scope, [test, body_trace], results)
+    state = start + loop_state.carried_key(op.scope, [test, body_trace], results)
     tracing.hoist_from_loop(test, body_trace)
     test.close(verdict)
     body_trace.close(results)
     captures = test.captures(op.scope), body_trace.captures(op.scope)
-    return op.add(While(state, *captures, test.region, body_trace.region))
+    return op.add(While(state, *captures, test.region, body_trace.region, max_size))

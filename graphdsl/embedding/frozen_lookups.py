@@ -10,8 +10,9 @@ from graphdsl.array.cumulative import cumulative_sum
 from graphdsl.array.indexing import take
 from graphdsl.array.logic import where
 from graphdsl.array.reductions import all, sum
-from graphdsl.array.reshapes import broadcast_arrays, ensure_shape, expand_dims, reshape
+from graphdsl.array.reshapes import broadcast_arrays, expand_dims, reshape
 from graphdsl.array.scatters import scatter_add, segment_sum
+from graphdsl.array.sizes import ensure_shape
 from graphdsl.array.sources import constant
 from graphdsl.dependencies import after
 from graphdsl.embedding.batches import Combiner

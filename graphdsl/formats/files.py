@@ -122,8 +122,8 @@ class _WeightWriter(ExactWriter):
 
 def _write_tensors(graph: Graph, file: Path) -> None:
     writer = _WeightWriter()
-    text = np.frombuffer(writer.text(graph.operations).encode(), np.uint8)
-    metadata = {"format": printer.MAGIC, "version": str(printer.VERSION)}
+    text = np.frombuffer(writer.text(graph).encode(), np.uint8)
+    metadata = {"format": printer.MAGIC, "version": str(writer.version)}
     tensors.write(file, {**writer.weights, _TEXT_KEY: text}, metadata)
 
 

@@ -9,18 +9,21 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from graphdsl.errors import MisuseError, NotFoundError, ValidationError
-from graphdsl.ir import names, network, snapshots
+from graphdsl.ir import names, network, size_tensors, snapshots
 from graphdsl.ir.check import diagnostics, likely_types, validation
 from graphdsl.ir.check.inference import named_results
 from graphdsl.ir.locations import here, misuse, validation_error
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Placeholder
-from graphdsl.ir.opdef.signature import Signature
+from graphdsl.ir.opdef.signature import Signature, Spec
 from graphdsl.ir.scope import Environment
+from graphdsl.ir.size_names import SizeNames
 from graphdsl.ir.text import printer
 from graphdsl.ir.traversal import sinks
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Dim, Size
+from graphdsl.ir.types.sizes.polynomial import Poly
 
 if TYPE_CHECKING:
     import networkx
@@ -44,6 +47,7 @@ class Graph(Environment):
     end graph
     """
 
+    follows_size_tensors = True
     _repr_svg_: ClassVar[Callable[[Graph], str | None]]
     """The picture that a notebook shows. `graphdsl.analysis` supplies it."""
 
@@ -51,6 +55,12 @@ class Graph(Environment):
         super().__init__()
         self.defer_errors = defer_errors
         self._by_name: dict[str, Operation] = {}
+        self.size_names = SizeNames()
+        self.named_sizes: dict[str, Size] = {}
+        """The sizes that ops have named, here or in a graph around this one."""
+        self._size_sources: dict[str, Output] = {}
+        self._own_sizes: set[Poly] = set()
+        """The sizes that have proved to be in this graph's own symbols already."""
 
     def result_types(self, signature: Signature, name: str) -> Sequence[TensorType]:
         if signature.fault and self.defer_errors:
@@ -63,7 +73,41 @@ class Graph(Environment):
             raise ValidationError([diagnostics.of_fault(operation, signature)])
         if signature.spec.regions:
             _check_distinct_variables(operation)
+        if signature.unnamed and signature.spec.op_class.NAMES_SIZES and not signature.fault:
+            self._take_names(operation)
         self._by_name[operation.name] = operation
+
+    def _take_names(self, operation: Operation) -> None:
+        (y,) = operation.outputs
+        pairs = zip(operation.attrs["names"], y.shape, strict=True)
+        for name, size in [(str(name), size) for name, size in pairs if name is not None]:
+            if not self.is_new_size(name):
+                raise validation_error(
+                    f"the graph has a size called {name} already", operation.name
+                )
+            self.named_sizes = {**self.named_sizes, name: size}
+            self._size_sources[name] = y
+
+    def is_new_size(self, name: str) -> bool:
+        """Whether an op here may give this name to a size."""
+        return name not in self.named_sizes and name not in self.size_names.used
+
+    def with_own_sizes(self, spec: Spec) -> Spec:
+        if spec.symbols and self._own_sizes.issuperset(spec.sizes):
+            return spec
+        names = self.size_names
+        given = {} if spec.op_class.NAMES_SIZES else self.named_sizes
+        own = {size: names.meaning(Dim(size), given) for size in spec.sizes}
+        if spec.symbols:
+            names.used.update(n for size in spec.sizes for n in size.symbols if n not in given)
+        is_same = all(getattr(new, "poly", None) is old for old, new in own.items())
+        if is_same and spec.symbols:
+            self._own_sizes |= spec.sizes
+        return spec if is_same else spec.with_all_sizes(lambda size: own[size.poly])
+
+    def size_tensors(self, operation: Operation) -> Sequence[Output]:
+        attrs = self.attrs_as_written.get(operation)
+        return list(map(self.output, size_tensors.names_in(attrs))) if attrs else ()
 
     def added_after(self, count: int) -> list[Operation]:
         """The operations after the first `count`."""
@@ -72,7 +116,11 @@ class Graph(Environment):
 
     def withdraw_last(self) -> Operation:
         """Takes back the newest operation, for an importer that will add it under another name."""
-        return self._by_name.popitem()[1]
+        last = self._by_name.popitem()[1]
+        self.built_in.discard(last)
+        for name in [name for name, y in self._size_sources.items() if y.op is last]:
+            del self._size_sources[name], self.named_sizes[name]
+        return last
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__()
@@ -125,7 +173,7 @@ class Graph(Environment):
 
     def source_of(self, size: str) -> Output | None:
         output, _, _ = size.rpartition(".")
-        return self.output(output.removeprefix("?")) if output else None
+        return self.output(output.removeprefix("?")) if output else self._size_sources.get(size)
 
     def __contains__(self, name: object) -> bool:
         """Whether an op has this full name."""
@@ -147,7 +195,7 @@ class Graph(Environment):
         return copy.deepcopy(self)  # since an operation belongs to one graph
 
     def __str__(self) -> str:
-        return printer.Writer().text(self.operations).removesuffix("\n")
+        return printer.Writer().text(self).removesuffix("\n")
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} ops>"

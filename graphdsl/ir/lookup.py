@@ -1,6 +1,6 @@
 """Reads the outputs, operations and names that users pass as fetches and feeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphdsl.errors import InvalidArgumentError
@@ -48,18 +48,46 @@ def outputs_of(graph: Graph, items: Sequence[Any]) -> list[Output]:
     return found
 
 
-def distinct_inputs(graph: Graph, items: Sequence[Any]) -> list[Output]:
-    """The tensors that a user's list stands for, which must be distinct and able to be fed."""
+def distinct_tensors(graph: Graph, items: Sequence[Any]) -> list[Output]:
+    """The tensors that a user's list stands for, which must be distinct."""
     inputs: dict[Output, None] = {}
     for x in outputs_of(graph, items):
         if x in inputs:
             raise InvalidArgumentError(here(f"{x.name!r} is fed twice", x.op.name))
-        if x.op in graph.built_in:
-            reason = "it cannot be fed: its value was built into other ops"
-            hint = "name it in load(inputs=...) when you load TensorFlow's file"
-            raise InvalidArgumentError(here(reason, x.op.name, hint))
         inputs[x] = None
     return list(inputs)
+
+
+def distinct_inputs(graph: Graph, items: Sequence[Any]) -> list[Output]:
+    """The same, for tensors that will take other values than the graph gives them."""
+    inputs = distinct_tensors(graph, items)
+    refuse_assumed(inputs, ())
+    return inputs
+
+
+def assumed_among(feeds: Sequence[Output], operations: Iterable[Operation]) -> list[Output]:
+    """The feeds whose values are built into the graph, or into the sizes of some operations."""
+    if not feeds:
+        return []
+    graph = feeds[0].op.env
+    sizes = (
+        (x for op in operations for x in graph.size_tensors(op)) if graph.attrs_as_written else ()
+    )
+    used = graph.knowledge.behind(sizes)
+    return [x for x in feeds if x in used or x.op in graph.built_in]
+
+
+def refuse_assumed(inputs: Sequence[Output], operations: Iterable[Operation]) -> None:
+    """Raises if there is such a tensor among inputs whose values nothing will check."""
+    if assumed := assumed_among(inputs, operations):
+        reason = "it cannot be fed: its value was built into other ops"
+        raise InvalidArgumentError(here(reason, assumed[0].op.name, how_to_vary(assumed[0])))
+
+
+def how_to_vary(x: Output) -> str:
+    if x.op in x.op.env.built_in:
+        return "make it a placeholder; for TensorFlow's file, name it in load(inputs=...)"
+    return "make it a placeholder, or cut the graph there with gd.extract"
 
 
 def graph_of(*lists: Sequence[Any]) -> Graph:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import attrs
 
@@ -12,6 +12,7 @@ from graphdsl.errors import FailedPreconditionError
 from graphdsl.ir.locations import Location, here
 from graphdsl.ir.operators import Operators
 from graphdsl.ir.types.sizes.dims import Condition, Dim
+from graphdsl.ir.types.sizes.facts import NO_FACTS, Facts
 
 if TYPE_CHECKING:
     from graphdsl.ir.opdef.op import Op
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from graphdsl.ir.scope import Environment, Scope
     from graphdsl.ir.types.dtypes import Array, DType
     from graphdsl.ir.types.shapes import Shape, TensorType
+
+_set_attribute = object.__setattr__
 
 
 @attrs.frozen(eq=False, repr=False, init=False)
@@ -44,24 +47,23 @@ class Operation:
     """Operations that were made later have greater positions."""
     exact: Array | float | None = None
     """The float64 values of a result that is float32 only by default: see `ir/untyped.py`."""
+    facts: Facts = NO_FACTS
+    """What holds of the sizes once it has run: its requirements and those behind its operands."""
     outputs: tuple[Output, ...] = attrs.field(init=False)
 
     def __init__(
         self, name: str, signature: Signature, inputs: tuple[Output, ...],
         result_types: Sequence[TensorType], scope: Scope, location: Location, position: int,
-        exact: Array | float | None = None,
+        exact: Array | float | None = None, facts: Facts = NO_FACTS,
     ) -> None:  # fmt: skip
         # attrs' own constructor gets past the frozen guard by a call for each field, which makes
         # adding an op a quarter slower. This one lifts the guard once.
-        kind, new = type(self), cast(Any, self)
-        object.__setattr__(self, "__class__", _Unfrozen)
-        new.name, new.signature, new.inputs, new.result_types = (
-            name,
-            signature,
-            inputs,
-            result_types,
-        )
-        new.scope, new.location, new.position, new.exact = scope, location, position, exact
+        kind = type(self)
+        new: Any = self
+        _set_attribute(self, "__class__", _Unfrozen)
+        new.name, new.signature, new.inputs = name, signature, inputs
+        new.result_types, new.scope, new.location = result_types, scope, location
+        new.position, new.exact, new.facts = position, exact, facts
         if len(result_types) == 1:
             new.outputs = (Output(self, 0, result_types[0]),)
         else:

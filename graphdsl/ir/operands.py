@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphdsl.errors import MisuseError
-from graphdsl.ir import untyped
+from graphdsl.ir import size_tensors, untyped
 from graphdsl.ir.check.inference import infer
 from graphdsl.ir.locations import misuse
-from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.nodes import Operand, Output, label
 from graphdsl.ir.opdef.builtin import ArrayAttr, Const, SizeValue
 from graphdsl.ir.opdef.fields import OpField
 from graphdsl.ir.opdef.op import Op
@@ -30,10 +30,8 @@ def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
     for name, convert in schema.converters.items():
         try:
             attrs[name] = convert(given[name])
-        except MisuseError as error:
-            raise misuse(f"{name}: {error.diagnostics[0].headline}", op.OP_NAME) from None
-        except (TypeError, ValueError, OverflowError) as error:
-            raise misuse(f"{name}: {error}", op.OP_NAME) from None
+        except (MisuseError, TypeError, ValueError, OverflowError) as error:
+            attrs[name] = _with_tensors_as_sizes(scope, op, schema.fields[name], error)
     groups = [_operands(op, field) for field in schema.inputs]
     inputs = [x for group in groups for x in group]
     if not all(type(x) is Output for x in inputs):
@@ -50,6 +48,20 @@ def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
         ]
     arity = tuple(map(len, groups)) if schema.arity_varies else ()
     return spec_of(type(op), attrs, arity), tuple(inputs)
+
+
+def _with_tensors_as_sizes(scope: Scope, op: Op, field: OpField, error: Exception) -> Any:
+    """An attribute that its converter refused with `error`, if only for the tensors in it."""
+    given, subject = vars(op)[field.name], field.name
+    if field.holds_sizes and (tensors := size_tensors.among(given)):
+        try:
+            sizes = size_tensors.replaced(scope, given, op.OP_NAME)
+            return op.schema.converters[field.name](sizes)
+        except (TypeError, ValueError) as second:
+            error = second
+            subject += f", given {' and '.join(f'{label(x)}: {x.type}' for x in tensors[:4])}"
+    reason = error.diagnostics[0].headline if isinstance(error, MisuseError) else error
+    raise misuse(f"{subject}: {reason}", op.OP_NAME) from None
 
 
 def lift(

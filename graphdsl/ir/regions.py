@@ -19,13 +19,16 @@ from graphdsl.ir.opdef.signature import Body, Spec, spec_of
 from graphdsl.ir.scope import Environment, Scope
 from graphdsl.ir.traversal import declared_symbols, needed
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Size, symbols_in
+from graphdsl.ir.types.sizes.dims import Size, is_unnamed, symbols_in
+from graphdsl.ir.types.sizes.notation import UNNAMED
 
 MOST_DEPTH = 32
 
 
 def parameter_spec(type_: TensorType) -> Spec:
-    shape = None if type_.shape.rank is None else tuple(type_.shape)
+    """A size that is unknown in `type_` is the parameter's own, and may differ in each call."""
+    sizes = type_.shape
+    shape = None if sizes.rank is None else tuple(None if is_unnamed(n) else n for n in sizes)
     return spec_of(Parameter, {"dtype": type_.dtype, "shape": shape})
 
 
@@ -36,10 +39,14 @@ class Region(Graph):
     parameter, and so a further input of the op that holds it. Its names start with its own.
     """
 
+    follows_size_tensors = False
+
     def __init__(self, outer: Environment, name: str, is_draft: bool = False) -> None:
         """A draft is for ops that will be copied out of it, so it takes no name from the graph."""
         super().__init__(outer.defer_errors and not is_draft)
         self.outer = outer
+        if isinstance(outer, Graph):
+            self.size_names, self.named_sizes = outer.size_names, outer.named_sizes
         self.root = self if is_draft else outer.root
         self.depth = outer.depth + (not is_draft)
         if self.depth > MOST_DEPTH:
@@ -84,6 +91,9 @@ class Region(Graph):
             self.stands_for[self.captured[x]] = x
         return self.captured.get(x) if self.is_open else None
 
+    def stands_in_for(self, x: Output) -> Output | None:
+        return self.stands_for.get(x)
+
     def wait_for(self, operation: Operation) -> bool:
         if seen := self.sees(operation.env):
             self.after[operation] = None
@@ -120,7 +130,13 @@ class Region(Graph):
 
     def source_of(self, size: str) -> Output | None:
         output = size.rpartition(".")[0].removeprefix("?")
-        return self.output(output) if output.partition(":")[0] in self else None
+        is_here = output.partition(":")[0] in self
+        return self.output(output) if is_here else self._size_sources.get(size)
+
+    @property
+    def own_size_names(self) -> Iterable[str]:
+        """The names that its ops give to sizes, which have other values in each call."""
+        return self._size_sources
 
     @functools.cached_property
     def symbols(self) -> set[str]:
@@ -156,7 +172,10 @@ class Region(Graph):
 
     def decides(self, size: Size) -> bool:
         """Whether a size is known only once the region has run."""
-        return not symbols_in(size) <= self.symbols
+        return any(map(self.decides_name, symbols_in(size)))
+
+    def decides_name(self, name: str) -> bool:
+        return self.source_of(name) is not None or name.startswith(UNNAMED)
 
     def __getstate__(self) -> Environment:
         if self.is_open:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
 
 import attrs
 
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.ir import untyped
+from graphdsl.ir import size_tensors, untyped
 from graphdsl.ir.check.inference import infer
+from graphdsl.ir.check.refinement import refined
+from graphdsl.ir.known_values import Knowledge
 from graphdsl.ir.locations import Location, caller, here, misuse, validation_error
 from graphdsl.ir.names import Names, checked
 from graphdsl.ir.nodes import Operation, Output
@@ -22,6 +24,7 @@ from graphdsl.ir.opdef.signature import Signature, Spec
 from graphdsl.ir.operands import prepare
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.facts import NO_FACTS, union
 
 
 class Environment:
@@ -31,6 +34,8 @@ class Environment:
     """
 
     NODE: type[Operation] = Operation
+    follows_size_tensors = False
+    """Whether it keeps track of the tensors that its ops were given as sizes."""
 
     def __init__(self) -> None:
         self.scope = Scope(self, Names(""))
@@ -44,8 +49,11 @@ class Environment:
         self.streams: Counter[str] = Counter()
         self.region_names = Names("")
         self.traces: dict[Hashable, Any] = {}
+        self.knowledge = Knowledge()
         self.built_in: set[Operation] = set()
-        """Ops whose results an importer wrote into other ops, which a feed would not reach."""
+        """Ops whose results were written into other ops for good, so that no edit reaches those."""
+        self.attrs_as_written: dict[Operation, Mapping[str, Any]] = {}
+        """For each op that was given a tensor as a size, its attributes with `%x.0` there."""
 
     def accept(self, operation: Operation) -> None:
         """Keeps a new operation, or raises if it is not allowed here."""
@@ -55,6 +63,14 @@ class Environment:
         """The types of a new op's outputs, if the op is faulty or has sizes that need names."""
         return signature.results
 
+    def with_own_sizes(self, spec: Spec) -> Spec:
+        """`spec`, in which each name is the size that it means here."""
+        return spec
+
+    def size_tensors(self, operation: Operation) -> Sequence[Output]:
+        """The tensors that were given to an op as sizes, and whose values are in its attributes."""
+        return ()
+
     def sees(self, env: Environment) -> bool:
         """Whether `env` lies around this environment, so that ops here may use its tensors."""
         return False
@@ -63,12 +79,16 @@ class Environment:
         """The tensor that stands here for `x` of another environment, or None if none can."""
         return None
 
+    def stands_in_for(self, x: Output) -> Output | None:
+        """The outer tensor for which `capture` gave `x`, if it did."""
+        return None
+
     def wait_for(self, operation: Operation) -> bool:
         """Takes an op of another environment as a control input, and returns whether it could."""
         return False
 
     def source_of(self, size: str) -> Output | None:
-        """The output after which a size such as `?x.0` is named."""
+        """The output that gives a size such as `?x.0` its value, or None if the feeds do."""
         return None
 
     def __getstate__(self) -> Any:
@@ -184,19 +204,25 @@ class Scope:
         A copied or loaded op brings its own `location`, and a free `path` under this scope.
         """
         env = self.env
-        types, is_untyped = [], exact is None
+        types, is_untyped, facts = [], exact is None, NO_FACTS
         for x in inputs:
             source = x.op
             if source.scope.env is not env:
                 own = tuple(self.own(x, spec.op_class.OP_NAME) for x in inputs)
                 return self.apply(spec, own, path, location, exact)
             types.append(x.type)
+            if source.facts is not facts:
+                facts = source.facts if facts is NO_FACTS else union(facts, source.facts)
             if is_untyped and source.exact is None and x.type.dtype.kind == "float":
                 is_untyped = False
+        location = location or caller(3)
+        if spec.sizes:
+            if size_tensors.are_in(spec):
+                return size_tensors.apply(self, spec, inputs, path, location)
+            spec = env.with_own_sizes(spec)
         signature = infer(spec, tuple(types))
         if is_untyped and (inputs or spec.regions):
             exact = untyped.exact_values(signature, inputs)
-        location = location or caller(3)
         with env.lock:
             wanted = self._name or spec.op_class.OP_NAME
             name = self.names.reserve(path) if path else self.names.claim(wanted)
@@ -204,8 +230,13 @@ class Scope:
                 results: Sequence[TensorType] = signature.results
                 if signature.unnamed or signature.fault:
                     results = env.result_types(signature, name)
+                if facts is NO_FACTS:
+                    facts = signature.facts
+                else:
+                    results, facts = refined(signature, results, facts)
+                position = next(env.positions)
                 operation = env.NODE(
-                    name, signature, inputs, results, self, location, next(env.positions), exact
+                    name, signature, inputs, results, self, location, position, exact, facts
                 )
                 env.accept(operation)
             except BaseException:

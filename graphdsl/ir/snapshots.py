@@ -17,6 +17,7 @@ import numpy as np
 
 from graphdsl.ir import untyped
 from graphdsl.ir.check.inference import infer
+from graphdsl.ir.known_values import Knowledge
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import ArrayAttr
 from graphdsl.ir.opdef.op import Op
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
     from graphdsl.ir.regions import Region
 
 _FIELDS = [field.name for field in attrs.fields(Operation) if field.name != "signature"]
-_UNCOPIED = ("lock", "positions", "traces")  # a function is traced again when it is next called
+# A function is traced again when it is next called.
+_UNCOPIED = ("knowledge", "lock", "positions", "traces")
 
 
 class _Attribute:
@@ -147,5 +149,9 @@ def restore(snapshot: list[StoredGraph]) -> None:
             object.__setattr__(operation, "signature", infer(specs[spec], operands))
         last = max((each.operation.position for each in operations), default=-1)
         vars(graph).update(
-            state, lock=threading.RLock(), positions=itertools.count(last + 1), traces={}
+            state,
+            knowledge=Knowledge(),
+            lock=threading.RLock(),
+            positions=itertools.count(last + 1),
+            traces={},
         )

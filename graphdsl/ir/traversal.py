@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import ImplicitInput, Source
+from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import symbols_in
 
 if TYPE_CHECKING:
@@ -87,8 +88,9 @@ def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> se
 
 
 def predecessors(operation: Operation) -> list[Operation]:
-    """The op behind each input, and then the control inputs. See also `size_sources`."""
-    return [*(x.op for x in operation.inputs), *operation.control_inputs]
+    """The ops behind its inputs and its size tensors, and then its control inputs."""
+    tensors = (*operation.inputs, *operation.env.size_tensors(operation))
+    return [*(x.op for x in tensors), *operation.control_inputs]
 
 
 def sinks(block: Block) -> list[Operation]:
@@ -100,22 +102,30 @@ def sinks(block: Block) -> list[Operation]:
 
 def declared_symbols(outputs: Iterable[Output]) -> set[str]:
     """The names in the shapes of some tensors."""
-    return {name for x in outputs if x.rank for size in x.shape for name in symbols_in(size)}
+    return symbols_of_types(x.type for x in outputs)
+
+
+def symbols_of_types(types: Iterable[TensorType]) -> set[str]:
+    return {name for t in types if t.shape.rank for size in t.shape for name in symbols_in(size)}
 
 
 def size_sources(operation: Operation, given: Collection[str] = ()) -> list[Output]:
-    """The outputs that give their values to the unnamed sizes in the op's attributes."""
+    """The outputs that give their values to sizes in the op's attributes, where no feed does."""
     names = (name for name in operation.spec.symbols if name not in given)
     found = (operation.env.source_of(name) for name in sorted(names))
     return [output for output in found if output is not None]
 
 
 def needed(
-    fetches: Iterable[Output | Operation], feeds: Collection[Output], initial_values: bool = True
+    fetches: Iterable[Output | Operation],
+    feeds: Collection[Output],
+    initial_values: bool = True,
+    size_tensors: bool = False,
 ) -> list[Operation]:
     """The operations that the fetches need, given the feeds, in order.
 
-    Without `initial_values`, it stops at variables, as a run does.
+    Without `initial_values`, it stops at variables, as a run does. With `size_tensors`, it takes in
+    the tensors whose values are in attributes already, as an edit must to infer those again.
     """
     fed, given = set(feeds), declared_symbols(feeds)
 
@@ -140,6 +150,8 @@ def needed(
             pending += [each for each in operation.control_inputs if not is_fed(each)]
         if spec.symbols:
             pending += [x.op for x in size_sources(operation, given) if x not in fed]
+        if size_tensors and (env := operation.scope.env).attrs_as_written:
+            pending += [x.op for x in env.size_tensors(operation) if x not in fed]
     return sorted(found, key=operator.attrgetter("position"))
 
 

@@ -1,16 +1,22 @@
 """What a rule may assume of a size, whether or not it is static."""
 
+import contextlib
 import functools
+import itertools
+import math
 
 from graphdsl.ir.types.sizes import algebra
-from graphdsl.ir.types.sizes.dims import Size, equal
+from graphdsl.ir.types.sizes.dims import Dim, Size, equal
 from graphdsl.ir.types.sizes.polynomial import Poly
 
 LONGEST_AXIS = 2**31 - 2
 """StableHLO gives the size of an axis as an int32, and one more must fit too."""
 DERIVED = "#"
 """Marks a name that stands for a long expression, and so may exceed the longest axis."""
+PADDED = "~"
+"""Starts the name of a size that a program carries as a scalar, beside a padded axis."""
 _LARGEST = 2**63 - 2  # sizes are computed in int64
+_MOST_TRIED = 2**13
 
 
 @functools.lru_cache(maxsize=4096)
@@ -28,7 +34,28 @@ def lowest(size: Size) -> int:
 
 def highest(size: Size) -> int:
     """A value that `size` is never above."""
-    return size if isinstance(size, int) else int(min(capped(size.poly).bounds[1], _LARGEST))
+    return int(min(capped(size.poly).bounds[1], _LARGEST) if isinstance(size, Dim) else size)
+
+
+def capacity(size: Size) -> int | None:
+    """The static length of an axis of this size, padding included, or None if it has none."""
+    if isinstance(size, int):
+        return size
+    is_padded = all(name.startswith(PADDED) for name in size.poly.symbols)
+    return max(_greatest(size.poly), 1) if is_padded else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _greatest(poly: Poly) -> int:
+    """`highest`, but if intervals give no bound, as for `5 % n`, it tries each value."""
+    names = {each.name: highest(Dim(Poly.of(each))) + 1 for each in poly.atoms if each.name}
+    if poly.bounds[1] < math.inf or math.prod(names.values()) > _MOST_TRIED:
+        return highest(Dim(poly))
+    found = 0
+    for point in itertools.product(*map(range, names.values())):
+        with contextlib.suppress(ZeroDivisionError):  # which a check rules out
+            found = max(found, algebra.evaluate(poly, dict(zip(names, point, strict=True))))
+    return found
 
 
 def may_be_one(size: Size) -> bool:

@@ -7,7 +7,7 @@ from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.check.validation import prune
 from graphdsl.ir.locations import here
-from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
+from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of, refuse_assumed
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.opdef.signature import Body
@@ -15,14 +15,19 @@ from graphdsl.ir.traversal import declared_symbols, nested, running
 from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
 from graphdsl.ir.types.shapes import TensorType, read_sizes
 from graphdsl.ir.types.sizes.bindings import Bindings
-from graphdsl.ir.types.sizes.dims import Dim, Size
+from graphdsl.ir.types.sizes.dims import Dim, Size, within_limits
 from graphdsl.lower.module import Module, lower
 from graphdsl.lower.registry import USES_TOKEN, runs_on_device
 from graphdsl.lower.symbolic.inputs import Inputs, axis_size
 from graphdsl.lower.symbolic.module import lower_for_all_sizes
 from graphdsl.lower.target import Target
+from graphdsl.passes import copies
+from graphdsl.passes.extraction import part_of
 
 _ON_HOST = "runs on the host, so it has no StableHLO"
+_DECIDED_BY_THE_RUN = (
+    "gives a size that only the run decides, and a module's follow from its inputs'"
+)
 
 
 class Standalone:
@@ -42,6 +47,8 @@ class Standalone:
         self.inputs, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
         self.outputs = [x for x in fetches if isinstance(x, Output)]
         operations = prune(fetches, self.inputs)
+        refuse_assumed(self.inputs, operations)
+        self._fetches, self._allows_feeds = fetches, allows_feeds
         self._block = Body(self.inputs, operations, self.outputs)
         self._feeds = [op for op in nested(operations) if op.op_class in USES_TOKEN]
         everything = list(running(operations))
@@ -50,19 +57,24 @@ class Standalone:
         refused = {op: reason for op in everything if (reason := obstacles[op.signature])}
         refused |= {x.op: _ON_HOST for x in self.inputs if x.dtype not in NUMBER_OR_BOOL}
         refused |= {op: "needs a session's queues" for op in self._feeds if not allows_feeds}
-        if not refused:
+        undecided = [op for op in everything if op.spec.regions and op.signature.unnamed]
+        if not refused and not undecided:
             refused = {
                 op: _ON_HOST for op in operations if op.spec.regions and not runs_on_device(op)
             }
         if refused:
-            raise UnimplementedError(
-                op.location.diagnostic(op.name, f"this op {reason}")
-                for op, reason in refused.items()
-            )
+            raise _refusal(refused)
+        self._undecided = undecided
+        """The branches and loops whose sizes the run decides, unless the inputs' sizes do."""
 
     def lowered(self, dims: Mapping[str, int] | None, precision: str) -> Module:
         """The module for the sizes in `dims`, and for all values of the other names."""
         sizes, numbers = read_sizes(dims or {}), itertools.count()
+        for name, symbol in self.graph.size_names.declared.items():
+            for fits, bound in within_limits(sizes[name], symbol) if name in sizes else ():
+                if not fits:
+                    reason = f"dims has {name} = {sizes[name]}, but its bounds say {bound}"
+                    raise InvalidArgumentError(here(reason))
         types = {x: _type_at(x, sizes, lambda size: axis_size(next(numbers))) for x in self.inputs}
         return self.lowered_for(types, precision, sizes, asserts_sizes=not self._gives_status)
 
@@ -74,6 +86,8 @@ class Standalone:
         asserts_sizes: bool = True,
     ) -> Module:
         """The module for arguments of `types`, in which a size is an integer or an `axis_size`."""
+        if self._undecided:
+            return self._at(types, dims or {}).lowered(None, precision)
         target = Target(
             True,
             precision,
@@ -84,6 +98,30 @@ class Standalone:
         if all(type_.is_static for type_ in types.values()):
             return lower(self._block, Specialiser(types, Bindings(dims or {})), target)
         return lower_for_all_sizes(self._block, Inputs(types, dims or {}), target)
+
+    def _at(self, types: Mapping[Output, TensorType], dims: Mapping[str, int]) -> "Standalone":
+        """A copy with static inputs, in which sizes that differed only by name turn out equal."""
+        part = self
+        if all(type_.is_static for type_ in types.values()):
+            copier = copies.new_copier()
+            copier.sizes.update(Specialiser(types, Bindings(dims)).sizes.values)
+            retyped = {x: (type_.dtype, type_.shape) for x, type_ in types.items()}
+            part_of(self.graph, retyped, self._fetches, copier)
+            ends = [
+                copier.values[x] if isinstance(x, Output) else copier.operations[x][0]
+                for x in self._fetches
+            ]
+            inputs = [copier.values[x] for x in self.inputs]
+            part = Standalone(inputs, ends, self._allows_feeds, self._gives_status)
+        if part._undecided:
+            raise _refusal(dict.fromkeys(part._undecided[:1], _DECIDED_BY_THE_RUN))
+        return part
+
+
+def _refusal(reasons: Mapping[Operation, str]) -> UnimplementedError:
+    return UnimplementedError(
+        op.location.diagnostic(op.name, f"this op {reason}") for op, reason in reasons.items()
+    )
 
 
 def _obstacle(operation: Operation) -> str:

@@ -16,14 +16,16 @@ from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.opdef.signature import Body, Signature
 from graphdsl.ir.regions import Region
-from graphdsl.ir.traversal import Bodies, walk
+from graphdsl.ir.traversal import Block, Bodies, walk
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Truth
+from graphdsl.ir.types.sizes.dims import Size, Truth
+from graphdsl.lower.bounds import highest
 from graphdsl.lower.control_flow import ControlFlow
 from graphdsl.lower.effects import Check
+from graphdsl.lower.passage import Passage
 from graphdsl.lower.registry import CHECKS_WHEN_EMPTY, RULES, runs_on_device
 from graphdsl.lower.target import Target
 from graphdsl.lower.values import COMPUTED, OPAQUE, Value
@@ -42,6 +44,10 @@ class Lowering(ControlFlow):
         self.weights: dict[int, tuple[Array, Value]] = {}
         """The constants that are too large for the text, and so become arguments, by their ids."""
         self._depth = 0
+
+    def main(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        """Writes the body of `main`, and returns its results."""
+        return walk(block, arguments, self.visit)
 
     def visit(self, operation: Operation, operands: list[Value]) -> Sequence[Value]:
         """Writes the statements of one of the user's operations, and returns its outputs."""
@@ -75,6 +81,10 @@ class Lowering(ControlFlow):
     def by_kernel(self, operands: Sequence[Value]) -> Sequence[Value]:
         """Has the host compute the current op."""
         return self.on_host(runner(*self.current), operands, self.current[1].results)
+
+    def passage(self, types: Sequence[TensorType], most: Size | None = None) -> Passage:
+        """How results of these types leave the current op's blocks. `most` is its `max_size`."""
+        return Passage()
 
     def region(
         self, region: Region, arguments: Sequence[Value], types: Sequence[TensorType]
@@ -129,8 +139,8 @@ class Lowering(ControlFlow):
             if compact(array).nbytes > self.target.largest_inline:
                 return (self._weight(array, results[0]),)
         if self._depth and out:
-            moved = math.prod(map(int, out.shape)) if signature.spec.effects == "none" else 0
-            self.cost += int(signature.op.flops()) + moved
+            moved = math.prod(map(highest, out.shape)) if signature.spec.effects == "none" else 0
+            self.cost += highest(signature.op.flops()) + moved
         flat = operands
         if op_class.schema.arity_varies:
             operands = op_class.schema.grouped(operands, signature.spec.arity)

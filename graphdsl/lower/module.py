@@ -9,7 +9,7 @@ import attrs
 from graphdsl.array.sharding import sharding_of
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.traversal import Block, Bodies, walk
+from graphdsl.ir.traversal import Block, Bodies
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
@@ -52,13 +52,14 @@ def lower(
     bodies: Bodies | None = None,
     kept: Collection[Output] = (),
     is_waiting_loop: bool = False,
+    lowering: type[Lowering] = Lowering,
 ) -> Module:
     """Writes a block as a module. Its parameters are the arguments, but for host handles.
 
     The old values of the variables in `kept` stay, for a step that is undone. A waiting loop can be
-    left between turns, and undoes a turn by itself.
+    left between turns, and undoes a turn by itself. `lowering` decides how sizes are represented.
     """
-    b = Lowering(target, specialiser, bodies or {})
+    b = lowering(target, specialiser, bodies or {})
     b.has_waiting_loop = is_waiting_loop
     b.start_token()
     handles = filter(is_host_handle, block.parameters)
@@ -68,7 +69,7 @@ def lower(
     inputs = [x for x in block.parameters if x not in values]
     arguments = [_argument(b, x, position, values) for position, x in enumerate(inputs)]
     b.kept = {values[x] for x in inputs if x in kept}
-    results = walk(block, map(values.__getitem__, block.parameters), b.visit)
+    results = b.main(block, [values[x] for x in block.parameters])
     written = {
         position: b.state[values[x]]
         for position, x in enumerate(inputs)

@@ -80,13 +80,14 @@ def _devices_of(region: Region) -> set[int | None] | None:
     """The devices that its ops ask for, or None if the host must drive it."""
     if region not in _devices:
         is_static = all(
-            runs_on_device(op) or _can_be_called_back(op) for op in region.live.operations
+            runs_on_device(op) or can_be_called_back(op) for op in region.live.operations
         )
         _devices[region] = {op.device for op in region.live.operations} if is_static else None
     return _devices[region]
 
 
-def _can_be_called_back(operation: Operation) -> bool:
+def can_be_called_back(operation: Operation) -> bool:
+    """Whether a program can have the host compute it."""
     tensors = [*(x for x in operation.inputs if not is_host_handle(x)), *operation.outputs]
     plain = all(x.dtype in dtypes.NUMBER_OR_BOOL for x in tensors)
     is_simple = not operation.spec.regions and not runs_programs(operation)

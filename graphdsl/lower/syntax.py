@@ -11,6 +11,7 @@ from graphdsl.ir.mesh import Mesh, Sharding, axes_in
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array, DType
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.lower.bounds import capacity
 
 _PREFIXES = {"int": "i", "uint": "ui", "float": "f"}
 _SPECIAL = {dtypes.bool_: "i1", dtypes.bfloat16: "bf16"}
@@ -25,7 +26,7 @@ def tensor(type_: TensorType) -> str:
         return "!stablehlo.token"
     dtype = type_.dtype
     element = _SPECIAL.get(dtype) or f"{_PREFIXES[dtype.kind]}{dtype.bits}"
-    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in type_.shape)
+    sizes = "".join("?x" if n is None else f"{n}x" for n in map(capacity, type_.shape))
     return f"tensor<{sizes}{element}>"
 
 

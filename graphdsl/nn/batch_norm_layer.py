@@ -8,7 +8,8 @@ from graphdsl.array.arithmetic import maximum
 from graphdsl.array.casts import astype
 from graphdsl.array.logic import where
 from graphdsl.array.reductions import sum
-from graphdsl.array.reshapes import ensure_shape, reshape
+from graphdsl.array.reshapes import reshape
+from graphdsl.array.sizes import ensure_shape
 from graphdsl.array.sources import constant, identity
 from graphdsl.dependencies import AfterUpdates, after
 from graphdsl.ir.locations import misuse, validation_error

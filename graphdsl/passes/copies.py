@@ -1,19 +1,25 @@
 """Copier, the base of every pass that builds a new graph from an old one."""
 
 import copy
+import itertools
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, MutableMapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, MutableMapping, Sequence
 
-from graphdsl.errors import ValidationError
+from graphdsl.errors import Diagnostic, ValidationError
 from graphdsl.ir.check import validation
 from graphdsl.ir.check.inference import instantiate
+from graphdsl.ir.check.refinement import is_size_of
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.locations import attributed_to, validation_error
+from graphdsl.ir.names import Names
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.builtin import Placeholder
+from graphdsl.ir.opdef.builtin import AsSize, Placeholder
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.regions import Region, RegionOp, parameter_spec
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.size_tensors import built_into, checked, element, known, reference_in
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes import algebra
 from graphdsl.ir.types.sizes.dims import Dim, Size, name_of, substituted
 
 
@@ -32,6 +38,8 @@ class Copier:
         """The new ops that replace each old op as a control input: none, if it need not run."""
         self.sizes: MutableMapping[str, Size] = {}
         self._heads: dict[str, str] | None = {} if fresh_names else None
+        self.stale: list[Diagnostic] = []
+        """Where the copy has changed a shape that other ops still have the old sizes of."""
         self._outermost = self
         self._regions: dict[Hashable, Region] = {}
 
@@ -58,13 +66,55 @@ class Copier:
         return region.operations[len(region.parameters) :]
 
     def copy(
-        self, old: Operation, inputs: Iterable[Output] | None = None, path: str | None = None
+        self,
+        old: Operation,
+        inputs: Iterable[Output] | None = None,
+        path: str | None = None,
+        size_tensors: Mapping[Output, Output] | None = None,
     ) -> Operation:
-        """Copies `old`, by default with its own name and the copies of its inputs."""
+        """Copies `old`, by default with its own name and the copies of its inputs.
+
+        Sizes that were given as tensors are worked out again, if those tensors have copies.
+        """
         given = map(self.value, old.inputs) if inputs is None else inputs
-        new = self.add(old, self.spec(old), given, path)
+        tensors, had = size_tensors or self.values, old.env.size_tensors(old)
+        is_followed = had and all(x in tensors for x in had)
+        spec = self._from_size_tensors(old, tensors) if is_followed else self.spec(old)
+        if not is_followed:
+            for x in old.env.knowledge.behind(had) & self.values.keys() if had else ():
+                self.values[x].op.env.built_in.add(self.values[x].op)
+        new = self.add(old, spec, given, path)
+        if new.is_a(AsSize):
+            self._fold(old, new)
         self.merge(old, new)
         return new
+
+    def _fold(self, old: Operation, new: Operation) -> None:
+        """Makes a size exact if data decided it, and in the copy shapes and constants do."""
+        (x,), most, name = new.inputs, new.attrs["max"], name_of(old.outputs[0].shape[0])
+        size = None if new.signature.fault or new.control_inputs or x.rank is None else known(x)[0]
+        fits = size is not None and (size >= 0) is True and (most is None or (size <= most) is True)
+        if name and fits and (size := built_into(new.scope, x)[0]) is not None:
+            self.sizes[name] = size
+
+    def _from_size_tensors(self, old: Operation, tensors: Mapping[Output, Output]) -> Spec:
+        graph = old.env
+        assert isinstance(graph, Graph)
+        helpers = self.scope.under(Names(f"{self.scope.names.prefix}{self._free(old.path)}/sizes/"))
+
+        def new_size(size: Dim) -> Size:
+            if (found := reference_in(size)) is None:
+                return self.size(size)
+            was = graph.output(found[0])
+            if (now := checked(helpers, tensors[was], old.name)).shape != was.shape:
+                reason = f"it takes its sizes from {was.type}, and cannot from {now.type}"
+                raise validation_error(reason, old.name)
+            return element(helpers, now, found[1])
+
+        with attributed_to(old.location):
+            return spec_of(old.op_class, graph.attrs_as_written[old], old.spec.arity).with_sizes(
+                new_size
+            )
 
     def merge(self, old: Operation, new: Operation) -> None:
         """Maps the op `old` to `new`, and likewise each of its outputs that is not yet mapped."""
@@ -74,6 +124,20 @@ class Copier:
                 self.bind(x, y)
         if len(new.outputs) < len(old.outputs):  # a faulty op may not know how many it has
             raise ValidationError(validation.faults([new]))
+        if old.op_class.READS_ONLY_SHAPES and old in old.env.built_in and new.is_a(old.op_class):
+            self._compare_shapes(old, new)
+
+    def _compare_shapes(self, old: Operation, new: Operation) -> None:
+        """Notes if a shape that was built into other ops is no longer that of its tensor."""
+        was, now = old.inputs[0], new.inputs[0]
+        sizes = [substituted(size, self.sizes) for size in was.shape] if was.rank else []
+        if was.rank != now.rank or not all(is_size_of(now, *each) for each in enumerate(sizes)):
+            reason = f"the shape of {was.type} was built into other ops, so it cannot be {now.type}"
+            self._outermost.stale.append(old.location.diagnostic(old.name, reason))
+
+    def refuse_stale(self) -> None:
+        if self.stale:
+            raise ValidationError(self.stale)
 
     def add(
         self, like: Operation, spec: Spec, inputs: Iterable[Output], path: str | None = None
@@ -141,14 +205,26 @@ class Copier:
         """Maps the tensor `old` to `new`, and the sizes named after `old` to those of `new`."""
         self.values[old] = new
         if old.op.signature.unnamed and old.rank and old.rank == new.rank:
+            given = set(map(str, old.op.attrs["names"])) if old.op.op_class.NAMES_SIZES else ()
             for size, now in zip(old.shape, new.shape, strict=True):
-                if (name := name_of(size)) and name.startswith("?"):
+                if (name := name_of(size)) and (name.startswith("?") or name in given):
                     self.sizes.setdefault(name, now)
 
     def spec(self, old: Operation) -> Spec:
         """The op and attributes that the copy of `old` gets."""
         spec = old.spec
-        return spec.with_sizes(self.size) if spec.symbols else spec
+        if spec.op_class.NAMES_SIZES:
+            return spec.with_all_sizes(self._free_size_name)
+        return spec.with_sizes(self.size)
+
+    def _free_size_name(self, size: Dim) -> Dim:
+        old, graph = size.poly.atoms[0], self.graph
+        for count in itertools.count():
+            new = algebra.symbol(f"{old.name}_{count}" if count else old.name, old.limits)
+            (own,) = new.atoms
+            if graph.is_new_size(own.name) and graph.size_names.declared.get(own.name, own) is own:
+                break
+        return Dim(new)
 
     def size(self, old: Dim) -> Size:
         """The new size for a symbolic size in an attribute."""
@@ -162,6 +238,7 @@ def new_copier() -> Copier:
 
 def finish(copier: Copier, original: Graph) -> Graph:
     """Returns the copier's graph, or raises all its faults unless `original` defers errors."""
+    copier.refuse_stale()
     graph = copier.graph
     graph.defer_errors = original.defer_errors
     if not graph.defer_errors and any(op.signature.fault for op in graph.operations):

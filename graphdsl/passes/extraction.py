@@ -10,13 +10,14 @@ from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.opdef.builtin import Placeholder
-from graphdsl.ir.opdef.signature import Spec
+from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.operands import prepare
 from graphdsl.ir.regions import parameter_spec
 from graphdsl.ir.traversal import declared_symbols, needed, sinks
 from graphdsl.ir.types.dtypes import DTypeLike
 from graphdsl.ir.types.shapes import ShapeLike
-from graphdsl.ir.types.sizes.dims import Dim, name_of, symbol
+from graphdsl.ir.types.sizes import limits
+from graphdsl.ir.types.sizes.dims import Dim, Size, name_of, within_limits
 from graphdsl.passes import copies
 
 
@@ -56,7 +57,7 @@ def part_of(
     given = distinct_inputs(graph, list(inputs) if isinstance(inputs, Mapping) else inputs)
     types = dict(zip(given, inputs.values(), strict=True)) if isinstance(inputs, Mapping) else {}
     fetches = sinks(graph) if outputs is None else fetches_of(graph, outputs)
-    kept = set(needed(fetches, given))
+    kept = set(needed(fetches, given, size_tensors=not into))
     if not into:
         kept.update(needed(size_givers(graph, kept, given), given))
     cut: dict[Operation, list[Output]] = {}
@@ -68,13 +69,13 @@ def part_of(
 
     def carried(size: Dim) -> Any:
         """An input's size. One that is named after an op left behind gets a name of its own."""
-        for name in sorted(size.poly.symbols):
-            if name.startswith("?") and name not in copier.sizes:
+        for each in size.poly.atoms:
+            if (name := each.name).startswith("?") and name not in copier.sizes:
                 fresh = re.sub(r"\W|^(?=\d)", "_", name[1:])
                 while fresh in taken:
                     fresh += "_"
                 taken.add(fresh)
-                copier.sizes[name] = symbol(fresh)
+                copier.sizes[name] = Dim(limits.symbol(fresh, limits.numbers_of(each)))
         return copier.size(size)
 
     def placeholder(x: Output) -> Output:
@@ -123,7 +124,26 @@ def _retyped(x: Output, type_: Any, copier: copies.Copier) -> Spec:
         raise InvalidArgumentError(here(reason, x.op.name))
     spec = prepare(copier.scope, Placeholder(*type_))[0]
     shape = spec.attrs["shape"]
-    for old, size in zip(x.shape, shape, strict=True) if shape and x.rank == len(shape) else ():
+    if not shape or x.rank != len(shape):
+        return spec
+    sizes = [_within_bounds_of(x, *pair) for pair in zip(x.shape, shape, strict=True)]
+    for old, size in zip(x.shape, sizes, strict=True):
         if (name := name_of(old)) and size is not None:
             copier.sizes.setdefault(name, size)
-    return spec
+    return spec_of(Placeholder, {**spec.attrs, "shape": tuple(sizes)})
+
+
+def _within_bounds_of(x: Output, old: Size, new: Size | None) -> Size | None:
+    """A new size for an axis of `x`. A bare name takes over the bounds, and a number must fit."""
+    had = old.poly.lone_symbol if isinstance(old, Dim) else None
+    if new is None or not (had and had.limits and had.name.isidentifier()):
+        return new
+    if isinstance(new, Dim):
+        name = None if new.poly.depth else name_of(new)
+        return Dim(limits.symbol(name, limits.numbers_of(had))) if name else new
+    for fits, text in within_limits(new, had):
+        if fits is False:
+            raise InvalidArgumentError(
+                here(f"{old} cannot be {new}: its bounds say {text}", x.op.name)
+            )
+    return new

@@ -4,7 +4,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphdsl.array.reshapes import EnsureShape
+from graphdsl.array.sizes import EnsureShape
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.locations import here, validation_error
@@ -13,7 +13,9 @@ from graphdsl.ir.nodes import Operand, Operation, Output
 from graphdsl.ir.opdef.builtin import Placeholder
 from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.size_names import bounds_text
 from graphdsl.ir.traversal import declared_symbols, needed
+from graphdsl.ir.types.sizes import limits, solver
 from graphdsl.ir.types.sizes.dims import (
     Dim,
     Size,
@@ -58,7 +60,7 @@ def inline(
     scope = scope_for(inputs.values()).unnamed
     olds = distinct_inputs(graph, list(inputs))
     results = list(graph.results) if outputs is None else outputs_of(graph, outputs)
-    operations = needed(results, olds)
+    operations = needed(results, olds, size_tensors=True)
     if missing := [op.name for op in operations if op.is_a(Placeholder)]:
         raise InvalidArgumentError(here(f"inputs must give a tensor for {', '.join(missing)}"))
     copier = _Inliner(scope)
@@ -69,11 +71,11 @@ def inline(
     )
     copier.take(dict(zip(olds, news, strict=True)))
     made = declared_symbols(x for op in operations for x in op.outputs)
+    made = {name for name in made if name[0] == "?" or name in graph.named_sizes}
     for operation in operations:  # so that a size that is missing stops us before any copy
-        operation.spec.with_sizes(
-            lambda n: n if any(name[0] == "?" for name in n.poly.symbols & made) else copier.size(n)
-        )
+        operation.spec.with_sizes(lambda n: n if n.poly.symbols & made else copier.size(n))
     copier.copy_all(operations)
+    copier.refuse_stale()
     return [copier.values[x] for x in results]
 
 
@@ -117,13 +119,15 @@ class _Inliner(copies.Copier):
             self._solve(substituted(declared, ChainMap(self._open, self.sizes)), given)
         self.sizes.update(self._open)
         for old, new in inputs.items():
-            wanted = [self._known(size) for size in old.shape] if old.rank else []
+            wanted = [self._within_bounds(size) for size in old.shape] if old.rank else []
             facts = [n is None or equal(n, new.shape[axis]) for axis, n in enumerate(wanted)]
             if any(fact is False for fact in facts):
                 sizes = ", ".join(
                     f"{name} = {n}" for name, n in self.sizes.items() if not is_unnamed(n)
                 )
-                reason = f"it is {old.type}, so it cannot be given {new.type}"
+                symbols = solver.limited_symbols(map(to_poly, old.shape))
+                bounds = "".join(f", with {n.name}({bounds_text(n)})" for n in symbols)
+                reason = f"it is {old.type}{bounds}, so it cannot be given {new.type}"
                 raise validation_error(f"{reason}{sizes and f', where {sizes}'}", old.op.name)
             proved = all(fact is True for fact in facts)
             self.values[old] = new if proved else EnsureShape.create(self.scope, new, wanted).y
@@ -155,6 +159,19 @@ class _Inliner(copies.Copier):
         ):
             return new
         return self._whole.get(old.poly)
+
+    def _within_bounds(self, old: Size) -> Size | None:
+        """`_known`, but an expression that differs from it if some name is outside its bounds."""
+        new, symbols = self._known(old), to_poly(old).atoms
+        if new is None or not symbols_in(old) <= self.sizes.keys():
+            return new
+        clamped = {
+            each.name: from_poly(limits.clamped(to_poly(size), limits.numbers_of(each)))
+            for each in symbols
+            if each.limits and not is_unnamed(size := self.sizes[each.name])
+        }
+        checked = substituted(old, ChainMap(clamped, self.sizes)) if clamped else new
+        return new if is_unnamed(checked) else checked
 
     def size(self, old: Dim) -> Size:
         if (new := self._known(old)) is None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from graphdsl.array.sizes import EnsureShape
 from graphdsl.array.sources import Identity
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.graph import Graph, as_graph
@@ -14,7 +15,9 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.traversal import declared_symbols, predecessors, reachable, sinks, size_sources
 from graphdsl.ir.types import conversion
-from graphdsl.ir.types.sizes.dims import name_of
+from graphdsl.ir.types.sizes import limits, solver
+from graphdsl.ir.types.sizes.dims import equal, from_poly, name_of, to_poly
+from graphdsl.ir.types.sizes.notation import clause_text
 from graphdsl.passes import copies
 
 _IDENTITY = spec_of(Identity, {})
@@ -76,6 +79,13 @@ class _Replacer:
         self._gone = {
             old.op for old in news if len(old.op.outputs) == 1 and not old.dtype.referent
         } - wanted
+        self._bounded = {
+            old
+            for old in tensors
+            if old.op in self._gone and old.op.is_a(Placeholder) and old.rank
+            if solver.limited_symbols(map(to_poly, old.shape))
+        }
+        """The placeholders whose readers take the replacement from a check of the bounds."""
         declared = declared_symbols(
             op.outputs[0]
             for op in graph.operations
@@ -91,12 +101,14 @@ class _Replacer:
 
     def _source(self, x: Output, reader: Operation) -> Output | Spec:
         """What `reader` reads in place of `x`: a tensor of the old graph, or a constant's spec."""
-        return x if reader in self._makers.get(x, ()) else self._news.get(x, x)
+        is_kept = x in self._bounded or reader in self._makers.get(x, ())
+        return x if is_kept else self._news.get(x, x)
 
     def _needs(self, operation: Operation) -> Iterator[Operation]:
         """The ops of the old graph that must be copied before `operation`."""
         yield from operation.control_inputs
-        for x in operation.outputs if operation in self._gone else operation.inputs:
+        read = (*operation.inputs, *self._graph.size_tensors(operation))
+        for x in operation.outputs if operation in self._gone else read:
             source = self._news[x] if operation in self._gone else self._source(x, operation)
             if isinstance(source, Output):
                 yield source.op
@@ -141,15 +153,40 @@ class _Replacer:
         copier = self._copier
         if operation not in self._gone:
             inputs = [self._tensor(x, self._source(x, operation)) for x in operation.inputs]
-            copier.copy(operation, inputs)
+            sizes = self._graph.size_tensors(operation)
+            tensors = {x: self._tensor(x, self._source(x, operation)) for x in sizes}
+            copier.copy(operation, inputs, size_tensors=tensors)
             return
         (old,) = operation.outputs
         new = self._tensor(old, self._news[old])
         is_named = old in self._constants
-        copier.merge(operation, new.op if is_named else copier.add(operation, _IDENTITY, [new]))
+        spec = _held_to_bounds(old, new)
+        copier.merge(operation, new.op if is_named else copier.add(operation, spec, [new]))
         for axis, size in enumerate(old.shape if old.rank and old.rank == new.rank else ()):
             if (name := name_of(size)) in self._resized and self._resized[name] == (old.op, axis):
-                copier.sizes[name] = new.shape[axis]
+                held = None if spec is _IDENTITY else spec.attrs["shape"][axis]
+                copier.sizes[name] = new.shape[axis] if held is None else held
+
+
+def _held_to_bounds(old: Output, new: Output) -> Spec:
+    """The op that hands on `new`. It checks any bounds that the placeholder `old` had."""
+    if not (old.op.is_a(Placeholder) and old.rank and old.rank == new.rank):
+        return _IDENTITY
+    wanted = []
+    for had, size in zip(old.shape, new.shape, strict=True):
+        within = limits.numbers_of(to_poly(had)) if to_poly(had).depth else limits.ANY
+        held = size if within == limits.ANY else from_poly(limits.clamped(to_poly(size), within))
+        if (fits := equal(size, held)) is False:
+            bounds = (
+                c
+                for each in solver.limited_symbols([to_poly(had)])
+                for c in solver.limit_clauses(each)
+            )
+            reason = f"{had} cannot be {size}: its bounds say {', '.join(map(clause_text, bounds))}"
+            raise InvalidArgumentError(here(reason, old.op.name))
+        wanted.append(None if fits is True else held)
+    is_sure = all(size is None for size in wanted)
+    return _IDENTITY if is_sure else spec_of(EnsureShape, {"shape": tuple(wanted)})
 
 
 def _effect_order(operations: Iterable[Operation]) -> dict[Operation, list[Operation]]:

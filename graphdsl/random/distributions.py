@@ -112,6 +112,7 @@ class RandomIntegers(Draw):
     def reference(self, key: Array) -> Array:
         if self.high <= self.low:
             raise ValueError("the range is empty")
+        np.array([self.low, self.high - 1], self.dtype.dtype)  # raises if an end does not fit
         offsets = self.numpy_bits(key).astype(object) % int(self.high - self.low)
         return np.array(offsets + self.low, self.dtype.dtype)
 

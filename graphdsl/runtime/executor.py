@@ -20,6 +20,7 @@ from graphdsl.ir.traversal import Block
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.bindings import Bindings
+from graphdsl.lower.padded.storage import NoPaddedFormError
 from graphdsl.runtime import initial_values, loops
 from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.interpreter import HostProgram
@@ -206,16 +207,23 @@ class Executor:
     def _program(self, plan: Plan, segment: Segment, inputs: Sequence[Any]) -> Program:
         """The segment's program for the shapes of `inputs`, compiled if they are new."""
 
+        def on_device(ordinal: int, specialiser: Specialiser) -> Program:
+            program = self.placement.device(ordinal).compile(segment, specialiser, plan)
+            self.recompiles.note(segment, specialiser.inputs)
+            return program
+
         def compiled() -> Program:
             specialiser = self._specialiser(plan, segment, inputs)
+            if segment.padded_on is not None:
+                specialiser.check(segment)
+                with contextlib.suppress(NoPaddedFormError):
+                    return on_device(segment.padded_on, specialiser)
             if segment.device is None:
                 regions = functools.partial(
                     _region, plan, segment, specialiser.sizes, self.placement
                 )
                 return HostProgram(segment, specialiser, regions)
-            program = self.placement.device(segment.device).compile(segment, specialiser, plan)
-            self.recompiles.note(segment, specialiser.inputs)
-            return program
+            return on_device(segment.device, specialiser)
 
         program: Program = self.programs.make((plan, *map(_shape, inputs)), segment, compiled)
         return program

@@ -1,5 +1,7 @@
 """Takes what the user feeds to the arrays that a plan needs."""
 
+import contextlib
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,12 +11,16 @@ from graphdsl.array.sharding import Shard
 from graphdsl.errors import InvalidArgumentError, ResourceExhaustedError, ValidationError
 from graphdsl.ir.check import validation
 from graphdsl.ir.check.inference import infer, on_mesh
-from graphdsl.ir.check.specialiser import bad_feed
+from graphdsl.ir.check.specialiser import Specialiser, bad_feed
+from graphdsl.ir.known_values import Knowledge, is_plain
 from graphdsl.ir.locations import here
+from graphdsl.ir.lookup import assumed_among, how_to_vary, refuse_assumed
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.types import conversion
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.bindings import Bindings
+from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
 
@@ -37,6 +43,14 @@ def _converted(x: Output, value: Any) -> Array:
         raise ResourceExhaustedError(here(reason, x.op.name)) from None
 
 
+def _value_of(size: Size, sizes: Bindings) -> Size:
+    """The value of a size in a run, or the size itself if the feeds leave it open."""
+    with contextlib.suppress(ZeroDivisionError):
+        if (value := sizes.resolve(size)) is not None:
+            return value
+    return size
+
+
 class Feeder:
     """Converts the values that are fed to one plan.
 
@@ -51,6 +65,10 @@ class Feeder:
             (position, x, None if x.dtype.dtype.hasobject else x.dtype.dtype)
             for position, x in enumerate(plan.feeds)
         ]
+        knowledge, assumed = Knowledge(with_floats=True), assumed_among(plan.feeds, plan.operations)
+        self._assumed = {x: known for x in assumed if (known := knowledge.of(x)) is not None}
+        """The feeds whose values are built into other ops, with those values."""
+        refuse_assumed([x for x in assumed if x not in self._assumed], ())
         self._shards: dict[int, Operation] = {}
         if placement.mesh:
             found = {op.inputs[0]: op for op in plan.operations[::-1] if op.is_a(Shard)}
@@ -66,7 +84,23 @@ class Feeder:
             value = arrays[position]
             if type(value) not in self._array_types or value.dtype is not dtype:
                 arrays[position] = _converted(x, value)
+        if self._assumed:
+            self._check_assumed(dict(zip(self._feeds, arrays, strict=True)))
         return self._on_mesh(arrays) if self._placement.mesh else arrays
+
+    def _check_assumed(self, fed: Mapping[Output, Any]) -> None:
+        """Raises unless each feed whose value is built into other ops has that very value."""
+        sizes = Specialiser({x: TensorType(x.dtype, value.shape) for x, value in fed.items()}).sizes
+        for x, known in self._assumed.items():
+            given, wanted = np.asarray(fed[x]), known
+            if not is_plain(x, known):
+                pairs = zip(known.flat, given.flat, strict=True)
+                values = [fed if n is None else _value_of(n, sizes) for n, fed in pairs]
+                wanted = np.array(values, object).reshape(known.shape)
+            if not np.array_equal(wanted, given, equal_nan=wanted.dtype.kind == "f"):
+                reason = f"is {reprlib.repr(given.tolist())}, but its own value, "
+                reason += f"{reprlib.repr(wanted.tolist())}, was built into other ops"
+                raise bad_feed(x, reason, f"hint: {how_to_vary(x)}")
 
     def _on_mesh(self, arrays: list[Any]) -> list[Any]:
         for position, shard in self._shards.items():

@@ -1,6 +1,6 @@
 """Cuts a block into segments, each of which runs in one place as one program."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
@@ -32,6 +32,8 @@ class Segment:
     """The variables that it must not update in place, since its step may yet be undone."""
     loop: Operation | None = None
     """Its one op beside constants, if that is a loop that waits."""
+    padded_on: int | None = None
+    """For a loop on the host whose sizes vary within bounds, the device to try first."""
 
 
 def partition(
@@ -40,18 +42,21 @@ def partition(
     repeats: Sequence[Sequence[Operation]],
     pauses: Collection[Operation] = (),
     loops: Collection[Operation] = (),
+    padded: Mapping[Operation, int] | None = None,
 ) -> list[Segment]:
     """Cuts at each change of place, after each size that data decides, and around each repeat.
 
     It also cuts before each of `pauses`, at which any variable may change, and after `loops`.
+    Each of `padded` gets a segment of its own, with the device to try.
     """
+    padded = padded or {}
     repeat_of = {op: number for number, repeat in enumerate(repeats) for op in repeat}
     fetched = {x.op for x in block.results}
     groups: list[list[Operation]] = []
     devices: dict[Operation, int | None] = {}
     latest = None  # the place and the repeat of the last group, while more can join it
     for operation in block.operations:
-        if operation in pauses:
+        if operation in pauses or operation in padded:
             latest = None
         if operation.is_a(Const) and operation not in fetched:
             continue  # made in each segment that reads it, so that no weight passes between them
@@ -70,7 +75,9 @@ def partition(
     for group, body in reversed(list(zip(groups, bodies, strict=True))):
         first, dead = group[0], set(body.parameters) - needed_later
         parts = body.parameters, body.operations, body.results
-        segments.append(Segment(*parts, devices[first], first in repeat_of, dead))
+        segments.append(
+            Segment(*parts, devices[first], first in repeat_of, dead, padded_on=padded.get(first))
+        )
         needed_later |= dead
     return segments[::-1] or [Segment((), (), (), None)]
 

@@ -15,6 +15,7 @@ from graphdsl.ir.locations import here
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.traversal import nested
+from graphdsl.lower.padded.loops import is_bounded_loop
 from graphdsl.lower.registry import runs_on_device
 from graphdsl.runtime import forks
 from graphdsl.runtime.optimisations import Optimisations
@@ -123,6 +124,15 @@ class Placement:
         """The device that an operation runs on, or None for the host."""
         if self._default is None or not runs_on_device(operation):
             return None
+        return self._ordinal_of(operation)
+
+    def place_padded(self, operation: Operation) -> int | None:
+        """The device that may run a loop whose sizes vary, or None if only the host can."""
+        if self._default is None or self.mesh or not is_bounded_loop(operation):
+            return None
+        return self._ordinal_of(operation)
+
+    def _ordinal_of(self, operation: Operation) -> int:
         if operation.device is None:
             return self.ordinal
         try:

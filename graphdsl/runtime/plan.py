@@ -149,7 +149,11 @@ def _partitioned(
     def place(operation: Operation) -> int | None:
         return None if is_host_only or operation in division.on_host else placement.place(operation)
 
-    segments = partition(block, place, repeats, division.pauses, division.loops)
+    # A padded loop has no probes, and cannot be left between its turns.
+    free = () if is_host_only or bodies else block.operations
+    tried = ((op, placement.place_padded(op)) for op in free if op not in division.pauses)
+    padded = {op: device for op, device in tried if device is not None}
+    segments = partition(block, place, repeats, division.pauses, division.loops, padded)
     is_whole = len(segments) == 1 and len(segments[0].results) == len(block.results)
     if is_whole := is_whole and not division.pauses:
         segments = [attrs.evolve(segments[0], parameters=block.parameters)]
@@ -195,5 +199,7 @@ def _listed(tensors: Sequence[Output]) -> str:
 
 def _printed(segment: Segment) -> str:
     place = "the host" if segment.device is None else f"device {segment.device}"
+    if segment.padded_on is not None:
+        place = f"device {segment.padded_on} with padding, or else on the host"
     heading = f"  on {place}, from {_listed(segment.parameters)} to {_listed(segment.results)}"
     return "\n".join([heading, *Writer().lines(segment.operations, "    ")])

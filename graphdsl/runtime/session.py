@@ -17,7 +17,7 @@ from graphdsl.host.context import Deadline, RunContext
 from graphdsl.host.resources import Resources, Settings
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import here
-from graphdsl.ir.lookup import distinct_inputs, fetch_of, outputs_of
+from graphdsl.ir.lookup import distinct_tensors, fetch_of, outputs_of
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.passes.freezer import frozen
@@ -181,7 +181,7 @@ class Session:
         """
         self._context(None)
         fetches = tuple(outputs_of(self.graph, outputs))
-        feeds = tuple(distinct_inputs(self.graph, inputs))
+        feeds = tuple(distinct_tensors(self.graph, inputs))
         plain, executor = self._prepared(fetches, feeds, ()), self._executor
         run = attrs.evolve(self._untimed, is_asynchronous=True)
 
@@ -280,7 +280,7 @@ class Session:
         except (KeyError, TypeError):
             pass
         nodes = tuple(fetch_of(self.graph, item) for item in fetches)
-        feeds = tuple(distinct_inputs(self.graph, fed))
+        feeds = tuple(distinct_tensors(self.graph, fed))
         if variable := next((x.op for x in feeds if x.dtype.referent), None):
             hint = "assign to it, or feed one of its reads"
             raise InvalidArgumentError(here("a variable cannot be fed", variable.name, hint))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from graphdsl.array import arithmetic, reductions
 from graphdsl.array.logic import where
 from graphdsl.array.permutations import flip, roll
-from graphdsl.array.reshapes import ensure_shape
+from graphdsl.array.sizes import ensure_shape
 from graphdsl.control.cond import cond
 from graphdsl.control.function import function
 from graphdsl.control.scan import scan

@@ -30,7 +30,9 @@ class Case:
     def __repr__(self) -> str:
         feeds = [f"feed {x.op.name} = {_short(value)}" for x, value in self.feeds.items()]
         sizes = [", ".join(f"{name} = {size}" for name, size in self.dims.items())]
-        body = "\n".join(filter(None, [*Writer().lines(self.graph.operations), *sizes, *feeds]))
+        writer = Writer()
+        ops = [*writer.declarations(self.graph), *writer.lines(self.graph.operations)]
+        body = "\n".join(filter(None, [*ops, *sizes, *feeds]))
         return f"Case(\n{textwrap.indent(body, '    ')}\n)"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

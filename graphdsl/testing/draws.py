@@ -18,7 +18,7 @@ from graphdsl.ir.traversal import walk
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array, DType, Family
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Dim, Size, dim, evaluate
+from graphdsl.ir.types.sizes.dims import Dim, Size, evaluate, name_of, named_size
 from graphdsl.testing import bodies
 from graphdsl.testing.arrays import Style, make_array
 from graphdsl.testing.case import Case
@@ -60,6 +60,7 @@ class Drawer:
         self.feeds: dict[Output, Array] = {}
         self.values: dict[Output, Array] = {}
         self.dims: dict[str, int] = {}
+        self._named: dict[str, Dim] = {}
         self._sizes_from_data: dict[str, int] = {}
 
     def integer(self, low: int, high: int) -> int:
@@ -89,7 +90,7 @@ class Drawer:
         if form == "integer" or value < 0:
             return value
         if form == "old name" and old:
-            return dim(self.choice(old))
+            return self._named[self.choice(old)]
         if form == "successor" and value:
             return self.new_size(value - 1) + 1
         return (
@@ -102,7 +103,16 @@ class Drawer:
         lap, position = divmod(len(self.dims), len(_NAMES))
         name = f"{_NAMES[position]}{lap or ''}"
         self.dims[name] = value
-        return dim(name)
+        self._named[name] = named_size(name, *self._bounds(value))
+        return self._named[name]
+
+    def _bounds(self, value: int) -> tuple[int, int | None, int]:
+        """A least value, a greatest and a divisor. Where there is a bound, it is often `value`."""
+        if self.choice([True, True, False]):
+            return 0, None, 1
+        low = self.choice([0, value, value // 2])
+        high = self.choice([None, value, value + 1, 512])
+        return low, high, self.choice([1, *(each for each in (2, 3, 4) if value % each == 0)])
 
     def value_of(self, size: Size) -> int:
         value = evaluate(size, self.dims | self._sizes_from_data)
@@ -200,8 +210,8 @@ class Drawer:
         for x, value in zip(operation.outputs, results, strict=False):
             self.values[x] = value
             for size, actual in zip(x.shape if x.rank else (), value.shape, strict=False):
-                if str(size).startswith("?"):
-                    self._sizes_from_data.setdefault(str(size), actual)
+                if (name := name_of(size)) and name.startswith("?"):
+                    self._sizes_from_data.setdefault(name, actual)
 
     def case(self, fetches: Sequence[Output], valid: bool = True) -> Case:
         """The finished case. A size that only attributes use gets a placeholder to bind it."""
@@ -216,5 +226,5 @@ class Drawer:
         dims = {name: size for name, size in self.dims.items() if name in used}
         for name, size in dims.items():
             if name not in bound:
-                self.placeholder(np.zeros(size, bool), [dim(name)])
+                self.placeholder(np.zeros(size, bool), [self._named[name]])
         return Case(self.graph, self.feeds, list(fetches), dims, self.values if valid else None)

@@ -12,8 +12,10 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.traversal import declared_symbols
 from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.sizes import solver
 from graphdsl.ir.types.sizes.bindings import Bindings
-from graphdsl.ir.types.sizes.dims import symbols_in
+from graphdsl.ir.types.sizes.dims import symbols_in, to_poly
+from graphdsl.ir.types.sizes.notation import clause_text
 from graphdsl.lower.registry import RULES
 from graphdsl.runtime.session import Session
 from graphdsl.testing import all_sizes, strategies
@@ -108,6 +110,11 @@ def _check_types(case: Case, expected: dict[Output, Array]) -> None:
             known = x.rank is not None and declared_symbols([x]) <= sizes.keys()
             assert known, f"not precise: {x.name} is {x.type}, though data decides nothing"
         assert x.rank is None or x.shape.evaluate(sizes) == value.shape, unsound
+        for symbol in solver.limited_symbols(map(to_poly, x.shape if x.rank else ())):
+            for clause in solver.limit_clauses(symbol):
+                is_decided = solver.symbols_of((clause,)) <= sizes.keys()
+                holds = not is_decided or solver.satisfies(sizes, (clause,))
+                assert holds, f"{unsound}, though its bounds say {clause_text(clause)}"
 
 
 def _check_requirements(case: Case) -> None:

@@ -19,7 +19,8 @@ from graphdsl.testing.random_graphs import Grower
 def shapes(draw: st.DrawFn, min_rank: int = 0, max_rank: int = 4, symbolic: bool = True) -> Shape:
     """A Hypothesis strategy for Shapes with `min_rank` to `max_rank` axes.
 
-    Sizes are small, with 0 and 1 among them. If `symbolic`, some are named sizes or expressions.
+    Sizes are small, with 0 and 1 among them. If `symbolic`, some are named sizes, with
+    or without bounds, or expressions in those.
 
     >>> from hypothesis import find
     >>> from graphdsl.testing import shapes

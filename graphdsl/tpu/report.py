@@ -11,7 +11,7 @@ from graphdsl.errors import GraphError, InternalError, UnimplementedError
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.validation import prune
 from graphdsl.ir.locations import here
-from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of
+from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of, refuse_assumed
 from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.opdef.builtin import ImplicitInput
@@ -131,6 +131,7 @@ def module_for(
     graph = graph_of(inputs, outputs)
     fed, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
     needed = prune(fetches, fed, mesh)
+    refuse_assumed(fed, needed)
     supplied = {
         op: None
         for op in needed

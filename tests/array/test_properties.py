@@ -9,7 +9,10 @@ from graphdsl.testing import check_case, check_op, graphs
 
 
 def test_only_ops_on_a_sessions_state_have_no_sample():
-    """Those are held to models in the tests of variables, feeds, datasets and embeddings."""
+    """Those are held to models in the tests of variables, feeds, datasets and embeddings.
+
+    NameSizes has none either, since a graph takes each name only once.
+    """
     rest = set(ops.__all__) - {each.OP_NAME for each in SAMPLED}
     own = {
         n
@@ -17,7 +20,7 @@ def test_only_ops_on_a_sessions_state_have_no_sample():
         if getattr(ops, n).__module__.split(".")[1] not in ("queues", "data", "embedding")
     }
     assert own == {
-        "Assign", "AssignAdd", "AssignScatter", "AssignScatterAdd", "NoOp",
+        "Assign", "AssignAdd", "AssignScatter", "AssignScatterAdd", "NoOp", "NameSizes",
         "Parameter", "RandomKey", "ReadVariable", "Variable"
     }  # fmt: skip
 

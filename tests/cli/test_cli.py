@@ -47,7 +47,19 @@ def test_check():
         ("a", 3, 1),
         ("b", 4, 1),
     ]
-    assert json.loads(cli("check m.gdsl --json").stdout) == {"ok": True, "diagnostics": []}
+    report = json.loads(cli("check m.gdsl --json").stdout)
+    assert report == {"ok": True, "diagnostics": [], "requirements": []}
+
+
+def test_check_says_which_sizes_a_graph_takes():
+    lines = ["size n(max=8)", "x: float32[n] = Placeholder()", "a = Split(x, 2)", "b = Split(x, 2)"]
+    Path("halves.gdsl").write_text("\n".join(["graphdsl 2", *lines, "end graph"]))
+    assert cli("check halves.gdsl").stdout.splitlines()[1:] == [
+        "requires n <= 8, for x",
+        "requires n % 2 == 0, for a and 1 more",
+    ]
+    (_, even) = json.loads(cli("check halves.gdsl --json").stdout)["requirements"]
+    assert even == {"requires": "n % 2 == 0", "ops": ["a", "b"]}
 
 
 @pytest.mark.parametrize("command", ["check", "show", "run", "lower", "draw", "diff m.gdsl"])

@@ -72,7 +72,7 @@ def test_eager_mode_runs_them_as_python():
 @pytest.mark.parametrize(
     ("changed", "cause"),
     [
-        (lambda x: gd.concat([x, x]), r"starts as float32\[1\] and becomes float32\[2\]"),
+        (lambda x: gd.stack([x, x]), r"starts as float32\[1\] and becomes float32\[2, 1\]"),
         (lambda x: gd.astype(x, gd.int32), r"starts as float32\[1\] and becomes int32\[1\]"),
         (lambda x: {"x": x}, "keeps its structure"),
     ],
@@ -179,13 +179,6 @@ def test_the_host_drives_a_region_whose_sizes_come_from_data(backend):
     assert (sums.tolist(), kept.tolist(), word) == ([5, 3, 0], [4, 6], b"yes")
 
 
-def test_a_state_that_changes_shape_in_a_run(backend):
-    with pytest.raises(gd.InvalidArgumentError, match=r"item 0 starts as \[2\] and becomes \[1\]"):
-        run(backend, lambda x: gd.while_loop(lambda y: True, lambda y: (y[y > 1],), (x,)), [1, 2])
-    with pytest.raises(gd.InvalidArgumentError, match="the branches must agree"):
-        run(backend, lambda x, y: gd.cond(True, lambda: x, lambda: y), [1], [1, 2])
-
-
 def test_unknown_ranks_and_other_devices(graph, backend):
     x = gd.placeholder(gd.float32, None)
 
@@ -235,9 +228,9 @@ REFUSED = {
     ),
     "predicate": (lambda x: gd.cond(x > 0, lambda: x, lambda: x), "(?s)bool scalar.*gd.any"),
     "not a function": (lambda x: gd.cond(True, x, x), "if_true must be a function"),
-    "growing state": (
-        lambda x: gd.while_loop(lambda y: True, lambda y: gd.concat([y, y]), (x,)),
-        r"item 0 starts as float32\[3\] and becomes float32\[6\]",
+    "state with another rank": (
+        lambda x: gd.while_loop(lambda y: True, lambda y: gd.stack([y, y]), (x,)),
+        r"item 0 starts as float32\[3\] and becomes float32\[2, 3\]",
     ),
     "lost state": (
         lambda x: gd.while_loop(lambda a, b: True, lambda a, b: a, (x, x)),
@@ -252,7 +245,10 @@ REFUSED = {
         lambda x: gd.while_loop(lambda s: True, lambda s: s, (x, x)),
         r"keep_going\(state\[0\], state\[1\]\)",
     ),
-    "tensor length": (lambda x: gd.scan(lambda c, _: (c, None), x, length=x), "use while_loop"),
+    "tensor length": (
+        lambda x: gd.scan(lambda c, _: (c, None), x, length=x),
+        "a size is an integer",
+    ),
     "negative length": (
         lambda x: gd.scan(lambda c, _: (c, None), x, length=-1),
         "cannot be negative",
@@ -304,7 +300,7 @@ def test_validation_reports_the_faults_inside_and_none_that_follow():
     with gd.Graph(defer_errors=True) as graph:
         x = floats(3)
         y = gd.cond(True, lambda: x + gd.ones(4), lambda: gd.exp(x > 0))
-        z = gd.cond(True, lambda: x, lambda: x[1:])
+        z = gd.cond(True, lambda: x, lambda: x[None])
         gd.while_loop(lambda s: True, lambda s: s @ gd.ones((7, 7)), (y + z,))
     for each in (graph, gd.loads(gd.dumps(graph))):
         with pytest.raises(gd.ValidationError) as caught:

@@ -143,7 +143,7 @@ def test_the_frozen_sample_of_an_imported_graph_keeps_what_is_built_in():
     text = (SAMPLES / "v1-imported.gdsl").read_text()
     graph, x = gd.loads(text), np.ones((1, 2, 3), np.float32)
     assert gd.Session(graph, "numpy").run("y", {"x": x}).shape == (1, 6)
-    with pytest.raises(gd.InvalidArgumentError, match="sizes: it cannot be fed"):
+    with pytest.raises(gd.InvalidArgumentError, match=r"sizes: .* \[-1, 6\], was built into other"):
         gd.Session(graph, "numpy").run("y", {"x": x, "sizes": [3, 2]})
     assert "built in" in str(gd.diff_graphs(graph, gd.loads(text.replace(" built in", ""))))
 

@@ -85,7 +85,7 @@ def test_the_terms_of_a_sum_do_not_broadcast(write):
 
 def test_a_tensor_that_was_built_in_is_fed_only_as_an_input(write):
     path, feeds = write(*FLATTEN), {"x": X, "net/sizes": [4, 3]}
-    with pytest.raises(gd.InvalidArgumentError, match=r"(?s)net/sizes: it cannot be fed.*inputs"):
+    with pytest.raises(gd.InvalidArgumentError, match=r"(?s)net/sizes: .* built into .*inputs"):
         gd.Session(gd.load(path)).run("net", feeds)
     assert gd.Session(gd.load(path, list(feeds)), "numpy").run("net", feeds).shape == (4, 3)
 
@@ -109,7 +109,7 @@ def inlined(graph):
 )
 def test_a_copy_still_refuses_a_feed_that_would_not_reach_its_readers(write, copy):
     session = gd.Session(copy(gd.load(write(*FLATTEN))), "numpy")
-    with pytest.raises(gd.InvalidArgumentError, match="net/sizes: it cannot be fed"):
+    with pytest.raises(gd.InvalidArgumentError, match=r"net/sizes: .* is \[4, 3\], but its own"):
         session.run("net", {"x": X, "net/sizes": [4, 3]})
     assert_same(session.run("net", {"x": X}), X.reshape(2, 6))
 

@@ -217,8 +217,8 @@ def test_bad_text_is_refused_at_its_place(lines, place, message):
 
 
 def test_a_newer_version_and_no_version():
-    with pytest.raises(gd.LoadError, match=r"1:10: the format is version 2, but .* up to 1"):
-        gd.loads("graphdsl 2\nanything at all")
+    with pytest.raises(gd.LoadError, match=r"1:10: the format is version 3, but .* up to 2"):
+        gd.loads("graphdsl 3\nanything at all")
     with pytest.raises(gd.LoadError, match="expected 'graphdsl 1'"):
         gd.loads(f"{X}\nend")
 

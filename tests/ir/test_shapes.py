@@ -101,7 +101,7 @@ def test_one_name_is_one_size(graph):
         (lambda x: x[-2], "n >= 2", 2, 1),
         (lambda x: x @ np.ones(3), "n == 3", 3, 1),
         (lambda x: x + np.ones(3), "n == 3 or n == 1", 1, 2),
-        (lambda x: gd.reshape(x, (n - 1, -1)), "n - 1 >= 0", 2, 0),
+        (lambda x: gd.reshape(x, (n - 1, -1)), "n >= 2", 2, 0),
     ],
 )
 def test_requirements_are_shown_and_checked(graph, backend, build, condition, good, bad):

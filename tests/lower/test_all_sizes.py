@@ -257,6 +257,11 @@ REFUSED = {
     "An op that needs `n`": ([n + m], lambda x: x * n, "SizeValue: it needs the size n"),
     "A slice with a step": ([n], lambda x: x[:: 2**63], "Slice: .* too large for 64 bits"),
     "Requirements that": ([n], lambda x: x[2**31], "Slice: no sizes were found"),
+    "A branch or a loop whose": (
+        [n],
+        lambda x: gd.cond(gd.sum(x) > 0, lambda: x, lambda: gd.zeros(8)),
+        "Cond: .* only the run decides",
+    ),
     "An input of unknown rank": (None, lambda x: -x, "x: its rank is unknown"),
 }
 
@@ -275,3 +280,26 @@ def test_the_manual_lists_the_same_refusals():
     rows = manual.partition("| Refused | Instead |\n|---|---|\n")[2].partition("\n\n")[0]
     for row, use in zip(rows.splitlines(), REFUSED, strict=True):
         assert row.startswith(f"| {use}")
+
+
+def test_bounds_and_what_was_assumed_of_an_input_are_among_the_checks(graph):
+    from graphdsl.runtime.xla.link import run_refined
+
+    x, y = (gd.placeholder(gd.float32, [size]) for size in (gd.dim("n", 2, 6, 2), "m"))
+    product = x @ y
+    total = gd.reshape(x[:6] * product + y, gd.stack([gd.shape(x)[0] // 2, 2]))
+    text = gd.to_stablehlo([x, y, product], [total], status=True)
+    for n, m, is_taken in [(2, 2, 1), (6, 6, 1), (0, 0, 0), (3, 3, 0), (8, 8, 0), (4, 1, 0)]:
+        found, status = run_refined(text, [np.ones(k, np.float32) for k in (n, m, ())])
+        assert (status == 0) == is_taken
+        assert not is_taken or found.tolist() == [[2, 2]] * (n // 2)
+
+
+def test_bounds_are_checked_for_names_that_no_axis_is(graph):
+    from graphdsl.runtime.xla.link import run_refined
+
+    x = gd.placeholder(gd.float32, [gd.dim("n", min=2) + gd.dim("m")])
+    text = gd.to_stablehlo([x], [gd.where(x.shape[0] >= 2, x, 0.0)], status=True)
+    assert [bool(run_refined(text, [np.ones(k, np.float32)])[1]) for k in (1, 2)] == [True, False]
+    with pytest.raises(gd.InvalidArgumentError, match="k = 9, but its bounds say k <= 5"):
+        gd.to_stablehlo([x], [gd.sum(x) + gd.ones([gd.dim("k", max=5)])], {"k": 9})

@@ -27,7 +27,7 @@ def test_hidden_states_match_onnxruntime():
         hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     )
     encoder = example.build(*example.download())
-    assert str(encoder.hidden.shape) == "[batch, length, 384]"
+    assert str(encoder.hidden.shape) == "[batch, seq, 384]"
     shapes = set()
     with gd.Session(encoder.graph) as session:
         for sentences in BATCHES:
@@ -39,6 +39,18 @@ def test_hidden_states_match_onnxruntime():
             print(ids.shape, np.abs(hidden - expected).max())
             np.testing.assert_allclose(hidden, expected, rtol=0, atol=1e-4, strict=True)
     assert [len(set(sizes)) for sizes in zip(*shapes, strict=True)] == [3, 3]
+
+
+def test_its_sizes_stay_short():
+    import sentence_similarity as example
+
+    encoder = example.build(*example.download())
+    assert str(gd.requirements([encoder.embeddings])) == "[seq <= 512]"
+    operations = encoder.graph.operations
+    sizes = {str(n) for op in operations for x in op.outputs for n in x.shape if type(n) is not int}
+    assert sizes == {"batch", "seq", "min(seq, 512)"}
+    (line,) = (each for each in str(encoder.graph).splitlines() if "min(" in each)
+    assert "= Slice(embeddings/position" in line and "broadcast" not in str(encoder.graph)
 
 
 def test_one_exported_module_serves_every_batch_and_length():
@@ -54,7 +66,7 @@ def test_one_exported_module_serves_every_batch_and_length():
             (hidden,) = run_refined(text, arrays)
             print(hidden.shape, np.abs(hidden - expected).max())
             np.testing.assert_allclose(hidden, expected, rtol=0, atol=1e-4, strict=True)
-    with pytest.raises(RuntimeError, match="length is 513"):
+    with pytest.raises(RuntimeError, match="seq is 513"):
         run_refined(text, [np.ones((1, 513), np.int32), np.ones((1, 513), bool)])
 
 

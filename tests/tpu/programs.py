@@ -16,7 +16,7 @@ def loop_of_unsampled_ops(iterator, debug_urls=()):
         pair = ops.InfeedDequeueTuple.create(scope, [gd.int64, gd.bool], [[2], []]).outputs
         v.assign(v * 2), v.assign_add(item), v.scatter_add(iterator.get_next() % 8, item)
         ops.AssignScatter.create(scope, v.handle, [0, 0], v[0])
-        ops.OutfeedEnqueue.create(scope, gd.sum(v))
+        ops.OutfeedEnqueue.create(scope, gd.sum(gd.ensure_shape(v, [gd.dim("rows", max=8), 4])))
         ops.OutfeedEnqueueTuple.create(scope, pair)
         ops.DebugNumericSummary.create(scope, v, "", "v", debug_urls, True)
         return i + 1

@@ -74,7 +74,7 @@ def test_minilm():
 
     config, weights = sentence_similarity.download()
     encoder = sentence_similarity.build(config, weights)
-    dims = {"batch": 8, "length": 128}
+    dims = {"batch": 8, "seq": 128}
     compiled = gd.compile_for(V5E, [encoder.ids, encoder.mask], [encoder.hidden], dims)
     products = 6 * 2 * 8 * 128 * (4 * 384**2 + 2 * 384 * 1536 + 2 * 128 * 384)
     assert compiled.fits and 0.95 < compiled.flops / products < 1.1

@@ -3,28 +3,27 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import attrs
 
 from graphdsl.array.assertions import Assert
 from graphdsl.array.builders import build
 from graphdsl.array.creation import zeros
-from graphdsl.array.reshapes import ensure_shape
 from graphdsl.array.sources import constant, identity
-from graphdsl.control import cond, tracing, while_loop
+from graphdsl.control import cond, loop_state, tracing, while_loop
 from graphdsl.formats.graphdef.definitions import Block, Ref
 from graphdsl.formats.graphdef.frames import BRANCHES, FORWARD
 from graphdsl.formats.graphdef.lists import TensorList
-from graphdsl.formats.graphdef.node import Node, measured
+from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.formats.graphdef.translation import NodeError, Value
+from graphdsl.ir.known_values import is_plain, passed_on_from
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.scope import current_scope
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, equal
-from graphdsl.passes.partial_values import is_plain, passed_on_from
 
 _Built: TypeAlias = tuple[list[Value], list[Operation]]
 """A block's results, and the checks that must run beside them."""
@@ -79,7 +78,9 @@ def _case(node: Node, index: Output, *inputs: Value) -> Sequence[Value]:
 def _branches(node: Node, *selectors: Output) -> Sequence[Value]:
     """Converts with the first selector. A tensor that only some selectors alias cannot be fed."""
     names = [set(_aliases(each)) for each in selectors]
-    node._frame.importer.knowledge.relied_on |= set.union(*names) - set.intersection(*names)
+    root = selectors[0].op.env.root
+    apart = set.union(*names) - set.intersection(*names)
+    root.built_in.update(x.op for x in apart if x.op.env is root)
     return _case(node, selectors[0])
 
 
@@ -139,7 +140,7 @@ def _either(node: Node, pred: Output, if_true: _Branch, if_false: _Branch) -> _B
 
 
 def _is_never(node: Node, pred: Output, value: bool) -> bool:
-    known = node._frame.importer.knowledge.of(pred, relies=False)
+    known = node._frame.importer.knowledge.of(pred)
     return is_plain(pred, known) and bool(known) is not value
 
 
@@ -172,17 +173,9 @@ def _joined(node: Node, traces: Sequence[tracing.Trace], a: Value, b: Value) -> 
         return _joined(node, traces, *pair)
     if isinstance(a, TensorList) or isinstance(b, TensorList):
         node.refuse("one branch gives a list where the other gives a tensor")
-    if a.rank is None or b.rank is None or a.shape == b.shape:
-        return [a, b]
-    if a.rank != b.rank:
+    if None not in (a.rank, b.rank) and a.rank != b.rank:
         node.refuse(f"its branches give {a.type} and {b.type}, whose ranks differ")
-
-    def opened(x: Output) -> Output:
-        """A size that the branch decides may differ from the other branch's."""
-        pairs = zip(x.shape, a.shape, b.shape, strict=True)
-        return ensure_shape(x, [n if p == q else measured(constant(n)) for n, p, q in pairs])
-
-    return [trace.call(opened, x) for trace, x in zip(traces, (a, b), strict=True)]
+    return [a, b]
 
 
 def _like(value: Value, tensor: Output) -> Value:
@@ -207,12 +200,12 @@ def _unchanged(body: Block) -> list[bool]:
     return [sources.get(result) == name for result, name in pairs_out]
 
 
-def _parameter(trace: tracing.Trace, x: Value) -> Value:
+def _parameter(trace: tracing.Trace, x: Value | TensorType) -> Value:
     def of_type(type_: TensorType) -> Output:
         return trace.region.parameter(type_, "state")
 
-    if isinstance(x, Output):
-        return of_type(x.type)
+    if not isinstance(x, TensorList):
+        return of_type(x if isinstance(x, TensorType) else x.type)
     if x.rows is not None:
         return attrs.evolve(x, rows=of_type(x.rows.type))
 
@@ -227,17 +220,28 @@ def _while(node: Node, *start: Value) -> Sequence[Value]:
     body = _block(node, node.attr("body"))
     changing = [i for i, stays in enumerate(_unchanged(body)) if not stays]
     op = tracing.Named(current_scope(), while_loop.While)
-    test, turn = op.trace("keep_going"), op.trace("body")
-    tested, given = list(start), list(start)
-    for i in changing:
-        tested[i], given[i] = _parameter(test, start[i]), _parameter(turn, start[i])
-    (verdict,), test_checks = test.call(_in_region, node, node.attr("cond"), tested)
-    results, checks = turn.call(_in_region, node, body, given)
+    places = [i for i in changing if isinstance(start[i], Output)]
 
+    def traced(types: Sequence[TensorType]) -> tuple[list[Any], Any]:
+        test, turn = op.trace("keep_going"), op.trace("body")
+        tested, given, known = list(start), list(start), dict(zip(places, types, strict=True))
+        for i in changing:
+            tested[i], given[i] = (_parameter(t, known.get(i, start[i])) for t in (test, turn))
+        verdict = test.call(_in_region, node, node.attr("cond"), tested)
+        results, checks = turn.call(_in_region, node, body, given)
+        if any(not isinstance(results[i], Output) for i in places):
+            node.refuse("an item of its state is both a list and a tensor")
+        turn.parameters = [cast(Output, given[i]) for i in places]
+        return [results[i] for i in places], (tested, given, verdict, results, checks)
+
+    tensors = [x for i in places if isinstance(x := start[i], Output)]
+    _, built = loop_state.settled(op, tensors, traced)
+    test, turn = op.traces
+    tested, given, ((verdict,), test_checks), results, checks = built
     carried = {
-        i: tensors
+        i: stages
         for i in changing
-        if (tensors := _carried(node, test, turn, start[i], tested[i], given[i], results[i]))
+        if (stages := _carried(node, test, turn, start[i], tested[i], given[i], results[i]))
     }
     if not carried:
         node.refuse("nothing changes from one turn of the loop to the next")
@@ -269,7 +273,9 @@ def _carried(node: Node, test: tracing.Trace, turn: tracing.Trace, *items: Value
         if lists[0].length == 0 and lists[3].length != 0:
             node.refuse("a list grows in it", "make the list with the size that it will have")
     old, new = tensors[0], tensors[-1]
-    if old.rank is not None and new.rank is not None and not _may_stay(old, new):
+    if None not in (old.rank, new.rank) and not (
+        _may_stay(old, new) if lists else old.rank == new.rank
+    ):
         node.refuse(f"its state changes shape, from {old.type} to {new.type}")
     return tensors
 

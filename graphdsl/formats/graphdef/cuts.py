@@ -13,7 +13,7 @@ from graphdsl.formats.tensorflow_dtypes import BY_NUMBER
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DType
 from graphdsl.ir.types.shapes import Shape
-from graphdsl.ir.types.sizes.dims import Dim, dim
+from graphdsl.ir.types.sizes.dims import Dim, named_size
 
 Type = tuple[DType, Any]
 
@@ -56,7 +56,7 @@ class Sizes:
         while name in self._taken:
             name += "_"
         self._taken.add(name)
-        return dim(name)
+        return named_size(name)
 
 
 def has_exact_scalars(graph: Any, nodes: Mapping[str, Definition]) -> bool:

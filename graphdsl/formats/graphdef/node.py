@@ -4,16 +4,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from graphdsl.array.assertions import Assert
-from graphdsl.array.builders import build
-from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import reshape
 from graphdsl.formats.graphdef.definitions import Definition
-from graphdsl.ir import names
+from graphdsl.ir import names, size_tensors
+from graphdsl.ir.known_values import is_plain
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.scope import current_scope
 from graphdsl.ir.types.dtypes import INTEGER, Array
 from graphdsl.ir.types.sizes.dims import Size
-from graphdsl.passes.partial_values import is_plain
 
 if TYPE_CHECKING:
     from graphdsl.formats.graphdef.translation import Frame
@@ -79,9 +77,9 @@ class Node:
         """Returns the value of the input `x` as an array, worked out while the graph loads.
 
         The node is refused if the value depends on the feeds. The value is built into the converted
-        ops, so `x` can no longer be fed.
+        ops, so `x` can be fed with no other.
         """
-        elements = self._frame.importer.knowledge.of(x)
+        elements = self._built_in(x)
         if elements is None or not is_plain(x, elements):
             hint = "it may follow from static shapes: " + GIVE_SHAPES
             self.refuse(f"its input {x.name} must be known when the graph is loaded", hint)
@@ -95,7 +93,7 @@ class Node:
         """
         if x.dtype not in INTEGER:
             self.refuse(f"its input {x.name} must hold integers, but it is {x.type}")
-        elements = self._frame.importer.knowledge.of(x)
+        elements = self._built_in(x)
         if elements is not None:
             return list(elements.ravel().tolist())
         if not isinstance(x.size, int) or x.size > 2**16:
@@ -107,16 +105,17 @@ class Node:
 
         A run computes the value of such a Dim on the host, and fails if it is negative.
         """
+        known = self.known_sizes(x)
+        flat = reshape(x, len(known)) if None in known and not x.type.is_static else x
         return [
-            measured(reshape(x, -1)[position]) if size is None else size
-            for position, size in enumerate(self.known_sizes(x))
+            size_tensors.measured(current_scope(), flat, position) if size is None else size
+            for position, size in enumerate(known)
         ]
 
-
-def measured(count: Output) -> Size:
-    """A size whose value is that of the scalar tensor `count` in each run."""
-    checked = build(Assert, count >= 0, "a size that the data decide is negative")
-    return arange(count * checked.astype(count.dtype)).shape[0]
+    def _built_in(self, x: Output) -> Array | None:
+        knowledge = self._frame.importer.knowledge
+        size_tensors.build_in(x, knowledge)
+        return knowledge.of(x)
 
 
 def _decoded(value: Any) -> Any:

@@ -123,7 +123,6 @@ class _Source:
                 )
             if values and not isinstance(values[ref.output], Output):
                 raise MalformedError(ref.node, "it is a list of tensors, so it cannot be an output")
-        graph.built_in.update(x.op for x in importer.knowledge.relied_on if x.op.env is graph)
         return graph
 
     def _block(self, given: Mapping[Ref, cuts.Type], outputs: Sequence[Ref] | None) -> Block:

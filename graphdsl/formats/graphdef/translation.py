@@ -19,6 +19,7 @@ from graphdsl.formats.graphdef.lists import TensorList
 from graphdsl.formats.graphdef.node import GIVE_SHAPES, Node, Refusal, unread
 from graphdsl.ir.check import error_recovery
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.known_values import Knowledge
 from graphdsl.ir.locations import Location, attributed_to, is_users
 from graphdsl.ir.names import PATH, Names
 from graphdsl.ir.nodes import Operation, Output
@@ -27,7 +28,6 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import spec_of
 from graphdsl.ir.scope import Scope, current_scope
 from graphdsl.ir.traversal import nested
-from graphdsl.passes.partial_values import Knowledge
 from graphdsl.random.keys import Draw
 from graphdsl.variables import NoOp
 
@@ -63,7 +63,7 @@ class Importer:
     location_of: Callable[[str], Location]
     reserved: set[str]
     """The names of the graph's own nodes and their scopes, which no other op may take."""
-    knowledge: Knowledge = attrs.field(factory=Knowledge)
+    knowledge: Knowledge = attrs.field(factory=lambda: Knowledge(with_floats=True))
 
 
 class _FreeNames(Names):
@@ -175,7 +175,10 @@ class Frame:
         last = self.graph.withdraw_last()
         after = [each for each in (*last.control_inputs, *after) if each is not last]
         scope = self.scope.with_control_dependencies(after) if after else self.scope
-        return scope.apply(last.spec, last.inputs, path or last.path, last.location, last.exact)
+        new = scope.apply(last.spec, last.inputs, path or last.path, last.location, last.exact)
+        if last in self.graph.attrs_as_written:
+            self.graph.attrs_as_written[new] = self.graph.attrs_as_written.pop(last)
+        return new
 
     def _unread(
         self, earlier: Sequence[Converted], values: Sequence[Value], made: Sequence[Operation]
@@ -184,7 +187,7 @@ class Frame:
         read: set[Value] = {x for x in values if isinstance(x, Output)}
         awaited: set[Operation] = set()
         for operation in made:
-            read.update(operation.inputs)
+            read.update(operation.inputs, self.graph.size_tensors(operation))
             awaited.update(operation.control_inputs)
         unread = [each for each in earlier if read.isdisjoint(each.values)]
         if self.graph.depth:

@@ -36,6 +36,8 @@ _STORED = re.compile(r"stored(?= *\")")
 _ARRAY = re.compile(r"array(?=\()")
 _FUNCTION = re.compile(r"(?:min|max|broadcast)(?=\()")
 _AXIS_OF = re.compile(rf"\?({names.PATH}(?::[0-9]+)?)\.([0-9]{{1,2}})(?![0-9])")
+_ELEMENT_OF = re.compile(rf"%({names.PATH}(?::[0-9]+)?)\.([0-9]{{1,4}})(?![0-9])")
+SHORT_NAME = re.compile(r"\$[0-9]{1,9}+")
 _ANY_SIZE = re.compile(r"(?:\?|None)(?= *[,\]])")
 _ANY_RANK = re.compile(r"\[ *\.\.\. *\]")
 _PRODUCT = re.compile(r"\*|//|%")
@@ -49,15 +51,29 @@ class Expressions:
     """Parses sizes, types and attribute values at a scanner's position.
 
     `axis_of` gives the size that `?name.axis` means, or None for a result of the op being read.
+    `element_of` gives what stands for `%name.index`, and `size_named` what a size's name means.
     """
 
     def __init__(
         self,
         scanner: Scanner,
         axis_of: Callable[[str, int, int], Size | None],
+        element_of: Callable[[str, int, int], Size],
+        size_named: Callable[[str], Poly],
         stored: Callable[[str], Array] | None,
     ) -> None:
         self._scan, self._axis_of, self._stored = scanner, axis_of, stored
+        self._element_of, self._size_named = element_of, size_named
+        self._short_names: dict[str, Poly] = {}
+
+    def define(self, short_name: str, at: int) -> None:
+        """Parses the size that a name such as `$1` stands for from here on."""
+        if short_name in self._short_names:
+            raise self._scan.error(f"{short_name} is defined twice", at)
+        found = self._size()
+        assert found is not None
+        self._short_names[short_name] = size = to_poly(found)
+        self._check_size(size, Poly.of(1), at)
 
     def value(self, dtypes: bool = False) -> Any:
         """Parses any value. A word in it is a dtype if `dtypes`, and otherwise a size."""
@@ -84,6 +100,8 @@ class Expressions:
                 return base64.b64decode(match[1], validate=True)
             except ValueError as error:
                 raise scan.error(f"this is not base64: {error}", start) from None
+        if match := scan.take(_ELEMENT_OF):
+            return self._element_of(match[1], int(match[2]), start)
         if scan.take(_STORED):
             if self._stored is None:
                 raise scan.error("only a .safetensors file has stored tensors", start)
@@ -183,6 +201,10 @@ class Expressions:
             if (size := self._axis_of(match[1], int(match[2]), start)) is None:
                 raise scan.error("an op cannot use a size of its own result", start)
             return to_poly(size)
+        if match := scan.take(SHORT_NAME):
+            if match[0] not in self._short_names:
+                raise scan.error(f"no line above defines the size {match[0]}", start)
+            return self._short_names[match[0]]
         function = match[0] if (match := scan.take(_FUNCTION)) else ""
         if scan.is_at("("):
             args = scan.listed("()", self._sum)
@@ -197,4 +219,4 @@ class Expressions:
             raise scan.error(f"an integer has at most {MOST_DIGITS} digits, from 0 to 9", start)
         if not word.isidentifier() or word in ("None", "True", "False", "nan", "inf"):
             raise scan.error(f"{word[:40]!r} cannot name a size", start)
-        return algebra.symbol(word)
+        return self._size_named(word)

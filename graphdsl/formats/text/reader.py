@@ -8,7 +8,7 @@ from typing import Any
 from graphdsl.errors import Diagnostic, LoadError, NotFoundError, ValidationError
 from graphdsl.formats.text import expressions, undefined
 from graphdsl.formats.text.scanner import Scanner
-from graphdsl.ir import names
+from graphdsl.ir import names, size_tensors
 from graphdsl.ir.check import validation
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import attributed_to
@@ -21,8 +21,11 @@ from graphdsl.ir.operands import lift, prepare
 from graphdsl.ir.regions import MOST_DEPTH, Region, RegionAttr
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.text import literals, printer
-from graphdsl.ir.types.dtypes import Array
-from graphdsl.ir.types.sizes.dims import Size
+from graphdsl.ir.types.dtypes import INTEGER, Array
+from graphdsl.ir.types.sizes import algebra
+from graphdsl.ir.types.sizes.dims import Condition, Size, equal, named_size, to_poly
+from graphdsl.ir.types.sizes.facts import union
+from graphdsl.ir.types.sizes.polynomial import Poly
 
 _HEADER = re.compile(rf"{printer.MAGIC}[ \t]+([0-9]{{1,9}})")
 _CLOSING_MARK = re.compile(rf"{printer.CLOSING_MARK}(?=[ \t\r]*(?:[#\n]|\Z))")
@@ -38,6 +41,9 @@ _BUILT_IN = re.compile(r"built[ \t]+in\b")
 _ORDINAL = re.compile(expressions.INTEGER)
 _NONE = re.compile(r"None(?![\w./:-])")
 _REGION = re.compile(rf"region[ \t]+({names.PATH})")
+_SIZE = re.compile(r"size[ \t]++(?![:=])")
+_SIZE_NAME = re.compile(r"[^\s(#]++")
+_BOUND = re.compile(r"(min|max|multiple_of)[ \t]*=")
 _RETURN = re.compile(r"return(?![\w./-]|[ \t]*[:=])")
 _REGION_NAME = re.compile(rf"@({names.PATH})")
 _MOST_MISMATCHES = 100
@@ -53,7 +59,9 @@ class Reader:
         self, text: str, file: str, check_types: bool, stored: Callable[[str], Array] | None = None
     ) -> None:
         self._scan = Scanner(text, file)
-        self._expressions = expressions.Expressions(self._scan, self._axis_of, stored)
+        self._expressions = expressions.Expressions(
+            self._scan, self._axis_of, self._element_of, self._size_named, stored
+        )
         self._graph = Graph(defer_errors=True)
         """The graph, or the region in it that is being read."""
         self._around: list[Graph] = []
@@ -63,20 +71,25 @@ class Reader:
         self._mismatches: list[Diagnostic] = []
         self._uncertain: set[Operation] = set()  # ops at or after a fault: types are guesses
         self._with_literals: set[Graph] = set()
+        self._version = 1
+        self._shortened: set[Operation] = set()  # whose types a file of version 1 has in full
 
     def read(self) -> Graph:
         scan = self._scan
-        wanted = f"'{printer.MAGIC} {printer.VERSION}' as the first line"
+        wanted = f"'{printer.MAGIC} 1' or '{printer.MAGIC} {printer.VERSION}' as the first line"
         header = scan.need(_HEADER, wanted)
         if not 1 <= int(header[1]) <= printer.VERSION:
             reason = f"the format is version {header[1]}, but this graphdsl reads up to"
             raise scan.error(
                 f"{reason} {printer.VERSION}", header.start(1), ["hint: upgrade graphdsl"]
             )
+        self._version = int(header[1])
         scan.end_line()
         while self._around or not scan.take(_CLOSING_MARK):
             if match := scan.take(_REGION):
                 self._open_region(match[1], match.start(1))
+            elif scan.take(_SIZE):
+                self._size_statement()
             elif self._around and (
                 scan.take(_RETURN) or _CLOSING_MARK.match(scan.text, scan.position)
             ):
@@ -91,6 +104,53 @@ class Reader:
             found = self._mismatches + validation.faults(self._graph.operations)
             raise LoadError(sorted(found, key=lambda each: each.line))
         return self._graph
+
+    def _size_statement(self) -> None:
+        """Reads what follows `size`: a short name's definition, or a name with its bounds."""
+        scan, start = self._scan, self._scan.position
+        scan.op_name = ""
+        if match := scan.take(expressions.SHORT_NAME):
+            if not scan.skip("="):
+                raise scan.unexpected("'='")
+            self._expressions.define(match[0], start)
+            return
+        name, bounds = scan.need(_SIZE_NAME, "a size's name")[0], dict[str, int]()
+
+        def bound() -> None:
+            at, keyword = scan.position, scan.need(_BOUND, "min=, max= or multiple_of=")[1]
+            if keyword in bounds:
+                raise scan.error(f"{keyword} is given twice", at)
+            bounds[keyword] = int(scan.need(_ORDINAL, "an integer from 0 up")[0])
+
+        if not scan.is_at("("):
+            raise scan.unexpected("'('", ["hint: bounds are written as in size n(min=1, max=8)"])
+        scan.listed("()", bound)
+        try:
+            with attributed_to(scan.location(start)):
+                ends = bounds.get("min", 0), bounds.get("max"), bounds.get("multiple_of", 1)
+                self._graph.size_names.declare(named_size(name, *ends).poly.atoms[0])
+        except ValidationError as error:
+            raise scan.error(error.diagnostics[0].headline, start) from None
+
+    def _size_named(self, name: str) -> Poly:
+        if (size := self._graph.named_sizes.get(name)) is not None:
+            return to_poly(size)
+        declared = self._graph.size_names.declared.get(name)
+        return Poly.of(declared) if declared else algebra.symbol(name)
+
+    def _element_of(self, name: str, index: int, at: int) -> Size:
+        x = self._output(name, at)
+        is_sizes = (
+            x.dtype in INTEGER
+            and x.type.is_static
+            and index < int(x.size or 0) <= size_tensors.MOST_ELEMENTS
+        )
+        if not is_sizes or size_tensors.known(x)[index] is None:
+            reason = (
+                f"{name} is {x.type}, and has no element {index} that shapes and constants give"
+            )
+            raise self._scan.error(reason, at)
+        return size_tensors.element(self._graph.scope, x, index)
 
     def _open_region(self, name: str, at: int) -> None:
         if name in self._regions:
@@ -296,18 +356,40 @@ class Reader:
 
     def _check(self, operation: Operation, at: int) -> None:
         types = self._types_again(at)
-        if len(types) != len(operation.outputs) or not all(map(_fits, types, operation.outputs)):
+        if len(types) != len(operation.outputs) or not all(
+            map(self._fits, types, operation.outputs)
+        ):
             self._uncertain.add(operation)
             reason = f"the result is {printer.result_types(operation)}, not the type written here"
             notes = ["hint: correct the type, or leave it out"]
             if len(self._mismatches) < _MOST_MISMATCHES:
                 self._mismatches += self._scan.error(reason, at, notes).diagnostics
 
+    def _fits(self, declared: expressions.OpField, x: Output) -> bool:
+        dtype, shape = declared
+        if shape is None:
+            return dtype is x.dtype
+        return (dtype, len(shape)) == (x.dtype, x.rank) and all(
+            written is None or written == size or self._is_longer_form(written, size, x.op)
+            for written, size in zip(shape, x.shape, strict=True)
+        )
 
-def _fits(declared: expressions.OpField, x: Output) -> bool:
-    dtype, shape = declared
-    if shape is None:
-        return dtype is x.dtype
-    return (dtype, len(shape)) == (x.dtype, x.rank) and all(
-        written is None or written == size for written, size in zip(shape, x.shape, strict=True)
-    )
+    def _is_longer_form(self, written: Size, size: Size, operation: Operation) -> bool:
+        """Whether `written` may stand for `size`. Version 1 need not use all that is known."""
+        if self._version > 1 or (isinstance(written, int) and isinstance(size, int)):
+            return False
+        if self._was_inferred_otherwise(written, size, operation):
+            self._shortened.add(operation)
+            return True
+        return False
+
+    def _was_inferred_otherwise(self, written: Size, size: Size, operation: Operation) -> bool:
+        if any(x.op in self._shortened for x in operation.inputs) or operation.spec.regions:
+            return True
+        if to_poly(written).has_choice or "?" in f"{written} {size}":
+            return True
+        same, own = equal(written, size), operation.signature.facts
+        is_implied = isinstance(same, Condition) and union(operation.facts, own).implies(
+            same.clause
+        )
+        return is_implied or operation.facts.simplified(own.simplified(written)) == size

@@ -1,11 +1,9 @@
 """The text form in full: every constant, and nothing that would not load."""
 
-import itertools
 from typing import Any
 
 from graphdsl.errors import NotFoundError, UnimplementedError
 from graphdsl.formats.text.reader import Reader
-from graphdsl.formats.text.scanner import MOST_NESTING
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.locations import misuse
@@ -16,9 +14,6 @@ from graphdsl.ir.text import literals
 from graphdsl.ir.text.printer import Writer
 from graphdsl.ir.traversal import declared_symbols
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.ir.types.sizes.dims import Dim
-
-_DEEPEST_SIZE = MOST_NESTING - 8  # which leaves room for the call and the lists around it
 
 
 class _UnwritableError(Exception):
@@ -44,14 +39,6 @@ class ExactWriter(Writer):
             reason = f"this op cannot be saved: {error}"
             found = diagnostics.of_values(operation, operation.signature, reason)
             raise UnimplementedError([found]) from None
-
-    def value(self, value: Any, field: OpField) -> str:
-        text = super().value(value, field)
-        if isinstance(value, Dim) and text.count("(") > _DEEPEST_SIZE:
-            depths = itertools.accumulate((c == "(") - (c == ")") for c in text)
-            if max(depths) > _DEEPEST_SIZE:
-                raise _UnwritableError(f"a size in its {field.name} nests too deeply")
-        return text
 
     def array(self, array: Array) -> str:
         return literals.array(array)
@@ -87,7 +74,7 @@ def dumps(graph: Graph) -> str:
     Exp: float32[n, 3] = Exp(x)
     end graph
     """
-    return ExactWriter().text(as_graph(graph, "dumps").operations)
+    return ExactWriter().text(as_graph(graph, "dumps"))
 
 
 def loads(text: str, *, check_types: bool = True) -> Graph:

@@ -7,8 +7,10 @@ import functools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+import attrs
+
 from graphdsl.errors import GraphError, InternalError, MisuseError, ValidationError
-from graphdsl.ir.check import unknown_rank
+from graphdsl.ir.check import refinement, unknown_rank
 from graphdsl.ir.locations import Location, caller, here
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation
@@ -18,15 +20,16 @@ from graphdsl.ir.opdef.constraints import Fault, Requirement
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Body, Signature, Spec, spec_of
 from graphdsl.ir.types.shapes import MAX_RANK, TensorType
-from graphdsl.ir.types.sizes import solver
+from graphdsl.ir.types.sizes import limits, ranges, solver
 from graphdsl.ir.types.sizes.dims import (
+    Condition,
     Dim,
-    Size,
     follows_from_sizes,
     symbol,
     symbols_in,
-    unknown_size,
+    unnamed,
 )
+from graphdsl.ir.types.sizes.polynomial import Limits
 
 if TYPE_CHECKING:
     from graphdsl.ir.scope import Scope
@@ -54,7 +57,7 @@ def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
             unknown_rank.conclude(signature, lambda types: infer(spec, types))
         else:
             _apply_rules(signature)
-        signature.unnamed = any(_unnamed_sizes(signature))
+        signature.unnamed = spec.op_class.NAMES_SIZES or any(_unnamed_sizes(signature))
         if spec.shared:
             if len(_signatures) > _MOST_SIGNATURES:
                 _signatures.clear()
@@ -112,6 +115,9 @@ def _apply_rules(signature: Signature) -> None:
         _check_limits(results)
         _check_handles(op, results)
         signature.requirements = _consistent(needs, signature)
+        if not all(type_.is_static for type_ in results) or signature.requirements:
+            signature.facts = refinement.facts_from(signature, results)
+            results = refinement.own_results(signature, results)
         set_results(signature, results)
     except Fault as fault:
         signature.fault = fault.with_traceback(None)
@@ -141,8 +147,9 @@ def on_mesh(signature: Signature, mesh: Mesh | None) -> Signature:
 
 def set_results(signature: Signature, results: tuple[TensorType, ...]) -> None:
     """Sets a signature's result types, and rebuilds its stand-in op to have those outputs."""
-    signature.results = results
-    signature.op = _stand_in(signature)
+    signature.results, old = results, signature.op.op
+    new = Operation(old.name, signature, old.inputs, results, old.scope, old.location, 0)
+    signature.op = signature.spec.op_class.wrap(new)
 
 
 def _check_handles(op: Op, types: Sequence[TensorType]) -> None:
@@ -213,13 +220,16 @@ def _consistent(needs: list[Requirement], signature: Signature) -> tuple[Require
     A requirement on a size that neither the operands nor the attributes have is dropped. A run
     checks it, when the rules see integers.
     """
+    if not needs:
+        return ()
     distinct: dict[solver.Clause, Requirement] = {}
     known = _given_symbols(signature)
-    sizes = list(_operand_sizes(signature))[:_MOST_PREMISES]
+    sizes = list(signature.operand_sizes())[:_MOST_PREMISES]
     for need in needs:
         statable = solver.symbols_of((need.condition.clause,)) <= known
         if statable and not follows_from_sizes(need.condition, sizes):
-            distinct.setdefault(need.condition.clause, need)
+            for each in _solved(need):
+                distinct.setdefault(each.condition.clause, each)
     if 1 < len(distinct) <= MAX_RANK and solver.is_impossible(tuple(distinct)):
         facts = "; ".join(str(need.condition) for need in distinct.values())
         blamed = [axis for need in distinct.values() for axis in need.sizes]
@@ -227,16 +237,26 @@ def _consistent(needs: list[Requirement], signature: Signature) -> tuple[Require
     return tuple(distinct.values())
 
 
-def _operand_sizes(signature: Signature) -> Iterator[Size]:
-    return (size for type_ in signature.operands if type_.shape.rank for size in type_.shape)
+def _solved(need: Requirement) -> list[Requirement]:
+    """The requirement as bounds on single sizes, if it comes down to those."""
+    clause = need.condition.clause
+    plain = ranges.solved(clause)
+    if plain == (clause,) and not ranges.range_of(clause):
+        return [need]
+    return [attrs.evolve(need, condition=Condition(each)) for each in plain]
 
 
 def _given_symbols(signature: Signature) -> set[str]:
-    return signature.spec.symbols.union(*map(symbols_in, _operand_sizes(signature)))
+    """The names in the op's operands, attributes and regions."""
+    spec = signature.spec
+    in_attributes = (size.symbols for size in spec.sizes)
+    return spec.symbols.union(*in_attributes, *map(symbols_in, signature.operand_sizes()))
 
 
 def _unnamed_sizes(signature: Signature) -> Iterator[tuple[int, int, Dim]]:
     """Yields the output, axis and size of each result size that is unknown or too long."""
+    if all(type_.is_static for type_ in signature.results):
+        return
     known = _given_symbols(signature)
     for index, type_ in enumerate(signature.results):
         for axis, size in enumerate(type_.shape if type_.shape.rank else ()):
@@ -251,11 +271,20 @@ def named_results(signature: Signature, op_name: str | None) -> tuple[TensorType
     """The result types, with each size that no rule could give named after its op and axis."""
     shapes = [list(type_.shape) if type_.shape.rank else [] for type_ in signature.results]
     names: dict[Dim, Dim] = {}
+    known = _given_symbols(signature)
     for index, axis, size in _unnamed_sizes(signature):
         output = f"{op_name}:{index}" if index else op_name
-        fresh = unknown_size() if op_name is None else symbol(f"?{output}.{axis}")
-        shapes[index][axis] = names.setdefault(size, fresh)
+        name = unnamed() if op_name is None else f"?{output}.{axis}"
+        shapes[index][axis] = names.setdefault(size, _renamed(size, name, known))
     return tuple(
         TensorType(type_.dtype, shape) if shape else type_
         for type_, shape in zip(signature.results, shapes, strict=True)
     )
+
+
+def _renamed(size: Dim, name: str, known: set[str]) -> Dim:
+    """A new size for `size`, which keeps what bounds it has in terms of the `known` names."""
+    if size.poly.weight > _HEAVIEST_SIZE:
+        return symbol(name)
+    low, high = limits.ends_without(size.poly, lambda each: each not in known)
+    return Dim(limits.symbol(name, Limits(low or limits.ZERO, high)))

@@ -1,5 +1,6 @@
 """Specialises a graph to the sizes of one run, which gives each op a signature on integers."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from graphdsl.errors import InvalidArgumentError
@@ -11,10 +12,14 @@ from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.constraints import Requirement
 from graphdsl.ir.opdef.signature import Signature
-from graphdsl.ir.traversal import Block, declared_symbols, size_sources, walk
+from graphdsl.ir.regions import Region
+from graphdsl.ir.traversal import Block, declared_symbols, needed, size_sources, walk
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes import limits, solver
 from graphdsl.ir.types.sizes.bindings import Bindings
-from graphdsl.ir.types.sizes.dims import Dim, symbols_in
+from graphdsl.ir.types.sizes.dims import Dim, Size, evaluate, symbols_in, unknown_size
+from graphdsl.ir.types.sizes.notation import clause_text
+from graphdsl.ir.types.sizes.solver import Clause
 
 
 def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
@@ -47,7 +52,9 @@ class Specialiser:
         mesh: Mesh | None = None,
     ) -> None:
         self.mesh = mesh
-        self.inputs, self.sizes = inputs, known.copy() if known else Bindings({})
+        envs = {x.op.env for x in inputs}
+        local = (name for env in envs if isinstance(env, Region) for name in env.own_size_names)
+        self.inputs, self.sizes = inputs, known.without(local) if known else Bindings({})
         axes = []
         for x, type_ in self.inputs.items():
             if x.rank not in (None, len(type_.shape)):
@@ -58,6 +65,9 @@ class Specialiser:
         for count, (x, axis) in enumerate(axes):
             if not self.sizes.bind(x.shape[axis], int(self.inputs[x].shape[axis])):
                 raise self._misfit(x, axis, axes[:count])
+        for facts, x in {x.op.facts: x for x in inputs}.items():
+            if not all(map(self.sizes.assume, facts.clauses)):
+                raise self._unassumed(x)
         for x, type_ in self.inputs.items() if mesh else ():
             if x.op.op_class.IS_SHARDED and not x.dtype.referent:
                 self.signature(x.op, (type_,))  # a fed result is still split as its op says
@@ -75,7 +85,27 @@ class Specialiser:
         reason = f"has shape {shape}: axis {axis} is {shape[axis]}, "
         if isinstance(declared, int):
             return bad_feed(x, f"{reason}not {declared}")
+        if broken := self.sizes.broken:
+            reason += f"but the bounds of its sizes require {self._with_values(broken)}"
+            return bad_feed(x, reason, *notes.values())
         return bad_feed(x, f"{reason}which {declared} cannot be", *notes.values())
+
+    def _unassumed(self, x: Output) -> InvalidArgumentError:
+        """The error for an inner tensor that is fed at sizes at which it could not be computed."""
+        broken, names = self.sizes.broken, solver.symbols_of((self.sizes.broken,))
+        askers = (
+            f"{op.name} requires {need.condition}, at {op.location}"
+            for op in needed([x], ())
+            for need in op.signature.requirements
+            if solver.symbols_of((need.condition.clause,)) & names
+        )
+        reason = f"has shape {self.inputs[x].shape}, but what reads it counts on"
+        return bad_feed(x, f"{reason} {self._with_values(broken)}", *itertools.islice(askers, 4))
+
+    def _with_values(self, clause: Clause) -> str:
+        values, names = self.sizes.values, sorted(solver.symbols_of((clause,)))
+        known = ", ".join(f"{name} = {values[name]}" for name in names if name in values)
+        return f"{clause_text(clause)}{known and f', and in this run {known}'}"
 
     def signature(self, operation: Operation, operands: tuple[TensorType, ...]) -> Signature:
         """The op's signature at static operand types. Raises if the op is not valid there."""
@@ -93,8 +123,9 @@ class Specialiser:
                 operation, signature, diagnostics.Tracer(self.inputs), self.sizes.values
             )
             raise InvalidArgumentError([found])
-        if declared.spec.symbols:
-            # An integer can pass for something else, as a size of -1 does in a reshape.
+        if declared.requirements or signature.requirements:
+            # Later types count on these, and the rule may have let an integer pass for something
+            # else, as it does a size of -1 in a reshape.
             self._check([*declared.requirements, *signature.requirements], operation, signature)
         if spec.regions:  # they stay symbolic until they are entered, and so does what they give
             set_results(
@@ -131,10 +162,15 @@ class Specialiser:
         if type_.is_static or type_.shape.rank is None:
             return type_
         outer = operation.spec.symbols
-        shape = [
-            self._value(n, operation) if isinstance(n, Dim) and n.poly.symbols <= outer else n
-            for n in type_.shape
-        ]
+
+        def evaluated(size: Size) -> Size:
+            if isinstance(size, int) or size.poly.symbols <= outer:
+                return size if isinstance(size, int) else self._value(size, operation)
+            ends = limits.ends_without(size.poly, lambda name: name not in self.sizes.values)
+            low, high = (end and evaluate(Dim(end), self.sizes.values) for end in ends)
+            return low if low is not None and low == high else unknown_size(low or 0, high)
+
+        shape = list(map(evaluated, type_.shape))
         if any(isinstance(size, int) and size < 0 for size in shape):
             reason = f"its result {type_} has a negative size in this run"
             raise _bad_size(operation, operation.signature, reason)
@@ -158,6 +194,9 @@ class Specialiser:
         except ZeroDivisionError:
             reason = f"the size {size} divides by zero in this run"
             raise _bad_size(operation, operation.signature, reason) from None
+        if value is not None and not self.sizes.assume_limits(size.poly):
+            reason = f"the bounds of its sizes require {self._with_values(self.sizes.broken)}"
+            raise _bad_size(operation, operation.signature, reason)
         if value is not None:
             return value
         names = size.poly.symbols - self.sizes.values.keys()

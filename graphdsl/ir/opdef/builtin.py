@@ -1,18 +1,28 @@
-"""The ops with no inputs, through which values enter a graph."""
+"""The ops through which values and sizes enter a graph."""
 
 from typing import Any, Self, cast
 
 import numpy as np
 
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.opdef.constraints import Fault, ValueFault, not_negative
-from graphdsl.ir.opdef.fields import DTypeAttr, Field, ShapeAttr, SizeAttr, default, result
+from graphdsl.ir.opdef.constraints import Fault, ValueFault, expect, not_negative, scalars
+from graphdsl.ir.opdef.fields import (
+    DTypeAttr,
+    Field,
+    OptionalSizeAttr,
+    ShapeAttr,
+    SideInput,
+    SizeAttr,
+    default,
+    result,
+)
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.conversion import OutOfBoundsError, aligned_copy, compact, to_array
-from graphdsl.ir.types.dtypes import DATA, NUMBER, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMBER, NUMBER_OR_BOOL, Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import unknown_size
 
 
 class Source(Op, family=True):
@@ -109,6 +119,41 @@ class SizeValue(Op):
     def reference(self) -> Array:
         return np.array(self.value, self.dtype.dtype)
 
+    def on_sizes(self) -> Any:
+        return self.value if self.dtype in INTEGER else NotImplemented
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         return cls(g.size(), g.dtype(NUMBER_OR_BOOL))
+
+
+class AsSize(Op):
+    """An empty tensor whose first size is the value of the integer scalar `x`, on the host.
+
+    A value that is negative, or above `max`, fails the run.
+    """
+
+    SIZED_BY_DATA = True
+
+    x: SideInput
+    max: OptionalSizeAttr = default(None)
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        expect(self.x, INTEGER)
+        scalars(self.x)
+        not_negative([self.max])
+        return TensorType(dtypes.bool_, [unknown_size(max=self.max), 0])
+
+    def reference(self, x: Array) -> Array:
+        if x.ndim or (self.max is not None and self.max < 0):
+            raise ValueError("x must be a scalar, and max a size")
+        most = 2**63 - 1 if self.max is None else int(self.max)
+        if not 0 <= int(x) <= most:
+            wanted = "negative" if x < 0 else f"above {most}"
+            raise ValueFault(f"a size cannot be {wanted}, but the data make it {x}")
+        return np.zeros((int(x), 0), bool)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        return cls(g.tensor(INTEGER, (), within=(0, 4)), g.size(4, 6) if g.flag() else None)

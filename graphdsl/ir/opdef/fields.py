@@ -14,7 +14,7 @@ import numpy as np
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.types.dtypes import DType, DTypeLike, as_dtype
 from graphdsl.ir.types.shapes import Shape, ShapeLike, SizeLike
-from graphdsl.ir.types.sizes.dims import Size, as_size
+from graphdsl.ir.types.sizes.dims import Size, read_size
 
 Given = TypeVar("Given")
 Stored = TypeVar("Stored")
@@ -25,6 +25,8 @@ class Field(Generic[Given, Stored]):
     """An annotation for a field that is given as one type and read as another."""
 
     convert: Callable[[Any], Any]
+    HOLDS_SIZES = False
+    """Whether the integers in the attribute are sizes, for which a tensor may be given."""
 
     if TYPE_CHECKING:
 
@@ -92,12 +94,20 @@ class SizeAttr(Field[SizeLike, Size]):
     Type rules may see a Dim. A run replaces it by its value, so `reference` sees an integer.
     """
 
-    convert = staticmethod(as_size)
+    HOLDS_SIZES = True
+    convert = staticmethod(read_size)
+
+
+class OptionalSizeAttr(Field[SizeLike | None, Size | None]):
+    """Annotates a SizeAttr that may be None."""
+
+    HOLDS_SIZES = True
+    convert = staticmethod(lambda value: None if value is None else read_size(value))
 
 
 def _items(value: Any) -> tuple[Any, ...]:
     if type(value) is Output:
-        raise TypeError("a tensor's value is not known while building: use integers and Dims")
+        raise TypeError("a tensor's value is not known while building: use integers")
     value = value.as_tensor().tolist() if isinstance(value, Output) else value  # an eager one
     alone = isinstance(value, str) or not np.iterable(value)
     return (value,) if alone else tuple(value)
@@ -106,17 +116,20 @@ def _items(value: Any) -> tuple[Any, ...]:
 class SizesAttr(Field[Sequence[SizeLike] | SizeLike, tuple[Size, ...]]):
     """Annotates an attribute that is one size or several, as in SizeAttr, read as a tuple."""
 
-    convert = staticmethod(lambda value: tuple(map(as_size, _items(value))))
+    HOLDS_SIZES = True
+    convert = staticmethod(lambda value: tuple(map(read_size, _items(value))))
 
 
 class ShapeAttr(Field[ShapeLike, tuple[Size | None, ...] | None]):
     """Annotates an attribute that is a shape, in which a size or the rank itself may be None."""
 
+    HOLDS_SIZES = True
+
     @staticmethod
     def convert(value: Any) -> tuple[Size | None, ...] | None:
         if value is None or (isinstance(value, Shape) and value.rank is None):
             return None
-        return tuple(None if size is None else as_size(size) for size in _items(value))
+        return tuple(None if size is None else read_size(size) for size in _items(value))
 
 
 class AxesAttr(Field[Sequence[int] | int | None, tuple[int, ...] | None]):
@@ -218,10 +231,18 @@ class OpField:
     @functools.cached_property
     def holds_dtypes(self) -> bool:
         """Whether a word in the field's text is a dtype. In any other field it is a size."""
+        return any(kind is DTypeAttr or kind is DType for kind in self._kinds())
+
+    @property
+    def holds_sizes(self) -> bool:
+        return any(getattr(kind, "HOLDS_SIZES", False) for kind in self._kinds())
+
+    def _kinds(self) -> list[Any]:
+        """The annotation, and all that it is made of."""
         kinds = [self.annotation]
         for kind in kinds:
             kinds += typing.get_args(kind)
-        return any(kind is DTypeAttr or kind is DType for kind in kinds)
+        return kinds
 
 
 class Schema:

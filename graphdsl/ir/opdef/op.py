@@ -83,6 +83,14 @@ class Op:
     """Whether the op runs where its one input was made, be that the host or a device."""
     IS_ELEMENTWISE: ClassVar[bool] = False
     """Whether each element of its result follows from the same element of each operand."""
+    IS_IDENTITY: ClassVar[bool] = False
+    """Whether each of its results is the operand in the same place."""
+    MOVED_INPUTS: ClassVar[tuple[str, ...]] = ()
+    """The inputs whose elements a primitive only moves, so that sizes among them stay known."""
+    READS_ONLY_SHAPES: ClassVar[bool] = False
+    """Whether its result follows from the shapes of its operands, whatever their elements."""
+    NAMES_SIZES: ClassVar[bool] = False
+    """Whether the op gives the names in its attributes their values, instead of needing them."""
     HAS_WIDE_VJP: ClassVar[bool] = True
     """Whether a built-in op is differentiated in float32 when its operands are bfloat16. Matrix
     products are not: bfloat16 has float32's range, they sum in float32, and it is far faster."""
@@ -208,6 +216,13 @@ class Op:
         It defines what the op means: the "numpy" backend runs it, and tests compare against it.
         """
         raise NotImplementedError
+
+    def on_sizes(self, *args: Any) -> Any:
+        """Does what `reference` does, on arrays of objects: integers, Dims, and None for unknown.
+
+        A tensor that is computed from shapes can then serve as an exact size.
+        """
+        return NotImplemented
 
     def vjp(self, *args: Any, **kwargs: Any) -> Any:
         """Override this as `vjp(self, scope, *gradients)` to give the op a gradient rule.

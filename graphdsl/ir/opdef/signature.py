@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,8 @@ import numpy as np
 from graphdsl._util.interning import InternTable
 from graphdsl.ir.types.dtypes import Array, DType
 from graphdsl.ir.types.sizes.dims import Dim, Size
+from graphdsl.ir.types.sizes.facts import NO_FACTS, Facts
+from graphdsl.ir.types.sizes.polynomial import Poly
 
 if TYPE_CHECKING:
     from graphdsl.ir.nodes import Operation, Output
@@ -34,7 +36,8 @@ class Spec:
     """
 
     __slots__ = (
-        "__weakref__", "arity", "attrs", "effects", "op_class", "regions", "shared", "symbols",
+        "__weakref__", "arity", "attrs", "effects", "op_class", "regions", "shared", "sizes",
+        "symbols",
     )  # fmt: skip
 
     def __init__(
@@ -42,9 +45,13 @@ class Spec:
     ) -> None:
         self.op_class, self.arity, self.shared = op_class, arity, shared
         self.attrs = MappingProxyType(attrs)
+        self.sizes: set[Poly] = set()
+        """The symbolic sizes in its attributes."""
+        map_dims(tuple(attrs.values()), lambda size: self.sizes.add(size.poly))
         self.symbols: set[str] = set()
-        """The named sizes in its attributes and regions."""
-        map_dims(tuple(attrs.values()), lambda size: self.symbols.update(size.poly.symbols))
+        """The named sizes whose values it needs: those in its attributes and regions."""
+        if self.sizes and not op_class.NAMES_SIZES:
+            self.symbols.update(*(size.symbols for size in self.sizes))
         self.regions: Sequence[Region] = tuple(attrs[name] for name in op_class.schema.regions)
         self.effects: Effects = op_class.effects_of(attrs)
         """The op's own effects, together with those inside its regions."""
@@ -63,6 +70,10 @@ class Spec:
         return self.op_class.NEEDS_STATE and self.effects != "none"
 
     def with_sizes(self, value_of: Callable[[Dim], Size]) -> Spec:
+        """The spec with another size in place of each one whose value it needs."""
+        return self.with_all_sizes(value_of) if self.symbols else self
+
+    def with_all_sizes(self, value_of: Callable[[Dim], Size]) -> Spec:
         attrs = {name: map_dims(value, value_of) for name, value in self.attrs.items()}
         return spec_of(self.op_class, attrs, self.arity)
 
@@ -125,11 +136,18 @@ class Signature:
     fault: Fault | None = None
     requirements: tuple[Requirement, ...] = ()
     unnamed: bool = False
-    """Whether some result has a size that the graph must name, since no rule could give it."""
+    """Whether some result has a size that is new to the graph, and whose value a run finds."""
+    facts: Facts = NO_FACTS
+    """What its requirements say of the sizes."""
+    refined: dict[Facts, tuple[Sequence[TensorType], Facts]] | None = None
+    """For what may be known of the operands, the result types and what is known of them."""
     op: Op = attrs.field(init=False)
     """The instance on which rules run. Its inputs are stand-ins, named after their fields."""
     body: Body | None = None
     """A composite's expansion, once it has been built."""
+
+    def operand_sizes(self) -> Iterator[Size]:
+        return (size for type_ in self.operands if type_.shape.rank for size in type_.shape)
 
     def compute(self, operands: Sequence[Array], *regions: Callable[..., Any]) -> Sequence[Array]:
         """Runs the op's reference, which takes a function for each region after its operands."""

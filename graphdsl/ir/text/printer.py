@@ -1,25 +1,35 @@
 """Writes the text form: a header, one line an op, and a closing mark."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphdsl.ir.check.refinement import new_requirements
 from graphdsl.ir.locations import printable
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Source
 from graphdsl.ir.opdef.fields import OpField
-from graphdsl.ir.opdef.signature import Spec
+from graphdsl.ir.opdef.signature import Spec, spec_of
+from graphdsl.ir.size_names import bounds_text
 from graphdsl.ir.text import literals
 from graphdsl.ir.types.dtypes import Array, DType, as_dtype
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Dim
+from graphdsl.ir.types.sizes.dims import Condition, Dim, to_poly
+from graphdsl.ir.types.sizes.notation import ShortNames, clause_text, to_text
+from graphdsl.ir.types.sizes.polynomial import Poly
+
+if TYPE_CHECKING:
+    from graphdsl.ir.graph import Graph
 
 # The mark has two words so that no line, wherever it is cut, can pass for it.
-MAGIC, VERSION, CLOSING_MARK = "graphdsl", 1, "end graph"
+MAGIC, CLOSING_MARK = "graphdsl", "end graph"
+VERSION = 2
+"""The newest. It has `size` lines and `%x.0`, and a text with neither is written as version 1."""
 
 _MOST_ELEMENTS = 8
 _LONGEST_STRING = 60
+_LIGHT_CONDITION = 12  # atoms; a heavier one is written with short names
 
 
 class Writer:
@@ -31,9 +41,35 @@ class Writer:
     def __init__(self) -> None:
         self._attributes: dict[Spec, dict[str, str]] = {}
         self._written: set[object] = set()
+        self._short_names: ShortNames | None = None
+        self._types: dict[TensorType, str] = {}
+        self.version = 1
 
-    def text(self, operations: Iterable[Operation]) -> str:
-        return "\n".join([f"{MAGIC} {VERSION}", *self.lines(operations), CLOSING_MARK, ""])
+    def text(self, graph: "Graph") -> str:
+        """The whole graph, with its bounds, and with short names for its long sizes."""
+        self._short_names = ShortNames()
+        lines = [*self.declarations(graph), *self.lines(graph.operations)]
+        return "\n".join([f"{MAGIC} {self.version}", *lines, CLOSING_MARK, ""])
+
+    def declarations(self, graph: "Graph") -> list[str]:
+        """A line for each size that has bounds."""
+        sizes = (size for _, size in sorted(graph.size_names.declared.items()) if size.limits)
+        return self._size_lines([f"{size.name}({bounds_text(size)})" for size in sizes])
+
+    def _size_lines(self, statements: Sequence[str]) -> list[str]:
+        self.version = VERSION if statements else self.version
+        return [f"size {each}" for each in statements]
+
+    def size(self, size: Poly) -> str:
+        return self._short_names(size) if self._short_names else to_text(size)
+
+    def type(self, type_: TensorType) -> str:
+        if type_.is_static or not type_.shape.rank:
+            return str(type_)
+        if type_ not in self._types:
+            sizes = (self.size(to_poly(size)) for size in type_.shape)
+            self._types[type_] = f"{type_.dtype}[{', '.join(sizes)}]"
+        return self._types[type_]
 
     def lines(self, operations: Iterable[Operation], indent: str = "") -> Iterator[str]:
         """Yields a line for each op, with each region before the first op that holds it."""
@@ -44,14 +80,20 @@ class Writer:
                     yield f"{indent}region {region.name}"
                     yield from self.lines(region.operations, f"{indent}  ")
                     yield f"{indent}  return {', '.join(map(_operand, region.results))}".rstrip()
-            yield indent + self.line(operation)
+            line = self.line(operation)
+            if self._short_names:
+                yield from (indent + s for s in self._size_lines(self._short_names.definitions()))
+            yield indent + line
 
     def line(self, operation: Operation) -> str:
         """One op's statement, with its fault or its requirements as a comment."""
         signature = operation.signature
         operands = [_operand(x) for x in operation.inputs]
-        call = self.call(signature.spec, operands, _said_by_type(operation))
-        line = f"{operation.path}: {result_types(operation)} = {call}"
+        spec, hidden = signature.spec, _said_by_type(operation)
+        if written := operation.env.attrs_as_written.get(operation):
+            spec, hidden, self.version = spec_of(spec.op_class, written, spec.arity), (), VERSION
+        call = self.call(spec, operands, hidden)
+        line = f"{operation.path}: {result_types(operation, self.type)} = {call}"
         if operation.control_inputs:
             line += f" after {', '.join(each.path for each in operation.control_inputs)}"
         if operation.device is not None:
@@ -60,10 +102,13 @@ class Writer:
             line += " built in"
         if signature.fault:
             line += f"  # error: {printable(signature.fault.reason)}"
-        elif signature.requirements:
-            needs = "; ".join(str(need.condition) for need in signature.requirements)
-            line += f"  # requires {needs}"
+        elif needs := signature.requirements and new_requirements(operation):
+            line += f"  # requires {'; '.join(self._condition(need.condition) for need in needs)}"
         return line
+
+    def _condition(self, condition: Condition) -> str:
+        is_short = sum(poly.weight for poly, _ in condition.clause) <= _LIGHT_CONDITION
+        return str(condition) if is_short else clause_text(condition.clause, self.size)
 
     def call(self, spec: Spec, operands: Sequence[str], hidden: Sequence[str] = ()) -> str:
         """The call `Op(operands, attribute=value)`, without the `hidden` attributes."""
@@ -103,7 +148,9 @@ class Writer:
             return ":".join("" if part is None else self.value(part, field) for part in parts)
         if isinstance(value, np.ndarray):
             return f"array({TensorType(as_dtype(value.dtype), value.shape)}, {self.array(value)})"
-        if value is None or isinstance(value, DType if field.holds_dtypes else Dim):
+        if isinstance(value, Dim) and not field.holds_dtypes:
+            return self.size(value.poly)
+        if value is None or (isinstance(value, DType) and field.holds_dtypes):
             return str(value)
         if isinstance(value, bytes):
             return self.data(value)
@@ -138,10 +185,10 @@ def _operand(x: Output) -> str:
     return path if is_plain else f"{path}:{x.index}"
 
 
-def result_types(operation: Operation) -> str:
+def result_types(operation: Operation, write: Callable[[TensorType], str] = str) -> str:
     if len(operation.outputs) == 1:
-        return str(operation.outputs[0].type)
-    return f"({', '.join(str(output.type) for output in operation.outputs)})"
+        return write(operation.outputs[0].type)
+    return f"({', '.join(write(output.type) for output in operation.outputs)})"
 
 
 def _said_by_type(operation: Operation) -> Sequence[str]:

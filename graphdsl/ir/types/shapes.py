@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, Union
 
 from graphdsl._util.interning import InternTable
 from graphdsl.errors import InvalidArgumentError
@@ -13,14 +13,17 @@ from graphdsl.ir.types.sizes import solver
 from graphdsl.ir.types.sizes.dims import (
     Condition,
     Dim,
-    as_size,
     equal,
     evaluate,
     product,
+    read_size,
     unknown_size,
 )
 
-SizeLike: TypeAlias = int | str | Dim
+if TYPE_CHECKING:
+    from graphdsl.ir.nodes import Output
+
+SizeLike: TypeAlias = Union[int, str, Dim, "Output"]
 ShapeLike: TypeAlias = Iterable[SizeLike | None] | None
 
 MAX_RANK = 32
@@ -45,7 +48,9 @@ class Shape(tuple[int | Dim, ...]):
             return UNKNOWN_RANK
         if isinstance(sizes, Shape):
             return sizes
-        read = (s if type(s) is int else unknown_size() if s is None else as_size(s) for s in sizes)
+        read = (
+            s if type(s) is int else unknown_size() if s is None else read_size(s) for s in sizes
+        )
         return super().__new__(cls, read)
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from graphdsl.control.cond import Cond
 from graphdsl.control.function import Call
+from graphdsl.control.loop_state import changing_axes
 from graphdsl.control.scan import Scan
 from graphdsl.control.while_loop import While
 from graphdsl.ir.opdef.op import Op
@@ -50,7 +51,10 @@ def _cond(
 
     if pred.literal is not None:
         return if_true() if pred.literal else if_false()
-    return b.branch(pred, if_true, if_false)
+    way = b.passage(_types(op))
+    return way.unpacked(
+        b.branch(pred, lambda: way.packed(if_true()), lambda: way.packed(if_false()))
+    )
 
 
 @lowers(While, even_if_empty=True)
@@ -62,22 +66,24 @@ def _while(
     test_inputs: Sequence[Value],
     body_inputs: Sequence[Value],
 ) -> Sequence[Value]:
+    way = b.passage(_types(op), op.max_size)
+
     def test(values: Sequence[Value]) -> Value:
-        return b.region(op.keep_going, [*values, *test_inputs], [BOOL])[0]
+        return b.region(op.keep_going, [*way.unpacked(values), *test_inputs], [BOOL])[0]
 
     def iteration(values: Sequence[Value]) -> list[Value]:
-        return b.region(op.body, [*values, *body_inputs], _types(op))
+        return way.packed(b.region(op.body, [*way.unpacked(values), *body_inputs], _types(op)))
 
     def tested(values: Sequence[Value]) -> list[Value]:
         return [test(values), *values]
 
-    inputs = [*test_inputs, *body_inputs]
+    state, inputs = way.packed(state), [*test_inputs, *body_inputs]
     if b.target.standalone and op.keep_going.effects == "none" and not b.can_fail(test, state):
-        return b.loop(state, iteration, inputs, test=test)  # the form that compilers expect
+        return way.unpacked(b.loop(state, iteration, inputs, test=test))  # as compilers expect
     # StableHLO's condition can have no effects, so the body ends with the test and carries it.
     can_be_left, b.has_waiting_loop = b.has_waiting_loop, False  # the test may have a loop too
     start, b.has_waiting_loop = tested(state), can_be_left
-    return b.loop(start, lambda values: tested(iteration(values[1:])), inputs)[1:]
+    return way.unpacked(b.loop(start, lambda values: tested(iteration(values[1:])), inputs)[1:])
 
 
 @lowers(Scan, even_if_empty=True)
@@ -97,6 +103,10 @@ def _scan(
     rows = max_size(length, 1)
     xs = [b.resize(b.conform(x, (length, *x.shape[1:])), (rows, *x.shape[1:])) for x in xs]
     stacks = [b.zeros(TensorType(y.dtype, (rows, *y.shape[1:]))) for y in stacked]
+    way = b.passage(_types(op)[:count], op.max_size)
+    packed = way.packed(carry)
+    each = zip(carry, op.step.parameters, _types(op), strict=False)
+    carried = [final if changing_axes(given) else x.type for x, given, final in each]
 
     def starts(x: Value, position: Value) -> list[Value]:
         return [position, *[b.like(0, position)] * (len(x.shape) - 1)]
@@ -105,19 +115,21 @@ def _scan(
         return b.reshape(b.dynamic_slice(x, starts(x, position), [1, *x.shape[1:]]), x.shape[1:])
 
     def step(values: list[Value]) -> list[Value]:
-        done, old, filled = values[0], values[1 : 1 + count], values[1 + count :]
+        done, *rest = values
+        old, filled = way.unpacked(rest[: len(packed)]), rest[len(packed) :]
         position = b.map("subtract", b.like(length - 1, done), done) if op.reverse else done
-        types = [*(x.type for x in old), *(TensorType(y.dtype, y.shape[1:]) for y in filled)]
+        types = [*carried, *(TensorType(y.dtype, y.shape[1:]) for y in filled)]
         results = b.region(op.step, [*old, *(row_of(x, position) for x in xs), *inputs], types)
         updated = (
             b.dynamic_update_slice(y, b.reshape(row, [1, *row.shape]), starts(y, position))
             for y, row in zip(filled, results[count:], strict=True)
         )
-        return [b.map("add", done, 1), *results[:count], *updated]
+        return [b.map("add", done, 1), *way.packed(results[:count]), *updated]
 
-    start = [b.scalar(0, position_dtype(length)), *carry, *stacks]
+    start = [b.scalar(0, position_dtype(length)), *packed, *stacks]
     _, *results = b.loop(start, step, inputs, length)
-    return [*results[:count], *(b.resize(y, (length, *y.shape[1:])) for y in results[count:])]
+    last, stacks = way.unpacked(results[: len(packed)]), results[len(packed) :]
+    return [*last, *(b.resize(y, (length, *y.shape[1:])) for y in stacks)]
 
 
 @lowers(Call, even_if_empty=True)

@@ -7,8 +7,9 @@ from graphdsl.array.gradient_ops import Unslice
 from graphdsl.array.joins import Concat
 from graphdsl.array.padding import Pad
 from graphdsl.array.ranges import Arange
-from graphdsl.array.reshapes import BroadcastTo, EnsureShape, Reshape, Transpose
+from graphdsl.array.reshapes import BroadcastTo, Reshape, Transpose
 from graphdsl.array.sharding import Shard
+from graphdsl.array.sizes import EnsureShape, NameSizes
 from graphdsl.array.slicing import Slice, spelled_out
 from graphdsl.array.sources import Identity, StopGradient
 from graphdsl.ir.nodes import Output
@@ -34,6 +35,7 @@ RULES.update(
         StopGradient: lambda b, op, out, x: x,
         Shard: lambda b, op, out, x: b.split(x, op.sharding or ()),
         EnsureShape: lambda b, op, out, x: x,
+        NameSizes: lambda b, op, out, x: x,
         Reshape: lambda b, op, out, x: b.reshape(x, out.shape),
         BroadcastTo: lambda b, op, out, x: b.broadcast(x, out.shape),
     }

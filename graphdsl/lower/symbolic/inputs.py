@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from graphdsl.ir.check.specialiser import bad_feed
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes import algebra
+from graphdsl.ir.types.sizes import algebra, limits, solver
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.ir.types.sizes.dims import (
+    Condition,
     Dim,
     Size,
     Truth,
@@ -19,7 +20,9 @@ from graphdsl.ir.types.sizes.dims import (
     to_poly,
     unequal,
 )
+from graphdsl.ir.types.sizes.facts import alias_in
 from graphdsl.ir.types.sizes.polynomial import Poly
+from graphdsl.ir.types.sizes.solver import Clause, Constraint
 from graphdsl.lower.symbolic.requirements import Need, need_of
 
 
@@ -72,6 +75,9 @@ class Inputs:
             declared, actual = x.shape[axis], self.given[x].shape[axis]
             assert isinstance(declared, Dim)
             self._agree(x, axis, equal(self.unsolved.setdefault(declared, actual), actual))
+            for clause in solver.clauses_of(to_poly(actual), limits.numbers_of(declared.poly)):
+                if isinstance(actual, Dim):
+                    self.premises += need_of(Condition(clause), x.op, f"it is to be {declared}")
 
     def _settle(self, x: Output, axis: int) -> bool:
         """Uses up one axis, unless too many of its names are unknown as yet."""
@@ -101,6 +107,26 @@ class Inputs:
         for x, type_ in zip(self.given, self.types, strict=True):
             for size in type_.shape:
                 self.premises += need_of(size >= 0, x.op, f"a size of {x.type} cannot be negative")
+            symbols = solver.limited_symbols(map(to_poly, x.shape if x.rank else ()))
+            for clause in (each for symbol_ in symbols for each in solver.limit_clauses(symbol_)):
+                self._assume(clause, x, f"the sizes of {x.type} have bounds")
+        fed = [(x, clause) for x in self.given for clause in x.op.facts.clauses]
+        for pair in [alias_in(clause) for _, clause in fed] * 2:
+            for new, old in (pair, pair[::-1]) if pair else ():
+                if old.name in self.solved and new.name not in self.fixed:
+                    self.solved.setdefault(new.name, self.solved[old.name])
+        for x, clause in fed:
+            self._assume(clause, x, "what reads this input counts on it")
+
+    def _assume(self, clause: Clause, x: Output, reason: str) -> None:
+        """Adds a premise, if the module knows its names. Their own limits must not prove it."""
+        names = solver.symbols_of((clause,))
+        if names <= self.fixed.keys() | self.solved.keys():
+            plain = {name: to_poly(self.fixed.get(name, symbol(name))) for name in names}
+            left = tuple(Constraint(algebra.renamed(poly, plain), sign) for poly, sign in clause)
+            is_open = bool(names - self.fixed.keys())
+            fact = Condition(left) if is_open else solver.satisfies({}, (left,))
+            self.premises += need_of(fact, x.op, reason)
 
     def _declared(self, x: Output) -> TensorType:
         if x.rank is None:

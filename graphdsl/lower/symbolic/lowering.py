@@ -192,11 +192,18 @@ class SymbolicLowering(Lowering):
             return size
         if name := name_of(size):
             if to_poly(actual).weight > _HEAVIEST_COPIED:
-                short = f"{name}{DERIVED}{len(self.definitions)}"
-                self.definitions[short], actual = actual, symbol(short)
-                self._known.add(short)
+                actual = self._shortened(name, actual)
             self._meanings[name] = actual
         return actual
+
+    def _shortened(self, name: str, size: Size) -> Size:
+        short = f"{name}{DERIVED}{len(self.definitions)}"
+        self.definitions[short] = size
+        self._known.add(short)
+        return symbol(short)
+
+    def _is_required(self, clause: solver.Clause) -> bool:
+        return clause in self._guard.needs
 
     def require(self, fact: Truth, reason: str) -> None:
         self._require(self.current[0], fact, reason)
@@ -208,7 +215,7 @@ class SymbolicLowering(Lowering):
     def _note(self, operation: Operation, needs: Iterable[Requirement], may_skip: bool) -> None:
         """Adds requirements. With `may_skip`, those on names that have no value are left out."""
         for need in needs:
-            if need.condition.clause in self._guard.needs:
+            if self._is_required(need.condition.clause):
                 continue
             fact = self._restated(need.condition)
             names = (

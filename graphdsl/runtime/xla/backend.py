@@ -18,7 +18,9 @@ from graphdsl.ir.opdef.signature import Body
 from graphdsl.ir.traversal import running
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import Shape
+from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.module import Module, lower
+from graphdsl.lower.padded.lowering import PaddedLowering
 from graphdsl.lower.registry import is_host_handle
 from graphdsl.lower.target import Target
 from graphdsl.runtime.dump import Stages
@@ -28,7 +30,7 @@ from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.transfers import from_xla_error
 from graphdsl.runtime.xla import compile_options, devices, link, memory
-from graphdsl.runtime.xla.executable import Executable, Weight
+from graphdsl.runtime.xla.executable import Executable, PaddedExecutable, Weight
 from graphdsl.variables import Cell
 
 _DEVICE_LOCKS: dict[object, Cell] = {}
@@ -61,14 +63,19 @@ class XlaBackend:
         self._programs: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
     def compile(self, segment: Segment, specialiser: Specialiser, plan: Plan) -> Executable:
-        """Lowers a segment at the specialiser's sizes, and has XLA compile the text."""
+        """Lowers a segment at the specialiser's sizes, and has XLA compile the text.
+
+        It raises NoPaddedFormError for a padded loop that the host must drive after all.
+        """
         read = {x for operation in segment.operations for x in operation.inputs}
         positions = {x: i for i, x in enumerate(segment.parameters) if x in read}
         stages = Stages.if_wanted(segment, specialiser)
         target = _with_few_constants(self._target) if segment.is_repeated else self._target
         target = attrs.evolve(target, has_ledger=bool(plan.steps))
         block, bodies = Body([*positions], segment.operations, segment.results), plan.bodies
-        module = lower(block, specialiser, target, bodies, segment.kept, segment.loop is not None)
+        is_padded, is_waiting = segment.padded_on is not None, segment.loop is not None
+        lowering = PaddedLowering if is_padded else Lowering
+        module = lower(block, specialiser, target, bodies, segment.kept, is_waiting, lowering)
         if self.devices.spans_processes:
             _refuse_private_state(running(segment.operations, bodies))
         if stages:
@@ -87,7 +94,7 @@ class XlaBackend:
         taken = *module.convention.arguments, *module.convention.resumed
         if any(type_.dtype.needs_x64 for type_ in taken):
             call = functools.partial(devices.in_64_bits, call)
-        return Executable(
+        return (PaddedExecutable if is_padded else Executable)(
             call,
             self,
             module,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -207,6 +208,23 @@ class Executable:
         if problem := self._checks[status[0] - 1].problem:
             raise InvalidArgumentError(problem(status))
         raise StoppedError(here("the run was stopped in the first process, which has the cause"))
+
+
+class PaddedExecutable(Executable):
+    """A module that gives padded results, and after them a vector of all their true sizes."""
+
+    def run(
+        self, inputs: Sequence[Any], run: RunContext, progress: Progress | None = None
+    ) -> Sequence[Any]:
+        *padded, vector = super().run(inputs, run, progress)
+        run.interruptibly(wait_for, vector)
+        sizes = iter(on_host(vector, None).tolist())
+        return [_cut(x, tuple(itertools.islice(sizes, x.ndim))) for x in padded]
+
+
+def _cut(x: Any, shape: tuple[int, ...]) -> Any:
+    """The host cuts an array to size, since a device would compile a program for each size."""
+    return x if x.shape == shape else on_host(x, None)[tuple(map(slice, shape))].copy()
 
 
 def _is_finishing(run: RunContext) -> bool:

@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from graphdsl.array import reductions
 from graphdsl.array.casts import astype
-from graphdsl.array.reshapes import ensure_shape
+from graphdsl.array.sizes import ensure_shape
 from graphdsl.array.sources import placeholder
 from graphdsl.autodiff.gradients import gradients
 from graphdsl.errors import InvalidArgumentError
@@ -24,7 +24,7 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.traversal import declared_symbols
 from graphdsl.ir.types import conversion, dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Dim, Size, dim, name_of, substituted, to_poly
+from graphdsl.ir.types.sizes.dims import Dim, Size, name_of, named_size, substituted, to_poly
 from graphdsl.ir.types.sizes.polynomial import Atom, Poly
 from graphdsl.lower.export import Standalone
 from graphdsl.lower.module import Module
@@ -207,7 +207,7 @@ def _input_types(inputs: Sequence[Output], shapes: _Shapes, is_static: bool) -> 
         while new in taken:
             new += "_"
         taken.add(new)
-        fresh[name] = dim(new)
+        fresh[name] = named_size(new)
     return {
         x: (
             x.dtype,

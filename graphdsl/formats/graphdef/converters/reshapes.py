@@ -16,7 +16,7 @@ from graphdsl.formats.graphdef.converters.common import (
     ranked,
     shaped,
 )
-from graphdsl.formats.graphdef.node import Node, measured
+from graphdsl.formats.graphdef.node import Node
 from graphdsl.formats.graphdef.table import converter
 from graphdsl.ir.nodes import Output
 
@@ -25,12 +25,13 @@ plain("Rank", lambda x: gd.constant(len(x.shape)))
 
 @converter("Shape", "ShapeN", outputs=["output"])
 def shape_of(node: Node, *tensors: Output) -> Sequence[Output]:
-    return [gd.asarray(list(x.shape), dtype=node.attr("out_type", gd.int32)) for x in tensors]
+    return [gd.shape(x, dtype=node.attr("out_type", gd.int32)) for x in tensors]
 
 
 @converter("Size")
 def size_of(node: Node, x: Output) -> Output:
-    return gd.constant(math.prod(x.shape), node.attr("out_type", gd.int32))
+    dtype = node.attr("out_type", gd.int32)
+    return gd.prod(gd.shape(x, dtype=dtype), dtype=dtype)
 
 
 @converter("EnsureShape")
@@ -48,7 +49,7 @@ def reshape(node: Node, x: Output, shape: Output) -> Output:
         filled = math.prod(gd.max_size(n, 1) for n in x.shape)
         total = gd.where(gd.any(shape == 0), gd.constant(filled, gd.int64), math.prod(x.shape))
         found = gd.where(shape == -1, total // gd.prod(gd.maximum(shape, 1)), shape)
-        sizes = [measured(found[i]) if n is None or n == -1 else n for i, n in enumerate(known)]
+        sizes = [gd.as_size(found[i]) if n is None or n == -1 else n for i, n in enumerate(known)]
     elif 0 in sizes and -1 in sizes:
         had, given = (math.prod(gd.max_size(n, 1) for n in each) for each in (x.shape, sizes))
         sizes[sizes.index(-1)] = had // given

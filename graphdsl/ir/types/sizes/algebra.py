@@ -4,11 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from graphdsl.ir.types.sizes.polynomial import Atom, Kind, Monomial, Poly, atom
+from graphdsl.ir.types.sizes.polynomial import (
+    Atom,
+    Kind,
+    Limits,
+    Monomial,
+    Poly,
+    Term,
+    atom,
+    multiple_of_term,
+)
 
 
-def symbol(name: str) -> Poly:
-    return Poly.of(atom("symbol", name=name))
+def symbol(name: str, limits: Limits | None = None) -> Poly:
+    return Poly.of(atom("symbol", name=name, limits=limits))
 
 
 def floor(top: Poly, divisor: int) -> Poly:
@@ -19,6 +28,10 @@ def floor(top: Poly, divisor: int) -> Poly:
     left = [(m, c) for m, c in top.variable_terms if c % divisor]
     if not left:
         return whole
+    exact = [term for term in left if multiple_of_term(term) % divisor == 0]
+    if exact and (len(left) > 1 or top.offset % divisor):  # a size is a multiple of the divisor
+        parts = [*(Poly([term]) for term in exact), top - whole * divisor - Poly(exact)]
+        return sum((floor(part, divisor) for part in parts), whole)
     common = math.gcd(divisor, *(c for _, c in left))
     rest = Poly((m, c // common) for m, c in [*left, ((), top.offset % divisor)])
     divisor //= common
@@ -109,21 +122,32 @@ def substitute(poly: Poly, replacements: Mapping[Atom, Poly]) -> Poly:
     done = dict(replacements)
 
     def rebuilt(part: Poly) -> Poly:
-        if not any(factor in done for factor in part.factors()):
-            return part
-        products = (
-            math.prod((done.get(f) or Poly.of(f) for f in monomial), start=Poly.of(c))
-            for monomial, c in part.terms
-        )
-        return Poly(term for product in products for term in product.terms)
+        terms: list[Term] = []
+        is_same = True
+        for monomial, coefficient in part.terms:
+            if done.keys().isdisjoint(monomial):
+                terms.append((monomial, coefficient))
+            elif len(monomial) == 1:
+                terms += [(inner, c * coefficient) for inner, c in done[monomial[0]].terms]
+                is_same = False
+            else:
+                kept = Poly([(tuple([f for f in monomial if f not in done]), coefficient)])
+                terms += math.prod([done[f] for f in monomial if f in done], start=kept).terms
+                is_same = False
+        return part if is_same else Poly(terms)
 
     for old in poly.atoms:
-        if old not in done and (args := tuple(map(rebuilt, old.args))) != old.args:
+        if old.args and old not in done and (args := tuple(map(rebuilt, old.args))) != old.args:
             if old.kind == "floor":
                 done[old] = divide(*args)
             else:
                 done[old] = broadcast(args) if old.kind == "broadcast" else extremum(old.kind, args)
     return rebuilt(poly)
+
+
+def renamed(poly: Poly, sizes: Mapping[str, Poly]) -> Poly:
+    """`poly` with a polynomial in place of each name in `sizes`, all at once."""
+    return substitute(poly, {each: sizes[each.name] for each in poly.atoms if each.name in sizes})
 
 
 _MEANINGS: dict[Kind, Callable[[Sequence[int]], int]] = {
@@ -141,10 +165,15 @@ def evaluate(poly: Poly, sizes: Mapping[str, int]) -> int:
     def total(part: Poly) -> int:
         result = 0
         for monomial, coefficient in part.terms:
-            result = result + math.prod([values[factor] for factor in monomial], start=coefficient)
+            term = coefficient
+            for factor in monomial:
+                term = term * values[factor]
+            result = result + term
         return result
 
     for each in poly.atoms:
-        args = [total(arg) for arg in each.args]
-        values[each] = _MEANINGS[each.kind](args) if args else sizes[each.name]
+        if each.name:
+            values[each] = sizes[each.name]
+        else:
+            values[each] = _MEANINGS[each.kind]([total(arg) for arg in each.args])
     return total(poly)

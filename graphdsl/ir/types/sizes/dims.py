@@ -6,15 +6,15 @@ import itertools
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, SupportsIndex, TypeAlias
 
 from graphdsl.errors import MisuseError
 from graphdsl.ir.locations import misuse, validation_error
-from graphdsl.ir.types.sizes import algebra, simplification, solver
-from graphdsl.ir.types.sizes.notation import UNNAMED, to_text
-from graphdsl.ir.types.sizes.polynomial import Atom, Poly
+from graphdsl.ir.types.sizes import algebra, limits, simplification, solver
+from graphdsl.ir.types.sizes.notation import UNNAMED, clause_text, to_text
+from graphdsl.ir.types.sizes.polynomial import Atom, Limits, Poly
 from graphdsl.ir.types.sizes.solver import Clause, Constraint
 
 
@@ -43,7 +43,7 @@ def _ordering(sign: str) -> Callable[[Dim, Size], Truth]:
 
 
 class Dim:
-    """A symbolic size: an expression in named sizes, each of which is an integer from 0 up.
+    """A symbolic size: an expression in named sizes, each an integer within its bounds.
 
     Get one from `gd.dim` or from a tensor's shape. `+`, `-`, `*`, `//`, `%` and `**` work as on
     integers, and give an `int` when the names cancel. `==` is true when the two sides are proved
@@ -151,8 +151,8 @@ def _unpickled(atoms: tuple[Atom, ...], poly: Poly) -> Dim:
 class Condition:
     """A fact that holds for some sizes and not for others. `|` joins alternatives."""
 
-    def __init__(self, clause: Clause, text: Callable[[], str]) -> None:
-        self.clause, self._text = clause, text
+    def __init__(self, clause: Clause, text: Callable[[], str] | None = None) -> None:
+        self.clause, self._text = clause, text or partial(clause_text, clause)
 
     def __or__(self, other: Truth) -> Truth:
         if not isinstance(other, Condition):
@@ -193,24 +193,28 @@ Truth: TypeAlias = bool | Condition
 _LITERALS = ("None", "True", "False", "nan", "inf")  # the text form could not tell them from sizes
 
 
-def dim(name: str) -> Dim:
-    """Returns the symbolic size called `name`. One name is one size throughout a graph.
-
-    A run takes its value from the shapes of the feeds. A shape accepts the bare name, so this
-    function is needed only for arithmetic. A name that is not a Python identifier, or is one of
-    None, True, False, nan and inf, is a ValidationError.
-
-    >>> with gd.Graph():
-    ...     gd.placeholder(gd.float32, ("n", 2 * gd.dim("n") + 1)).shape
-    [n, 2*n + 1]
-    """
+def named_size(name: str, low: int = 0, high: int | None = None, multiple: int = 1) -> Dim:
+    """The size that a user names, with the limits declared for it. `gd.dim` says what is valid."""
     if not isinstance(name, str) or not name.isidentifier() or name in _LITERALS:
         raise validation_error(
             f"{name!r} cannot name a size: a name is a Python identifier other than "
             + ", ".join(_LITERALS),
             hint='for an expression, do arithmetic on gd.dim, as in gd.dim("n") + 1',
         )
-    return symbol(name)
+    if (type(low), low, high, type(multiple), multiple) == (int, 0, None, int, 1):
+        return symbol(name)
+    given = {"min": (low, 0), "max": (0 if high is None else high, 0), "multiple_of": (multiple, 1)}
+    for keyword, (value, least) in given.items():
+        if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
+            reason = f"{keyword} must be an integer from {least} up, not {value!r}"
+            raise validation_error(f"for the size {name}, {reason}")
+    found = limits.between(int(low), None if high is None else int(high), int(multiple))
+    if found is None:
+        kind = f"multiple of {multiple}" if multiple > 1 else "integer"
+        raise validation_error(
+            f"the bounds of {name} leave it no value: no {kind} is from {low} to {high}"
+        )
+    return Dim(limits.symbol(name, found))
 
 
 def symbol(name: str) -> Dim:
@@ -221,9 +225,22 @@ def symbol(name: str) -> Dim:
 _serial = itertools.count()
 
 
-def unknown_size() -> Dim:
-    """A new size that a rule cannot work out. A graph names it after the op that has it."""
-    return symbol(f"{UNNAMED}{next(_serial)}")
+def unnamed() -> str:
+    """A name that no other size has, for one that exists only while a rule runs."""
+    return f"{UNNAMED}{next(_serial)}"
+
+
+def unknown_size(min: Size = 0, max: Size | None = None) -> Dim:
+    """Returns a new size that a rule cannot work out, from `min` to `max` if those are known.
+
+    Use it in the `infer` of an op whose data decides a size. A graph names it after the op.
+
+    >>> n = gd.dim("n")
+    >>> gd.extend.unknown_size(max=n) <= n
+    True
+    """
+    ends = Limits(to_poly(min), None if max is None else to_poly(max))
+    return Dim(limits.symbol(unnamed(), ends))
 
 
 def is_unnamed(size: Size) -> bool:
@@ -240,9 +257,9 @@ def _integer_like(value: Any) -> Size | None:
         return None
 
 
-def as_size(value: Any) -> Size:
+def read_size(value: Any) -> Size:
     """Reads an integer, a name or a Dim."""
-    size = dim(value) if isinstance(value, str) else _integer_like(value)
+    size = named_size(value) if isinstance(value, str) else _integer_like(value)
     if size is None or isinstance(size, bool):
         raise TypeError(f"a size is an integer, a name or a Dim, not {value!r}")
     return size
@@ -286,8 +303,8 @@ def substituted(size: Size, sizes: Mapping[str, Size]) -> Size:
 
 def name_of(size: Size) -> str | None:
     """The name of a size that is a bare symbol, or None for any other size."""
-    name = next(iter(symbols_in(size)), None)
-    return name if name and to_poly(size) == algebra.symbol(name) else None
+    found = size.poly.lone_symbol if isinstance(size, Dim) else None
+    return found.name if found else None
 
 
 def product(*sizes: Size) -> Size:
@@ -309,7 +326,7 @@ def max_size(first: Size, *others: Size) -> Size:
     (max(n, 3), n + 1)
     """
     return from_poly(
-        simplification.extremum("max", [to_poly(as_size(s)) for s in (first, *others)])
+        simplification.extremum("max", [to_poly(read_size(s)) for s in (first, *others)])
     )
 
 
@@ -323,7 +340,7 @@ def min_size(first: Size, *others: Size) -> Size:
     (min(n, 3), 0)
     """
     return from_poly(
-        simplification.extremum("min", [to_poly(as_size(s)) for s in (first, *others)])
+        simplification.extremum("min", [to_poly(read_size(s)) for s in (first, *others)])
     )
 
 
@@ -354,6 +371,14 @@ def unequal(a: Size, b: Size) -> Truth:
     return a != b and _compare(a, "!=", b)
 
 
+def within_limits(size: Size, symbol: Atom) -> Iterator[tuple[Truth, str]]:
+    """Yields whether `size` meets each of the limits of `symbol`, and the text of that limit."""
+    for clause in solver.limit_clauses(symbol):
+        ((poly, relation),) = clause
+        gap = substituted(Dim(poly), {symbol.name: size})
+        yield (gap >= 0 if relation == ">=" else equal(gap, 0)), clause_text(clause)
+
+
 def follows_from_sizes(fact: Truth, sizes: Iterable[Size]) -> bool:
     """Whether `fact` must hold, given that tensors have these sizes, so that none is negative."""
     if not isinstance(fact, Condition):
@@ -362,8 +387,7 @@ def follows_from_sizes(fact: Truth, sizes: Iterable[Size]) -> bool:
         size.poly: None for size in sizes if isinstance(size, Dim) and size.poly.bounds[0] < 0
     }
     premises = [(Constraint(poly, ">="),) for poly in maybe_negative]
-    denial = [(each.negated(),) for each in fact.clause]
-    return bool(premises) and solver.is_impossible((*premises, *denial))
+    return bool(premises) and solver.implies(tuple(premises), fact.clause)
 
 
 def _compare(a: Size, sign: str, b: Size) -> Truth:
@@ -380,6 +404,6 @@ def _compare(a: Size, sign: str, b: Size) -> Truth:
 
 def _decided(clause: Clause, text: Callable[[], str]) -> Truth:
     """True or False if the solver proves the clause or its negation, or else a Condition."""
-    if solver.is_impossible(tuple((each.negated(),) for each in clause)):
+    if solver.implies((), clause):
         return True
     return False if solver.is_impossible((clause,)) else Condition(clause, text)

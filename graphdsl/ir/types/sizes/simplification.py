@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from graphdsl.ir.types.sizes import algebra, solver
-from graphdsl.ir.types.sizes.polynomial import Atom, Kind, Poly
+from graphdsl.ir.types.sizes.polynomial import Atom, Kind, Poly, Term
 
 _MOST_ALTERNATIVES = 8
 
@@ -51,6 +51,8 @@ def _opened(poly: Poly) -> tuple[Kind | None, list[Poly]]:
 
 def tidied(poly: Poly) -> Poly:
     """`poly` with the parts of a whole, such as `(n + 1) // 2 + n // 2`, put together again."""
+    if poly.depth:
+        poly = _without_exact_floors(_one_symbol_a_name(poly))
     if sum(factor.kind != "symbol" for factor in poly.factors()) < 2:
         return poly
     while joined := _joined_floors(poly):
@@ -60,12 +62,39 @@ def tidied(poly: Poly) -> Poly:
     # Pieces cut by min and max often add up to something linear, which a few points can suggest.
     zeros = dict.fromkeys(poly.symbols, 0)
     try:
-        line = Poly.of(base := algebra.evaluate(poly, zeros))
-        for name in poly.symbols:
-            line += algebra.symbol(name) * (algebra.evaluate(poly, zeros | {name: 1}) - base)
+        base = algebra.evaluate(poly, zeros)
+        slopes = [
+            ((each,), algebra.evaluate(poly, zeros | {each.name: 1}) - base)
+            for each in poly.atoms
+            if each.name
+        ]
     except ZeroDivisionError:
         return poly
+    line = Poly([*slopes, ((), base)])
     return line if solver.is_zero(poly - line) else poly
+
+
+def _one_symbol_a_name(poly: Poly) -> Poly:
+    """`poly` with its limits given to each name that also occurs without them."""
+    if sum(bool(each.name) for each in poly.atoms) == len(poly.symbols):
+        return poly
+    limited = {each.name: Poly.of(each) for each in poly.atoms if each.limits}
+    plain = (each for each in poly.atoms if each.name in limited and not each.limits)
+    return algebra.substitute(poly, {each: limited[each.name] for each in plain})
+
+
+def _without_exact_floors(poly: Poly) -> Poly:
+    """Writes `8*b*(n // 8)` as `b*n`, where `n` is a multiple of 8."""
+    terms: list[Term] = []
+    for monomial, coefficient in poly.terms:
+        scale, product = coefficient, Poly.of(1)
+        for factor in monomial:
+            if factor.divisor and factor.is_exact and scale % factor.divisor == 0:
+                scale, product = scale // factor.divisor, product * factor.args[0]
+            else:
+                product *= Poly.of(factor)
+        terms += (product * scale).terms
+    return Poly(terms)
 
 
 def _joined_floors(poly: Poly) -> Poly | None:

@@ -10,11 +10,11 @@ import enum
 import functools
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from graphdsl.ir.types.sizes import algebra
-from graphdsl.ir.types.sizes.polynomial import Atom, Poly
+from graphdsl.ir.types.sizes.polynomial import Atom, Limits, Poly, multiple_of_term
 
 Relation: TypeAlias = Literal["==", "!=", ">="]
 Point: TypeAlias = dict[str, int]
@@ -78,6 +78,11 @@ def is_impossible(problem: Problem, effort: int = EFFORT) -> bool:
     return solve(problem, effort) is Verdict.IMPOSSIBLE
 
 
+def implies(premises: Problem, clause: Clause, effort: int = EFFORT) -> bool:
+    """Whether `clause` is proved to hold wherever the premises do."""
+    return is_impossible((*premises, *((each.negated(),) for each in clause)), effort)
+
+
 def is_zero(poly: Poly) -> bool:
     """Whether `poly` is proved to be zero for all sizes."""
     periodic = all(each.kind == "symbol" or each.divisor for each in poly.atoms)
@@ -90,16 +95,28 @@ def is_not_negative(poly: Poly) -> bool:
 
 
 def solve(problem: Problem, effort: int = EFFORT) -> Point | Verdict:
-    """Returns sizes from 0 up that satisfy every clause, or a Verdict if it finds none."""
-    names = symbols_of(problem)
-    start = _simplified(problem)
+    """Returns sizes within their limits that satisfy every clause, or else a Verdict."""
+    start = reduced_problem(problem)
     if start is None:
         return Verdict.IMPOSSIBLE
-    for point in _likely_points(problem, names):
-        if satisfies(point, problem):
-            return point
+    limited = limited_symbols(each.poly for clause in problem for each in clause)
+    problem += tuple(clause for each in limited for clause in limit_clauses(each))
+    names = symbols_of(problem)
+    for likely in _likely_points(problem, names):
+        with contextlib.suppress(ZeroDivisionError):
+            if satisfies(point := _moved_within(limited, likely), problem):
+                return point
+    first: _Trail = None
+    if limited:
+        first = (_without_limits(limited, problem), None)
+        try:
+            start = reduced_problem(_changed(problem, first[0]))
+        except ZeroDivisionError:
+            return Verdict.UNKNOWN
+        if start is None:
+            return Verdict.IMPOSSIBLE
     # Breadth first, so that small solutions come early and cases that meet again are merged.
-    cases: dict[Problem, _Trail] = {start: None}
+    cases: dict[Problem, _Trail] = {start: first}
     while cases:
         parents, cases = cases, {}
         for parent, trail in parents.items():
@@ -113,12 +130,63 @@ def solve(problem: Problem, effort: int = EFFORT) -> Point | Verdict:
                 if (effort := effort - cost) < 0:
                     return Verdict.UNKNOWN
                 try:
-                    case = _simplified(_changed(unchanged, change))
+                    case = reduced_problem(_changed(unchanged, change))
                 except ZeroDivisionError:
                     return Verdict.UNKNOWN
                 if case is not None:
                     cases.setdefault(case, (change, trail))
     return Verdict.IMPOSSIBLE
+
+
+def limited_symbols(polys: Iterable[Poly]) -> list[Atom]:
+    """The symbols with limits, in `polys` or in those limits. Each follows those that it names."""
+    found: set[Atom] = set()
+    pending = [poly for poly in polys if poly.depth]
+    while pending:
+        for each in pending.pop().atoms:
+            if each.limits and each not in found:
+                found.add(each)
+                pending += each.limits.ends
+    return sorted(found, key=lambda each: (each.depth, each.order))
+
+
+def limit_clauses(size: Atom) -> Problem:
+    """The limits of a symbol as clauses. They name it without limits, or they would be trivial."""
+    return clauses_of(algebra.symbol(size.name), size.limits) if size.limits else ()
+
+
+def clauses_of(size: Poly, limits: Limits) -> Problem:
+    """The clauses that hold `size` within `limits`."""
+    low, high, multiple = limits
+    if low == high:
+        return ((Constraint(size - low, "=="),),)
+    found = [Constraint(size - low, ">=")] if low.terms else []
+    found += [] if high is None else [Constraint(high - size, ">=")]
+    if multiple > 1:
+        found.append(Constraint(size - algebra.floor(size, multiple) * multiple, "=="))
+    return tuple((each,) for each in found)
+
+
+def _moved_within(limited: Sequence[Atom], point: Point) -> Point:
+    for size in limited:
+        assert size.limits
+        low, *high = (algebra.evaluate(end, point) for end in size.limits.ends)
+        value = max(point[size.name], low)
+        if high and value > high[0] >= low:  # half go to the very end, where faults gather
+            value = low + value % (high[0] - low + 1) if value % 2 else high[0]
+        point[size.name] = max(value - value % size.multiple, 0)
+    return point
+
+
+def _without_limits(limited: Sequence[Atom], problem: Problem) -> _Change:
+    """Has each name count the steps from its lowest value, since the search takes any from 0 up."""
+    steps = {
+        size.name: (algebra.symbol(size.name) + -(-int(size.bounds[0]) // size.multiple))
+        * size.multiple
+        for size in limited
+    }
+    symbols = (each for clause in problem for poly, _ in clause for each in poly.atoms)
+    return {each: steps[each.name] for each in symbols if each.name in steps}
 
 
 def _likely_points(problem: Problem, names: frozenset[str]) -> Iterator[Point]:
@@ -152,7 +220,7 @@ def _changed(problem: Problem, change: _Change) -> Problem:
     )
 
 
-def _simplified(problem: Problem) -> Problem | None:
+def reduced_problem(problem: Problem) -> Problem | None:
     """The problem without its plainly true clauses, or None if a clause is plainly false."""
     clauses: dict[Clause, None] = {}
     products: list[Poly] = []
@@ -181,7 +249,9 @@ def _remainder(poly: Poly, zero: Poly) -> Poly:
 def _reduced(poly: Poly, relation: Relation) -> Constraint | bool:
     """The constraint in lowest terms, or its truth where bounds or divisibility give that."""
     common = math.gcd(*(c for _, c in poly.variable_terms)) or 1
-    if relation != ">=" and poly.offset % common:
+    if relation != ">=" and poly.offset % (
+        math.gcd(*map(multiple_of_term, poly.variable_terms)) or 1
+    ):
         return relation == "!="
     if common > 1:
         poly = Poly((monomial, c // common) for monomial, c in poly.terms)

@@ -1,0 +1,1 @@
+"""Loops whose state changes size within bounds, as modules in which every type is static."""
