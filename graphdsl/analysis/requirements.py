@@ -11,6 +11,7 @@ from graphdsl.control.function import Call
 from graphdsl.control.while_loop import While
 from graphdsl.errors import InvalidArgumentError, ValidationError
 from graphdsl.ir.check import validation
+from graphdsl.ir.check.refinement import borrowed_requirements
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import fetches_of, graph_of
@@ -114,7 +115,8 @@ def _on_inputs(
             others |= {
                 str(a): algebra.renamed(to_poly(b), others) for a, b in pairs if a is not None
             }
-        conditions = [need.condition for need in operation.signature.requirements]
+        needs = *operation.signature.requirements, *borrowed_requirements(operation)
+        conditions = [need.condition for need in needs]
         sizes = operation.spec.sizes if operation.spec.symbols else ()
         for size in solver.limited_symbols(sizes):
             if not operation.is_a(Placeholder) and size.name in declared:

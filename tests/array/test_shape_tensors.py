@@ -361,3 +361,23 @@ def test_a_size_becomes_exact_once_an_edit_makes_it_constant(graph):
     assert str(edited.output(y.name).shape) == "[min(n, 2) + 2]"
     function = gd.to_jax([edited.output("x")], [edited.output(y.name)])
     assert_same(np.asarray(function([1, 2, 3])[0]), [0, 0, 1, 2])
+
+
+def test_a_shape_counts_on_the_requirements_before_it(graph, backend):
+    x, other = floats("n"), floats("m")
+    _, last = gd.while_loop(lambda i, _: i < 1, lambda i, _: (i + 1, other), (0, x))
+    y = gd.ones(gd.shape(last))
+    session = gd.Session(graph, backend)
+    assert_same(session.run(y, {x: [1, 2], other: [3, 4]}), [1, 1])
+    with pytest.raises(gd.InvalidArgumentError, match="requires (m == n|n == m)"):
+        session.run(y, {x: [1], other: [3, 4]})
+    assert [need.holds({"n": 1, "m": 2}) for need in gd.requirements([y])] == [False]
+
+
+def test_and_so_does_an_export(graph):
+    from graphdsl.runtime.xla.link import run_refined
+
+    x, other = floats("n"), floats("m")
+    text = gd.to_stablehlo([x, other], [gd.ones(gd.shape(x * (x @ other)))], status=True)
+    statuses = [run_refined(text, [np.ones(2, "f4"), np.ones(m, "f4")])[1] for m in (2, 3)]
+    assert list(map(bool, statuses)) == [False, True]

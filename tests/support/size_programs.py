@@ -189,6 +189,10 @@ class Program:
 
     def by_numpy(self, arrays):
         values = list(arrays)
+
+        def sizes():
+            return named_sizes(p for p in zip(self.tensors, values, strict=False) if is_array(p[1]))
+
         for function, error in self.steps:
             try:
                 with np.errstate(all="ignore"):
@@ -196,7 +200,9 @@ class Program:
             except (ValueError, IndexError, OverflowError):
                 value = None
             if error is None:
-                values.append(Refused() if value is None or value.size > MOST_ELEMENTS else value)
+                is_taken = value is not None and value.size <= MOST_ELEMENTS
+                is_taken = is_taken and keeps_its_state(self.tensors[len(values)].op, sizes())
+                values.append(value if is_taken else Refused())
             elif value is not None:  # a region is refused whether or not it would run
                 assert is_in_region(error), f"NumPy takes what the graph refuses: {error}"
         return values
@@ -215,12 +221,7 @@ class Program:
         return compared
 
     def check_run(self, session, feeds, y, expected):
-        try:
-            np.testing.assert_array_equal(session.run(y, feeds), expected, strict=True)
-        except gd.InvalidArgumentError as error:
-            # A state that only meets other sizes in a broadcast is required to keep its own.
-            assert "a loop's state keeps" in str(error), f"NumPy takes what a run refuses: {error}"
-            return
+        np.testing.assert_array_equal(session.run(y, feeds), expected, strict=True)
         sizes = {name: len(value) for name, value in zip(self.bounds, feeds.values(), strict=True)}
         for need in gd.requirements([y]):
             assert need.holds(sizes), f"it ran at {sizes}, but requires {need}"
@@ -240,14 +241,17 @@ def keeps_its_state(op, sizes):
     return solver.symbols_of(needs) <= sizes.keys() and solver.satisfies(sizes, needs)
 
 
-def check_sizes(pairs):
-    """Each tensor has its inferred size, within that size's bounds, and its facts hold."""
-    sizes, compared = {}, 0
+def named_sizes(pairs):
+    sizes = {}
     for x, value in pairs:
         if name := name_of(x.shape[0]):
             sizes.setdefault(name, len(value))
-    if not all(keeps_its_state(op, sizes) for op in pairs[0][0].op.env.operations):
-        return 0
+    return sizes
+
+
+def check_sizes(pairs):
+    """Each tensor has its inferred size, within that size's bounds, and its facts hold."""
+    sizes, compared = named_sizes(pairs), 0
     for x, value in pairs:
         (size,) = x.shape.evaluate(sizes)
         assert size in (None, len(value)), f"{x} has {len(value)} elements at {sizes}"

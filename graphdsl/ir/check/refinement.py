@@ -7,7 +7,7 @@ Facts therefore follow tensors alone. They pass no control input, and no region'
 import functools
 from collections.abc import Sequence
 
-from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.builtin import ImplicitInput
 from graphdsl.ir.opdef.constraints import Requirement
 from graphdsl.ir.opdef.signature import Signature, Spec
@@ -97,6 +97,20 @@ def new_requirements(operation: Operation) -> list[Requirement]:
         return before.implies(clause) or any(implies((each,), clause) for each in others)
 
     return [need for need in needs if not follows(need.condition.clause)]
+
+
+def borrowed_requirements(operation: Operation) -> list[Requirement]:
+    """What the shapes that an op was given as sizes count on, and its operands do not.
+
+    A run does not compute the tensors that have those shapes, so their ops check nothing.
+    """
+    return [
+        Requirement(Condition(clause), f"the size that {label(x)} gives counts on it", ())
+        for x in operation.env.size_tensors(operation)
+        if x.op.facts is not operation.facts
+        for clause in x.op.facts.clauses
+        if clause not in operation.facts.clauses
+    ]
 
 
 def is_size_of(x: Output, axis: int, size: Size) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.inference import infer, on_mesh, set_results
+from graphdsl.ir.check.refinement import borrowed_requirements
 from graphdsl.ir.locations import run_location
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.names import suggestion
@@ -111,6 +112,8 @@ class Specialiser:
         """The op's signature at static operand types. Raises if the op is not valid there."""
         declared = operation.signature
         spec = declared.spec
+        if operation.scope.env.attrs_as_written:
+            self._check(borrowed_requirements(operation), operation, declared)
         if spec.symbols:
             spec = spec.with_sizes(lambda size: self._value(size, operation))
         elif operands == declared.operands and not declared.unnamed:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.inference import infer, set_results
+from graphdsl.ir.check.refinement import borrowed_requirements
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import Requirement
@@ -149,6 +150,7 @@ class SymbolicLowering(Lowering):
         self._note(operation, signature.requirements, may_skip=False)
         # A fixed size can pass for something else, as -1 does in a reshape.
         self._note(operation, operation.signature.requirements, may_skip=True)
+        self._note(operation, borrowed_requirements(operation), may_skip=True)
         if signature.spec.regions:  # its results have these sizes even if no region runs
             given = [size for x in operands for size in x.shape]
             for size in (size for x in made for size in x.shape):
