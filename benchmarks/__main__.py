@@ -10,6 +10,7 @@ NAMES = [
     "scaling",
     "growing",
     "naming",
+    "rewriting",
     "storing",
     "loading",
     "discarding",

@@ -41,12 +41,29 @@ from graphdsl.ir.nodes import Operation as Operation, Output as Output
 from graphdsl.passes.extraction import extract as extract
 from graphdsl.passes.inliner import inline as inline
 from graphdsl.passes.replacement import replace as replace
+from graphdsl.passes.rule import Rule as Rule, rewrite as rewrite
 from graphdsl.passes.simplification import simplify as simplify
+from graphdsl.passes.transformation import transform as transform
 from graphdsl.runtime.compile_cache import use_compile_cache as use_compile_cache
 from graphdsl.runtime.export import to_jax as to_jax, to_stablehlo as to_stablehlo
+from graphdsl.runtime.pipeline import DEFAULT_PIPELINE as DEFAULT_PIPELINE
 from graphdsl.runtime.session import Session as Session
 from graphdsl.tpu.report import compile_for as compile_for
 
 __array_api_version__ = "2024.12"
 
 declare_exports(globals(), "__array_namespace_info__")
+
+import typing as _typing  # noqa: E402
+
+if _typing.TYPE_CHECKING:
+    from graphdsl import rules as rules, testing as testing
+else:  # hidden from type checkers, which would take any name to exist
+
+    def __getattr__(name: str) -> object:
+        """Imports on first use `testing`, which needs Hypothesis, and `rules`, which is slow."""
+        if name not in ("rules", "testing"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import importlib
+
+        return importlib.import_module(f"{__name__}.{name}")

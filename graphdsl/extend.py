@@ -40,5 +40,7 @@ from graphdsl.ir.types.dtypes import (
 )
 from graphdsl.ir.types.shapes import TensorType as TensorType
 from graphdsl.ir.types.sizes.dims import equal as equal, unknown_size as unknown_size
+from graphdsl.lower.custom.decorator import lowers as lowers
+from graphdsl.lower.custom.emitter import Emitter as Emitter, HloValue as HloValue
 
 declare_exports(globals())

@@ -12,6 +12,7 @@ from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.rounding import round
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import ValueFault, broadcast, same_dtype
 from graphdsl.ir.opdef.fields import Input, OptionalInput, default, result
 from graphdsl.ir.opdef.op import Op
@@ -48,6 +49,7 @@ def _truncated_quotient(top: Size, bottom: Size) -> Size | None:
 class Add(Binary):
     """`x1 + x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
+    IS_COMMUTATIVE = True
     SIZES = operator.add
     NUMPY = np.add
 
@@ -68,6 +70,7 @@ class Subtract(Binary):
 class Multiply(Binary):
     """`x1 * x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
+    IS_COMMUTATIVE = True
     SIZES = operator.mul
     NUMPY = np.multiply
 
@@ -171,6 +174,10 @@ class Pow(Binary):
     fractional power gives NaN.
     """
 
+    def checks_values(self) -> bool:
+        is_safe = self.x2.op.is_a(Const) and np.all(self.x2.op.attrs["value"] >= 0)
+        return self.x1.dtype.kind == "int" and not is_safe
+
     def reference(self, x1: Array, x2: Array) -> Array:
         bases, powers = np.broadcast_arrays(x1, x2)
         if self.x1.dtype in INTEGER and np.any(powers < 0):
@@ -205,6 +212,7 @@ class Maximum(Binary):
     It takes numbers or bools. At a tie, each operand gets half of the gradient.
     """
 
+    IS_COMMUTATIVE = True
     SIZES = max_size
     ACCEPTS = NUMBER_OR_BOOL
 
@@ -221,6 +229,7 @@ class Minimum(Binary):
     It takes numbers or bools. At a tie, each operand gets half of the gradient.
     """
 
+    IS_COMMUTATIVE = True
     SIZES = min_size
     ACCEPTS = NUMBER_OR_BOOL
 

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
 
 from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.opdef.fields import Wildcard
 from graphdsl.ir.scope import Environment, Scope, scope_for
 from graphdsl.ir.types import conversion, dtypes
 from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, DType, DTypeLike
@@ -39,6 +40,8 @@ def scope_on(device: Device | None, *operands: Any) -> Scope:
 
 
 def dtype_of(value: Any, function: str) -> DType:
+    if isinstance(value, Wildcard):
+        return cast(DType, value)
     try:
         has_one = isinstance(value, Output | np.ndarray | np.generic)
         return dtypes.as_dtype(value.dtype if has_one else value)

@@ -34,6 +34,9 @@ class Assert(Op):
     def infer(self) -> TensorType:
         return expect(self.condition, BOOL)
 
+    def checks_values(self) -> bool:
+        return True
+
     def reference(self, condition: Array) -> Array:
         if not np.all(condition):
             raise ValueFault(self.message)

@@ -249,6 +249,9 @@ class Vecdot(_Contraction):
         rank = max(len(self.x1.shape), len(self.x2.shape))
         return [of(self.x1), of(self.x2)], list(range(1 - rank, 0))
 
+    def rank_of_axes(self) -> int | None:
+        return self.x1.rank if self.x1.rank == self.x2.rank else None
+
     def reference(self, x1: Array, x2: Array) -> Array:
         return wide_call(np.vecdot, x1, x2, axis=self.axis)
 

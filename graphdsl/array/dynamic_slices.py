@@ -67,6 +67,9 @@ class DynamicSlice(Op):
         _check(self.x, self.starts, self.window)
         return TensorType(self.x.dtype, self.window)
 
+    def checks_values(self) -> bool:
+        return self.mode != "clip"
+
     def reference(self, x: Array, starts: Sequence[Array]) -> Array:
         return np.asarray(x[_key(x, starts, self.window, self.mode)])
 
@@ -99,6 +102,9 @@ class DynamicUpdateSlice(Op):
         same_dtype(DATA, self.x, self.update)
         _check(self.x, self.starts, self.window)
         return self.x.type
+
+    def checks_values(self) -> bool:
+        return self.mode != "clip"
 
     def reference(self, x: Array, update: Array, starts: Sequence[Array]) -> Array:
         y = x.copy()

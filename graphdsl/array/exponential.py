@@ -84,6 +84,7 @@ class Log10(Formula, FloatUnary):
 class Logaddexp(Formula, FloatBinary):
     """`log(exp(x1) + exp(x2))` for floats, elementwise with broadcasting, without overflow."""
 
+    IS_COMMUTATIVE = True
     NUMPY = np.logaddexp
 
     def formula(self, x1: Output, x2: Output) -> Output:

@@ -112,6 +112,9 @@ class CheckNumerics(FloatUnary):
     def reason(self) -> str:
         return f"{self.message and f'{self.message}: '}the tensor holds a NaN or an infinity"
 
+    def checks_values(self) -> bool:
+        return True
+
     def reference(self, x: Array) -> Array:
         if not np.all(np.isfinite(x)):
             raise ValueFault(self.reason)

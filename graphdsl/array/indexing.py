@@ -98,6 +98,9 @@ class Gather(Op):
             can_index(self.x.shape[axis], shape, (self.x, axis))
         return TensorType(self.x.dtype, [*self.x.shape[:first], *shape, *self.x.shape[end:]])
 
+    def checks_values(self) -> bool:
+        return self.mode != "clip"
+
     def reference(self, x: Array, indices: Sequence[Array]) -> Any:
         first = range(x.ndim)[self.axis]
         spread = enumerate(np.broadcast_arrays(*indices), first)

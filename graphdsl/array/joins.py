@@ -147,6 +147,9 @@ class Stack(Op):
     def expand(self, scope: Scope) -> Output:
         return concat([expand_dims(x, self.axis) for x in self.arrays], axis=self.axis)
 
+    def rank_of_axes(self) -> int | None:
+        return self.op.outputs[0].rank
+
     def reference(self, arrays: Sequence[Array]) -> Array:
         return np.stack(arrays, self.axis)
 

@@ -24,6 +24,7 @@ from graphdsl.ir.types.sizes.dims import Dim
 class Equal(Comparison):
     """`x1 == x2` as a bool tensor, with broadcasting. It takes strings too. NaN equals nothing."""
 
+    IS_COMMUTATIVE = True
     SIZES = dims.equal
     ACCEPTS = DATA
     NUMPY = np.equal
@@ -35,6 +36,7 @@ class NotEqual(Comparison):
     It takes strings too. NaN differs from everything, even itself.
     """
 
+    IS_COMMUTATIVE = True
     SIZES = dims.unequal
     ACCEPTS = DATA
     NUMPY = np.not_equal
@@ -71,6 +73,7 @@ class GreaterEqual(Comparison):
 class BitwiseAnd(Binary):
     """`x1 & x2`: the bits set in both, for integers or bools, with broadcasting."""
 
+    IS_COMMUTATIVE = True
     ACCEPTS = BITS
     NUMPY = np.bitwise_and
 
@@ -78,6 +81,7 @@ class BitwiseAnd(Binary):
 class BitwiseOr(Binary):
     """The bits set in `x1`, `x2` or both, for integers or bools, with broadcasting."""
 
+    IS_COMMUTATIVE = True
     ACCEPTS = BITS
     NUMPY = np.bitwise_or
 
@@ -85,6 +89,7 @@ class BitwiseOr(Binary):
 class BitwiseXor(Binary):
     """`x1 ^ x2`: the bits set in exactly one, for integers or bools, with broadcasting."""
 
+    IS_COMMUTATIVE = True
     ACCEPTS = BITS
     NUMPY = np.bitwise_xor
 
@@ -120,6 +125,7 @@ class BitwiseRightShift(Binary):
 class LogicalAnd(Binary):
     """True where both `x1` and `x2` are true, with broadcasting. Both must be bool."""
 
+    IS_COMMUTATIVE = True
     ACCEPTS = BOOL
     NUMPY = np.logical_and
 
@@ -130,6 +136,7 @@ class LogicalAnd(Binary):
 class LogicalOr(Binary):
     """True where `x1`, `x2` or both are true, with broadcasting. Both must be bool."""
 
+    IS_COMMUTATIVE = True
     ACCEPTS = BOOL
     NUMPY = np.logical_or
 
@@ -140,6 +147,7 @@ class LogicalOr(Binary):
 class LogicalXor(Binary):
     """True where exactly one of `x1` and `x2` is true, with broadcasting. Both must be bool."""
 
+    IS_COMMUTATIVE = True
     ACCEPTS = BOOL
     NUMPY = np.logical_xor
 

@@ -87,6 +87,12 @@ class ArangeByTensor(Op):
         scalars(*self.op.inputs)
         return TensorType(same_dtype(NUMBER, *self.op.inputs), [None])
 
+    def checks_values(self) -> bool:
+        return True
+
+    def result_size(self, start: Array, stop: Array, step: Array) -> float:
+        return (float(stop) - float(start)) / (float(step) or 1)
+
     def reference(self, start: Array, stop: Array, step: Array) -> Array:
         if start.ndim or stop.ndim or step.ndim:
             raise ValueError("the ends and the step must be scalars")

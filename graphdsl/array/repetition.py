@@ -128,6 +128,12 @@ class RepeatByTensor(Op):
         shape[self.axis] = None
         return TensorType(self.x.dtype, shape)
 
+    def checks_values(self) -> bool:
+        return True
+
+    def result_size(self, x: Array, repeats: Array) -> float:
+        return x.size * float(repeats.max(initial=0))
+
     def reference(self, x: Array, repeats: Array) -> Array:
         return _repeated(x, repeats.astype(np.int64), self.axis)
 

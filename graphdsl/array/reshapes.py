@@ -227,6 +227,9 @@ class ExpandDims(Op):
         rank = len(self.x.shape) + len(added)
         return reshape(self.x, [1 if axis in added else next(sizes) for axis in range(rank)])
 
+    def rank_of_axes(self) -> int | None:
+        return self.op.outputs[0].rank
+
     def reference(self, x: Array) -> Array:
         return np.expand_dims(x, self.axis)
 

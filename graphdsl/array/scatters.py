@@ -66,6 +66,9 @@ class Scatter(Op):
         check_rows(self.x, self.indices, self.updates)
         return self.x.type
 
+    def checks_values(self) -> bool:
+        return self.mode != "clip"
+
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         return with_rows(x, indices, updates, self.mode)
 

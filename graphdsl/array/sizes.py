@@ -1,14 +1,16 @@
 """Declares sizes, names them, and requires a tensor to have them."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, Self
+import functools
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal, Self
 
 from graphdsl.array.builders import build
 from graphdsl.ir.eager import Eager
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import require
-from graphdsl.ir.opdef.fields import Input, ShapeAttr, result
+from graphdsl.ir.opdef.fields import Input, ShapeAttr, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, entered_scope, scope_for
@@ -16,12 +18,15 @@ from graphdsl.ir.types.dtypes import DATA, Array
 from graphdsl.ir.types.shapes import UNKNOWN_RANK, Shape, ShapeLike, TensorType
 from graphdsl.ir.types.sizes import limits
 from graphdsl.ir.types.sizes.dims import (
+    Condition,
     Dim,
     Size,
+    Truth,
     equal,
     name_of,
     named_size,
     symbols_in,
+    unequal,
     within_limits,
 )
 
@@ -95,6 +100,51 @@ class NameSizes(Op):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return dy
+
+
+class Require(Op):
+    """Returns `x`, and requires that at least one of `sizes` stands in its relation to zero.
+
+    A rewrite adds it to keep a requirement of the ops that it replaces.
+    """
+
+    IS_IDENTITY = True
+
+    x: Input
+    sizes: SizesAttr
+    relations: Sequence[Literal[">=", "==", "!="]]
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        require(len(self.sizes) == len(self.relations), "each size needs one relation")
+        pairs = list(zip(self.sizes, self.relations, strict=True))
+        facts = (_RELATIONS[relation](size, 0) for size, relation in pairs)
+        wanted = " or ".join(f"{size} {relation} 0" for size, relation in pairs)
+        fact: Truth = functools.reduce(operator.or_, facts, False)
+        plain = Condition(fact.clause) if isinstance(fact, Condition) else fact
+        require(plain, f"the ops that it stands for require {wanted}")
+        return self.x.type
+
+    def reference(self, x: Array) -> Array:
+        pairs = list(zip(map(int, self.sizes), self.relations, strict=True))
+        if not any({">=": n >= 0, "==": n == 0, "!=": n != 0}[relation] for n, relation in pairs):
+            raise ValueError("no relation holds")
+        return x
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        return dy
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        size, other = g.size(1), g.size()
+        return cls(g.tensor(DATA), [size - 1, other], [">=", g.choice(["==", "!="])])
+
+
+_RELATIONS: dict[str, Callable[[Size, Size], Truth]] = {
+    ">=": operator.ge,
+    "==": equal,
+    "!=": unequal,
+}
 
 
 def dim(name: str, min: int = 0, max: int | None = None, multiple_of: int = 1) -> Dim:

@@ -108,6 +108,7 @@ class Atan(Formula, FloatUnary):
 class Hypot(Formula, FloatBinary):
     """`sqrt(x1*x1 + x2*x2)` for floats, with broadcasting, and without overflow in the squares."""
 
+    IS_COMMUTATIVE = True
     NUMPY = np.hypot
 
     def formula(self, x1: Output, x2: Output) -> Output:

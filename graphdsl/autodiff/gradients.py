@@ -154,8 +154,8 @@ def _passed_through(scope: Scope, term: Output | Rows) -> Output | Rows:
 class _LiveCopier(Copier):
     """A copier that leaves out the dead ops of each region."""
 
-    def kept(self, region: Region) -> Sequence[Operation]:
-        return region.live.operations
+    def copy_region(self, old: Region) -> None:
+        self.copy_all(old.live.operations)
 
 
 def _copied_out(draft: Region, scope: Scope, results: Sequence[Cotangents]) -> list[Cotangents]:

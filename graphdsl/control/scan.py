@@ -80,6 +80,9 @@ class Scan(RegionOp):
         )
         return [*loop_state.final_types(self.carry, self.step, self.max_size), *stacked]
 
+    def checks_values(self) -> bool:
+        return self.max_size is not None
+
     def reference(
         self, carry: Sequence[Array], xs: Sequence[Array], inputs: Sequence[Array], step: RegionCall
     ) -> Sequence[Array]:

@@ -39,7 +39,8 @@ class Trace:
     def start(outer: Scope, name: str, types: Sequence[tuple[str, TensorType]]) -> "Trace":
         region = Region(outer.env, name)
         parameters = [region.parameter(type_, called) for called, type_ in types]
-        return Trace(region, region.scope.with_device(outer.device), parameters)
+        inherited = {name: getattr(outer, name) for name in ("device", "location", "metadata")}
+        return Trace(region, attrs.evolve(region.scope, **inherited), parameters)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with self.scope:

@@ -61,6 +61,9 @@ class While(RegionOp):
     def infer(self) -> list[TensorType]:
         return loop_state.final_types(self.state, self.body, self.max_size)
 
+    def checks_values(self) -> bool:
+        return self.max_size is not None
+
     def reference(
         self,
         state: Sequence[Array],

@@ -61,6 +61,8 @@ class Graph(Environment):
         self._size_sources: dict[str, Output] = {}
         self._own_sizes: set[Poly] = set()
         """The sizes that have proved to be in this graph's own symbols already."""
+        self._consumers: tuple[int, dict[Output, list[Operation]]] = 0, {}
+        """Who reads each tensor, among so many of the first ops. It catches up when asked."""
 
     def result_types(self, signature: Signature, name: str) -> Sequence[TensorType]:
         if signature.fault and self.defer_errors:
@@ -109,6 +111,15 @@ class Graph(Environment):
         attrs = self.attrs_as_written.get(operation)
         return list(map(self.output, size_tensors.names_in(attrs))) if attrs else ()
 
+    def consumers(self, x: Output) -> tuple[Operation, ...]:
+        with self.lock:
+            count, found = self._consumers
+            for operation in self.added_after(count):
+                for each in dict.fromkeys((*operation.inputs, *self.size_tensors(operation))):
+                    found.setdefault(each, []).append(operation)
+            self._consumers = len(self), found
+            return tuple(found.get(x, ()))
+
     def added_after(self, count: int) -> list[Operation]:
         """The operations after the first `count`."""
         newest = reversed(self._by_name.values())
@@ -118,6 +129,7 @@ class Graph(Environment):
         """Takes back the newest operation, for an importer that will add it under another name."""
         last = self._by_name.popitem()[1]
         self.built_in.discard(last)
+        self._consumers = 0, {}
         for name in [name for name, y in self._size_sources.items() if y.op is last]:
             del self._size_sources[name], self.named_sizes[name]
         return last

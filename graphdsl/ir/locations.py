@@ -78,6 +78,12 @@ class _Line(Location):
     is_loaded = False
 
 
+class GivenLocation(Location):
+    """A place that `Scope.with_location` named, such as in a converter's source. Files keep it."""
+
+    __slots__ = ()
+
+
 def printable(text: str) -> str:
     """`text` on one line, with escapes for what a terminal would act on instead of showing."""
     if text.isprintable():
@@ -108,17 +114,17 @@ def _line_table(key: _Identity) -> tuple[list[int], list[int | None]]:
 
 
 _locations: dict[tuple[int, int], Location] = {}
-_pinned: ContextVar[Location | None] = ContextVar("pinned", default=None)
+pinned: ContextVar[Location | None] = ContextVar("pinned", default=None)
 
 
 @contextlib.contextmanager
 def attributed_to(location: Location) -> Iterator[None]:
     """Ops and errors that are made in this block point to `location` instead of to their caller."""
-    token = _pinned.set(location)
+    token = pinned.set(location)
     try:
         yield
     finally:
-        _pinned.reset(token)
+        pinned.reset(token)
 
 
 def is_users(file: str) -> bool:
@@ -127,8 +133,8 @@ def is_users(file: str) -> bool:
 
 def caller(skip: int = 1) -> Location:
     """The nearest call from outside graphdsl, at least `skip` frames up."""
-    if pinned := _pinned.get():
-        return pinned
+    if given := pinned.get():
+        return given
     frame: FrameType = sys._getframe(skip)
     while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
         frame = frame.f_back

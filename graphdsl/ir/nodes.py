@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import attrs
 
 from graphdsl.errors import FailedPreconditionError
-from graphdsl.ir.locations import Location, here
+from graphdsl.ir.locations import Location, here, misuse
 from graphdsl.ir.operators import Operators
 from graphdsl.ir.types.sizes.dims import Condition, Dim
 from graphdsl.ir.types.sizes.facts import NO_FACTS, Facts
@@ -93,6 +94,38 @@ class Operation:
     def attrs(self) -> Mapping[str, Any]:
         """The values of the op's attributes, by name."""
         return self.signature.spec.attrs
+
+    @property
+    def named_inputs(self) -> dict[str, Any]:
+        """The inputs by the names of their fields: a tensor, a tuple of them, or None if left out.
+
+        >>> with gd.Graph():
+        ...     gd.clip(gd.placeholder(gd.float32, name="x"), max=1).op.named_inputs
+        {'x': <Placeholder 'x:0' float32[...]>, 'min': None, 'max': <Const 'Const:0' float32[]>}
+        """
+        schema = self.op_class.schema
+        groups = schema.grouped(self.inputs, self.spec.arity)
+        return {field.name: group for field, group in zip(schema.inputs, groups, strict=True)}
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The values that `Scope.with_metadata` gave it."""
+        return MappingProxyType(dict(self.scope.metadata))
+
+    def copy(self, scope: Scope, /, **changes: Any) -> Operation:
+        """Adds an op like this one to `scope`, with other values for some inputs or attributes.
+
+        The copy keeps the source line, the metadata, the device and, in the same graph, the control
+        inputs. What `scope` sets is added to those. In another graph, every input must be given.
+
+        >>> with gd.Graph() as graph:
+        ...     total = gd.sum(gd.ones((2, 3)), axis=0)
+        >>> total.op.copy(graph.scope, axis=1).outputs[0]
+        <Sum 'Sum_1:0' float32[2]>
+        """
+        if not hasattr(scope, "add_copy"):
+            raise misuse(f"copy() takes a Scope first, not {scope!r}", self.name)
+        return scope.add_copy(self, changes)
 
     @property
     def env(self) -> Environment:
@@ -197,6 +230,14 @@ class Output(Operators):
     def size(self) -> int | Dim | None:
         """The number of elements, or None if the rank is unknown."""
         return self.type.shape.size
+
+    @property
+    def consumers(self) -> tuple[Operation, ...]:
+        """The operations that read it so far, as an input or as a size, each once and in order.
+
+        A branch or a loop that uses it inside counts as one.
+        """
+        return self.op.env.consumers(self.as_node())
 
     def as_output(self, scope: Scope | None = None) -> Output:
         """The tensor to use as an operand. A variable gives a read of itself here."""

@@ -12,7 +12,7 @@ from graphdsl.ir.check.inference import infer
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output, label
 from graphdsl.ir.opdef.builtin import ArrayAttr, Const, SizeValue
-from graphdsl.ir.opdef.fields import OpField
+from graphdsl.ir.opdef.fields import OpField, Wildcard
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.types import conversion, dtypes
@@ -31,7 +31,7 @@ def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
         try:
             attrs[name] = convert(given[name])
         except (MisuseError, TypeError, ValueError, OverflowError) as error:
-            attrs[name] = _with_tensors_as_sizes(scope, op, schema.fields[name], error)
+            attrs[name] = _unconverted(scope, op, schema.fields[name], error)
     groups = [_operands(op, field) for field in schema.inputs]
     inputs = [x for group in groups for x in group]
     if not all(type(x) is Output for x in inputs):
@@ -50,9 +50,11 @@ def prepare(scope: Scope, op: Op) -> tuple[Spec, tuple[Output, ...]]:
     return spec_of(type(op), attrs, arity), tuple(inputs)
 
 
-def _with_tensors_as_sizes(scope: Scope, op: Op, field: OpField, error: Exception) -> Any:
-    """An attribute that its converter refused with `error`, if only for the tensors in it."""
+def _unconverted(scope: Scope, op: Op, field: OpField, error: Exception) -> Any:
+    """An attribute that its converter refused with `error`, if it has tensors or is a wildcard."""
     given, subject = vars(op)[field.name], field.name
+    if isinstance(given, Wildcard):
+        return given
     if field.holds_sizes and (tensors := size_tensors.among(given)):
         try:
             sizes = size_tensors.replaced(scope, given, op.OP_NAME)

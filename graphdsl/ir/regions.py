@@ -81,7 +81,7 @@ class Region(Graph):
         while isinstance(inner, Region) and inner.is_open:
             if (inner := inner.outer) is env:
                 return True
-        return False
+        return not isinstance(inner, Region) and inner.sees(env)
 
     def capture(self, x: Output) -> Output | None:
         if x not in self.captured and self.sees(x.op.env):
@@ -94,10 +94,11 @@ class Region(Graph):
     def stands_in_for(self, x: Output) -> Output | None:
         return self.stands_for.get(x)
 
-    def wait_for(self, operation: Operation) -> bool:
-        if seen := self.sees(operation.env):
-            self.after[operation] = None
-        return seen
+    def wait_for(self, operation: Operation) -> Sequence[Operation] | None:
+        if not self.sees(operation.env):
+            return None
+        self.after[operation] = None
+        return ()
 
     def close(self, results: Sequence[Output], parameters: Sequence[Output] | None = None) -> None:
         """Finishes the region. Its parameters, by default in the order made, move to the top."""
@@ -106,6 +107,7 @@ class Region(Graph):
             parameters = [op.outputs[0] for op in made]
         self._parameters, self._results, self.is_open = tuple(parameters), tuple(results), False
         self._by_name = {x.op.name: x.op for x in parameters} | self._by_name
+        self._consumers = 0, {}
 
     @property
     def parameters(self) -> Sequence[Output]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -16,15 +17,26 @@ from graphdsl.ir import size_tensors, untyped
 from graphdsl.ir.check.inference import infer
 from graphdsl.ir.check.refinement import refined
 from graphdsl.ir.known_values import Knowledge
-from graphdsl.ir.locations import Location, caller, here, misuse, validation_error
+from graphdsl.ir.locations import (
+    GivenLocation,
+    Location,
+    caller,
+    here,
+    misuse,
+    pinned,
+    validation_error,
+)
+from graphdsl.ir.metadata import Metadata, merged
 from graphdsl.ir.names import Names, checked
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.opdef.op import Op, unchecked
 from graphdsl.ir.opdef.signature import Signature, Spec
 from graphdsl.ir.operands import prepare
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.facts import NO_FACTS, union
+
+_MOST_SCOPES = 32  # of a path; the rest stays in the op's own name, so that memory is linear
 
 
 class Environment:
@@ -39,6 +51,7 @@ class Environment:
 
     def __init__(self) -> None:
         self.scope = Scope(self, Names(""))
+        self._inner_names: dict[str, Names] = {}
         self.lock = threading.RLock()
         """Held while an op is added, since users may build one graph from several threads."""
         self.positions = itertools.count()
@@ -58,6 +71,24 @@ class Environment:
     def accept(self, operation: Operation) -> None:
         """Keeps a new operation, or raises if it is not allowed here."""
         raise NotImplementedError
+
+    def names_under(self, prefix: str) -> Names:
+        """The names of the scope with this full prefix, which ends in a slash."""
+        return self._inner_names.get(prefix) or self._inner_names.setdefault(prefix, Names(prefix))
+
+    def place(self, names: Names, path: str) -> tuple[Names, str]:
+        """Takes the scopes of a path such as `a/b/c`. Returns the innermost's names, and `c`."""
+        folder, _, rest = path.rpartition("/")
+        if rest and (known := self._inner_names.get(f"{names.prefix}{folder}/")):
+            return known, rest
+        *scopes, rest = path.split("/", _MOST_SCOPES)
+        for each in scopes if rest else ():
+            names = self.names_under(f"{names.reserve(each)}/")
+        return names, rest or path
+
+    def consumers(self, x: Output) -> tuple[Operation, ...]:
+        """The operations that read one of its tensors."""
+        raise misuse("only a graph keeps track of the ops that read a tensor", x.op.name)
 
     def result_types(self, signature: Signature, name: str) -> Sequence[TensorType]:
         """The types of a new op's outputs, if the op is faulty or has sizes that need names."""
@@ -83,9 +114,9 @@ class Environment:
         """The outer tensor for which `capture` gave `x`, if it did."""
         return None
 
-    def wait_for(self, operation: Operation) -> bool:
-        """Takes an op of another environment as a control input, and returns whether it could."""
-        return False
+    def wait_for(self, operation: Operation) -> Sequence[Operation] | None:
+        """The control inputs that stand here for an op of another environment, if any can."""
+        return None
 
     def source_of(self, size: str) -> Output | None:
         """The output that gives a size such as `?x.0` its value, or None if the feeds do."""
@@ -103,7 +134,8 @@ class Environment:
         self.scope.__exit__()
 
 
-_Stack: TypeAlias = "tuple[Scope, _Stack] | None"
+_Stack: TypeAlias = "tuple[Scope, _Stack, Location | None] | None"
+"""The current scope, those around it, and the location that was pinned before it."""
 _entered: ContextVar[_Stack] = ContextVar("entered", default=None)
 
 
@@ -124,6 +156,8 @@ class Scope:
     names: Names
     control_dependencies: tuple[Operation, ...] = ()
     device: int | None = None
+    location: Location | None = None
+    metadata: Metadata = ()
     _name: str | None = None
 
     def with_name(self, name: str) -> Scope:
@@ -136,18 +170,17 @@ class Scope:
         >>> [gd.ops.Const.create(scope, 1).op.name for _ in range(2)]
         ['one', 'one_1']
         """
-        return Scope(self.env, self.names, self.control_dependencies, self.device, checked(name))
+        return self.under(self.names, checked(name))
 
     def with_sub_scope(self, name: str) -> Scope:
         """Returns a scope whose ops are under `name/`, or under `name_1/` if that is taken.
 
-        On a scope from `with_name`, that name is used instead of `name`. Control dependencies and
-        the device carry over.
+        On a scope from `with_name`, that name is used instead of `name`. All else carries over.
         """
         checked(name)
         with self.env.lock:
             prefix = self.names.claim(self._name or name)
-        return self.under(Names(f"{prefix}/"))
+        return self.under(self.env.names_under(f"{prefix}/"))
 
     def with_control_dependencies(self, ops: Iterable[Operation | Op | Output]) -> Scope:
         """Returns a scope whose ops run only after `ops` have.
@@ -158,12 +191,14 @@ class Scope:
         if isinstance(ops, Output) or not isinstance(ops, Iterable):
             raise misuse(f"control dependencies are given as a list, not as {ops!r}")
         operations = [each.op if isinstance(each, Op | Output) else each for each in ops]
+        own: list[Operation] = []
         for operation in operations:
             if not isinstance(operation, Operation):
                 raise misuse(f"a control dependency is an operation, not {operation!r}")
-            if operation.env is not self.env and not self.env.wait_for(operation):
+            found = [operation] if operation.env is self.env else self.env.wait_for(operation)
+            if found is None:
                 raise validation_error(f"the control dependency {foreign(operation)}")
-        own = (operation for operation in operations if operation.env is self.env)
+            own += found
         return attrs.evolve(self, control_dependencies=tuple(dict.fromkeys(own)))
 
     def with_device(self, ordinal: int | None) -> Scope:
@@ -176,17 +211,48 @@ class Scope:
             raise validation_error(f"a device is an integer from 0 up, not {ordinal!r}")
         return attrs.evolve(self, device=ordinal)
 
-    def under(self, names: Names) -> Scope:
+    def with_location(self, file: str | os.PathLike[str], line: int = 0) -> Scope:
+        """Returns a scope whose ops, and their errors, point to a line of another file.
+
+        A converter uses it to name the place in the source model. Dumps, files and passes keep it.
+
+        >>> with gd.Graph() as graph, graph.scope.with_location("model.txt", 12):
+        ...     str(gd.constant(1).op.location)
+        'model.txt:12'
+        """
+        name = os.fspath(file) if isinstance(file, os.PathLike) else file
+        if not isinstance(name, str) or type(line) is not int or line < 0:
+            raise misuse(f"a location is a file's name and a line, not {file!r} and {line!r}")
+        return attrs.evolve(self, location=GivenLocation(name, line))
+
+    def with_metadata(self, /, **values: Any) -> Scope:
+        """Returns a scope whose ops have these values in `Operation.metadata`, beside any it had.
+
+        Each is a string, a number, a bool or None, or a list of those. Dumps, files and passes
+        keep them, and they have no effect on a run.
+
+        >>> with gd.Graph() as graph, graph.scope.with_metadata(layer=3):
+        ...     gd.constant(1).op.metadata["layer"]
+        3
+        """
+        return attrs.evolve(self, metadata=merged(self.metadata, values))
+
+    def under(self, names: Names, name: str | None = None) -> Scope:
         """A scope whose ops get their names from `names`."""
-        return Scope(self.env, names, self.control_dependencies, self.device)
+        earlier = self.control_dependencies
+        return Scope(self.env, names, earlier, self.device, self.location, self.metadata, name)
 
     def __enter__(self) -> Self:
-        _entered.set((self, _entered.get()))
+        _entered.set((self, _entered.get(), pinned.get()))
+        if self.location:
+            pinned.set(self.location)
         return self
 
     def __exit__(self, *exception: object) -> None:
         stack = _entered.get()
         _entered.set(stack and stack[1])
+        if stack and self.location:
+            pinned.set(stack[2])
 
     def __repr__(self) -> str:
         return f"<Scope {self.names.prefix!r}>"
@@ -215,7 +281,7 @@ class Scope:
                 facts = source.facts if facts is NO_FACTS else union(facts, source.facts)
             if is_untyped and source.exact is None and x.type.dtype.kind == "float":
                 is_untyped = False
-        location = location or caller(3)
+        location = location or self.location or caller(3)
         if spec.sizes:
             if size_tensors.are_in(spec):
                 return size_tensors.apply(self, spec, inputs, path, location)
@@ -225,7 +291,11 @@ class Scope:
             exact = untyped.exact_values(signature, inputs)
         with env.lock:
             wanted = self._name or spec.op_class.OP_NAME
-            name = self.names.reserve(path) if path else self.names.claim(wanted)
+            scope = self
+            if path and "/" in path:
+                names, path = env.place(self.names, path)
+                scope = self.under(names)
+            name = scope.names.reserve(path) if path else self.names.claim(wanted)
             try:
                 results: Sequence[TensorType] = signature.results
                 if signature.unnamed or signature.fault:
@@ -236,7 +306,7 @@ class Scope:
                     results, facts = refined(signature, results, facts)
                 position = next(env.positions)
                 operation = env.NODE(
-                    name, signature, inputs, results, self, location, position, exact, facts
+                    name, signature, inputs, results, scope, location, position, exact, facts
                 )
                 env.accept(operation)
             except BaseException:
@@ -268,6 +338,21 @@ class Scope:
         <Add 'Add'>
         """
         return self.apply(*prepare(self, op), None, None, exact)
+
+    def add_copy(self, like: Operation, changes: Mapping[str, Any]) -> Operation:
+        """Does the work of `Operation.copy`."""
+        env, scope = self.env, self
+        if like.env is env or env.sees(like.env):
+            scope = self.with_control_dependencies(self.control_dependencies + like.control_inputs)
+        elif like.spec.regions:
+            hint = "use gd.inline or gd.transform"
+            raise misuse("an op with regions is copied only within its graph", like.name, hint)
+        device = like.device if self.device is None else self.device
+        metadata = merged(like.scope.metadata, dict(self.metadata))
+        scope = attrs.evolve(scope, device=device, metadata=metadata)
+        given = env.attrs_as_written.get(like, like.attrs)
+        op = unchecked(like.op_class, (), {**like.named_inputs, **given, **changes})
+        return scope.apply(*prepare(scope, op), None, self.location or like.location)
 
     @property
     def is_plain(self) -> bool:

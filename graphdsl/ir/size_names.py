@@ -16,6 +16,15 @@ class SizeNames:
         """The names that some op needs the value of."""
         self._places: dict[str, Location] = {}
 
+    def __copy__(self) -> "SizeNames":
+        new = SizeNames()
+        new.declared, new.used, new._places = (
+            dict(self.declared),
+            set(self.used),
+            dict(self._places),
+        )
+        return new
+
     def declare(self, size: Atom) -> Atom:
         """Returns the graph's symbol of this name. Raises if `size` has other bounds than that."""
         found = self.declared.get(size.name)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _FIELDS = [field.name for field in attrs.fields(Operation) if field.name != "signature"]
 # A function is traced again when it is next called.
-_UNCOPIED = ("knowledge", "lock", "positions", "traces")
+_UNCOPIED = ("_consumers", "knowledge", "lock", "positions", "traces")
 
 
 class _Attribute:
@@ -150,6 +150,7 @@ def restore(snapshot: list[StoredGraph]) -> None:
         last = max((each.operation.position for each in operations), default=-1)
         vars(graph).update(
             state,
+            _consumers=(0, {}),
             knowledge=Knowledge(),
             lock=threading.RLock(),
             positions=itertools.count(last + 1),

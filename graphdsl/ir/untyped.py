@@ -49,7 +49,7 @@ def exact_values(signature: Signature, inputs: Sequence[Output]) -> Array | None
         return UNKNOWN
     sizes = [type_.shape.size for type_ in (*signature.operands, *results)]
     is_small = all(isinstance(size, int) and size <= _MOST_ELEMENTS for size in sizes)
-    if is_small and [x.shape for x in given] == [x.shape for x in inputs]:
+    if is_small and not spec.symbols and [x.shape for x in given] == [x.shape for x in inputs]:
         return _computed(signature, given)
     choices = [np.unique(each) for each in given]
     if signature.op.IS_ELEMENTWISE and np.prod(list(map(len, choices))) <= _MOST_ELEMENTS:

@@ -24,9 +24,11 @@ from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, Truth
 from graphdsl.lower.bounds import highest
 from graphdsl.lower.control_flow import ControlFlow
+from graphdsl.lower.custom.calls import call_rule
+from graphdsl.lower.custom.fragments import Fragment, RuleUse
 from graphdsl.lower.effects import Check
 from graphdsl.lower.passage import Passage
-from graphdsl.lower.registry import CHECKS_WHEN_EMPTY, RULES, runs_on_device
+from graphdsl.lower.registry import CHECKS_WHEN_EMPTY, RULES, USER_RULES, runs_on_device
 from graphdsl.lower.target import Target
 from graphdsl.lower.values import COMPUTED, OPAQUE, Value
 
@@ -43,6 +45,7 @@ class Lowering(ControlFlow):
         self.locations: dict[Location, int] = {}
         self.weights: dict[int, tuple[Array, Value]] = {}
         """The constants that are too large for the text, and so become arguments, by their ids."""
+        self.fragments: list[Fragment] = []
         self._depth = 0
 
     def main(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
@@ -129,6 +132,10 @@ class Lowering(ControlFlow):
         """Calls an op's rule, or else lowers its expansion."""
         op_class, results = signature.spec.op_class, signature.results
         rule = RULES.get(op_class)
+        if rule is None and op_class in USER_RULES:
+            return self._by_user_rule(
+                RuleUse(USER_RULES[op_class], signature, self.current), operands
+            )
         if rule is None:
             return self.expand(signature, operands)
         out = results[0] if results else None
@@ -152,6 +159,26 @@ class Lowering(ControlFlow):
             made[0].origins = _seen_through(flat)
             made[0].varies |= len(flat) == 1 and flat[0].varies and signature.op.IS_ELEMENTWISE
         return made
+
+    def _by_user_rule(self, use: RuleUse, operands: Sequence[Value]) -> Sequence[Value]:
+        signature = use.signature
+        if not is_static(signature):
+            return self.without_user_rule(use, operands)
+        if all(type_.is_empty for type_ in signature.results):
+            return [self.zeros(type_) for type_ in signature.results]
+        if self._depth:
+            moved = sum(math.prod(map(highest, type_.shape)) for type_ in signature.results)
+            self.cost += highest(signature.op.flops()) + moved
+        made, fragment = call_rule(self, use, operands)
+        self.fragments.append(fragment)
+        return made
+
+    def without_user_rule(self, use: RuleUse, operands: Sequence[Value]) -> Sequence[Value]:
+        """Lowers an op at sizes that are not static, which its user's rule is never given."""
+        if use.signature.op.defines("expand"):
+            return self.expand(use.signature, operands)
+        hint = "hint: give the sizes in dims, or define expand() for the op"
+        raise UnimplementedError([use.diagnostic("is for static sizes only", hint)])
 
     def is_known_finite(self, x: Value) -> bool:
         """Whether `x` is a constant or a weight, with no NaN or infinity."""
@@ -178,6 +205,12 @@ class Lowering(ControlFlow):
             name = signature.spec.op_class.OP_NAME
             raise Fault(f"{name}.infer gives {signature.results}, but expand gives {types}")
         return walk(body, operands, lambda op, given: self._apply(op.signature, given))
+
+
+def is_static(signature: Signature) -> bool:
+    """Whether every size in an op's types and attributes is an integer."""
+    types = *signature.operands, *signature.results
+    return not signature.spec.symbols and all(type_.is_static for type_ in types)
 
 
 def _seen_through(operands: Sequence[Value]) -> frozenset[str] | None:

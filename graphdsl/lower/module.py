@@ -15,6 +15,7 @@ from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.lower import failures, syntax
 from graphdsl.lower.convention import Convention
+from graphdsl.lower.custom.fragments import Fragment
 from graphdsl.lower.effects import Check, HostCall, HostHandle, State
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import is_host_handle
@@ -37,6 +38,8 @@ class Module:
     switches: Sequence[Callable[[], bool]]
     sizes: Mapping[str, Size] = attrs.field(factory=dict)
     """Each name in the results' types, in terms of the arguments' sizes and of earlier names."""
+    fragments: Sequence[Fragment] = ()
+    """The parts of the text that users' rules wrote, which nothing has verified yet."""
 
     @property
     def fingerprint(self) -> str:
@@ -81,6 +84,9 @@ def lower(
     if b.resumed:
         b.tell_news()
     weights = [value for _, value in b.weights.values()]
+    held = [] if is_waiting_loop else [i for i in written if inputs[i] in kept]
+    if any(fragment.targets for fragment in b.fragments):
+        held = list(written)  # a custom call may abort the program, which would lose the variables
     convention = Convention(
         [x.type for x in arguments],
         [x.type for x in weights],
@@ -90,14 +96,15 @@ def lower(
         list(written),
         [x.type for x in results],
         has_status=b.may_have_failed and not target.standalone,
-        kept=[] if is_waiting_loop else [i for i in written if inputs[i] in kept],
+        kept=held,
         resumed=[x.type for x in b.resumed],
     )
     taken = arguments + convention.after_arguments(weights, b.switches, b.resumed, b.run_number)
     given = convention.gives(written.values(), results, b.left, b.state.get(State.STATUS))
     text = module_text(b, taken, [x for x in given if x])
     arrays = [array for array, _ in b.weights.values()]
-    return Module(text, convention, arrays, b.checks, b.host_calls, [*b.switches.values()])
+    switches = list(b.switches.values())
+    return Module(text, convention, arrays, b.checks, b.host_calls, switches, {}, b.fragments)
 
 
 def module_text(b: Lowering, taken: Sequence[Value], given: Sequence[Value]) -> str:

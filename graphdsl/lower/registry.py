@@ -13,6 +13,7 @@ from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.regions import Region
 from graphdsl.ir.types import dtypes
+from graphdsl.lower.custom.fragments import UserRule
 from graphdsl.lower.values import Value
 
 Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
@@ -20,6 +21,8 @@ Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
 R = TypeVar("R", bound=Rule)
 
 RULES: dict[type[Op], Rule] = {}
+USER_RULES: dict[type[Op], UserRule] = {}
+"""The rules from `graphdsl.extend.lowers`, which hold for static sizes only."""
 CHECKS_WHEN_EMPTY: set[type[Op]] = set()
 USES_TOKEN: set[type[Op]] = set()
 _devices: WeakKeyDictionary[Region, set[int | None] | None] = WeakKeyDictionary()
@@ -41,6 +44,11 @@ def lowers(
         return rule
 
     return register
+
+
+def set_user_rule(op_class: type[Op], rule: UserRule) -> None:
+    USER_RULES[op_class] = rule
+    _devices.clear()  # a region with this op may no longer need the host
 
 
 def is_host_handle(x: Output) -> bool:
@@ -66,8 +74,10 @@ def runs_on_device(operation: Operation) -> bool:
         return stays and has_known_shapes(operation) and op_class in RULES
     if not all(type_.dtype.fits_device for type_ in signature.operands + signature.results):
         return False
-    if op_class in RULES or not op_class.defines("expand"):
-        return op_class in RULES
+    if op_class in RULES or op_class in USER_RULES:
+        return True
+    if not op_class.defines("expand"):
+        return False
     if op_class.is_builtin() or any(map(is_incomplete, signature.operands)):
         return True  # none of ours expands into a host op, and incomplete types hide the rest
     try:

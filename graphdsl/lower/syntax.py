@@ -24,10 +24,12 @@ TOKEN = TensorType(dtypes.variant, [1])
 def tensor(type_: TensorType) -> str:
     if type_ is TOKEN:
         return "!stablehlo.token"
-    dtype = type_.dtype
-    element = _SPECIAL.get(dtype) or f"{_PREFIXES[dtype.kind]}{dtype.bits}"
     sizes = "".join("?x" if n is None else f"{n}x" for n in map(capacity, type_.shape))
-    return f"tensor<{sizes}{element}>"
+    return f"tensor<{sizes}{element_type(type_.dtype)}>"
+
+
+def element_type(dtype: DType) -> str:
+    return _SPECIAL.get(dtype) or f"{_PREFIXES[dtype.kind]}{dtype.bits}"
 
 
 def integers(values: Iterable[object]) -> str:
@@ -44,14 +46,14 @@ def dense(value: Array, dtype: DType) -> str:
     if value.size == 0:
         return "dense<>"
     if value.size == 1:
-        return f"dense<{_element(value.tobytes(), dtype)}>"
+        return f"dense<{element(value.tobytes(), dtype)}>"
     if dtype is dtypes.bool_:  # releases of MLIR differ on how these are packed in hexadecimal
         return f"dense<{str(value.tolist()).lower()}>"
     return f'dense<"0x{value.tobytes().hex().upper()}">'
 
 
 @functools.lru_cache(maxsize=4096)
-def _element(content: bytes, dtype: DType) -> str:
+def element(content: bytes, dtype: DType) -> str:
     value = np.frombuffer(content, dtype.dtype).reshape(())
     if dtype.kind != "float":
         return str(value.item()).lower()
@@ -61,9 +63,9 @@ def _element(content: bytes, dtype: DType) -> str:
     return np.format_float_scientific(wide, unique=True, trim="0")
 
 
-def string(text: str) -> str:
+def string(text: str | bytes) -> str:
     """A quoted string. Anything that could end it, or is not ASCII, goes in as bytes."""
-    content = text.encode(errors="backslashreplace")
+    content = text.encode(errors="backslashreplace") if isinstance(text, str) else text
     plain = (chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in content)
     return f'"{"".join(plain)}"'
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphdsl.array import reductions
 from graphdsl.array.arithmetic import sqrt
-from graphdsl.array.builders import build, common
+from graphdsl.array.builders import build, common_or_none
 from graphdsl.array.casts import astype
 from graphdsl.array.floats import isfinite
 from graphdsl.array.logic import where
@@ -23,7 +23,7 @@ from graphdsl.ir.opdef.constraints import (
     same_dtype,
     same_size,
 )
-from graphdsl.ir.opdef.fields import Input, OptionalSideInput, default, result
+from graphdsl.ir.opdef.fields import Input, KeywordInput, OptionalSideInput, default, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
@@ -41,7 +41,7 @@ class Attention(Op):
     a key, and `causal` hides the keys that come after a query. A query that sees no key gives
     zeros, and a hidden key or value has no effect, even if it is NaN. `corner` says how `causal`
     aligns the queries with the keys: at the first of each, at the last, or at both, which needs
-    equal lengths.
+    equal lengths. `bias` is added to the scaled scores.
     """
 
     query: Input
@@ -51,11 +51,12 @@ class Attention(Op):
     scale: float | None = None
     causal: bool = False
     corner: Literal["top_left", "bottom_right", "both"] = "top_left"
+    bias: KeywordInput = default(None)
     y: Output = result()
 
     def infer(self) -> TensorType:
         query, key, value = operands = self.query, self.key, self.value
-        dtype = same_dtype(FLOAT, *operands)
+        dtype = same_dtype(FLOAT, *operands, self.bias)
         for x in operands:
             expect(x, min_rank=2)
         same_size((query, -1), (key, -1), "the depths of query and key")
@@ -67,7 +68,9 @@ class Attention(Op):
         batch = broadcast(*operands, skip_last=2)
         if self.mask is not None:
             expect(self.mask, BOOL)
-            broadcasts_to(self.mask, [*batch, query.shape[-2], keys])
+        for each in (self.mask, self.bias):
+            if each is not None:
+                broadcasts_to(each, [*batch, query.shape[-2], keys])
         return TensorType(dtype, [*batch, query.shape[-2], value.shape[-1]])
 
     def seen(self) -> Output | None:
@@ -84,8 +87,11 @@ class Attention(Op):
             return x * (1 / sqrt(constant(max_size(self.query.shape[-1], 1), x.dtype)))
         return x * self.scale
 
+    def biased(self, scores: Output) -> Output:
+        return scores if self.bias is None else scores + widened(self.bias)
+
     def scores(self) -> Output:
-        return self.scaled(widened(self.query) @ widened(self.key).mT)
+        return self.biased(self.scaled(widened(self.query) @ widened(self.key).mT))
 
     def expand(self, scope: Scope) -> Output:
         seen, value = self.seen(), widened(self.value)
@@ -98,25 +104,31 @@ class Attention(Op):
         if (seen := self.seen()) is None:
             return NotImplemented
         seen = broadcast_to(seen, [*dy.shape[:-1], self.key.shape[-2]])
-        scores = self.scaled(_pairwise(self.query, self.key))
+        scores = self.biased(self.scaled(_pairwise(self.query, self.key)))
         # A query whose result is not used must not pass on a NaN that it saw.
         is_idle = reductions.all(dy == 0, axis=-1, keepdims=True)
         has_finite_value = reductions.all(isfinite(self.value), axis=-1)[..., None, :]
         used = seen & (~is_idle | (isfinite(scores) & has_finite_value))
         weights = where(used, softmax(where(used, scores, -np.inf)), 0)
-        by_score = self.scaled(softmax_vjp(weights, _pairwise(dy, self.value), -1))
+        by_logit = softmax_vjp(weights, _pairwise(dy, self.value), -1)
+        by_score = self.scaled(by_logit)
         return (
             masked_matmul(by_score, self.key, used),
             masked_matmul(by_score.mT, self.query, used.mT),
             masked_matmul(weights.mT, dy, used.mT),
             None,
+            None if self.bias is None else where(used, by_logit, 0),
         )
 
-    def reference(self, query: Array, key: Array, value: Array, mask: Array | None) -> Array:
+    def reference(
+        self, query: Array, key: Array, value: Array, mask: Array | None, bias: Array | None
+    ) -> Array:
         q, k, v = (x.mT.mT.astype(np.float64) for x in (query, key, value))  # .mT refuses a vector
         scale = max(q.shape[-1], 1) ** -0.5 if self.scale is None else self.scale
         scores = q @ k.mT * scale
         shape = np.broadcast_shapes(scores.shape, (*v.shape[:-2], 1, 1))
+        if bias is not None:
+            scores = scores + np.broadcast_to(bias.astype(np.float64), shape)
         seen = np.broadcast_to(True if mask is None else mask, shape)
         if self.causal:
             extra = k.shape[-2] - q.shape[-2]
@@ -145,7 +157,10 @@ class Attention(Op):
         mask = g.tensor(BOOL, shape) if g.flag() else None
         corner: Any = g.choice(["top_left", "bottom_right", "both"])
         corner = "top_left" if corner == "both" and g.value_of(queries - keys) else corner
-        return cls(query, key, value, mask, g.choice([None, 0.5]), g.flag(), corner)
+        scale, causal = g.choice([None, 0.5]), g.flag()
+        shape = g.broadcastable([*batch, queries, keys], grow=False)
+        bias = g.tensor(query.dtype, shape, within=(-2, 2)) if g.flag() else None
+        return cls(query, key, value, mask, scale, causal, corner, bias)
 
 
 def _pairwise(x: Output, y: Output) -> Output:
@@ -166,6 +181,7 @@ def attention(
     value: Operand,
     mask: Operand | None = None,
     *,
+    bias: Operand | None = None,
     scale: float | None = None,
     causal: bool | Literal["top_left", "bottom_right"] = False,
 ) -> Output:
@@ -176,16 +192,16 @@ def attention(
     broadcasts to `[..., m, n]`, and is true where a query may see a key. `causal=True` lets query
     `i` see keys 0 to `i`, and needs `m == n`; "top_left" does the same for any lengths;
     "bottom_right" lets it see keys 0 to `i + n - m`, as when decoding with a cache. A query that
-    sees no key gives zeros, and a hidden key or value has no effect, even if it is NaN.
+    sees no key gives zeros, and a hidden key or value has no effect, even if it is NaN. The float
+    `bias` broadcasts to `[..., m, n]` too, and is added to the scaled scores.
 
     >>> with gd.Eager():
     ...     same = gd.zeros((2, 4))  # equal scores, so each query averages the values it sees
     ...     gd.nn.attention(same, same, [[2.0], [6.0]], causal=True).as_tensor()
     array([[2.], [4.]], dtype=float32)
     """
-    query, key, value = common(Attention, query, key, value)
+    query, key, value, bias = common_or_none(Attention, query, key, value, bias)
     if isinstance(causal, str):
-        return build(Attention, query, key, value, mask, scale, True, causal)
-    return build(
-        Attention, query, key, value, mask, scale, causal, "both" if causal else "top_left"
-    )
+        return build(Attention, query, key, value, mask, scale, True, causal, bias)
+    corner: Any = "both" if causal else "top_left"
+    return build(Attention, query, key, value, mask, scale, causal, corner, bias)

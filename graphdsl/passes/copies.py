@@ -10,8 +10,7 @@ from graphdsl.ir.check import validation
 from graphdsl.ir.check.inference import instantiate
 from graphdsl.ir.check.refinement import is_size_of
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import attributed_to, validation_error
-from graphdsl.ir.names import Names
+from graphdsl.ir.locations import Location, attributed_to, validation_error
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import AsSize, Placeholder
 from graphdsl.ir.opdef.signature import Spec, spec_of
@@ -61,9 +60,9 @@ class Copier:
         """The new tensor for an old one, whose operation must have been visited."""
         return self.values[old]
 
-    def kept(self, region: Region) -> Sequence[Operation]:
-        """Which of a region's operations to visit, after its parameters."""
-        return region.operations[len(region.parameters) :]
+    def copy_region(self, old: Region) -> None:
+        """Visits the operations of a region whose parameters have their copies."""
+        self.copy_all(old.operations[len(old.parameters) :])
 
     def copy(
         self,
@@ -80,14 +79,18 @@ class Copier:
         tensors, had = size_tensors or self.values, old.env.size_tensors(old)
         is_followed = had and all(x in tensors for x in had)
         spec = self._from_size_tensors(old, tensors) if is_followed else self.spec(old)
-        if not is_followed:
-            for x in old.env.knowledge.behind(had) & self.values.keys() if had else ():
-                self.values[x].op.env.built_in.add(self.values[x].op)
+        if had and not is_followed:
+            self.build_in(old)
         new = self.add(old, spec, given, path)
         if new.is_a(AsSize):
             self._fold(old, new)
         self.merge(old, new)
         return new
+
+    def build_in(self, old: Operation) -> None:
+        """Notes that no edit will reach the sizes that `old` was given as tensors."""
+        for x in old.env.knowledge.behind(old.env.size_tensors(old)) & self.values.keys():
+            self.values[x].op.env.built_in.add(self.values[x].op)
 
     def _fold(self, old: Operation, new: Operation) -> None:
         """Makes a size exact if data decided it, and in the copy shapes and constants do."""
@@ -100,7 +103,8 @@ class Copier:
     def _from_size_tensors(self, old: Operation, tensors: Mapping[Output, Output]) -> Spec:
         graph = old.env
         assert isinstance(graph, Graph)
-        helpers = self.scope.under(Names(f"{self.scope.names.prefix}{self._free(old.path)}/sizes/"))
+        prefix = f"{self.scope.names.prefix}{self._free(old.path)}/sizes/"
+        helpers = self.scope.under(self.scope.env.names_under(prefix))
 
         def new_size(size: Dim) -> Size:
             if (found := reference_in(size)) is None:
@@ -140,10 +144,14 @@ class Copier:
             raise ValidationError(self.stale)
 
     def add(
-        self, like: Operation, spec: Spec, inputs: Iterable[Output], path: str | None = None
+        self,
+        like: Operation,
+        spec: Spec,
+        inputs: Iterable[Output],
+        path: str | None = None,
     ) -> Operation:
-        """Adds an op with the name, location, control inputs and device of the old op `like`."""
-        scope = self.scope
+        """Adds an op with the name, location and all that the scope gave to the old op `like`."""
+        scope = self.scope.with_metadata(**like.metadata) if like.scope.metadata else self.scope
         if like.control_inputs:
             earlier = (new for old in like.control_inputs for new in self.operations[old])
             scope = scope.with_control_dependencies([*scope.control_dependencies, *earlier])
@@ -152,10 +160,14 @@ class Copier:
         path, inputs = self._free(path or like.path), tuple(inputs)
         if spec.regions:
             spec = self._with_regions(like, spec, inputs, scope.names.prefix + path)
-        new = scope.apply(spec, inputs, path, like.location)
+        new = scope.apply(spec, inputs, path, self.location(like))
         if like in like.env.built_in:
             scope.env.built_in.add(new)
         return new
+
+    def location(self, old: Operation) -> Location:
+        """The source line that the copy of `old` points to."""
+        return old.location
 
     def _free(self, path: str) -> str:
         if self._heads is None:
@@ -197,7 +209,7 @@ class Copier:
             type_ = types[position] if position < len(types) else None
             spec = inner.spec(x.op) if type_ is None else parameter_spec(type_)
             inner.merge(x.op, inner.add(x.op, spec, ()))
-        inner.copy_all(inner.kept(old))
+        inner.copy_region(old)
         new.close(list(map(inner.value, old.results)))
         return new
 

@@ -54,6 +54,17 @@ def part_of(
     `outputs` defaults to the graph's sinks. Given a copier `into`, it copies exactly the ops that a
     run executes, and does not validate them.
     """
+    copier = copied_part(graph, inputs, outputs, into)
+    return copier.graph if into else copies.finish(copier, graph)
+
+
+def copied_part(
+    graph: Graph,
+    inputs: Sequence[Any] | Mapping[Any, tuple[DTypeLike, ShapeLike]],
+    outputs: Sequence[Any] | None,
+    into: copies.Copier | None = None,
+) -> copies.Copier:
+    """Does the work of `part_of`, and returns the copier, which knows each tensor's copy."""
     given = distinct_inputs(graph, list(inputs) if isinstance(inputs, Mapping) else inputs)
     types = dict(zip(given, inputs.values(), strict=True)) if isinstance(inputs, Mapping) else {}
     fetches = sinks(graph) if outputs is None else fetches_of(graph, outputs)
@@ -93,7 +104,8 @@ def part_of(
             shape = None if x.rank is None else x.shape
             spec = prepare(copier.scope, Placeholder(x.dtype, shape))[0].with_sizes(carried)
         name = copies.name_for(x, x.op in kept)
-        return copier.scope.apply(spec, (), name, x.op.location).outputs[0]
+        scope = copier.scope.with_metadata(**x.op.metadata)
+        return scope.apply(spec, (), name, x.op.location).outputs[0]
 
     for operation in sorted(kept | cut.keys(), key=lambda op: op.position):
         copier.operations[operation] = ()
@@ -101,7 +113,7 @@ def part_of(
             copier.bind(x, placeholder(x))
         if operation in kept:
             copier.copy(operation)
-    return copier.graph if into else copies.finish(copier, graph)
+    return copier
 
 
 def size_givers(graph: Graph, kept: set[Operation], given: Sequence[Output]) -> list[Output]:

@@ -11,7 +11,7 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.host.context import RunContext
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import attributed_to
-from graphdsl.ir.names import Names, legalised
+from graphdsl.ir.names import legalised
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import ArrayAttr, Const
 from graphdsl.ir.opdef.constraints import ValueFault
@@ -67,7 +67,9 @@ class _Freezer(copies.Copier):
 
     def _replace_by_hook(self, old: Operation, op: Freezable) -> None:
         """Builds the op's replacement under its name, and gives each output the name it had."""
-        plain = self.scope.under(Names(f"{self.scope.names.reserve(old.path)}/"))
+        plain = self.scope.under(
+            self.scope.env.names_under(f"{self.scope.names.reserve(old.path)}/")
+        )
         earlier = [new for each in old.control_inputs for new in self.operations[each]]
         inputs = op.schema.grouped([self.value(x) for x in old.inputs], old.spec.arity)
         freezing = Freezing(self._run, functools.partial(self._constant, plain))

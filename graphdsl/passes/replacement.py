@@ -19,6 +19,7 @@ from graphdsl.ir.types.sizes import limits, solver
 from graphdsl.ir.types.sizes.dims import equal, from_poly, name_of, to_poly
 from graphdsl.ir.types.sizes.notation import clause_text
 from graphdsl.passes import copies
+from graphdsl.passes.dtype_changes import DtypeCheckingCopier
 
 _IDENTITY = spec_of(Identity, {})
 
@@ -32,7 +33,8 @@ def replace(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
     is left unchanged.
 
     Types are inferred again, and an op that no longer fits is a ValidationError unless the graph
-    defers errors. Replacements that make a cycle are an InvalidArgumentError.
+    defers errors. Even then, so is a replacement of another dtype that some op does not take.
+    Replacements that make a cycle are an InvalidArgumentError.
 
     >>> with gd.Graph() as graph:
     ...     x = gd.placeholder(gd.float32, (2,), name="x")
@@ -69,7 +71,7 @@ class _Replacer:
     """Copies a graph with some tensors replaced, in an order that suits the new edges."""
 
     def __init__(self, graph: Graph, news: dict[Output, Output | Spec]) -> None:
-        self._graph, self._news, self._copier = graph, news, copies.new_copier()
+        self._graph, self._news, self._copier = graph, news, DtypeCheckingCopier(news)
         self._constants: dict[Output, Output] = {}
         tensors = {old: new for old, new in news.items() if isinstance(new, Output)}
         self._makers = _makers(graph, tensors)
@@ -203,20 +205,24 @@ def _effect_order(operations: Iterable[Operation]) -> dict[Operation, list[Opera
 
 
 def _makers(graph: Graph, news: dict[Output, Output]) -> dict[Output, set[Operation]]:
-    """Maps each old tensor to a set that has every op on a path from it to its replacement."""
-    affected = {old.op for old in news}
-    for operation in graph.operations:
-        if not affected.isdisjoint(predecessors(operation)):
-            affected.add(operation)
+    """Maps each old tensor to those of its own op and its readers that its replacement needs.
 
-    def ancestors(last: Operation, first: int) -> set[Operation]:
-        return reachable(
-            [last],
-            lambda op: (x for x in predecessors(op) if x.position >= first and x in affected),
-        )
-
-    # The outputs of one op share a walk, which goes back to the first tensor that they replace.
-    latest_first = sorted(news, key=lambda old: -old.op.position)
-    firsts = {news[old].op: old.op.position for old in latest_first}
-    found = {last: ancestors(last, first) for last, first in firsts.items()}
-    return {old: found[new.op] for old, new in news.items()}
+    One backward pass serves all replacements. Each has a bit, and an op gets the bits of those that
+    are computed from it.
+    """
+    bits = {op: bit for bit, op in enumerate(dict.fromkeys(new.op for new in news.values()))}
+    leads_to: dict[Operation, int] = {}
+    makers: dict[Output, set[Operation]] = {old: set() for old in news}
+    for operation in reversed(graph.operations):
+        mask = leads_to.pop(operation, 0)
+        if operation in bits:
+            mask |= 1 << bits[operation]
+        if not mask:
+            continue
+        for x in (*operation.outputs, *operation.inputs, *graph.size_tensors(operation)):
+            if x in news and mask >> bits[news[x].op] & 1:
+                makers[x].add(operation)
+        for earlier in predecessors(operation):
+            # The inputs of a wide op share its mask, instead of having a copy each.
+            leads_to[earlier] = leads_to[earlier] | mask if earlier in leads_to else mask
+    return makers

@@ -41,6 +41,12 @@ class Stages:
         stages.write("3-specialised.gdsl", f"{expanded(specialised)}\n")
         return stages
 
+    @staticmethod
+    def of_passes() -> "Stages | None":
+        """Starts an empty folder, for the graph after each pass of a pipeline."""
+        root = os.environ.get(VARIABLE)
+        return Stages(_new_folder(Path(root))) if root else None
+
     def write(self, name: str, text: str) -> None:
         disk.write_text(self._folder / name, text)
 

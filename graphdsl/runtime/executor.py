@@ -119,7 +119,8 @@ class Executor:
             cells = initial_values.ready_cells(self, plan, run.apart())
             if plan.conduct.takes and any(map(runs_programs, plan.host_ops)):
                 cells.append(variables.of_ops)
-            transaction.lock(cells, [variables.cells[x.op] for x in plan.conduct.written], run)
+            given = dict(zip(plan.parameters[len(feeds) :], plan.implicit, strict=True))
+            transaction.lock(cells, [variables.cells[given[x]] for x in plan.conduct.written], run)
             results = self._run_with_variables(plan, feeds, run)
             transaction.unlock(run)
         return deliver(results) if deliver else results

@@ -59,12 +59,13 @@ def to_stablehlo(
     #site0 = ... module @graph { ... stablehlo.tanh %arg0 : tensor<3xf32> ... }
     """
     part = Standalone(inputs, outputs, allows_feeds=True, gives_status=status)
-    text = part.lowered(dims, resolved(precision)).text
-    if version is None:
-        return text
-    from graphdsl.runtime.xla import link  # it imports JAX
+    module = part.lowered(dims, resolved(precision))
+    if version is None and not module.fragments:
+        return module.text
+    from graphdsl.runtime.xla import link, user_rules  # they import JAX
 
-    return link.portable(text, version)
+    user_rules.verify(module.fragments)
+    return module.text if version is None else link.portable(module.text, version)
 
 
 def to_jax(

@@ -1,11 +1,8 @@
 """Which optimisations a session uses."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 
 import attrs
-
-from graphdsl.errors import InvalidArgumentError
-from graphdsl.ir.locations import here
 
 
 @attrs.frozen
@@ -19,18 +16,9 @@ class Optimisations:
     unroll_extrema: bool = True
 
     @staticmethod
-    def chosen(optimize: bool | Mapping[str, bool]) -> "Optimisations":
-        """The switches that a session's `optimize` argument asks for."""
-        names = [field.name for field in attrs.fields(Optimisations)]
-        switches = dict.fromkeys(names, optimize) if isinstance(optimize, bool) else optimize
-        if not isinstance(switches, Mapping) or not all(
-            name in names and isinstance(is_on, bool) for name, is_on in switches.items()
-        ):
-            reason = (
-                f"optimize is a bool, or a dict from some of {names} to bools, not {optimize!r}"
-            )
-            raise InvalidArgumentError(here(reason))
-        return Optimisations(**switches)
+    def only(names: Collection[str]) -> "Optimisations":
+        return Optimisations(**{name: name in names for name in NAMES})
 
 
-NONE = Optimisations.chosen(False)
+NAMES = tuple(attrs.fields_dict(Optimisations))
+NONE = Optimisations.only(())

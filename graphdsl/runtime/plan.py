@@ -8,6 +8,7 @@ import attrs
 from graphdsl.host.op import host_op, may_wait, outlives_run, resources_of
 from graphdsl.host.resources import Resource
 from graphdsl.ir.check.validation import prune
+from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.opdef.builtin import ImplicitInput
 from graphdsl.ir.opdef.op import Op
@@ -90,6 +91,13 @@ def make_plan(
     bodies: dict[Region, Block] = {}
     block = _apply_passes(passes, block, bodies)
     return _partitioned(block, bodies, placement, fetches, implicit, may_repeat=not passes)
+
+
+def on_variables_of(graph: Graph, plan: Plan) -> Plan:
+    """The plan of an edited copy of `graph`, changed to use that graph's own variables."""
+    own = {op: graph.operation(op.name) for op in plan.variables}
+    implicit = [own.get(op, op) for op in plan.implicit]
+    return attrs.evolve(plan, implicit=implicit, variables=list(own.values()))
 
 
 def region_plan(

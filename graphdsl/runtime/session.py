@@ -26,9 +26,9 @@ from graphdsl.runtime.cache import Cache
 from graphdsl.runtime.executor import Executor
 from graphdsl.runtime.feeds import Feeder, keys_of
 from graphdsl.runtime.initial_values import snapshot
-from graphdsl.runtime.optimisations import Optimisations
+from graphdsl.runtime.pipeline import Pipeline, Step
 from graphdsl.runtime.placement import Placement
-from graphdsl.runtime.plan import Plan, PlanPass, make_plan
+from graphdsl.runtime.plan import Plan, PlanPass, make_plan, on_variables_of
 from graphdsl.runtime.precision import Precision, resolved
 from graphdsl.runtime.variables import Variables
 from graphdsl.runtime.xla import multihost
@@ -53,8 +53,8 @@ class Session:
     `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
     choose a JAX device, and `mesh` spreads each run over several. `precision` is that of matrix
     products and convolutions on an accelerator: by default JAX's setting, or else the highest.
-    `fast_math` lets XLA rewrite float arithmetic as it does for JAX. `optimize` turns the CPU's
-    optimisations on or off, all together or by name.
+    `fast_math` lets XLA rewrite float arithmetic as it does for JAX. `optimize` lists the passes,
+    rules and optimisations to apply. True is `gd.DEFAULT_PIPELINE`, and a dict turns off a part.
 
     The same `seed` gives the same sequence of random numbers.
     Each queue holds `queue_capacity` items. The dumps in one folder may take `dump_limit`
@@ -78,7 +78,7 @@ class Session:
         mesh: Mesh | None = None,
         precision: Precision | None = None,
         seed: int | None = None,
-        optimize: bool | Mapping[str, bool] = True,
+        optimize: bool | Mapping[str, bool] | Sequence[Step] = True,
         *,
         fast_math: bool = False,
         queue_capacity: int = 64,
@@ -90,7 +90,8 @@ class Session:
             raise InvalidArgumentError(here(f"a session runs a Graph, not {graph!r}"))
         settings = Settings(device, queue_capacity, dump_limit, allow_debug_urls, embedding_budget)
         self.graph, self.mesh = graph, as_mesh(mesh)
-        chosen = resolved(precision), fast_math, Optimisations.chosen(optimize)
+        self._pipeline = Pipeline.chosen(optimize)
+        chosen = resolved(precision), fast_math, self._pipeline.optimisations
         self._placement = placement = Placement(backend, platform, device, mesh, *chosen)
         self._executor = Executor(placement, Variables(placement.seed(seed)))
         self._resources = Resources(graph, settings, self._executor)
@@ -107,6 +108,11 @@ class Session:
     def platform(self) -> str:
         """Where it computes: "cpu", "gpu" or "tpu"."""
         return self._placement.platform
+
+    @property
+    def pipeline(self) -> tuple[Step, ...]:
+        """The steps that `optimize` chose. Another session can be given more of them, or fewer."""
+        return self._pipeline.steps
 
     def __repr__(self) -> str:
         return f"<Session on {self._placement}>"
@@ -287,7 +293,11 @@ class Session:
 
         def planned() -> _Prepared:
             plan = make_plan(feeds, nodes, self._placement, passes)
-            return _Prepared(plan, Feeder(plan, self._placement))
+            feeder = Feeder(plan, self._placement)
+            if self._pipeline.passes and nodes and not passes:  # a watch names the ops as built
+                edited = self._pipeline.applied(self.graph, feeds, nodes)
+                plan = on_variables_of(self.graph, make_plan(*edited, self._placement))
+            return _Prepared(plan, feeder)
 
         # However they are spelled, the same tensors share a plan, and so its programs.
         found = self._plans.make((nodes, feeds, passes), "plan", planned)

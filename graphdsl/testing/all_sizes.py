@@ -6,9 +6,10 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
-from graphdsl.ir.nodes import Output
+from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.lower.export import Standalone
+from graphdsl.passes.expansion import body_of
 from graphdsl.runtime.export import to_stablehlo
 from graphdsl.runtime.session import Session
 from graphdsl.testing.arrays import disagreement
@@ -38,11 +39,22 @@ def has_open_sizes(case: Case) -> bool:
     """Whether the case has a symbolic size, and can be exported at static ones."""
     if all(x.type.is_static for x in case.feeds):
         return False
+    if any(map(_has_only_a_users_rule, case.graph.operations)):
+        return False
     try:
         Standalone(list(case.feeds), case.fetches, allows_feeds=False)
     except UnimplementedError:
         return False
     return True
+
+
+def _has_only_a_users_rule(operation: Operation) -> bool:
+    """Whether it is, or expands into, an op whose only lowering is a rule for static sizes."""
+    if operation.op_class.is_builtin():
+        return False
+    body = body_of(operation.signature)
+    is_primitive = not operation.op_class.defines("expand")
+    return is_primitive or any(map(_has_only_a_users_rule, body.operations if body else ()))
 
 
 def other_sizes(case: Case) -> st.SearchStrategy[dict[str, int]]:

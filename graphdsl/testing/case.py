@@ -1,14 +1,13 @@
 """A drawn test case."""
 
-import textwrap
 from typing import Any
 
 import attrs
 
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.nodes import Output
-from graphdsl.ir.text.printer import Writer
+from graphdsl.ir.nodes import Output, label
 from graphdsl.ir.types.dtypes import Array
+from graphdsl.testing.scripts import script
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -16,7 +15,8 @@ class Case:
     """A test case: a graph, the `feeds` and `fetches` to run it with, and the expected values.
 
     The strategies `op_cases` and `graphs` draw cases, and `check_case` and `check_gradients` take
-    them. A case prints as its ops, sizes and feeds.
+    them. A case prints as Python that defines `graph`, `feeds` and `outputs`, for pasting into a
+    test that has imported `gd` and `np`.
     """
 
     graph: Graph
@@ -28,16 +28,16 @@ class Case:
     """Each tensor's value, from the references alone. None if the case must be refused."""
 
     def __repr__(self) -> str:
-        feeds = [f"feed {x.op.name} = {_short(value)}" for x, value in self.feeds.items()]
-        sizes = [", ".join(f"{name} = {size}" for name, size in self.dims.items())]
-        writer = Writer()
-        ops = [*writer.declarations(self.graph), *writer.lines(self.graph.operations)]
-        body = "\n".join(filter(None, [*ops, *sizes, *feeds]))
-        return f"Case(\n{textwrap.indent(body, '    ')}\n)"
+        return script(self.graph, named_feeds(self), output_names(self))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(repr(self))  # or Hypothesis prints the fields
+        # Without this, Hypothesis prints the fields. The line ends keep its own text apart.
+        printer.text(f"\n{self!r}\n")
 
 
-def _short(value: Array) -> str:
-    return str(value.tolist()) if value.size else f"an empty array of shape {value.shape}"
+def named_feeds(case: Case) -> dict[str, Array]:
+    return {label(x): value for x, value in case.feeds.items()}
+
+
+def output_names(case: Case) -> list[str]:
+    return [label(x) for x in case.fetches]

@@ -369,7 +369,7 @@ def test_a_shape_counts_on_the_requirements_before_it(graph, backend):
     y = gd.ones(gd.shape(last))
     session = gd.Session(graph, backend)
     assert_same(session.run(y, {x: [1, 2], other: [3, 4]}), [1, 1])
-    with pytest.raises(gd.InvalidArgumentError, match="requires (m == n|n == m)"):
+    with pytest.raises(gd.InvalidArgumentError, match=r"requires (m == n|n == m)"):
         session.run(y, {x: [1], other: [3, 4]})
     assert [need.holds({"n": 1, "m": 2}) for need in gd.requirements([y])] == [False]
 
@@ -381,3 +381,9 @@ def test_and_so_does_an_export(graph):
     text = gd.to_stablehlo([x, other], [gd.ones(gd.shape(x * (x @ other)))], status=True)
     statuses = [run_refined(text, [np.ones(2, "f4"), np.ones(m, "f4")])[1] for m in (2, 3)]
     assert list(map(bool, statuses)) == [False, True]
+
+
+def test_literals_can_be_rolled_by_a_size(graph):
+    x = floats("m")
+    y = gd.roll(gd.constant([1.0, 2.0]), x.shape[0])
+    assert_same(gd.Session(graph, "numpy").run(y, {x: [0]}), [2, 1])

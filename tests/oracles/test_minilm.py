@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from spelled_out import Layers
 
 import graphdsl as gd
 from graphdsl.runtime.xla.link import run_refined
@@ -51,6 +52,37 @@ def test_its_sizes_stay_short():
     assert sizes == {"batch", "seq", "min(seq, 512)"}
     (line,) = (each for each in str(encoder.graph).splitlines() if "min(" in each)
     assert "= Slice(embeddings/position" in line and "broadcast" not in str(encoder.graph)
+
+
+@pytest.mark.parametrize("spelling", [0, 1])
+def test_the_shipped_rules_find_its_layers_when_they_are_spelled_out(spelling, monkeypatch):
+    import sentence_similarity as example
+
+    original, layers = example.build(*example.download()), Layers(spelling)
+
+    def softmax(x):
+        weights = gd.exp(x - gd.max(x, axis=-1, keepdims=True))
+        return weights / gd.sum(weights, axis=-1, keepdims=True)
+
+    for name, function in [
+        ("layer_norm", layers.layer_norm),
+        ("gelu", layers.gelu),
+        ("softmax", softmax),
+    ]:
+        monkeypatch.setattr(gd.nn, name, function)
+    spelled = example.build(*example.download())
+    monkeypatch.undo()
+    fused = gd.rewrite(spelled.graph, gd.rules.FUSIONS, [spelled.hidden])
+    for graph, counts in ((spelled.graph, [0, 0, 0]), (fused, [13, 6, 6])):
+        found = [op.type for op in graph.operations]
+        assert [found.count(each) for each in ("LayerNorm", "Gelu", "Attention")] == counts
+    feeds = dict(zip(("ids", "mask"), example.tokenize(BATCHES[1]), strict=True))
+    results = [
+        gd.Session(each).run("hidden", feeds) for each in (fused, spelled.graph, original.graph)
+    ]
+    print(len(spelled.graph), len(fused), np.abs(results[0] - results[1]).max())
+    for expected in results[1:]:
+        np.testing.assert_allclose(results[0], expected, rtol=0, atol=1e-4, strict=True)
 
 
 def test_one_exported_module_serves_every_batch_and_length():

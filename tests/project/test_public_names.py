@@ -19,6 +19,7 @@ MODULES = [
     "ops",
     "optimizers",
     "random",
+    "rules",
     "testing",
 ]
 

@@ -175,6 +175,7 @@ class Frame:
         last = self.graph.withdraw_last()
         after = [each for each in (*last.control_inputs, *after) if each is not last]
         scope = self.scope.with_control_dependencies(after) if after else self.scope
+        scope = scope.with_metadata(**last.metadata) if last.scope.metadata else scope
         new = scope.apply(last.spec, last.inputs, path or last.path, last.location, last.exact)
         if last in self.graph.attrs_as_written:
             self.graph.attrs_as_written[new] = self.graph.attrs_as_written.pop(last)

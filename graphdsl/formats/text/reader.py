@@ -38,6 +38,8 @@ _NUMBER = re.compile(rf"(?:{literals.FRACTION}|-?{expressions.INTEGER})(?![\w./:
 _AFTER = re.compile(r"after[ \t]")
 _DEVICE = re.compile(r"on[ \t]+device[ \t]")
 _BUILT_IN = re.compile(r"built[ \t]+in\b")
+_FROM = re.compile(r"from\b")
+_WITH = re.compile(r"with\b")
 _ORDINAL = re.compile(expressions.INTEGER)
 _NONE = re.compile(r"None(?![\w./:-])")
 _REGION = re.compile(rf"region[ \t]+({names.PATH})")
@@ -199,9 +201,10 @@ class Reader:
         if not scan.skip("="):
             raise scan.unexpected("'='")
         op_class, arguments = self._call(types_at)
-        scope, location = self._clauses(), scan.location(start)
+        scope, is_built_in = self._clauses(), scan.take(_BUILT_IN)
         try:
-            with attributed_to(location):
+            with attributed_to(scan.location(start)):
+                scope = self._origin(scope)
                 operation = scope.apply(
                     *self._prepared(scope, unchecked(op_class, (), arguments)), name
                 )
@@ -209,7 +212,7 @@ class Reader:
             fault = error.diagnostics[0]
             hints = [line.strip() for line in fault.message.splitlines() if "  hint: " in line]
             raise scan.error(fault.headline, start, hints) from None
-        if scan.take(_BUILT_IN):
+        if is_built_in:
             self._graph.built_in.add(operation)
         self._names[operation.name], uncertain = operation, self._uncertain
         if operation.signature.fault or (
@@ -239,7 +242,7 @@ class Reader:
             )
         schema, start = op_class.schema, scan.position
         arguments: dict[str, Any] = {}
-        by_position = iter(schema.inputs + schema.attrs)
+        by_position = iter([f for f in schema.inputs if not f.annotation.IS_KEYWORD] + schema.attrs)
 
         def argument() -> None:
             at, keyword = scan.position, scan.take(_KEYWORD)
@@ -341,6 +344,21 @@ class Reader:
             scope = scope.with_control_dependencies(earlier)
         if scan.take(_DEVICE):
             scope = scope.with_device(int(scan.need(_ORDINAL, "a device's number from 0 up")[0]))
+        return scope
+
+    def _origin(self, scope: Scope) -> Scope:
+        """The scope with the location and the metadata that a statement ends with."""
+        scan = self._scan
+        if scan.take(_FROM):
+            at, place = scan.position, scan.json()
+            if not isinstance(place, list) or len(place) != 2:
+                raise scan.error('a location is written as in from ["model.txt", 12]', at)
+            scope = scope.with_location(*place)
+        if scan.take(_WITH):
+            at, values = scan.position, scan.json()
+            if not isinstance(values, dict):
+                raise scan.error('metadata is written as in with {"layer": 3}', at)
+            scope = scope.with_metadata(**values)
         return scope
 
     def _types(self, at: int) -> Sequence[expressions.OpField]:

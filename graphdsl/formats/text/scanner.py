@@ -1,9 +1,10 @@
 """Steps through the text form, and says where it is."""
 
 import bisect
+import json
 import re
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from graphdsl.errors import LoadError
 from graphdsl.ir.locations import Location
@@ -55,6 +56,16 @@ class Scanner:
         if found := self.text.startswith(mark, self.position):
             self.move_to(self.position + len(mark))
         return found
+
+    def json(self) -> Any:
+        """Reads one JSON value, which must end on this line."""
+        start, end = self.position, self.text.find("\n", self.position)
+        try:
+            value, length = json.JSONDecoder().raw_decode(self.text[start : max(end, start)])
+        except (ValueError, RecursionError) as error:
+            raise self.error(f"this is not JSON: {getattr(error, 'msg', error)}", start) from None
+        self.move_to(start + length)
+        return value
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if match := pattern.match(self.text, self.position):

@@ -17,6 +17,7 @@ from graphdsl.ir.nodes import Operation
 from graphdsl.ir.opdef import constraints
 from graphdsl.ir.opdef.builtin import Parameter
 from graphdsl.ir.opdef.constraints import Fault, Requirement
+from graphdsl.ir.opdef.fields import Wildcard
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Body, Signature, Spec, spec_of
 from graphdsl.ir.types.shapes import MAX_RANK, TensorType
@@ -53,7 +54,9 @@ def infer(spec: Spec, operands: tuple[TensorType, ...]) -> Signature:
     signature = _signatures.get((spec, operands))
     if signature is None:
         signature = instantiate(spec, operands)
-        if any(map(unknown_rank.is_incomplete, operands)) and not spec.regions:
+        if not spec.shared and Wildcard in map(type, spec.attrs.values()):
+            signature.fault = Fault("it has a wildcard for an attribute")
+        elif any(map(unknown_rank.is_incomplete, operands)) and not spec.regions:
             unknown_rank.conclude(signature, lambda types: infer(spec, types))
         else:
             _apply_rules(signature)

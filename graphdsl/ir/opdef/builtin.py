@@ -145,6 +145,9 @@ class AsSize(Op):
         not_negative([self.max])
         return TensorType(dtypes.bool_, [unknown_size(max=self.max), 0])
 
+    def checks_values(self) -> bool:
+        return True
+
     def reference(self, x: Array) -> Array:
         if x.ndim or (self.max is not None and self.max < 0):
             raise ValueError("x must be a scalar, and max a size")

@@ -37,7 +37,7 @@ class Field(Generic[Given, Stored]):
 class InputField(Field[Given, Stored]):
     """The base of the annotations that make a field one of the op's inputs."""
 
-    IS_LIST = IS_OPTIONAL = False
+    IS_LIST = IS_OPTIONAL = IS_KEYWORD = False
     SHARES_DTYPE = True
 
 
@@ -53,6 +53,12 @@ class OptionalInput(InputField[Operand | None, Output | None]):
     """Annotates an Input that may be left out, and is then None. Declare it `= default(None)`."""
 
     IS_OPTIONAL = True
+
+
+class KeywordInput(OptionalInput):
+    """Annotates an OptionalInput that text gives only by name, so that an op can gain one."""
+
+    IS_KEYWORD = True
 
 
 class Inputs(InputField[Sequence[Operand], tuple[Output, ...]]):
@@ -151,6 +157,20 @@ class IntsAttr(Field[Sequence[int] | int, tuple[int, ...]]):
         return tuple(map(_SCALARS[int], _items(value)))
 
 
+class Wildcard(int):
+    """Stands for any attribute while a pattern is traced. An op that cannot take it is faulty.
+
+    It is an unlikely integer, so that it can be found again in whatever a function makes of it.
+    """
+
+
+class OneItem(tuple[Any]):
+    """An attribute such as `axis=(1,)`, as a pattern hands it on: it also serves as the integer."""
+
+    def __index__(self) -> int:
+        return operator.index(self[0])
+
+
 def default(value: Any) -> Any:
     """Returns `value`, typed so that checkers accept it as the default of an op's field.
 
@@ -184,7 +204,7 @@ def _strictly(
 
 
 _SCALARS: dict[type, Callable[[Any], Any]] = {
-    int: _strictly((int, np.integer, Output), operator.index, "an integer"),
+    int: _strictly((int, np.integer, Output, OneItem), operator.index, "an integer"),
     float: _strictly((int, float, np.integer, np.floating), float, "a number"),
     bool: _strictly((bool, np.bool_), bool, "True or False"),
     str: _strictly((str,), str, "a string"),

@@ -83,6 +83,8 @@ class Op:
     """Whether the op runs where its one input was made, be that the host or a device."""
     IS_ELEMENTWISE: ClassVar[bool] = False
     """Whether each element of its result follows from the same element of each operand."""
+    IS_COMMUTATIVE: ClassVar[bool] = False
+    """Whether its two operands may change places, so that a pattern matches either way round."""
     IS_IDENTITY: ClassVar[bool] = False
     """Whether each of its results is the operand in the same place."""
     MOVED_INPUTS: ClassVar[tuple[str, ...]] = ()
@@ -185,6 +187,21 @@ class Op:
     def aliases_input(self) -> bool:
         """Whether fetching its result may give the very array that was fed for its input."""
         return False
+
+    def checks_values(self) -> bool:
+        """Override this to say that a run may fail on its operands' values, as on a bad index.
+
+        A rewrite then does not drop it. A composite has the checks of its expansion.
+        """
+        return False
+
+    def rank_of_axes(self) -> int | None:
+        """The rank that a negative `axis` attribute counts back from, if that is known."""
+        return self.op.inputs[0].rank if self.is_builtin() and self.op.inputs else None
+
+    def result_size(self, *args: Any) -> float | None:
+        """For an op sized by data with no bound: about how many elements `reference` would give."""
+        return None
 
     def check(self) -> None:
         """Override this to raise Fault for bad operands or attributes, in this op's own terms.

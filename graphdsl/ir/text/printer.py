@@ -1,12 +1,13 @@
 """Writes the text form: a header, one line an op, and a closing mark."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphdsl.ir.check.refinement import new_requirements
-from graphdsl.ir.locations import printable
+from graphdsl.ir.locations import GivenLocation, printable
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Source
 from graphdsl.ir.opdef.fields import OpField
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 # The mark has two words so that no line, wherever it is cut, can pass for it.
 MAGIC, CLOSING_MARK = "graphdsl", "end graph"
 VERSION = 2
-"""The newest. It has `size` lines and `%x.0`, and a text with neither is written as version 1."""
+"""The newest. It has `size` lines, `%x.0`, `from` and `with`. Other texts are version 1."""
 
 _MOST_ELEMENTS = 8
 _LONGEST_STRING = 60
@@ -100,6 +101,10 @@ class Writer:
             line += f" on device {operation.device}"
         if operation in operation.env.built_in:
             line += " built in"
+        if isinstance(place := operation.location, GivenLocation):
+            line, self.version = f"{line} from {_json([place.file, place.line])}", VERSION
+        if metadata := operation.scope.metadata:
+            line, self.version = f"{line} with {_json(dict(metadata))}", VERSION
         if signature.fault:
             line += f"  # error: {printable(signature.fault.reason)}"
         elif needs := signature.requirements and new_requirements(operation):
@@ -116,7 +121,7 @@ class Writer:
         words: list[str] = []
         skipped = False
         for field, group in zip(schema.inputs, schema.grouped(operands, spec.arity), strict=True):
-            skipped |= group is None
+            skipped |= group is None or field.annotation.IS_KEYWORD
             if group is not None:
                 text = group if isinstance(group, str) else f"[{', '.join(filter(None, group))}]"
                 words.append(f"{field.name}={text}" if skipped else text)
@@ -177,6 +182,11 @@ class Writer:
 
 
 _PLAIN = Writer()
+
+
+def _json(value: Any) -> str:
+    readable = json.dumps(value, ensure_ascii=False)
+    return readable if readable.isprintable() else json.dumps(value)
 
 
 def _operand(x: Output) -> str:

@@ -30,7 +30,9 @@ from graphdsl.ir.types.sizes.dims import (
 from graphdsl.ir.types.sizes.solver import Clause
 from graphdsl.lower import syntax
 from graphdsl.lower.bounds import lowest
+from graphdsl.lower.custom.fragments import RuleUse
 from graphdsl.lower.effects import State
+from graphdsl.lower.lowering import is_static
 from graphdsl.lower.padded.checks import check
 from graphdsl.lower.padded.forms import PaddedForms
 from graphdsl.lower.padded.passage import PaddedPassage
@@ -119,9 +121,12 @@ class PaddedLowering(SymbolicLowering):
         self, function: Runner, operands: Sequence[Value], types: Sequence[TensorType]
     ) -> list[Value]:
         signature = self.current[1]
-        if not (signature.spec.regions or _is_static(signature)):  # a loop only polls
+        if not (signature.spec.regions or is_static(signature)):  # a loop only polls
             raise NoPaddedFormError("the host would be given padding")
         return super().on_host(function, operands, types)
+
+    def without_user_rule(self, use: RuleUse, operands: Sequence[Value]) -> Sequence[Value]:
+        raise NoPaddedFormError("a user's rule would be given padding")
 
     def _as_size(self, x: Value, most: Size | None) -> Value:
         """AsSize, which only a padded program can do without the host."""
@@ -136,7 +141,7 @@ class PaddedLowering(SymbolicLowering):
 
     def fail_where(self, bad: Value, values: Value | None, reason: str) -> None:
         operation, signature = place = self.current
-        if not _is_static(signature):  # so that the error has the names of the graph
+        if not is_static(signature):  # so that the error has the names of the graph
             self.current = operation, operation.signature
         super().fail_where(bad, values, self._varying.labelled(reason))
         self.current = place
@@ -212,8 +217,3 @@ class PaddedLowering(SymbolicLowering):
         self.lines += body
         self.state.update(after)
         return results
-
-
-def _is_static(signature: Signature) -> bool:
-    types = *signature.operands, *signature.results
-    return not signature.spec.symbols and all(type_.is_static for type_ in types)

@@ -9,7 +9,7 @@ from graphdsl.array.padding import Pad
 from graphdsl.array.ranges import Arange
 from graphdsl.array.reshapes import BroadcastTo, Reshape, Transpose
 from graphdsl.array.sharding import Shard
-from graphdsl.array.sizes import EnsureShape, NameSizes
+from graphdsl.array.sizes import EnsureShape, NameSizes, Require
 from graphdsl.array.slicing import Slice, spelled_out
 from graphdsl.array.sources import Identity, StopGradient
 from graphdsl.ir.nodes import Output
@@ -36,6 +36,7 @@ RULES.update(
         Shard: lambda b, op, out, x: b.split(x, op.sharding or ()),
         EnsureShape: lambda b, op, out, x: x,
         NameSizes: lambda b, op, out, x: x,
+        Require: lambda b, op, out, x: x,
         Reshape: lambda b, op, out, x: b.reshape(x, out.shape),
         BroadcastTo: lambda b, op, out, x: b.broadcast(x, out.shape),
     }

@@ -21,4 +21,6 @@ def lower_for_all_sizes(block: Block, inputs: Inputs, target: Target) -> Module:
     taken, given = ([x.type for x in each] for each in (arguments, results))
     convention = Convention(taken, [], [None] * len(taken), 0, False, [], given, has_status=False)
     text = module_text(b, arguments, results)
-    return Module(text, convention, [], b.checks, [], [], inputs.solved | b.definitions)
+    return Module(
+        text, convention, [], b.checks, [], [], inputs.solved | b.definitions, b.fragments
+    )

@@ -29,7 +29,7 @@ from graphdsl.runtime.partition import Segment
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.transfers import from_xla_error
-from graphdsl.runtime.xla import compile_options, devices, link, memory
+from graphdsl.runtime.xla import compile_options, devices, link, memory, user_rules
 from graphdsl.runtime.xla.executable import Executable, PaddedExecutable, Weight
 from graphdsl.variables import Cell
 
@@ -80,12 +80,14 @@ class XlaBackend:
             _refuse_private_state(running(segment.operations, bodies))
         if stages:
             stages.write("4-stablehlo.mlir", module.text)
+        user_rules.verify(module.fragments)
         arguments = [x for x in positions if not is_host_handle(x)]
         try:
             shardings = module.convention.shardings[len(arguments) :]
             weights = list(map(self._weight, module.weights, shardings))
             call = self._shared(module) if segment.is_repeated else self._compiled(module)
         except Exception as error:
+            user_rules.compile_each(module.fragments, self.devices.local)
             raise from_xla_error(error, "compile") from error
         if stages:
             stages.write("5-optimised.hlo", call.as_text() or "")
@@ -102,6 +104,7 @@ class XlaBackend:
             [i for i, x in enumerate(arguments) if x.dtype.referent],
             [i for x, i in positions.items() if is_host_handle(x)],
             weights,
+            functools.partial(self.compile, segment, specialiser, plan),
         )
 
     def _compiled(self, module: Module) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from graphdsl.errors import InvalidArgumentError
+from graphdsl.errors import FailedPreconditionError, GraphError, InternalError, InvalidArgumentError
 from graphdsl.host.context import RunContext
 from graphdsl.host.signals import DeferredSignals
 from graphdsl.ir.locations import here
@@ -20,6 +21,8 @@ from graphdsl.ir.types.conversion import aligned_copy
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.lower.effects import REPORTED, News
 from graphdsl.lower.module import Module
+from graphdsl.lower.padded.storage import NoPaddedFormError
+from graphdsl.lower.registry import USER_RULES
 from graphdsl.runtime.transactions import transaction_of
 from graphdsl.runtime.transfers import from_xla_error, on_host, wait_for
 from graphdsl.runtime.xla import devices, multihost
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.0002
 _FEW_ELEMENTS = 1000  # for so few, aligning a copy costs more than it saves
+_STATUS = re.compile(r"[A-Z_]+: ")  # how an error from inside a program starts
 
 
 @attrs.define(eq=False)
@@ -47,6 +51,7 @@ class Executable:
 
     Its arguments are the segment's parameters at `positions`. Among the arguments, those at
     `variables` are cells. The parameters at `handles` stay on the host, for its host calls.
+    `compile_again` is for when a user has replaced a rule that wrote part of the module.
     """
 
     def __init__(
@@ -58,6 +63,7 @@ class Executable:
         variables: Sequence[int],
         handles: Sequence[int],
         weights: Sequence[Weight],
+        compile_again: Callable[[], Executable],
     ) -> None:
         self._call, self._backend, self.device_lock = call, backend, backend.device_lock
         self._positions, self._variables, self._handles = positions, variables, handles
@@ -65,6 +71,10 @@ class Executable:
         self._takes_buffers = bool(convention.donated)
         self._runs_once = self._takes_buffers or convention.calls_host
         self._checks, self._switches = module.checks, module.switches
+        self._custom_calls = [each for each in module.fragments if each.targets]
+        self._rules = {x.use.signature.spec.op_class: x.use.rule for x in module.fragments}
+        self._compile_again = compile_again if self._rules else None  # it holds the plan
+        self._successor: Executable | None = None
         self._held, self._weights = weights, [weight.device for weight in weights]
         is_small = all(math.prod(map(int, t.shape)) < _FEW_ELEMENTS for t in convention.arguments)
         self._copied: Callable[[Array], Array] = np.ndarray.copy if is_small else aligned_copy
@@ -80,6 +90,8 @@ class Executable:
 
         `progress` is given for a loop that may wait.
         """
+        if self._rules and self._is_outdated():
+            return Executable.run(self._up_to_date(), inputs, run, progress)
         if self._fingerprint:
             arrays = (x.value if isinstance(x, Cell) else x for x in inputs)
             multihost.meet(
@@ -114,6 +126,19 @@ class Executable:
         if progress:
             progress.results = outputs
         return outputs
+
+    def _is_outdated(self) -> bool:
+        return any(USER_RULES[op_class] is not rule for op_class, rule in self._rules.items())
+
+    def _up_to_date(self) -> Executable:
+        assert self._compile_again
+        if self._successor is None or self._successor._is_outdated():
+            try:
+                self._successor = self._compile_again()
+            except NoPaddedFormError:
+                reason = "a new lowering rule does not fit a loop that this session has compiled"
+                raise FailedPreconditionError(here(reason, hint="make a new session")) from None
+        return self._successor
 
     def _note_writes(self, run: RunContext) -> None:
         if run.ledger and self._takes_buffers:
@@ -174,6 +199,8 @@ class Executable:
             try:
                 outputs = call(*arguments, *rest)
             except Exception as error:
+                if self._custom_calls and _STATUS.match(str(error)):
+                    raise
                 # A ValueError is for an argument that is on another device, or is split otherwise.
                 if not isinstance(error, ValueError) and (
                     self._runs_once or not devices.has_guards()
@@ -181,13 +208,30 @@ class Executable:
                     raise
                 moved = map(self._backend.devices.put, arguments, self._convention.shardings)
                 outputs = devices.unguarded(self._call, *moved, *rest)
+            if self._custom_calls:  # if one fails, the variables must keep their old values
+                for each in outputs:
+                    each.block_until_ready()
         except (RuntimeError, ValueError, MemoryError) as error:
-            raise from_xla_error(error, "run") from error
+            raise self._explained(error) from error
         if self._variables:
             written = self._convention.parts(outputs)[0]
             for position, value in zip(self._convention.written, written, strict=True):
                 inputs[position].value = value
         return outputs
+
+    def _explained(self, error: Exception) -> GraphError:
+        """Our error for a failed program. XLA does not say which custom call it was in."""
+        general = from_xla_error(error, "run")
+        if not (self._custom_calls and isinstance(general, InternalError)):
+            return general
+        which = "and this call or another" if self._custom_calls[1:] else "which"
+        said = " ".join(str(error).split())
+        return InternalError(
+            each.use.diagnostic(
+                f"calls {', '.join(map(repr, each.targets))}, {which} failed: {said}"
+            )
+            for each in self._custom_calls
+        )
 
     def _with_values(self, inputs: Sequence[Any]) -> list[Any]:
         arguments = list(inputs)

@@ -17,8 +17,10 @@ from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.lower.custom.fragments import Fragment
 from graphdsl.lower.effects import HOST_CALL, NEWS, HostCall, on_the_wire
 from graphdsl.lower.module import Module
+from graphdsl.runtime.xla import user_rules
 from graphdsl.runtime.xla.callbacks import callback_for
 from graphdsl.runtime.xla.devices import Grid, OneDevice
 
@@ -35,6 +37,8 @@ class _Linked:
         self.text = module.text
         self.results = results or [abstract(type_) for type_ in module.convention.result_types]
         self.host_calls = module.host_calls
+        self.untried: Sequence[Fragment] = ()
+        """What users' rules wrote, if it is the caller's own program that XLA will compile."""
 
     def __call__(self, context: Any, *operands: Any) -> Sequence[Any]:
         return _splice(context, operands, self)
@@ -79,11 +83,19 @@ def _call_back(context: Any, operation: Any, call: HostCall) -> None:
 def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[Any]:
     """Merges our text into the module that JAX is writing, and calls its `main`."""
     module, outer = ir.Module.parse(linked.text), context.module_context
+    # An export, or a lowering with no backend, is compiled elsewhere, and may find other targets.
+    if linked.untried and outer.backend and not outer.lowering_parameters.for_export:
+        user_rules.compile_each(linked.untried, outer.backend.local_devices()[0])
+    others = set()
     for operation in _called(module, "custom_call") if linked.host_calls else ():
         if ir.StringAttr(operation.attributes["call_target_name"]).value == HOST_CALL:
             number = int(ir.StringAttr(operation.attributes["backend_config"]).value)
             _call_back(context, operation, linked.host_calls[number])
+        else:
+            others.add(operation)
     for operation in _called(module, "custom_call", "send", "recv") if linked.on_mesh else ():
+        if operation in others:  # a user's call runs on every device
+            continue
         first_device = ["<mesh<[], device_ids=[0]>, []>"] * len(operation.results)
         attribute = f"#sdy.sharding_per_value<[{', '.join(first_device)}]>"
         operation.attributes["sdy.sharding"] = ir.Attribute.parse(attribute)
@@ -115,7 +127,10 @@ def call(module: Module, operands: Sequence[Any], shapes: Sequence[Any]) -> tupl
     """Calls a module from a function that JAX is tracing. `shapes` are those of its results."""
     pairs = zip(shapes, module.convention.result_types, strict=True)
     results = [jax.core.ShapedArray(tuple(shape), type_.dtype.dtype) for shape, type_ in pairs]
-    return tuple(_call_module.bind(*operands, linked=_Linked(module, False, results)))
+    user_rules.verify(module.fragments)
+    linked = _Linked(module, False, results)
+    linked.untried = module.fragments
+    return tuple(_call_module.bind(*operands, linked=linked))
 
 
 def cache_programs_in(folder: str) -> None:
