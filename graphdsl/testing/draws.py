@@ -26,6 +26,7 @@ from graphdsl.testing.case import Case
 T = TypeVar("T")
 
 _SMALL_SIZES = (1, 2, 3, 0, 4, 2, 3, 5, 6, 7)
+LARGEST_SMALL_SIZE = max(_SMALL_SIZES)
 _NAMES = "nmkabcdhw"
 
 
@@ -111,7 +112,7 @@ class Drawer:
         if self.choice([True, True, False]):
             return 0, None, 1
         low = self.choice([0, value, value // 2])
-        high = self.choice([None, value, value + 1, 512])
+        high = self.choice([None, value, value + 1, max(512, 2 * value)])
         return low, high, self.choice([1, *(each for each in (2, 3, 4) if value % each == 0)])
 
     def value_of(self, size: Size) -> int:
@@ -205,8 +206,8 @@ class Drawer:
 
     def record(self, operation: Operation, results: Sequence[Array]) -> None:
         counts = f"has {len(operation.outputs)} outputs, but its reference gives {len(results)}"
-        same = len(results) == len(operation.outputs)
-        assert same or operation.signature.fault, f"{operation.type} {counts}"
+        same, signature = len(results) == len(operation.outputs), operation.signature
+        assert same or signature.fault, f"{operation.type} {counts}"
         for x, value in zip(operation.outputs, results, strict=False):
             self.values[x] = value
             for size, actual in zip(x.shape if x.rank else (), value.shape, strict=False):

@@ -1,6 +1,7 @@
 """Small corruptions of a valid use of an op. NumPy says whether the result is still valid."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.testing.arrays import make_array
+from graphdsl.testing.blame import blamed
 from graphdsl.testing.case import Case
 from graphdsl.testing.draws import Drawer, by_reference, types_of
 
@@ -76,6 +78,57 @@ def _other_values(value: Any) -> Iterator[Any]:
         yield from [value[1:], value + value[-1:]]
 
 
+def integers(use: Use) -> list[int]:
+    """The size of each operand's each axis, and then the integers in the attributes."""
+    spec, operands = use
+    found = [size for x in operands for size in x.shape]
+    _map_integers(tuple(spec.attrs.values()), found.append)
+    return found
+
+
+def with_integer(use: Use, place: int, value: int, with_equals: bool) -> Use | None:
+    """The use with another value for one of its `integers`, or None if it cannot have that.
+
+    If the place is an axis, `with_equals` changes every axis of that size.
+    """
+    spec, operands = use
+    old, places = integers(use), itertools.count()
+    if place >= len(old):
+        return None
+    axes = sum(x.ndim for x in operands)
+
+    def changed(integer: int) -> int:
+        here = next(places)
+        follows = with_equals and max(here, place) < axes and integer == old[place]
+        return value if here == place or follows else integer
+
+    resized = [_resized(x, tuple(map(changed, x.shape))) for x in operands]
+    if place < axes:
+        return spec, resized
+    converters = spec.op_class.schema.converters
+    try:
+        attrs = {k: converters[k](_map_integers(v, changed)) for k, v in spec.attrs.items()}
+    except (TypeError, ValueError):
+        return None
+    return spec_of(spec.op_class, attrs, spec.arity), operands
+
+
+def _map_integers(value: Any, change: Callable[[int], Any]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_map_integers(item, change) for item in value)
+    if isinstance(value, slice):
+        return slice(*_map_integers((value.start, value.stop, value.step), change))
+    return change(value) if type(value) is int else value
+
+
+def _resized(x: Array, shape: tuple[int, ...]) -> Array:
+    """`x` if it has this shape, and otherwise its first element everywhere, in no memory."""
+    if shape == x.shape:
+        return x
+    filler = x if x.size else make_array(dtypes.as_dtype(x.dtype), [1], "counting", 0, None)
+    return np.broadcast_to(filler[(slice(1),) * filler.ndim].reshape(()), shape)
+
+
 def numpy_result(use: Use) -> Sequence[Array] | None:
     try:
         return by_reference(*use)
@@ -85,7 +138,8 @@ def numpy_result(use: Use) -> Sequence[Array] | None:
 
 def rules_refuse(use: Use) -> bool:
     spec, operands = use
-    return infer(spec, types_of(operands)).fault is not None
+    with blamed({}):
+        return infer(spec, types_of(operands)).fault is not None
 
 
 def declare(g: Drawer, use: Use, results: Sequence[Array] | None, incomplete: bool = False) -> Case:
@@ -95,7 +149,8 @@ def declare(g: Drawer, use: Use, results: Sequence[Array] | None, incomplete: bo
         g.placeholder(x, None if incomplete and g.flag() else [g.size_of(size) for size in x.shape])
         for x in operands
     )
-    operation = g.graph.scope.apply(spec, inputs)
-    if results is not None:
-        g.record(operation, results)
+    with blamed(g.dims):
+        operation = g.graph.scope.apply(spec, inputs)
+        if results is not None:
+            g.record(operation, results)
     return g.case(operation.outputs, valid=results is not None)

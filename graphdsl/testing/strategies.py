@@ -9,9 +9,11 @@ from graphdsl.ir.opdef.op import Op, registry
 from graphdsl.ir.operands import prepare
 from graphdsl.ir.types.shapes import Shape
 from graphdsl.testing import mutation
+from graphdsl.testing.blame import blamed
 from graphdsl.testing.case import Case
 from graphdsl.testing.draws import Drawer
 from graphdsl.testing.finite_differences import NOT_THE_SLOPE, Smooth
+from graphdsl.testing.long_axes import Stretcher
 from graphdsl.testing.random_graphs import Grower
 
 
@@ -19,15 +21,15 @@ from graphdsl.testing.random_graphs import Grower
 def shapes(draw: st.DrawFn, min_rank: int = 0, max_rank: int = 4, symbolic: bool = True) -> Shape:
     """A Hypothesis strategy for Shapes with `min_rank` to `max_rank` axes.
 
-    Sizes are small, with 0 and 1 among them. If `symbolic`, some are named sizes, with
-    or without bounds, or expressions in those.
+    Most sizes are small, with 0 and 1 among them, and now and then one is up to 100. If `symbolic`,
+    some are named sizes, with or without bounds, or expressions in those.
 
     >>> from hypothesis import find
     >>> from graphdsl.testing import shapes
     >>> find(shapes(min_rank=2, symbolic=False), lambda shape: True).rank
     2
     """
-    g = Drawer(draw)
+    g = Stretcher(draw)
     sizes = g.shape(min_rank, max(min_rank, max_rank))
     return Shape(sizes if symbolic else map(g.value_of, sizes))
 
@@ -38,11 +40,19 @@ def op_cases(
     """A Hypothesis strategy for Cases that use one op, as its `sample` method draws it.
 
     If not `valid`, each case is corrupted so that validation or the run must refuse it. A `smooth`
-    case is in float64 and away from ties, for `check_gradients`. A class with no `sample` is a
-    ValidationError.
+    case is in float64 and away from ties, for `check_gradients`. Other valid cases now and then
+    have one size of up to 100. A class with no `sample` is a ValidationError.
     """
     _check_can_sample(op_class)
-    return _valid_cases(op_class, smooth) if valid else _invalid_cases(op_class)
+    if not valid:
+        return _invalid_cases(op_class)
+    return _valid_cases(op_class, Smooth) if smooth else _stretched_cases(op_class)
+
+
+def small_cases(op_class: type[Op]) -> st.SearchStrategy[Case]:
+    """Valid uses of an op with no long axis."""
+    _check_can_sample(op_class)
+    return _valid_cases(op_class, Drawer)
 
 
 def _check_can_sample(op_class: type[Op]) -> None:
@@ -51,14 +61,23 @@ def _check_can_sample(op_class: type[Op]) -> None:
 
 
 @st.composite
-def _valid_cases(draw: st.DrawFn, op_class: type[Op], smooth: bool) -> Case:
-    g = Smooth(draw) if smooth else Drawer(draw)
-    return g.case(g.evaluate(g.graph.scope.add(op_class.sample(g))))
+def _valid_cases(draw: st.DrawFn, op_class: type[Op], drawer: type[Drawer]) -> Case:
+    g = drawer(draw)
+    with blamed(g.dims):
+        return g.case(g.evaluate(g.graph.scope.add(op_class.sample(g))))
+
+
+@st.composite
+def _stretched_cases(draw: st.DrawFn, op_class: type[Op]) -> Case:
+    g = Stretcher(draw)
+    with blamed(g.dims):
+        return g.use(op_class)
 
 
 def _valid_use(draw: st.DrawFn, op_class: type[Op]) -> mutation.Use:
     g = Drawer(draw)
-    spec, inputs = prepare(g.graph.scope, op_class.sample(g))
+    with blamed(g.dims):
+        spec, inputs = prepare(g.graph.scope, op_class.sample(g))
     return spec.with_sizes(g.value_of), [g.values[x] for x in inputs]
 
 
@@ -128,7 +147,8 @@ def graphs(
     @st.composite
     def step(draw_step: st.DrawFn) -> None:
         g.draw = draw_step
-        g.grow(g.choice(choices))
+        with blamed(g.dims):
+            g.grow(g.choice(choices))
 
     # As a list, the steps can be deleted one by one while a failure shrinks.
     draw(st.lists(step(), min_size=1, max_size=max_ops))
