@@ -21,7 +21,7 @@ from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Size, max_size, min_size, unequal
+from graphdsl.ir.types.sizes.dims import Size, max_size, min_size, to_poly, unequal
 
 NEGATIVE_POWER = "an integer cannot be raised to a negative power, such as {}"
 
@@ -32,7 +32,9 @@ def _quotient(top: Size, bottom: Size) -> Size | None:
         return top // bottom
     if (bottom >= 0) is not True or bottom == 0:
         return None
-    whole = top // bottom if top % bottom == 0 else top // max_size(bottom, 1)
+    whole = top // bottom
+    if any(each.kind == "floor" and not each.divisor for each in to_poly(whole).atoms):
+        whole = top // max_size(bottom, 1)  # the divisor has not cancelled out
     return whole * min_size(bottom, 1)
 
 

@@ -387,3 +387,9 @@ def test_literals_can_be_rolled_by_a_size(graph):
     x = floats("m")
     y = gd.roll(gd.constant([1.0, 2.0]), x.shape[0])
     assert_same(gd.Session(graph, "numpy").run(y, {x: [0]}), [2, 1])
+
+
+def test_a_size_that_is_divided_by_zero_or_one(graph):
+    x = floats("n")
+    y = gd.ones([gd.shape(x)[0] // gd.minimum(gd.shape(x)[0], 1)])
+    assert [len(gd.Session(graph, "numpy").run(y, {x: np.ones(n)})) for n in (0, 3)] == [0, 3]

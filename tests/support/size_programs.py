@@ -20,10 +20,13 @@ MOST_ELEMENTS = 400
 class NumPy:
     """What the steps need of `gd`, on arrays."""
 
-    concat, unique_values, sum, prod, max = np.concat, np.unique_values, np.sum, np.prod, np.max
+    concat, prod, max = np.concat, np.prod, np.max
     minimum, maximum, where, stack, arange = np.minimum, np.maximum, np.where, np.stack, np.arange
     split, tile, pad, count_nonzero = np.split, np.tile, np.pad, np.count_nonzero
     constant, unique_values = np.int64, np.unique
+
+    def sum(x):
+        return np.sum(x, dtype=x.dtype)
 
     def shape(x):
         return np.array(x.shape, np.int64)
