@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from graphdsl.errors import ValidationError
+from graphdsl.ir.check.refinement import borrowed_requirements
 from graphdsl.ir.graph import Graph, as_graph
 from graphdsl.ir.lookup import fetches_of
 from graphdsl.ir.nodes import Operation, Output
@@ -92,9 +93,13 @@ class _Sharing:
             return None
         waits = frozenset(scope.control_dependencies)
         key = (scope.env, _identity_of(op.spec), *map(id, inputs), waits, op.device)
-        twin = self._seen.setdefault((*key, *map(id, op.env.size_tensors(op))), op.outputs)
+        borrowed = tuple(need.condition.clause for need in borrowed_requirements(op))
+        twin = self._seen.setdefault((*key, borrowed), op.outputs)
         is_named_already = op in self._listed and (not inputs or op.op_class.IS_IDENTITY)
-        return None if twin is op.outputs or is_named_already else twin
+        if twin is not op.outputs and not is_named_already:
+            return twin
+        # A copy has the sizes themselves, and so frees the tensors that gave them.
+        return op.copy(scope).outputs if op.env.size_tensors(op) and not borrowed else None
 
     def _constant(self, op: Operation, spec: Spec, scope: Scope) -> Output:
         key = (scope.env, _identity_of(spec), frozenset[Operation](), op.device)
