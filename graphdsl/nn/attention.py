@@ -14,6 +14,7 @@ from graphdsl.array.promotion import widened
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import broadcast_to
 from graphdsl.array.sources import constant, stop_gradient
+from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import (
     broadcast,
@@ -27,6 +28,7 @@ from graphdsl.ir.opdef.fields import Input, KeywordInput, OptionalSideInput, def
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.types.conversion import own_dtype
 from graphdsl.ir.types.dtypes import BOOL, FLOAT, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import equal, max_size
@@ -128,7 +130,9 @@ class Attention(Op):
         scores = q @ k.mT * scale
         shape = np.broadcast_shapes(scores.shape, (*v.shape[:-2], 1, 1))
         if bias is not None:
-            scores = scores + np.broadcast_to(bias.astype(np.float64), shape)
+            # A large bias, as for padding, swallows the scores at the width that a device uses.
+            wide = np.float64 if bias.itemsize == 8 else np.float32
+            scores = (scores.astype(wide) + np.broadcast_to(bias.astype(wide), shape)).astype(float)
         seen = np.broadcast_to(True if mask is None else mask, shape)
         if self.causal:
             extra = k.shape[-2] - q.shape[-2]
@@ -200,6 +204,13 @@ def attention(
     ...     gd.nn.attention(same, same, [[2.0], [6.0]], causal=True).as_tensor()
     array([[2.], [4.]], dtype=float32)
     """
+    if (
+        bias is not None
+        and (bias.dtype if isinstance(bias, Output | Op) else own_dtype(bias)) in BOOL
+    ):
+        raise misuse(
+            "a bias is added to the scores, so it is no bool", "Attention", "pass it as mask"
+        )
     query, key, value, bias = common_or_none(Attention, query, key, value, bias)
     if isinstance(causal, str):
         return build(Attention, query, key, value, mask, scale, True, causal, bias)

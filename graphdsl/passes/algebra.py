@@ -37,7 +37,7 @@ def _is_not_float(x: Output) -> bool:
     return x.dtype not in FLOAT
 
 
-def _nothing(name: str, pattern: Callable[..., Output], where: Any = None, **more: bool) -> Rule:
+def _no_op(name: str, pattern: Callable[..., Output], where: Any = None, **more: bool) -> Rule:
     """The rule that `pattern` does nothing to its one tensor."""
     return Rule(pattern, lambda x, **_: x, where, name=name, **more)
 
@@ -112,31 +112,31 @@ def _in_a_row(first: Callable[..., Output], second: Callable[..., Output]) -> Ru
 
 
 _IDENTITIES = (
-    _nothing("identity", lambda x: identity(x)),
-    _nothing("+x", lambda x: +x),
-    _nothing("x * 1", lambda x: x * 1),
-    _nothing("x / 1", lambda x: x / 1, _is_float),
-    _nothing("x - 0", lambda x: x - 0),
-    _nothing("x + 0 on integers", lambda x: x + 0, _is_not_float),
-    _nothing("x + -0.0", lambda x: x + -0.0, _is_float),
-    _nothing("--x", lambda x: operator.neg(-x)),
-    _nothing("not not x", lambda x: logic.logical_not(logic.logical_not(x))),
-    _nothing("~~x", lambda x: logic.bitwise_invert(logic.bitwise_invert(x))),
-    _nothing("concat of one", lambda x, *, axis: build(Concat, [x], axis)),
-    _nothing(
+    _no_op("identity", lambda x: identity(x)),
+    _no_op("+x", lambda x: +x),
+    _no_op("x * 1", lambda x: x * 1),
+    _no_op("x / 1", lambda x: x / 1, _is_float),
+    _no_op("x - 0", lambda x: x - 0),
+    _no_op("x + 0 on integers", lambda x: x + 0, _is_not_float),
+    _no_op("x + -0.0", lambda x: x + -0.0, _is_float),
+    _no_op("--x", lambda x: operator.neg(-x)),
+    _no_op("not not x", lambda x: logic.logical_not(logic.logical_not(x))),
+    _no_op("~~x", lambda x: logic.bitwise_invert(logic.bitwise_invert(x))),
+    _no_op("concat of one", lambda x, *, axis: build(Concat, [x], axis)),
+    _no_op(
         "broadcast to its shape",
         lambda x, *, shape: build(BroadcastTo, x, shape),
         lambda x, *, shape: x.shape == tuple(shape),
     ),
-    _nothing("whole slice", lambda x, *, key: build(Slice, x, key), _is_whole),
+    _no_op("whole slice", lambda x, *, key: build(Slice, x, key), _is_whole),
 )
 _TRANSPOSES = (
-    _nothing(
+    _no_op(
         "transpose in order",
         lambda x, *, axes: build(Transpose, x, axes),
         lambda x, *, axes: _order(x, axes) == list(range(len(x.shape))),
     ),
-    _nothing("x.mT.mT", lambda x: build(MatrixTranspose, build(MatrixTranspose, x))),
+    _no_op("x.mT.mT", lambda x: build(MatrixTranspose, build(MatrixTranspose, x))),
     Rule(
         lambda x, *, first, second: build(Transpose, build(Transpose, x, first), second),
         _transposed,
@@ -154,7 +154,7 @@ _TRANSPOSES = (
     ),
 )
 _CASTS = (
-    _nothing(
+    _no_op(
         "cast to its dtype",
         lambda x, *, dtype: build(Cast, x, dtype),
         lambda x, *, dtype: x.dtype is dtype,
@@ -167,7 +167,7 @@ _CASTS = (
     ),
 )
 _RESHAPES = (
-    _nothing(
+    _no_op(
         "reshape to its shape",
         lambda x, *, shape: _reshape(x, shape),
         lambda x, *, shape: _reshape(x, shape).shape == x.shape,
@@ -182,13 +182,13 @@ _RESHAPES = (
 EXACT = (*_IDENTITIES, *_TRANSPOSES, *_CASTS, *_RESHAPES)
 """Rules that change no value, not even the sign of a zero."""
 
-_roughly_nothing = functools.partial(_nothing, approximate=True)
+_nearly_no_op = functools.partial(_no_op, approximate=True)
 
 FAST_MATH = (
-    _roughly_nothing("x + 0", lambda x: x + 0, _is_float),
+    _nearly_no_op("x + 0", lambda x: x + 0, _is_float),
     Rule(lambda x: x * 0, lambda x: zeros_like(x), approximate=True, name="x * 0"),
     Rule(lambda x: x - x, lambda x: zeros_like(x), approximate=True, name="x - x"),
     Rule(lambda x: 0 - x, lambda x: arithmetic.negative(x), approximate=True, name="0 - x"),
-    _roughly_nothing("log(exp(x))", lambda x: log(exp(x))),
+    _nearly_no_op("log(exp(x))", lambda x: log(exp(x))),
 )
 """Rules that hold for finite floats, but for rounding and the sign of a zero."""

@@ -39,6 +39,7 @@ class Copier:
         self._heads: dict[str, str] | None = {} if fresh_names else None
         self.stale: list[Diagnostic] = []
         """Where the copy has changed a shape that other ops still have the old sizes of."""
+        self._built_in: set[Output] = set()
         self._outermost = self
         self._regions: dict[Hashable, Region] = {}
 
@@ -89,7 +90,9 @@ class Copier:
 
     def build_in(self, old: Operation) -> None:
         """Notes that no edit will reach the sizes that `old` was given as tensors."""
-        for x in old.env.knowledge.behind(old.env.size_tensors(old)) & self.values.keys():
+        behind = old.env.knowledge.behind(old.env.size_tensors(old), self._built_in)
+        self._built_in |= behind
+        for x in filter(self.values.__contains__, behind):
             self.values[x].op.env.built_in.add(self.values[x].op)
 
     def _fold(self, old: Operation, new: Operation) -> None:
@@ -183,7 +186,7 @@ class Copier:
         """`spec` with each of its regions copied for the types of the new inputs."""
         op = instantiate(spec, tuple(x.type for x in inputs)).op
         assert isinstance(op, RegionOp)
-        attrs, top = dict(spec.attrs), self._outermost
+        attrs = dict(spec.attrs)
         for field, types in op.parameter_types().items():
             region = attrs[field]
             if self.can_share(region, types):
@@ -192,10 +195,14 @@ class Copier:
                 if region.name.startswith(f"{old.name}/"):
                     new_name = name + region.name.removeprefix(old.name)
                 else:  # a function, which other ops may share
-                    new_name = top.scope.names.reserve(top._free(region.name))
+                    new_name = self.function_name(region)
                 self._regions[key] = self._copied_region(region, types, new_name)
             attrs[field] = self._regions[key]
         return spec_of(spec.op_class, attrs, spec.arity)
+
+    def function_name(self, old: Region) -> str:
+        """The name for the copy of a function's region."""
+        return self._outermost.scope.names.reserve(self._outermost._free(old.name))
 
     def can_share(self, region: Region, types: Sequence[TensorType | None]) -> bool:
         """Whether a copy of an op may hold the same region as the original."""

@@ -1,5 +1,7 @@
 """Editor, the copier that runs a pass on each block of a graph, and copies what it leaves."""
 
+import copy
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,18 +31,22 @@ def edit_of(graph: Graph, outputs: Sequence[Any], function: str) -> Edit:
     return Edit(graph, operations, ends)
 
 
-def edited(edit: Edit, change: Callable[[Edit], None], new_regions_too: bool) -> Graph:
-    """Has `change` fill in the edit, and one for each region. Returns the graph that results."""
-    editor = _Editor(change, new_regions_too)
+def edited(edit: Edit, change: Callable[[Edit], None], is_rewrite: bool) -> Graph:
+    """Has `change` fill in the edit, and one for each region. Returns the graph that results.
+
+    A rewrite keeps every type, and goes on into the regions that it makes.
+    """
+    editor = _Editor(edit.block, change, is_rewrite)
     change(edit)
     editor.copy_edited(edit, {x if isinstance(x, Operation) else x.op for x in edit.ends})
     return copies.finish(editor, edit.block)
 
 
 class _Editor(copies.Copier):
-    def __init__(self, change: Callable[[Edit], None], new_regions_too: bool) -> None:
+    def __init__(self, root: Graph, change: Callable[[Edit], None], is_rewrite: bool) -> None:
         super().__init__(Graph(defer_errors=True).scope)
-        self._change, self._new_regions_too = change, new_regions_too
+        self._change, self._is_rewrite = change, is_rewrite
+        self._root = root
         self._edit: Edit
 
     def value(self, old: Output) -> Output:
@@ -50,9 +56,17 @@ class _Editor(copies.Copier):
         is_given = isinstance(old.location, GivenLocation)
         return (old if is_given else self._edit.anchors.get(old, old)).location
 
+    def function_name(self, old: Region) -> str:
+        if not isinstance(old.root, Scratch):
+            return super().function_name(old)
+        name = copy.deepcopy(self._root.region_names).claim(old.name.partition("/")[2])
+        return self._outermost.scope.names.reserve(name)
+
     def copy_region(self, old: Region) -> None:
         edit = Edit(old, old.live.operations, old.results)
-        if self._new_regions_too or not isinstance(old.root, Scratch):
+        if self._is_rewrite:
+            self._change(edit)
+        elif not isinstance(old.root, Scratch):
             changed = (x for x in old.parameters if self.values[x].type is not x.type)
             edit.retyped.update((x, self.values[x].type) for x in changed)
             self._change(edit)
@@ -127,15 +141,20 @@ class _Paths:
         edit = self._edit
         if old.is_a(Source, ImplicitInput) and old in edit.own_copies:
             return edit.own_copies[old]  # since feeds and checkpoints go by its name
-        results = list(map(edit.current, old.outputs))
+        results = self._results(old)
         found = [x.op for x in results[:1]] or edit.current_operations([old])
         if len(found) != 1 or edit.anchors.get(heir := found[0]) is not old:
             return None
         is_whole = list(map(id, heir.outputs)) == list(map(id, results))
         return heir if is_whole else None
 
+    def _results(self, old: Operation) -> list[Output]:
+        """What stands for the op's results. A rule may have replaced only the first."""
+        now = map(self._edit.current, old.outputs)
+        return list(itertools.takewhile(lambda x: x.op is not old, now))
+
     def _alias(self, old: Operation) -> Operation:
-        edit, results = self._edit, list(map(self._edit.current, old.outputs))
+        edit, results = self._edit, self._results(old)
         read = {x.op for x in results}
         scope = edit.scope_at(old, (op for op in edit.current_operations([old]) if op not in read))
         if len(results) == 1:

@@ -60,8 +60,8 @@ class Edit:
         found, pending, seen = [], list(operations)[::-1], set()
         while pending:
             if (operation := pending.pop()) in self.replaced and operation not in seen:
-                heirs = self.replaced[operation][::-1]
-                pending += [op for op in heirs if op.control_inputs or not op.is_a(Const)]
+                awaited = self.replaced[operation][::-1]
+                pending += [op for op in awaited if op.control_inputs or not op.is_a(Const)]
             elif operation not in seen:
                 found.append(operation)
             seen.add(operation)
@@ -92,11 +92,11 @@ class Edit:
         self.anchors.update(dict.fromkeys(made, self.at))
 
     def replace(
-        self, old: Operation, pairs: Iterable[tuple[Output, Output]], heirs: Sequence[Operation]
+        self, old: Operation, pairs: Iterable[tuple[Output, Output]], awaited: Sequence[Operation]
     ) -> None:
-        """Puts new tensors in the place of old ones, and `heirs` in that of the control input."""
+        """Puts new tensors in the place of old ones, and `awaited` in that of the control input."""
         self._successors.update(pairs)
-        self.replaced[old] = heirs
+        self.replaced[old] = awaited
 
     def type_of(self, x: Output) -> TensorType:
         return self.retyped.get(x, x.type)

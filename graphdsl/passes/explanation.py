@@ -9,7 +9,6 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.regions import Region
 from graphdsl.ir.text.printer import Writer
-from graphdsl.ir.traversal import needed
 from graphdsl.passes.edits import Edit
 from graphdsl.passes.matching import Miss
 from graphdsl.passes.patterns import Trace
@@ -40,14 +39,6 @@ def explained(rule: Rule, x: Output) -> str:
     return f"{failure}: {_described(_furthest(misses, outlines))}"
 
 
-def is_applied(rule: Rule, x: Output) -> bool:
-    """Whether the rule would replace `x`. It raises whatever the rule's own functions do."""
-    block = x.op.env
-    assert isinstance(block, Graph)
-    rewriter = Rewriter(Edit(block, needed([x], ()), [x]))
-    return bool(rewriter.first([(rule, each) for each in rule.traced.outlines], x.op))
-
-
 def _furthest(misses: list[Miss], outlines: list[Trace]) -> Miss:
     """The miss that got furthest. One in an exact trace comes after a whole outline has matched."""
     rough = {outline.result.op.env for outline in outlines}
@@ -58,6 +49,8 @@ def _described(miss: Miss) -> str:
     wanted, found = miss.wanted.op, miss.found.op
     if miss.bound is not None:
         return f"{wanted.name} cannot be both {label(miss.bound)!r} and {label(miss.found)!r}"
+    if wanted.op_class is found.op_class and miss.wanted.index != miss.found.index:
+        return f"the pattern has result {miss.wanted.index} of {found.type}, not {miss.found.name}"
     is_alike = wanted.op_class is found.op_class
     what = _call(wanted) if is_alike else wanted.type if wanted.inputs else "a constant"
     return f"the pattern has {what} where {found.name!r} is {_call(found)}, at {found.location}"

@@ -11,11 +11,11 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from graphdsl.array import reductions
 from graphdsl.array.arithmetic import divide, reciprocal, sqrt, square
-from graphdsl.array.exponential import erf, exp
+from graphdsl.array.exponential import erf, erfc, exp
 from graphdsl.array.logic import where
 from graphdsl.array.reshapes import MatrixTranspose
 from graphdsl.array.sources import constant, stop_gradient
-from graphdsl.array.statistics import var
+from graphdsl.array.statistics import logsumexp, var
 from graphdsl.array.trigonometry import tanh
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import Const
@@ -74,7 +74,16 @@ def _softmax(name: str, shift: Step, quotient: Step) -> Rule:
     )
 
 
-SOFTMAX = _each(_softmax, _SHIFTS, _QUOTIENTS)
+SOFTMAX = (
+    *_each(_softmax, _SHIFTS, _QUOTIENTS),
+    Rule(
+        lambda x, *, axis: exp(x - logsumexp(x, axis, keepdims=True)),
+        lambda x, *, axis: softmax(x, axis[0]),
+        lambda x, *, axis: axis is not None and len(axis) == 1,
+        approximate=True,
+        name="softmax (x - logsumexp)",
+    ),
+)
 
 _SLOPE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 _BY_ERF: dict[str, Step] = {
@@ -108,7 +117,16 @@ def _gelu(name: str, curve: Step, half: Step) -> Rule:
     )
 
 
-GELU = _each(_gelu, _BY_ERF | _BY_TANH, _HALVES)
+GELU = (
+    *_each(_gelu, _BY_ERF | _BY_TANH, _HALVES),
+    Rule(
+        lambda x: 0.5 * x * erfc(-x * math.sqrt(0.5)),
+        lambda x: gelu(x),
+        lambda x: x.dtype in FLOAT,
+        approximate=True,
+        name="gelu (erfc)",
+    ),
+)
 
 _VARIANCES: dict[str, Step] = {
     "d * d": lambda mean, d, x, axis: mean(d * d),
@@ -119,6 +137,7 @@ _VARIANCES: dict[str, Step] = {
 _NORMALISATIONS: dict[str, Step] = {
     **{f"{name} with sqrt": (lambda d, v, q=q: q(d, sqrt(v))) for name, q in _QUOTIENTS.items()},
     "v ** -0.5": lambda d, v: d * v**-0.5,
+    "v ** 0.5": lambda d, v: d / v**0.5,
 }
 
 
@@ -147,7 +166,7 @@ def _layer_norms(name: str, variance: Step, normalised: Step) -> list[Rule]:
     def fused(
         x: Output, scale: Output | None = None, *, axis: Any, epsilon: Any, **_: Any
     ) -> Output:
-        return layer_norm(x, scale, axis=axis or _axes(x, axis), epsilon=epsilon)
+        return layer_norm(x, scale, axis=_axes(x, None) if axis is None else axis, epsilon=epsilon)
 
     def holds(
         x: Output, scale: Output | None = None, *, axis: Any, epsilon: Any, count: Any = None
@@ -156,7 +175,7 @@ def _layer_norms(name: str, variance: Step, normalised: Step) -> list[Rule]:
         is_mean = count is None or (
             isinstance(size, int) == isinstance(count, float) and size == count
         )
-        is_plain = x.dtype in FLOAT and isinstance(epsilon, float) and epsilon > 0
+        is_plain = x.dtype in FLOAT and isinstance(epsilon, float) and epsilon >= 0
         return is_plain and is_mean and (scale is None or _is_parameter(scale, x, axis))
 
     patterns: dict[str, Step] = {
@@ -198,6 +217,13 @@ LAYER_NORM = (
 )
 
 
+_HIDINGS: dict[str, Step] = {
+    "bias": lambda scores, bias: scores + bias,
+    "mask": lambda scores, seen: where(seen, scores, -math.inf),
+    "hidden": lambda scores, hidden: where(hidden, -math.inf, scores),
+}
+
+
 def _untransposed(keys: Output) -> Output:
     return keys.op.inputs[0] if keys.op.is_a(MatrixTranspose) else keys.mT
 
@@ -213,8 +239,7 @@ def _attention(name: str, scaled: Step | None, hiding: str | None) -> Rule:
         given = dict(zip(parts, rest, strict=True))
         logits = scores(query, keys, given.get("factor"))
         if hiding:
-            extra = given[hiding]
-            logits = logits + extra if hiding == "bias" else where(extra, logits, -math.inf)
+            logits = _HIDINGS[hiding](logits, given[hiding])
         return softmax(logits, -1) @ value
 
     def holds(query: Output, keys: Output, value: Output, *rest: Output) -> bool:
@@ -234,6 +259,8 @@ def _attention(name: str, scaled: Step | None, hiding: str | None) -> Rule:
             scale = cast(float, scaled(1.0, number))
         elif scaled:
             query = scaled(query, factor)
+        if "hidden" in given:
+            given = {"mask": ~given["hidden"]}
         return attention(query, _untransposed(keys), value, scale=scale, **given)
 
     patterns: list[Step] = [
@@ -247,7 +274,7 @@ def _attention(name: str, scaled: Step | None, hiding: str | None) -> Rule:
 ATTENTION = _each(
     _attention,
     {"scores / d": lambda a, b: a / b, "scores * s": lambda a, b: a * b, "scores": None},
-    {"with a bias": "bias", "with a mask": "mask", "unmasked": None},
+    {"with a bias": "bias", "with a mask": "mask", "with its opposite": "hidden", "unmasked": None},
 )
 
 FUSIONS = (*SOFTMAX, *GELU, *LAYER_NORM, *ATTENTION)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import attrs
-import ml_dtypes
 import numpy as np
 
 from graphdsl.array.casts import Cast
@@ -16,7 +15,7 @@ from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.dtypes import FLOAT, Array
 from graphdsl.passes.patterns import Trace
 
-_SIX_DIGITS = 1e-6  # people write sqrt(2 / pi) as 0.797885
+_SIX_DIGITS, _TEN_DIGITS = 1e-6, 1e-10  # people write sqrt(2 / pi) as 0.797885 or 0.7978845608
 
 _Pair: TypeAlias = tuple[Output, Output, bool]
 """A tensor of the pattern, one of the graph, and whether a number may be broadcast there."""
@@ -139,8 +138,7 @@ def _same_elements(wanted: Array, constant: Operation, is_close: bool) -> bool:
         return bool(np.all(wanted == found))
     a, b = wanted.astype(np.float64), found.astype(np.float64)
     if is_close:
-        step = float(ml_dtypes.finfo(wanted.dtype).eps)
-        tolerance = 4 * step if dtype.bits == 64 else max(step, _SIX_DIGITS)
+        tolerance = _TEN_DIGITS if dtype.bits == 64 else _SIX_DIGITS
         return np.allclose(a, b, rtol=tolerance, atol=0, equal_nan=True)
     is_equal = (a == b) & (np.signbit(a) == np.signbit(b))
     return bool(np.all(is_equal | (np.isnan(a) & np.isnan(b))))

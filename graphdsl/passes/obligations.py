@@ -1,9 +1,10 @@
 """What a rewrite must keep beside the values: requirements, checks and effects."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+import functools
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
+from graphdsl._util import trees
 from graphdsl.array.sizes import Require
 from graphdsl.ir.check.refinement import borrowed_requirements
 from graphdsl.ir.check.unknown_rank import is_incomplete
@@ -11,6 +12,7 @@ from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import ImplicitInput
 from graphdsl.ir.opdef.signature import Body, Signature
 from graphdsl.ir.scope import Scope
+from graphdsl.ir.traversal import running
 from graphdsl.ir.types.sizes.dims import from_poly
 from graphdsl.ir.types.sizes.solver import Clause
 from graphdsl.passes.edits import Edit
@@ -19,30 +21,50 @@ from graphdsl.variables import ReadVariable
 
 _MOST_SKIPPED = 64  # ops, between a tensor that is dropped and those behind it that must stay
 
-_inner_checks: WeakKeyDictionary[Signature, Counter[str]] = WeakKeyDictionary()
+_has_inner_check: WeakKeyDictionary[Signature, bool] = WeakKeyDictionary()
 
 
-def checks_of(operations: Iterable[Operation]) -> Counter[str]:
-    """How many checks on values the ops make, by the type of the primitive that makes each."""
-    found: Counter[str] = Counter()
-    for op in operations:
-        op_class = op.op_class
-        if op_class.defines("checks_values") and op_class.wrap(op).checks_values():
-            found[op.type] += 1
-        elif op_class.defines("expand") or op.spec.regions:
-            found.update(_checks_inside(op.signature))
-    return found
-
-
-def _checks_inside(signature: Signature) -> Counter[str]:
-    if signature not in _inner_checks:
+def has_check(operation: Operation) -> bool:
+    """Whether the values of its operands may fail a run."""
+    op_class, signature = operation.op_class, operation.signature
+    if op_class.defines("checks_values") and op_class.wrap(operation).checks_values():
+        return True
+    if not (op_class.defines("expand") or signature.spec.regions):
+        return False
+    if signature not in _has_inner_check:
         bodies: list[Body | None] = [region.live for region in signature.spec.regions]
-        bodies = bodies or [body_of(signature)]
-        found = checks_of(op for body in bodies if body for op in body.operations)
-        if not all(bodies) and any(map(is_incomplete, signature.operands)):
-            found[signature.spec.op_class.OP_NAME] += 1  # nothing shows that it has none
-        _inner_checks[signature] = found
-    return _inner_checks[signature]
+        inner = (op for body in bodies or [body_of(signature)] if body for op in body.operations)
+        _has_inner_check[signature] = any(map(has_check, inner))
+    return _has_inner_check[signature]
+
+
+def dropped_check(
+    edit: Edit, old: Collection[Operation], new: Collection[Operation]
+) -> Operation | None:
+    """An old op with a check, which no new op of its kind makes on the same values."""
+    if not (checking := [op for op in old if has_check(op)]):
+        return None
+    numbers: dict[Hashable, int] = {}
+
+    @functools.cache
+    def value_of(x: Output) -> Hashable:
+        """The same for two tensors that these ops compute alike."""
+        now = edit.current(x)
+        if now.op not in old and now.op not in new:
+            return id(now)
+        recipe = now.op.spec, now.index, *map(value_of, now.op.inputs)
+        return (numbers.setdefault(recipe, len(numbers)),)
+
+    def check_of(op: Operation) -> Hashable:
+        # Of an op that takes indices, only those are checked, against the other operands' shapes.
+        schema, groups = op.op_class.schema, op.named_inputs
+        indices = [f.name for f in schema.inputs if not f.annotation.SHARES_DTYPE]
+        checked = indices if indices and op.op_class.is_builtin() else list(groups)
+        values = (value_of(x) for name in checked for x in trees.leaves(groups[name]))
+        return op.spec, *values, *(x.shape for x in op.inputs)
+
+    kept = [check_of(op) for op in new if has_check(op)]
+    return next((op for op in checking if check_of(op) not in kept), None)
 
 
 def requirements_of(operations: Iterable[Operation]) -> dict[Clause, None]:
@@ -65,7 +87,8 @@ class Ancestry:
 
     def __init__(self, edit: Edit) -> None:
         self._edit = edit
-        self._matters: dict[Operation, bool] = {}
+        self._has_any: dict[Operation, bool] = {}
+        """Whether an op, or any behind it, has an obligation."""
 
     def still_needed(
         self, dropped: Sequence[Operation], read: Collection[Operation]
@@ -76,14 +99,15 @@ class Ancestry:
             if operation in seen or not self._has_any_behind(operation):
                 continue
             seen.add(operation)
-            if _has_own(operation) or len(pending) > _MOST_SKIPPED:
+            before = self._edit.needs(operation)
+            if _has_own(operation) or len(pending) + len(before) > _MOST_SKIPPED:
                 found.append(operation)
             else:
-                pending += self._edit.needs(operation)
+                pending += before
         return found
 
     def _has_any_behind(self, last: Operation) -> bool:
-        known, pending = self._matters, [last]
+        known, pending = self._has_any, [last]
         while pending:
             if (operation := pending[-1]) not in known:
                 before = self._edit.needs(operation)
@@ -96,5 +120,9 @@ class Ancestry:
 
 
 def _has_own(operation: Operation) -> bool:
-    acts = operation.spec.effects != "none" and not operation.is_a(ImplicitInput, ReadVariable)
-    return acts or bool(requirements_of([operation]) or checks_of([operation]))
+    """Whether it may do more than give values. An unknown rank hides what an op requires."""
+    if operation.spec.effects != "none" and not operation.is_a(ImplicitInput, ReadVariable):
+        return True
+    inside = list(running([operation]))
+    is_vague = any(is_incomplete(x.type) for op in inside for x in op.inputs)
+    return is_vague or bool(requirements_of(inside)) or has_check(operation)

@@ -18,7 +18,7 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Parameter, SizeValue, Source
-from graphdsl.ir.opdef.fields import OneItem, Wildcard
+from graphdsl.ir.opdef.fields import Wildcard
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Signature, spec_of
 from graphdsl.ir.traversal import needed
@@ -34,8 +34,35 @@ _FIRST_WILDCARD = 7001
 Path: TypeAlias = tuple[int | str, ...]
 
 
+class OneInteger(int):
+    """An attribute such as `axis=(1,)`, which was as likely written `axis=1`. It serves as both."""
+
+    def __iter__(self) -> Iterator[int]:
+        return iter([int(self)])
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(self)[index]
+
+    def __eq__(self, other: object) -> bool:
+        return (tuple(self) if isinstance(other, tuple) else int(self)) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
+
+
+def as_keyword(value: Any) -> Any:
+    """An attribute, as a rule's functions are given it."""
+    is_one = isinstance(value, tuple) and len(value) == 1 and type(value[0]) is int
+    return OneInteger(value[0]) if is_one else value
+
+
 @attrs.frozen
-class Place:
+class Slot:
     """Where a keyword parameter went: into a constant, or along `path` into an op's attribute."""
 
     operation: Operation
@@ -52,7 +79,7 @@ class Place:
                 value = getattr(value, step) if isinstance(step, str) else value[step]
         except (AttributeError, TypeError):
             raise LookupError from None
-        return OneItem(value) if isinstance(value, tuple) and len(value) == 1 else value
+        return as_keyword(value)
 
 
 def number_in(operation: Operation) -> Any:
@@ -73,7 +100,7 @@ class Trace:
     parameters: Sequence[Output]
     operations: Sequence[Operation]
     result: Output
-    places: Mapping[str, Place] = attrs.field(factory=dict)
+    slots: Mapping[str, Slot] = attrs.field(factory=dict)
     """In an outline, where each keyword parameter went."""
 
 
@@ -146,7 +173,7 @@ class Pattern:
         raise errors[0]
 
     def _checked(self, trace: Trace) -> Trace:
-        """The trace with the places of its keywords. Raises if it could not be matched."""
+        """The trace with the slots of its keywords. Raises if it could not be matched."""
         for op in trace.operations:
             if op.spec.effects != "none" or op.spec.regions or op.is_a(Source):
                 reason = f"a pattern has no placeholder, effect or region, but this has {op.type}"
@@ -154,12 +181,12 @@ class Pattern:
         if not trace.operations:
             raise misuse("the pattern builds no op, so it would match every tensor", self._owner)
         read = {x for op in trace.operations for x in op.inputs}
-        places = {name: place_of(value, trace) for name, value in self.wildcards.items()}
+        slots = {name: slot_of(value, trace) for name, value in self.wildcards.items()}
         unused = [n for n, x in zip(self.tensors, trace.parameters, strict=True) if x not in read]
-        if unused := unused + [name for name, place in places.items() if place is None]:
+        if unused := unused + [name for name, slot in slots.items() if slot is None]:
             reason = f"no op of the pattern takes {unused[0]!r}, so a match cannot give it a value"
             raise misuse(reason, self._owner)
-        return attrs.evolve(trace, places={name: each for name, each in places.items() if each})
+        return attrs.evolve(trace, slots={name: each for name, each in slots.items() if each})
 
 
 def _made_up_types(count: int, dtype: dtypes.DType, is_mixed: bool) -> Iterator[list[TensorType]]:
@@ -179,7 +206,7 @@ def _structure(trace: Trace) -> Any:
     return tuple(op.inputs and op.op_class for op in trace.operations), tuple(edges)
 
 
-def place_of(wildcard: int, trace: Trace) -> Place | None:
+def slot_of(wildcard: int, trace: Trace) -> Slot | None:
     for op in trace.operations:
         for field, value in op.attrs.items():
             for path in _paths_to(wildcard, value):
@@ -188,7 +215,7 @@ def place_of(wildcard: int, trace: Trace) -> Place | None:
                     (wildcard,),
                     ((wildcard,) * 2,) * len(value),
                 )
-                return Place(op, field, () if is_whole else path)
+                return Slot(op, field, () if is_whole else path)
     return None
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict, deque
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -17,7 +18,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.traversal import reachable, size_sources
-from graphdsl.ir.types.sizes.dims import Condition, name_of
+from graphdsl.ir.types.sizes.dims import UndecidedError, name_of
 from graphdsl.passes import copies, obligations
 from graphdsl.passes.edits import Edit
 from graphdsl.passes.matching import Match, Matcher, Miss
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 Index: TypeAlias = Mapping[type[Op], Sequence[tuple["Rule", Trace]]]
 
-_LEAST_BUDGET = 1000  # rewrites at one op's place; a rule may also carry an op through the block
+_MOST_REWRITES = 1000  # at one op's place, beside those that carry an op through the whole block
 
 
 def by_root(rules: Iterable[Rule]) -> Index:
@@ -68,6 +69,11 @@ class Rewriter:
         self._edit, self._matcher = edit, Matcher(edit.current, misses)
         self._ancestry = obligations.Ancestry(edit)
         self._dead: set[Operation] = set()
+        self._applied: dict[Operation, list[str]] = defaultdict(list)
+        """The names of the rules that have been applied at each op's place."""
+        self._blocked: dict[Operation, dict[Operation, None]] = defaultdict(dict)
+        """For an op with other readers, the roots of the matches that those prevented."""
+        self._retried: dict[Operation, None] = {}
         self._traces: dict[Any, Trace | Exception] = {}
         self.refusal = ""
         """Why the latest match of a whole pattern was not replaced."""
@@ -84,28 +90,41 @@ class Rewriter:
             readers[end if isinstance(end, Operation) else end.op][None] = None
         return readers
 
+    @functools.cached_property
+    def _writes_before(self) -> dict[Operation, int]:
+        operations = self._edit.operations
+        writes = itertools.accumulate((op.spec.effects == "writes" for op in operations), initial=0)
+        return dict(zip(operations, writes, strict=False))
+
     def settle(self, index: Index) -> None:
-        """Goes through the block again if it changed, since a tensor may have lost a reader."""
-        edit, spent = self._edit, Counter[Operation]()
-        budget, latest = _LEAST_BUDGET + 2 * len(edit.operations), deque[str](maxlen=32)
-        is_changed = True
-        while is_changed:
-            is_changed = False
-            for old in edit.operations:
-                pending = [*edit.made[old][::-1], old] if old in edit.made else [old]
-                while pending:
-                    operation = pending.pop()
-                    rules = index.get(operation.signature.spec.op_class)
-                    if not rules or operation in self._dead:
-                        continue
-                    if applied := self.first(rules, operation):
-                        self._commit(applied)
-                        is_changed = True
-                        latest.append(applied.found.rule.name)
-                        pending += applied.made[::-1]
-                        spent[old] += 1
-                        if spent[old] > budget:
-                            raise _unsettled(old, budget, latest)
+        """Tries each op in order, and then again those for which something has changed since."""
+        for operation in self._edit.operations:
+            if operation.signature.spec.op_class in index:
+                self._settle_at(index, operation)
+        sizes = (len(outline.operations) for rules in index.values() for _, outline in rules)
+        depth = max(sizes, default=0) if self._retried else 0
+        while self._retried:
+            for changed in self._settle_at(index, self._retried.popitem()[0]):
+                near = {changed: None}
+                for _ in range(depth):  # any match that takes it in ends among these
+                    near = {op: None for each in near for op in self._readers[each] if op}
+                    self._retried |= near
+
+    def _settle_at(self, index: Index, first: Operation) -> list[Operation]:
+        """Rewrites an op, and then what replaces it. Returns the ops that give the new results."""
+        edit, pending, changed = self._edit, [first], []
+        while pending:
+            operation = pending.pop()
+            rules = index.get(operation.signature.spec.op_class)
+            if rules and operation not in self._dead and (applied := self.first(rules, operation)):
+                self._commit(applied)
+                pending += applied.made[::-1]
+                changed.append(edit.current(applied.result).op)
+                names = self._applied[anchor := edit.anchors.get(first, first)]
+                names.append(applied.found.rule.name)
+                if len(names) > _MOST_REWRITES + 2 * len(edit.operations):
+                    raise _unsettled(anchor, len(names), names[-32:])
+        return changed
 
     def first(
         self, rules: Sequence[tuple[Rule, Trace]], operation: Operation
@@ -116,7 +135,7 @@ class Rewriter:
                 for rough in self._matcher.outlines(outline, root):
                     try:
                         if found := self._exact(rule, outline, root, rough):
-                            self._check_apart(found)
+                            self._check_isolated(found)
                             return self._built(found)
                     except _RefusedError as refusal:
                         self.refusal = str(refusal)
@@ -127,15 +146,15 @@ class Rewriter:
         if vague := [x for x in (*tensors, root) if x.rank is None]:
             raise _RefusedError(f"the rank of {label(vague[0])!r} is unknown")
         values, matched = {}, dict(reversed(rough.pairs))
-        for name, place in outline.places.items():
+        for name, slot in outline.slots.items():
             try:
-                values[name] = place.read(matched[place.operation])
+                values[name] = slot.read(matched[slot.operation])
             except LookupError:
                 raise _RefusedError(
                     f"what stands in the place of {name!r} is not one value"
                 ) from None
         types = [x.type for x in tensors]
-        if (key := (rule, *types, repr(values))) not in self._traces:
+        if (key := (rule, *types, repr(values), *map(type, values.values()))) not in self._traces:
             try:
                 self._traces[key] = rule.traced.trace(types, values)
             except Exception as error:  # the function does not take such operands
@@ -147,32 +166,38 @@ class Rewriter:
         match = self._matcher.exact(trace, root, tensors, rule.approximate)
         return Candidate(rule, root, tensors, values, match.operations) if match else None
 
-    def _check_apart(self, found: Candidate) -> None:
-        """Refuses unless the match has one device, and only its result is read from outside it."""
-        root, matched = found.root, found.operations
+    def _check_isolated(self, found: Candidate) -> None:
+        """Refuses a match if more than its result is read elsewhere, or it cannot move as one."""
+        edit, root, matched = self._edit, found.root, found.operations
         for op in matched:
             if op is root.op or not op.inputs:  # a constant may be shared
                 continue
             if op.device != root.op.device:
                 raise _RefusedError(f"{op.name!r} is on another device")
+            writes = {self._writes_before[edit.anchors.get(each, each)] for each in (op, root.op)}
+            if len(writes) > 1 and obligations.has_check(op):
+                raise _RefusedError(f"the check that {op.name!r} makes would come after a write")
             for reader in self._readers[op]:
                 if reader not in matched:
+                    self._blocked[op][root.op] = None
                     use = "is an output" if reader is None else f"is also needed by {reader.name!r}"
                     raise _RefusedError(f"{op.name!r} {use}")
         if len(root.op.outputs) > 1:
-            readers = self._readers[root.op]
-            read = (self._edit.current(x) for op in readers if op for x in _all_read(op))
-            if None in readers or any(x.op is root.op and x is not root for x in read):
+            read = [x for op in self._readers[root.op] if op for x in _all_read(op)]
+            read += [x for x in edit.ends if isinstance(x, Output)]
+            if any(x.op is root.op and x is not root for x in map(edit.current, read)):
+                self._blocked[root.op][root.op] = None
                 raise _RefusedError(f"{root.op.name!r} has other results that are needed")
+            is_listed = any(x is root.op for x in edit.ends)
+            if None in self._readers[root.op] and (root.index or is_listed):
+                raise _RefusedError(f"{root.name!r} is an output, and would lose that name")
 
     def _built(self, found: Candidate) -> Replacement:
         rule, root, scratch = found.rule, found.root, self._edit.scratch
         scope, count = self._edit.scope_at(root.op), len(scratch)
         try:
             with scope:
-                holds = rule.where is None or rule.where(*found.tensors, **found.values)
-                is_proved = not isinstance(holds, Condition) and bool(holds)
-                if is_proved:
+                if not (doubt := _doubt(found)):
                     given = rule.replacement(*found.tensors, **found.values)
                     result = scope.own(lift(scope, given, root.dtype, rule.name), rule.name)
         except Exception as error:
@@ -181,14 +206,12 @@ class Rewriter:
                 f"while the rule {rule.name} was tried on {at.name!r}, from {at.location}"
             )
             raise
-        if not is_proved:
-            raise _RefusedError(
-                f"`where` gives {holds}{', which is not proved' * isinstance(holds, Condition)}"
-            )
+        if doubt:
+            raise _RefusedError(doubt)
         made = self._made(result, count)
         self._check(found, result, made)
-        if dropped := obligations.checks_of(found.operations) - obligations.checks_of(made):
-            raise _RefusedError(f"the replacement would drop the check that {min(dropped)} makes")
+        if dropped := obligations.dropped_check(self._edit, found.operations, made):
+            raise _RefusedError(f"the replacement would drop the check that {dropped.name} makes")
         finished = self._with_obligations(found, scope, result, made)
         return Replacement(
             found, finished, made if finished is result else self._made(finished, count)
@@ -235,12 +258,12 @@ class Rewriter:
         if not after and not unmet and root.device in (None, now.device):
             return result
         last = scope.with_control_dependencies(after)
-        if now in made and (now.inputs or not unmet):
+        if now in made and (now.inputs or not unmet):  # so that the new op stays the one named
             inputs = [obligations.with_requirements(scope, x, unmet) for x in now.inputs[:1]]
             last = last.with_control_dependencies([*after, *now.control_inputs])
             last = last.with_metadata(**now.metadata).with_device(now.device)
             return last.apply(now.spec, (*inputs, *now.inputs[1:])).outputs[result.index]
-        if len(matched) == 1 and root.op_class.IS_IDENTITY and not made:
+        if len(matched) == 1 and root.op_class.IS_IDENTITY and not made:  # it would come back
             raise _RefusedError(f"{root.name!r} is there for its control inputs, device or sizes")
         if unmet:
             return obligations.with_requirements(last, result, unmet)
@@ -261,8 +284,19 @@ class Rewriter:
             self._dead.add(operation)
             for each in dict.fromkeys(edit.needs(operation)):
                 readers[each].pop(operation, None)
+                self._retried |= self._blocked.pop(each, {})
                 if not readers[each] and not copies.is_interface(each):
                     unneeded.append(each)
+
+
+def _doubt(found: Candidate) -> str:
+    """Why the rule's condition does not hold of a match, or "" if it does."""
+    where = found.rule.where
+    try:
+        holds = where is None or bool(where(*found.tensors, **found.values))
+    except UndecidedError as error:
+        return f"`where` is not proved: {error.diagnostics[0].headline}"
+    return "" if holds else "`where` gives False"
 
 
 def _all_read(operation: Operation) -> list[Output]:

@@ -109,4 +109,4 @@ def rewrite(graph: Graph, rules: Rules, outputs: Sequence[Any]) -> Graph:
     """
     index = by_root(listed(rules))
     edit = edit_of(graph, outputs, "rewrite")
-    return edited(edit, lambda each: Rewriter(each).settle(index), new_regions_too=True)
+    return edited(edit, lambda each: Rewriter(each).settle(index), is_rewrite=True)

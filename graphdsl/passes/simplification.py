@@ -95,14 +95,15 @@ class _Sharing:
         key = (scope.env, _identity_of(op.spec), *map(id, inputs), waits, op.device)
         borrowed = tuple(need.condition.clause for need in borrowed_requirements(op))
         twin = self._seen.setdefault((*key, borrowed), op.outputs)
-        is_named_already = op in self._listed and (not inputs or op.op_class.IS_IDENTITY)
-        if twin is not op.outputs and not is_named_already:
+        # An output needs an op for its name, so sharing would only put an Identity in its place.
+        gains_nothing = op in self._listed and (not inputs or op.op_class.IS_IDENTITY)
+        if twin is not op.outputs and not gains_nothing:
             return twin
         # A copy has the sizes themselves, and so frees the tensors that gave them.
         return op.copy(scope).outputs if op.env.size_tensors(op) and not borrowed else None
 
     def _constant(self, op: Operation, spec: Spec, scope: Scope) -> Output:
-        key = (scope.env, _identity_of(spec), frozenset[Operation](), op.device)
+        key = (scope.env, _identity_of(spec), frozenset[Operation](), op.device, ())
         if key in self._seen and op not in self._listed:
             return self._seen[key][0]
         made = scope.apply(spec, ()).outputs

@@ -24,8 +24,8 @@ def transform(graph: Graph, visit: Visit, outputs: Sequence[Any]) -> Graph:
     `visit` is called in order for each op that the outputs, the placeholders and the effects need,
     regions included. `inputs` has the tensors that now stand for the op's inputs. It returns None
     to keep the op. Or it builds in the current scope, and returns a tensor for each of the op's
-    results, or an Operation such as `op.copy` gives. It may use any earlier tensor of `graph`, and
-    the op's own results.
+    results, or an Operation such as `op.copy` gives. It may use any earlier tensor of the op's
+    graph or region, and the op's own results.
 
     The new result takes the op's name, scope, source line and control inputs. Types may change, and
     are inferred again. Ops that nothing needs any more are dropped, and `graph` is left unchanged.
@@ -40,7 +40,7 @@ def transform(graph: Graph, visit: Visit, outputs: Sequence[Any]) -> Graph:
     if not callable(visit):
         raise misuse(f"transform() takes a function visit(op, inputs), not {visit!r:.60}")
     change = functools.partial(_visit_all, visit)
-    return edited(edit_of(graph, outputs, "transform"), change, new_regions_too=False)
+    return edited(edit_of(graph, outputs, "transform"), change, is_rewrite=False)
 
 
 def _visit_all(visit: Visit, edit: Edit) -> None:
@@ -90,9 +90,9 @@ def _replace(edit: Edit, old: Operation, results: list[Output], scope: Scope, co
         if now not in made and not x.dtype.referent and not _is_placed_like(edit, now, scope):
             results[index] = identity(x)
     acts = (op for op in made if op.spec.effects == "writes" or not op.outputs)
-    heirs = [*(x.op for x in results), *sorted(acts, key=lambda op: op.position)]
+    awaited = [*(x.op for x in results), *sorted(acts, key=lambda op: op.position)]
     pairs = zip(old.outputs, results, strict=True)
-    edit.replace(old, pairs, heirs or scope.control_dependencies)
+    edit.replace(old, pairs, awaited or scope.control_dependencies)
 
 
 def _is_placed_like(edit: Edit, operation: Operation, scope: Scope) -> bool:

@@ -57,7 +57,9 @@ class Feeder:
     On a mesh, a feed is split if it is the result of a Shard, or the input of one in the plan.
     """
 
-    def __init__(self, plan: Plan, placement: Placement) -> None:
+    def __init__(self, plan: Plan, placement: Placement, is_edited: bool = False) -> None:
+        """`is_edited` says that a copy will run, which cannot know what was assumed of a feed."""
+        self._checks_facts = is_edited and any(x.op.facts for x in plan.feeds)
         self._feeds, self._placement, self._grid = plan.feeds, placement, placement.shared_grid
         self._array_types = placement.array_types
         # An array of objects may hold anything, so no dtype lets it pass as it is.
@@ -84,12 +86,12 @@ class Feeder:
             value = arrays[position]
             if type(value) not in self._array_types or value.dtype is not dtype:
                 arrays[position] = _converted(x, value)
-        if self._assumed:
+        if self._assumed or self._checks_facts:
             self._check_assumed(dict(zip(self._feeds, arrays, strict=True)))
         return self._on_mesh(arrays) if self._placement.mesh else arrays
 
     def _check_assumed(self, fed: Mapping[Output, Any]) -> None:
-        """Raises unless each feed whose value is built into other ops has that very value."""
+        """Raises unless each feed has the sizes, and any value, that other ops count on."""
         sizes = Specialiser({x: TensorType(x.dtype, value.shape) for x, value in fed.items()}).sizes
         for x, known in self._assumed.items():
             given, wanted = np.asarray(fed[x]), known

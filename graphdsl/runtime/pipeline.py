@@ -1,7 +1,9 @@
 """Pipeline, the passes and optimisations that a session applies to each part that it runs."""
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import attrs
 
@@ -58,7 +60,14 @@ class Pipeline:
     @property
     def passes(self) -> list[tuple[str, Pass]]:
         """The steps that make a new graph, with a name for each."""
-        return [_as_pass(step) for step in self.steps if not isinstance(step, str)]
+        found: list[tuple[str, Pass]] = []
+        steps = (step for step in self.steps if not isinstance(step, str))
+        for is_function, some in itertools.groupby(steps, callable):
+            if is_function:
+                found += [(_name_of(each), cast(Pass, each)) for each in some]
+            else:  # rules that follow each other settle together
+                found.append(("rewrite", functools.partial(_rewritten, list(some))))
+        return found
 
     def applied(
         self, graph: Graph, feeds: Sequence[Output], fetches: Sequence[Fetch]
@@ -84,10 +93,12 @@ def _is_step(step: Any) -> bool:
     return callable(step) or all(isinstance(each, Rule) for each in trees.flatten(step))
 
 
-def _as_pass(step: "Pass | Rules") -> tuple[str, Pass]:
-    if callable(step):
-        return getattr(getattr(step, "func", step), "__name__", type(step).__name__), step
-    return "rewrite", lambda graph, outputs: rewrite(graph, step, outputs)
+def _name_of(function: Any) -> str:
+    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+
+
+def _rewritten(rules: Any, graph: Graph, outputs: Sequence[Any]) -> Graph:
+    return rewrite(graph, rules, outputs)
 
 
 def _copy_of(operation: Operation, copier: copies.Copier) -> Operation:
@@ -108,6 +119,8 @@ def _found(name: str, new: Any, ends: Sequence[Fetch], original: Graph) -> list[
         index = -1 if isinstance(x, Operation) else x.index
         if operation.name not in new or index >= len(new.operation(operation.name).outputs):
             raise refusal(f"has lost the output {x.name!r}")
+        if isinstance(x, Output) and (now := new.output(x.name)).dtype is not x.dtype:
+            raise refusal(f"has made {now.type} of the output {x.name!r}, which is {x.type}")
     for op in (each for each in new.operations if each.is_a(VariableOp)):
         old = original.operation(op.name) if op.name in original else None
         if old is None or old.result_types != op.result_types:

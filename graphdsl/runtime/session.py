@@ -293,8 +293,10 @@ class Session:
 
         def planned() -> _Prepared:
             plan = make_plan(feeds, nodes, self._placement, passes)
-            feeder = Feeder(plan, self._placement)
-            if self._pipeline.passes and nodes and not passes:  # a watch names the ops as built
+            # A watch names the ops as they were built, so it gets no edited copy.
+            is_edited = bool(self._pipeline.passes and nodes and not passes)
+            feeder = Feeder(plan, self._placement, is_edited)
+            if is_edited:
                 edited = self._pipeline.applied(self.graph, feeds, nodes)
                 plan = on_variables_of(self.graph, make_plan(*edited, self._placement))
             return _Prepared(plan, feeder)

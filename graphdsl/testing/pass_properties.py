@@ -19,6 +19,7 @@ def check_pass(
     approximate: bool = False,
     ops: Sequence[type[Op]] | None = None,
     max_examples: int | None = None,
+    seed: int | None = None,
 ) -> None:
     """Asserts that a pass, `function(graph, outputs)`, keeps the meaning of random graphs.
 
@@ -31,7 +32,7 @@ def check_pass(
     values are fed. A run is passed over if the original's results are not finite, or if rounding
     alone moves them past the tolerance. `ops` lists the op classes to build graphs from.
     `max_examples` is the number of graphs: by default 400, or more if the current Hypothesis
-    profile says so.
+    profile says so. Without a `seed`, that also says whether they are the same each time.
 
     >>> gd.testing.check_pass(gd.simplify, max_examples=20)
     >>> gd.testing.check_pass(lambda graph, outputs: graph, max_examples=20)
@@ -50,7 +51,7 @@ def check_pass(
     cases, sampled = pass_cases(ops), [op for op in ops or () if op.defines("sample")]
     general = count // 8 if sampled or not ops else 0  # these are slower, and seldom changed
     tallies = [
-        hold(strategy, function, approximate=approximate, max_examples=share)
+        hold(strategy, function, approximate=approximate, max_examples=share, seed=seed)
         for strategy, share in ((cases, count - general), (graphs(ops=sampled), general))
         if share
     ]

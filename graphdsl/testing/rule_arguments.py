@@ -16,13 +16,14 @@ from graphdsl.array.sources import constant, placeholder
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import Const, SizeValue
-from graphdsl.ir.opdef.fields import OneItem
 from graphdsl.ir.operands import prepare
+from graphdsl.ir.traversal import needed
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import DATA, DType
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.passes.explanation import is_applied
-from graphdsl.passes.patterns import Place, place_of
+from graphdsl.passes.edits import Edit
+from graphdsl.passes.patterns import Slot, as_keyword, slot_of
+from graphdsl.passes.rewriter import Rewriter
 from graphdsl.passes.rule import Rule
 from graphdsl.testing.arrays import make_array
 from graphdsl.testing.draws import Drawer
@@ -79,6 +80,8 @@ class Search:
         """Arguments on which the rule fires, by their kind."""
         self.built: Output | None = None
         """The result of the pattern on some arguments on which the rule did not fire."""
+        self.numbers = _numbers_in(rule.pattern, rule.where)
+        """Those that the rule's code has, which are likely sizes and values that matter to it."""
         self._nearest: tuple[float, list[Arguments]] = 0, []
         """The most ops that the pattern built before it failed, and arguments that got so far."""
 
@@ -117,8 +120,12 @@ class Search:
         except Exception:  # a pattern may refuse operands with an error of any kind
             self._note_miss(sum(1 for op in graph.operations if op.inputs), arguments)
             return False
+        if any(isinstance(x.size, int) and x.size > 10 * _MOST_ELEMENTS for x in result.op.outputs):
+            return False
+        rewriter = Rewriter(Edit(graph, needed([result], ()), [result]))
         try:
-            fires = is_applied(self._rule, result)
+            rules = [(self._rule, outline) for outline in self._pattern.outlines]
+            fires = bool(rewriter.first(rules, result.op))
         except Exception:  # a fault of the rule's, which the case will show
             fires = True
         if fires:
@@ -145,6 +152,10 @@ class Search:
         dtype = rng.choice(_COMMON if rng.random() < 0.7 else DATA.members)
         rank = rng.choice([0, 1, 2, 2, 2, 3, 3, 4, _MOST_RANK])
         shape = rng.sample(range(2, 7), rank) if rng.random() < 0.6 else [rng.randint(1, 3)] * rank
+        if (sizes := [n for n in self.numbers if type(n) is int and n > 1]) and rng.random() < 0.5:
+            some = sizes[rng.randrange(len(sizes)) :][: rng.randint(1, 3)]
+            some = some if rng.random() < 0.7 else [math.prod(some)]
+            shape = [*(min(n, 2) for n in shape[len(some) :]), *some]
         first = Operand(dtype, tuple(shape), rng.random() < 0.1)
         count = len(self._pattern.tensors)
         operands = [first, *(self._beside(first) for _ in range(count - 1))][:count]
@@ -200,30 +211,37 @@ class Search:
         """Draws the attributes that are not given, each for the operand that its op then has."""
         pattern, values = self._pattern, dict(given)
         types = [TensorType(x.dtype, x.shape) for x in operands]
-        places = pattern.outlines[0].places
-        for name in sorted(places.keys() - given, key=lambda n: (places[n].operation.position, n)):
+        slots = pattern.outlines[0].slots
+        for name in sorted(slots.keys() - given, key=lambda n: (slots[n].operation.position, n)):
             try:
                 trace = pattern.trace(types, pattern.wildcards | values, is_outline=True)
-                place = place_of(pattern.wildcards[name], trace) or places[name]
+                slot = slot_of(pattern.wildcards[name], trace) or slots[name]
                 values[name] = self._value_for(
-                    place, [*(x.type for x in place.operation.inputs), *types]
+                    slot, [*(x.type for x in slot.operation.inputs), *types]
                 )
             except Exception:  # from the pattern, or from a sample that wants another operand
                 return None
         return Arguments(operands, values)
 
-    def _value_for(self, place: Place, types: Sequence[TensorType]) -> Any:
-        rng, op = self._rng, place.operation
+    def _value_for(self, slot: Slot, types: Sequence[TensorType]) -> Any:
+        rng, op = self._rng, slot.operation
         type_ = types[0] if types else TensorType(dtypes.float32, ())
         shape = tuple(map(int, type_.shape))
-        if op.is_a(Const, SizeValue) or type(op.attrs[place.field]) is float:
+        if op.is_a(Const, SizeValue) or type(op.attrs[slot.field]) is float:
             return rng.choice([*_NUMBERS, *shape[-1:] * 3, *shape, math.prod(shape)])
         if op.op_class.defines("sample") and rng.random() < 0.6:
             g = Dice(rng, type_)
             spec, inputs = prepare(g.graph.scope, op.op_class.sample(g))
-            return place.read(g.graph.scope.apply(spec.with_sizes(g.value_of), inputs))
-        value = rng.choice(list(_likely_attributes(shape, type_.dtype, rng)))
-        return OneItem(value) if isinstance(value, tuple) and len(value) == 1 else value
+            return slot.read(g.graph.scope.apply(spec.with_sizes(g.value_of), inputs))
+        return as_keyword(rng.choice(list(_likely_attributes(shape, type_.dtype, rng))))
+
+
+def _numbers_in(*functions: Any) -> list[float]:
+    """The numbers that are written in some functions."""
+    found: list[Any] = [getattr(each, "__code__", None) for each in functions]
+    for each in found:
+        found += each if isinstance(each, tuple | frozenset) else getattr(each, "co_consts", ())
+    return [each for each in found if type(each) in (int, float)]
 
 
 def _likely_attributes(shape: tuple[int, ...], dtype: DType, rng: random.Random) -> Iterator[Any]:

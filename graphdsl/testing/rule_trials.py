@@ -1,10 +1,12 @@
 """`check_rule`, which tries a rule on graphs that are built around its pattern."""
 
+import contextlib
 import itertools
 import random
 from collections.abc import Iterator, Sequence
 
 import attrs
+import numpy as np
 from hypothesis import settings
 
 from graphdsl.array.floats import check_numerics
@@ -12,7 +14,7 @@ from graphdsl.array.sources import constant, identity
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.traversal import needed
-from graphdsl.ir.types.dtypes import FLOAT, INTEGER, float32
+from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, Array, float32
 from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.passes.rule import Rule, Rules, listed, rewrite
 from graphdsl.testing import pass_trials
@@ -78,12 +80,20 @@ def _cases(rule: Rule, search: Search, rng: random.Random) -> Iterator[Case]:
         for some in kinds:
             arguments = rng.choice(some)
             try:
-                yield _case(rule, arguments, Dice(rng), is_plain=lap == 0 and len(kinds) > 20)
+                yield _case(
+                    rule,
+                    arguments,
+                    search.numbers,
+                    Dice(rng),
+                    is_plain=lap == 0 and len(kinds) > 20,
+                )
             except Exception:  # the pattern may need static sizes, or distinct operands
-                yield _case(rule, arguments, Dice(rng), is_plain=True)
+                yield _case(rule, arguments, search.numbers, Dice(rng), is_plain=True)
 
 
-def _case(rule: Rule, arguments: Arguments, g: Dice, is_plain: bool) -> Case:
+def _case(
+    rule: Rule, arguments: Arguments, numbers: Sequence[float], g: Dice, is_plain: bool
+) -> Case:
     """The pattern on new inputs. Unless `is_plain`, with named sizes and other ops around it."""
 
     def is_chosen(chance: float) -> bool:
@@ -96,6 +106,8 @@ def _case(rule: Rule, arguments: Arguments, g: Dice, is_plain: bool) -> Case:
             within = (0, 1) if dtype in INTEGER and g.rng.random() < 0.3 else None  # an index
             is_tame = is_constant and (rule.approximate or g.flag())
             value = g.array(dtype, shape, (1, 4) if is_tame else within, wide=not rule.approximate)
+            if numbers and dtype in NUMBER and g.rng.random() < 0.3:
+                value = _with_one_of(numbers, value, g.rng)
             for size in shape:
                 if size not in sizes or is_chosen(0.1):
                     sizes[size] = g.size_of(size) if is_symbolic else size
@@ -110,6 +122,14 @@ def _case(rule: Rule, arguments: Arguments, g: Dice, is_plain: bool) -> Case:
             shared = g.choice(inner)
             fetches.append(identity(shared) if g.flag() else shared)
     return attrs.evolve(g.case(fetches), expected={})
+
+
+def _with_one_of(numbers: Sequence[float], value: Array, rng: random.Random) -> Array:
+    """`value` with one of the rule's own numbers as every other element, if its dtype holds it."""
+    with contextlib.suppress(OverflowError, ValueError), np.errstate(all="ignore"):
+        value = np.array(value)
+        value.flat[::2] = np.array(rng.choice(numbers), value.dtype)
+    return value
 
 
 def _inner(result: Output, tensors: Sequence[Output]) -> list[Output]:

@@ -231,6 +231,103 @@ FAULTS = [
         "        require(not isinstance(made, int) or made < 32 or made % 32 != 1, reason)",
         "check_op(ops.Conv)", "at(op(ops.Conv, x(1, 1, 1), x(1, 1, 33))) == (1, 1, 33)",
     ),
+    # In rewrite rules
+    Planted(
+        "times-one-is-times-zero", "passes/algebra.py",
+        'lambda x: x * 1)',
+        'lambda x: x * 0)',
+        "check_rule(rules('x * 1'))",
+    ),
+    Planted(
+        "zero-added-to-floats", "passes/algebra.py",
+        'lambda x: x + 0, _is_not_float)',
+        'lambda x: x + 0)',
+        "check_rule(rules('x + 0 on integers'))",
+    ),
+    Planted(
+        "minus-zero-subtracted", "passes/algebra.py",
+        'lambda x: x - 0)',
+        'lambda x: x - -0.0, _is_float)',
+        "check_rule(rules('x - 0'))",
+    ),
+    Planted(
+        "backwards-slice-is-whole", "passes/algebra.py",
+        'return is_forwards and build(',
+        'return build(',
+        "check_rule(rules('whole slice'))",
+    ),
+    Planted(
+        "transposes-in-the-wrong-order", "passes/algebra.py",
+        '[inner[axis] for axis in _order(x, second)]',
+        '[_order(x, second)[axis] for axis in inner]',
+        "check_rule(rules('two transposes'))",
+    ),
+    Planted(
+        "square-transpose-dropped", "passes/algebra.py",
+        '_order(x, axes) == list(range(len(x.shape)))',
+        'build(Transpose, x, axes).shape == x.shape',
+        "check_rule(rules('transpose in order'))",
+    ),
+    Planted(
+        "casts-wrap-or-saturate", "passes/algebra.py",
+        'return _holds_all(between, x.dtype) and is_alike',
+        'return _holds_all(between, x.dtype)',
+        "check_rule(rules('two casts'))",
+    ),
+    Planted(
+        "float-holds-too-many-bits", "passes/algebra.py",
+        '.nmant + 1))',
+        '.nmant + 9))',
+        "check_rule(rules('two casts'))",
+    ),
+    Planted(
+        "unsigned-holds-negatives", "passes/algebra.py",
+        'dtypes.limits(wide)[0] <= low and high',
+        'high',
+        "check_rule(rules('two casts'))",
+    ),
+    Planted(
+        "softmax-on-the-last-axis", "passes/fusions.py",
+        '        pattern,\n        lambda x, *, axis: softmax(x, axis[0]),',
+        '        pattern,\n        lambda x, *, axis: softmax(x, -1),',
+        "check_rule(rules('softmax (x - max, a / b)'))",
+    ),
+    Planted(
+        "gelu-by-the-other-formula", "passes/fusions.py",
+        'approximate=curve in _BY_TANH.values()',
+        'approximate=False',
+        "check_rule(rules('gelu (x ** 3, 0.5 * x * g)'))",
+    ),
+    Planted(
+        "layer-norm-default-epsilon", "passes/fusions.py",
+        ' else axis, epsilon=epsilon)',
+        ' else axis)',
+        "check_rule(rules('layer norm (d * d, a / b with sqrt)'))",
+    ),
+    Planted(
+        "layer-norm-any-count", "passes/fusions.py",
+        'return is_plain and is_mean and',
+        'return is_plain and',
+        "check_rule(rules('layer norm (d * d, a / b with sqrt, sums)'))",
+    ),
+    Planted(
+        "attention-scale-inverted", "passes/fusions.py",
+        'scaled(1.0, number)',
+        'scaled(number, 1.0)',
+        "check_rule(rules('attention (scores / d, unmasked)'))",
+    ),
+    Planted(
+        "attention-mask-inverted", "passes/fusions.py",
+        '~given["hidden"]',
+        'given["hidden"]',
+        "check_rule(rules('attention (scores, with its opposite)'))",
+    ),
+    Planted(
+        "offset-taken-for-scale", "passes/fusions.py",
+        'layer_norm(x, None, offset, **given)',
+        'layer_norm(x, offset, **given)',
+        "check_rule(rules("layer norm's offset"))",
+    ),
 ]
 # fmt: on
 
@@ -263,6 +360,7 @@ def namespace() -> dict[str, Any]:
         "op": lambda op_class, *args: op_class.create(gd.current_scope(), *args).op.outputs[0],
         "at": lambda tensor, **sizes: tensor.shape.evaluate(sizes),
         "refuses": refuses,
+        "rules": lambda name: [r for r in (*gd.rules.EXACT, *gd.rules.FUSIONS) if r.name == name],
     }
 
 

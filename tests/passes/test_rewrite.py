@@ -16,7 +16,7 @@ from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.module import lower
 from graphdsl.lower.target import Target
 from graphdsl.passes.matching import _plain
-from graphdsl.passes.obligations import checks_of
+from graphdsl.passes.obligations import has_check
 from graphdsl.testing.arrays import disagreement
 from graphdsl.testing.rule_arguments import Dice
 
@@ -315,7 +315,7 @@ def test_each_check_that_is_lowered_is_declared():
     """A rewrite goes by `checks_values`, and a compiled program by its rule."""
     checked = set()
     for op_class in EXPORTABLE:
-        for seed in range(3):
+        for seed in range(10 if "mode" in op_class.schema.fields else 2):
             g = Dice(random.Random(seed))
             op = g.graph.scope.add(op_class.sample(g))
             case = g.case(g.evaluate(op))
@@ -324,7 +324,7 @@ def test_each_check_that_is_lowered_is_declared():
                 block = Body(list(types), needed(case.fetches, types), case.fetches)
                 if any(each.problem for each in lower(block, Specialiser(types), Target()).checks):
                     checked.add(op.type)
-                    assert checks_of([op]), op
+                    assert has_check(op), op
     assert {"Gather", "Take", "CheckNumerics", "Scatter"} <= checked
 
 
@@ -336,3 +336,58 @@ def test_axes_from_either_end_mean_the_same():
             same = op.copy(g.graph.scope, **{name: _plain(op, name) for name in op.attrs})
             for x, y in zip(g.evaluate(op), g.evaluate(same), strict=True):
                 assert not disagreement(g.values[x], g.values[y]), op
+
+
+def test_one_axis_compares_and_counts_as_an_integer(graph):
+    seen = []
+    rewritten(
+        gd.Rule(
+            lambda x, *, a: gd.flip(x, axis=a), lambda x, *, a: x, lambda x, *, a: seen.append(a)
+        ),
+        gd.flip(floats(2), axis=0),
+    )
+    axis = seen[0]
+    assert (axis == 0, axis != 0, axis == (0,), axis + 1, list(axis)) == (True, False, True, 1, [0])
+
+
+def test_an_ordering_that_is_not_proved_is_no_match(graph):
+    rule = gd.Rule(lambda x: -x, lambda x: 0 - x, lambda x: not x.shape[0] > 2 and x.rank)
+    assert kinds(rewritten(rule, -floats("n"), -floats(2))) == ["Negative", "Subtract"]
+
+
+def test_a_check_stays_on_its_values_and_before_a_write(graph):
+    x, i, j = floats(4), *(gd.placeholder(gd.int32, [2]) for _ in range(2))
+    twice = gd.Rule(lambda x, i, j: x[i][j], lambda x, i, j: x[i[j]])
+    assert "would drop the check" in twice.explain(x[i][j])
+    taken, _ = x[i], gd.variable(0).assign(1)
+    late = gd.Rule(lambda x, i: gd.exp(x[i]), lambda x, i: gd.exp(x)[i])
+    assert "would come after a write" in late.explain(gd.exp(taken))
+
+
+@pytest.mark.parametrize("kind", ["region", "unknown rank"])
+def test_a_requirement_that_only_a_run_finds_is_kept(graph, kind):
+    a, b = floats("n", name="a"), floats("m", name="b")
+    c = gd.placeholder(gd.float32, name="c")
+    y = (gd.cond(True, lambda: a @ b, lambda: 0.0) if kind == "region" else gd.reshape(c, [2])) * 0
+    new = rewritten(gd.Rule(lambda x: x * 0, lambda x: gd.zeros(x.shape)), y)
+    with pytest.raises(gd.InvalidArgumentError):
+        run(new, y, a=[1], b=[1, 2], c=[1, 2, 3])
+
+
+def test_a_replacement_may_call_a_function(graph):
+    triple = gd.function(lambda x: x * 3)
+    y = triple(gd.exp(floats(1, name="x")))
+    new = rewritten(gd.Rule(lambda x: gd.exp(x), lambda x: triple(x)), y)
+    assert_same(run(gd.loads(gd.dumps(new)), y, x=[1]), [9])
+
+
+def test_the_first_of_several_results_keeps_its_name(graph):
+    y = gd.top_k(floats(3), 1).values
+    rule = gd.Rule(lambda x: gd.top_k(x, 1).values, lambda x: gd.max(x, keepdims=True))
+    assert rewritten(rule, y).output(y.name).op.type == "Max"
+
+
+def test_a_region_whose_operand_gets_another_spelling_of_its_size(graph):
+    t = gd.identity(gd.reshape(floats("k"), [gd.placeholder(gd.int32, ()) * 1]))
+    y = gd.cond(gd.placeholder(gd.bool, ()), lambda: t * 1, lambda: -t)
+    assert "Multiply" not in str(gd.simplify(graph, [y]))

@@ -129,3 +129,11 @@ def test_each_fusion(rule):
 @pytest.mark.slow
 def test_simplify_as_a_whole():
     check_pass(gd.simplify)
+
+
+def test_a_large_bias_swallows_the_scores_as_it_does_when_spelled_out(graph, backend):
+    bias = floats(1, 2)
+    y = gd.nn.attention([[1.0]], [[0.0], [5.0]], [[0.0], [1.0]], bias=bias)
+    assert_same(gd.Session(graph, backend).run(y, {bias: [[-1e9, -1e9]]}), [[0.5]])
+    with pytest.raises(gd.ValidationError, match="pass it as mask"):
+        gd.nn.attention(bias, bias, bias, bias=[[True]])

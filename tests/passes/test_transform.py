@@ -221,3 +221,11 @@ def test_a_pipeline_keeps_iterators_random_numbers_and_errors(graph, backend):
 def test_bad_pipelines(graph, step, message):
     with pytest.raises(gd.InvalidArgumentError, match=message):
         gd.Session(graph, "numpy", optimize=[step]).run(gd.constant(1))
+
+
+def test_a_pipeline_still_checks_what_was_assumed_of_a_feed(graph):
+    a, b = floats("n"), floats("m")
+    y = b * (product := a @ b)
+    session = gd.Session(graph, "numpy", optimize=[gd.simplify])
+    with pytest.raises(gd.InvalidArgumentError, match="counts on m == n"):
+        session.run(gd.sum(y) / y.shape[0], {a: [1, 1], b: [1, 1, 1, 1], product: 1})

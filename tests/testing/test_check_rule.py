@@ -29,6 +29,12 @@ WRONG = {
         lambda x: gd.flip(gd.flip(x)), lambda x: x * ((x.size <= 200) is not False)
     ),
     "a constant": gd.Rule(lambda x: gd.exp(x) / 3, lambda x: gd.exp(x) * 0.333, approximate=True),
+    "its own number": gd.Rule(
+        lambda x: gd.where(x == -100, 0, x), lambda x: x, lambda x: x.dtype is gd.int32
+    ),
+    "a model's size": gd.Rule(
+        lambda x: gd.reshape(-x, [-1, 12, 64]), lambda x: gd.reshape(x, [-1, 12, 64])
+    ),
     "an axis": gd.Rule(lambda x, *, axis: -gd.flip(x, axis=axis), lambda x, *, axis: gd.flip(-x)),
 }
 

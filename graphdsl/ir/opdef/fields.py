@@ -164,13 +164,6 @@ class Wildcard(int):
     """
 
 
-class OneItem(tuple[Any]):
-    """An attribute such as `axis=(1,)`, as a pattern hands it on: it also serves as the integer."""
-
-    def __index__(self) -> int:
-        return operator.index(self[0])
-
-
 def default(value: Any) -> Any:
     """Returns `value`, typed so that checkers accept it as the default of an op's field.
 
@@ -204,7 +197,7 @@ def _strictly(
 
 
 _SCALARS: dict[type, Callable[[Any], Any]] = {
-    int: _strictly((int, np.integer, Output, OneItem), operator.index, "an integer"),
+    int: _strictly((int, np.integer, Output), operator.index, "an integer"),
     float: _strictly((int, float, np.integer, np.floating), float, "a number"),
     bool: _strictly((bool, np.bool_), bool, "True or False"),
     str: _strictly((str,), str, "a string"),

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any, SupportsIndex, TypeAlias
 
 from graphdsl.errors import MisuseError
-from graphdsl.ir.locations import misuse, validation_error
+from graphdsl.ir.locations import here, misuse, validation_error
 from graphdsl.ir.types.sizes import algebra, limits, simplification, solver
 from graphdsl.ir.types.sizes.notation import UNNAMED, clause_text, to_text
 from graphdsl.ir.types.sizes.polynomial import Atom, Limits, Poly
@@ -148,6 +148,10 @@ def _unpickled(atoms: tuple[Atom, ...], poly: Poly) -> Dim:
     return Dim(poly)
 
 
+class UndecidedError(MisuseError):
+    """A Condition was asked for its truth."""
+
+
 class Condition:
     """A fact that holds for some sizes and not for others. `|` joins alternatives."""
 
@@ -173,11 +177,9 @@ class Condition:
         )
 
     def __bool__(self) -> bool:
-        raise misuse(
-            f"whether {self} depends on sizes that have no value until a run",
-            hint="for the larger or smaller of two sizes use gd.max_size or gd.min_size; "
-            "to choose between tensors use gd.where",
-        )
+        reason = f"whether {self} depends on sizes that have no value until a run"
+        hint = "for the larger or smaller of two sizes use gd.max_size or gd.min_size; "
+        raise UndecidedError(here(reason, hint=f"{hint}to choose between tensors use gd.where"))
 
     def __repr__(self) -> str:
         return self._text()
