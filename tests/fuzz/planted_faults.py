@@ -236,97 +236,97 @@ FAULTS = [
         "times-one-is-times-zero", "passes/algebra.py",
         'lambda x: x * 1)',
         'lambda x: x * 0)',
-        "check_rule(rules('x * 1'))",
+        "check_rule(rules('x * 1'), seed=seed)",
     ),
     Planted(
         "zero-added-to-floats", "passes/algebra.py",
         'lambda x: x + 0, _is_not_float)',
         'lambda x: x + 0)',
-        "check_rule(rules('x + 0 on integers'))",
+        "check_rule(rules('x + 0 on integers'), seed=seed)",
     ),
     Planted(
         "minus-zero-subtracted", "passes/algebra.py",
         'lambda x: x - 0)',
         'lambda x: x - -0.0, _is_float)',
-        "check_rule(rules('x - 0'))",
+        "check_rule(rules('x - 0'), seed=seed)",
     ),
     Planted(
         "backwards-slice-is-whole", "passes/algebra.py",
         'return is_forwards and build(',
         'return build(',
-        "check_rule(rules('whole slice'))",
+        "check_rule(rules('whole slice'), seed=seed)",
     ),
     Planted(
         "transposes-in-the-wrong-order", "passes/algebra.py",
         '[inner[axis] for axis in _order(x, second)]',
         '[_order(x, second)[axis] for axis in inner]',
-        "check_rule(rules('two transposes'))",
+        "check_rule(rules('two transposes'), seed=seed)",
     ),
     Planted(
         "square-transpose-dropped", "passes/algebra.py",
         '_order(x, axes) == list(range(len(x.shape)))',
         'build(Transpose, x, axes).shape == x.shape',
-        "check_rule(rules('transpose in order'))",
+        "check_rule(rules('transpose in order'), seed=seed)",
     ),
     Planted(
         "casts-wrap-or-saturate", "passes/algebra.py",
         'return _holds_all(between, x.dtype) and is_alike',
         'return _holds_all(between, x.dtype)',
-        "check_rule(rules('two casts'))",
+        "check_rule(rules('two casts'), seed=seed)",
     ),
     Planted(
         "float-holds-too-many-bits", "passes/algebra.py",
         '.nmant + 1))',
         '.nmant + 9))',
-        "check_rule(rules('two casts'))",
+        "check_rule(rules('two casts'), seed=seed)",
     ),
     Planted(
         "unsigned-holds-negatives", "passes/algebra.py",
         'dtypes.limits(wide)[0] <= low and high',
         'high',
-        "check_rule(rules('two casts'))",
+        "check_rule(rules('two casts'), seed=seed)",
     ),
     Planted(
         "softmax-on-the-last-axis", "passes/fusions.py",
         '        pattern,\n        lambda x, *, axis: softmax(x, axis[0]),',
         '        pattern,\n        lambda x, *, axis: softmax(x, -1),',
-        "check_rule(rules('softmax (x - max, a / b)'))",
+        "check_rule(rules('softmax (x - max, a / b)'), seed=seed)",
     ),
     Planted(
         "gelu-by-the-other-formula", "passes/fusions.py",
         'approximate=curve in _BY_TANH.values()',
         'approximate=False',
-        "check_rule(rules('gelu (x ** 3, 0.5 * x * g)'))",
+        "check_rule(rules('gelu (x ** 3, 0.5 * x * g)'), seed=seed)",
     ),
     Planted(
         "layer-norm-default-epsilon", "passes/fusions.py",
         ' else axis, epsilon=epsilon)',
         ' else axis)',
-        "check_rule(rules('layer norm (d * d, a / b with sqrt)'))",
+        "check_rule(rules('layer norm (d * d, a / b with sqrt)'), seed=seed)",
     ),
     Planted(
         "layer-norm-any-count", "passes/fusions.py",
         'return is_plain and is_mean and',
         'return is_plain and',
-        "check_rule(rules('layer norm (d * d, a / b with sqrt, sums)'))",
+        "check_rule(rules('layer norm (d * d, a / b with sqrt, sums)'), seed=seed)",
     ),
     Planted(
         "attention-scale-inverted", "passes/fusions.py",
         'scaled(1.0, number)',
         'scaled(number, 1.0)',
-        "check_rule(rules('attention (scores / d, unmasked)'))",
+        "check_rule(rules('attention (scores / d, unmasked)'), seed=seed)",
     ),
     Planted(
         "attention-mask-inverted", "passes/fusions.py",
         '~given["hidden"]',
         'given["hidden"]',
-        "check_rule(rules('attention (scores, with its opposite)'))",
+        "check_rule(rules('attention (scores, with its opposite)'), seed=seed)",
     ),
     Planted(
         "offset-taken-for-scale", "passes/fusions.py",
         'layer_norm(x, None, offset, **given)',
         'layer_norm(x, offset, **given)',
-        "check_rule(rules("layer norm's offset"))",
+        "check_rule(rules(\"layer norm's offset\"), seed=seed)",
     ),
 ]
 # fmt: on
@@ -368,7 +368,7 @@ def child(kind: str, expression: str, seed: int) -> int:
     """Evaluates a check or a witness, and gives the exit status that says how it went."""
     import hypothesis.core
 
-    names = namespace()
+    names = namespace() | {"seed": seed}
     gd = names["gd"]
     assert Path(gd.__file__).is_relative_to(Path.cwd()), "this is not the copy of the package"
     hypothesis.settings.load_profile("default")  # Hypothesis picks another on a CI machine
