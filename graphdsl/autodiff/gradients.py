@@ -25,7 +25,7 @@ from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope, foreign, scope_for
 from graphdsl.ir.size_tensors import build_in
 from graphdsl.ir.traversal import needed, reachable
-from graphdsl.passes.copies import Copier
+from graphdsl.passes.copies import LiveCopier
 
 
 def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
@@ -151,16 +151,9 @@ def _passed_through(scope: Scope, term: Output | Rows) -> Output | Rows:
     return Identity.create(scope, term).y
 
 
-class _LiveCopier(Copier):
-    """A copier that leaves out the dead ops of each region."""
-
-    def copy_region(self, old: Region) -> None:
-        self.copy_all(old.live.operations)
-
-
 def _copied_out(draft: Region, scope: Scope, results: Sequence[Cotangents]) -> list[Cotangents]:
     """Copies the ops that `results` need from `draft` to `scope`, and returns the copied terms."""
-    copier = _LiveCopier(scope)
+    copier = LiveCopier(scope)
     copier.values.update((inner, x) for x, inner in draft.captured.items())
     terms = [term for each in results for term in each]
     tensors = [x for p in terms for x in ([p.indices, p.values] if isinstance(p, Rows) else [p])]

@@ -209,6 +209,9 @@ class _ReplayCopier(Copier):
         self.operations.update(dict.fromkeys(region.operations, ()))  # no control inputs
         return [op for op in region.operations if op in makers]
 
+    def copy_region(self, old: Region) -> None:
+        self.copy_all(self.kept(old))
+
     def visit(self, old: Operation) -> None:
         if old.op_class.effects_of(self.spec(old).attrs) != "none":
             reason = "a gradient has to run this op again, which its effect forbids"

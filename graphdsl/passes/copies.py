@@ -280,3 +280,10 @@ def is_interface(operation: Operation) -> bool:
     """Whether an op matters even if no other reads it: users feed it, or it has an effect."""
     spec = operation.spec
     return spec.is_a(Placeholder) or spec.effects == "writes"
+
+
+class LiveCopier(Copier):
+    """Leaves out the operations of a region that neither its results nor its effects need."""
+
+    def copy_region(self, old: Region) -> None:
+        self.copy_all(old.live.operations)

@@ -11,11 +11,11 @@ from graphdsl.ir.graph import Graph, validate
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import ArrayAttr, Const, Placeholder
 from graphdsl.ir.opdef.signature import Spec, spec_of
-from graphdsl.ir.regions import Region, RegionOp
+from graphdsl.ir.regions import RegionOp
 from graphdsl.ir.traversal import declared_symbols, needed, sinks
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.sizes.dims import Size
-from graphdsl.passes.copies import Copier, name_for
+from graphdsl.passes.copies import Copier, LiveCopier, name_for
 from graphdsl.passes.extraction import size_givers
 from graphdsl.testing.case import Case
 
@@ -55,7 +55,7 @@ def spare(case: Case) -> list[Operation]:
 
 def apply(case: Case, cut: Cut, values: Mapping[Output, Array]) -> Case | None:
     """The case after the cut, or None if that is not valid. `values` are those of its tensors."""
-    cutter, pruner = _Cutter(cut, case.feeds, values), _Pruner(Graph(defer_errors=True).scope)
+    cutter, pruner = _Cutter(cut, case.feeds, values), LiveCopier(Graph(defer_errors=True).scope)
     try:
         cutter.copy_all(case.graph.operations)
         fetches = list(dict.fromkeys(map(cutter.value, cut.fetches or case.fetches)))
@@ -70,11 +70,6 @@ def apply(case: Case, cut: Cut, values: Mapping[Output, Array]) -> Case | None:
     feeds = {pruner.value(x): value for x, value in cutter.feeds.items() if x.op in kept}
     dims = {name: size for name, size in case.dims.items() if name in declared_symbols(feeds)}
     return Case(pruner.graph, feeds, list(map(pruner.value, fetches)), dims, {})
-
-
-class _Pruner(Copier):
-    def kept(self, region: Region) -> Sequence[Operation]:
-        return region.live.operations
 
 
 class _Cutter(Copier):

@@ -324,7 +324,7 @@ def test_python_code_is_neither_saved_nor_run(graph):
 def test_deep_and_wide_graphs(graph):
     x = first = floats("n", name="x")
     for _ in range(3000):
-        x = -x
+        x = gd.tanh(x)
     gd.concat([first] * 3000)
     assert len(reloaded(graph)) == 3002
     assert len(gd.simplify(graph, [x])) == len(gd.extract([first], [x])) == 3001

@@ -140,7 +140,7 @@ def saved(graph, tmp_path):
     ],
 )
 def test_copies_keep_the_bounds(graph, tmp_path, copied):
-    gd.identity(floats(gd.dim("n", min=1, max=4), name="x")[:4], "y")
+    gd.identity(floats(gd.dim("n", min=1, max=4), name="x")[1:], "y")
     again = copied(graph, tmp_path)
     assert str(again) == str(graph) and "graphdsl 2\nsize n(min=1, max=4)\n" in str(again)
     with pytest.raises(gd.InvalidArgumentError, match="n <= 4"):

@@ -173,7 +173,9 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("names", [*LAYERS, " ".join(LAYERS), "step pad same trim"])
+@pytest.mark.parametrize(
+    "names", [*LAYERS, pytest.param(" ".join(LAYERS), marks=pytest.mark.slow), "step pad same trim"]
+)
 def test_sizes_stay_small_through_200_layers(graph, names):
     x, size = floats(1, "n", 1), 3**300
     for name in itertools.islice(itertools.cycle(names.split()), 200):

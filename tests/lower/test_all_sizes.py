@@ -253,6 +253,21 @@ def test_a_file_name_stays_text_in_an_assertion(graph):
         refined(gd.to_stablehlo([x], [y]), [counting(1)])
 
 
+def with_a_rule_of_its_own(x):
+    class Doubled(gd.extend.Op):
+        x: gd.extend.Input
+        y: gd.Output = gd.extend.result()
+
+        def infer(self):
+            return self.x.type
+
+        def reference(self, x):
+            return x + x
+
+    gd.extend.lowers(Doubled)(lambda b, op, x: b.op("add", [x, x], x.type))
+    return Doubled.create(x.op.env.scope, x).y
+
+
 REFUSED = {
     "An op that needs `n`": ([n + m], lambda x: x * n, "SizeValue: it needs the size n"),
     "A slice with a step": ([n], lambda x: x[:: 2**63], "Slice: .* too large for 64 bits"),
@@ -261,6 +276,11 @@ REFUSED = {
         [n],
         lambda x: gd.cond(gd.sum(x) > 0, lambda: x, lambda: gd.zeros(8)),
         "Cond: .* only the run decides",
+    ),
+    "An op with [a rule of your own]": (
+        [n],
+        with_a_rule_of_its_own,
+        "rule of Doubled is for static sizes only",
     ),
     "An input of unknown rank": (None, lambda x: -x, "x: its rank is unknown"),
 }

@@ -1,6 +1,7 @@
 """No job recurses over a graph's depth, and none does more for each input as an op gets wider."""
 
 import cProfile
+import gc
 
 import numpy as np
 import pytest
@@ -32,6 +33,14 @@ def test_every_job(build, size, ops, expected, tmp_path):
     gradients = made["gradients"]
     found = gd.Session(gradients[0].op.env, "numpy").run(gradients, feeds)
     assert_same(np.concatenate(found), [1] * len(expected))
+
+
+@pytest.fixture(autouse=True)
+def few_objects():
+    """Hides what other tests left from the collections that `calls` makes."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def calls(job):
