@@ -315,6 +315,12 @@ def test_bounds_and_what_was_assumed_of_an_input_are_among_the_checks(graph):
         assert not is_taken or found.tolist() == [[2, 2]] * (n // 2)
 
 
+def test_a_size_below_its_bound_gives_no_result_a_negative_size(graph):
+    x = floats(gd.dim("m", min=3))
+    result, status = run_refined(gd.to_stablehlo([x], [x[2:]], status=True), [np.ones(1, "f4")])
+    assert status and result.shape == (0,)
+
+
 def test_bounds_are_checked_for_names_that_no_axis_is(graph):
     from graphdsl.runtime.xla.link import run_refined
 

@@ -15,7 +15,7 @@ import attrs
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Size, max_size, symbol
+from graphdsl.ir.types.sizes.dims import Size, max_size, substituted, symbol, symbols_in
 from graphdsl.ir.types.sizes.solver import Clause, Point, Verdict
 from graphdsl.lower import syntax
 from graphdsl.lower.control_flow import ControlFlow
@@ -87,7 +87,7 @@ class Guard:
         after, b.state, b.loc = b.state, before, loc
         needs = [*self.entry_needs, *self.needs.values()]
         verdicts = [self._outside.holds(need.clause) for need in needs]
-        results = [TensorType(y.dtype, [max_size(n, 0) for n in y.shape]) for y in body.results]
+        results = [TensorType(y.dtype, map(self._actual, y.shape)) for y in body.results]
 
         def run() -> list[Value]:
             for x, inner in zip(arguments, given, strict=True):
@@ -129,6 +129,11 @@ class Guard:
             made = b.branch(all_hold, run, instead)
         self._define_names(all_hold, point)
         return made
+
+    def _actual(self, size: Size) -> Size:
+        """A result's size, or 0. The arguments of `main` may be outside their names' bounds."""
+        unbounded = {} if self.around else {name: symbol(name) for name in symbols_in(size)}
+        return max_size(substituted(size, unbounded), 0)
 
     def _stand_ins(self, needs: Sequence[Need]) -> Point | None:
         """Sizes that meet the requirements, or None for a region that no sizes let run."""
