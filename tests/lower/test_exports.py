@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import graphdsl as gd
 from graphdsl import ops
 from graphdsl.cli import app
+from graphdsl.runtime.xla.link import run_refined
 from graphdsl.testing.arrays import disagreement
 
 
@@ -220,3 +221,14 @@ def test_a_window_of_one_element_over_the_padding(graph, export):
     pooled, convolved = export([x, kernel], ys)(*given)
     assert_same(pooled[-1, :, 0], [1, -np.inf])
     assert_same(convolved[-1, :, 0], [np.inf, np.nan])
+
+
+@pytest.mark.parametrize("rows", [2, 4, "n"])
+def test_a_transposed_convolution_that_xla_takes_for_a_batched_one(graph, rows):
+    x, kernel = floats(1, rows, 1, 1), floats(2, 5, 1, 1)
+    y = gd.nn.conv_transpose(x, kernel, 2, [(1, 1), (1, 1)])
+    shapes = [(1, 4 if rows == "n" else rows, 1, 1), (2, 5, 1, 1)]
+    arrays = [np.arange(1, np.prod(s) + 1, dtype=np.float32).reshape(s) for s in shapes]
+    wanted = np.kron(arrays[0], arrays[1].reshape(1, 2, 5, 1))[:, 1:-1, 1:-1]
+    assert_same(gd.Session(graph).run(y, {x: arrays[0], kernel: arrays[1]}), wanted)
+    assert_same(run_refined(gd.to_stablehlo([x, kernel], [y]), arrays)[0], wanted)

@@ -8,12 +8,14 @@ import numpy as np
 
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import max_size
 from graphdsl.lower.bounds import highest, lowest
 from graphdsl.lower.forms import Convolving, Window
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import lowers
 from graphdsl.lower.rules.arithmetic import divide
 from graphdsl.lower.rules.depthwise import unrolled
+from graphdsl.lower.spans import Span
 from graphdsl.lower.values import Value
 from graphdsl.nn.convolution import Conv, ConvKernel, Convolution, ConvTranspose
 from graphdsl.nn.pooling import AvgPool, MaxPool, MaxPoolArgmax, Pool
@@ -47,12 +49,21 @@ def _conv_transpose(
         ]
         for each in axes
     ]
-    return _convolution(
-        b, op, out, x, kernel,
+    shape = list(out.shape)
+    for axis, (each, widths) in enumerate(zip(axes, pad, strict=True), 1):
+        # XLA takes an unpadded window of 2 over a spread of 2 for its own notation for a batch
+        # axis, and may abort the process. So such an axis gets more padding, and is cut after.
+        may_be_zero = [lowest(n) <= 0 <= highest(n) for n in (each.reach - 2, *widths)]
+        if each.stride == 2 and all(may_be_zero):
+            more = max_size(1 - widths[1], 1)
+            widths[1], shape[axis] = widths[1] + more, shape[axis] + more
+    y = _convolution(
+        b, op, TensorType(out.dtype, shape), x, kernel,
         pad=pad,
         lhs_dilate=[each.stride for each in axes],
         rhs_dilate=[each.dilation for each in axes],
     )  # fmt: skip
+    return b.slice(y, [Span(0, size) for size in out.shape])
 
 
 @lowers(ConvKernel)
