@@ -13,6 +13,7 @@ NAMES = [
     "rewriting",
     "storing",
     "loading",
+    "converting",
     "discarding",
     "calling",
     "training",

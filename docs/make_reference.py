@@ -11,8 +11,9 @@ from graphdsl.formats.graphdef import (
     control,
     converters,  # noqa: F401
     frames,
-    table,
 )
+from graphdsl.formats.importer import table
+from graphdsl.formats.onnx import blocks, reader  # noqa: F401  (the reader fills the table)
 from graphdsl.ir.opdef.builtin import ImplicitInput, Source
 from graphdsl.ir.opdef.fields import OpField
 from graphdsl.ir.opdef.op import Op, registry
@@ -80,12 +81,15 @@ def lines() -> Iterator[str]:
     yield "## TensorFlow's ops\n\nThese have [converters](tensorflow.md).\n"
     for subject, names in converted().items():
         yield f"- **{subject}**: {', '.join(names)}"
+    yield "\n## ONNX's ops\n\nThese have [converters](onnx.md#what-converts).\n"
+    own = [name for name, entry in table.entries["onnx"].items() if entry.is_builtin]
+    yield ", ".join(sorted(set(own) - {blocks.INPUT}))
     yield ""
 
 
 def converted() -> dict[str, list[str]]:
     found: dict[str, list[str]] = {"Control flow": sorted(frames.PLUMBING)}
-    for name, entry in sorted(table.entries.items()):
+    for name, entry in sorted(table.entries["tensorflow"].items()):
         if entry.is_builtin and name not in (frames.FORWARD, frames.BRANCHES):
             is_control = entry.convert.__module__ == control.__name__
             found.setdefault("Control flow" if is_control else "Others", []).append(name)

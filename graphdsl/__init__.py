@@ -44,6 +44,7 @@ from graphdsl.passes.replacement import replace as replace
 from graphdsl.passes.rule import Rule as Rule, rewrite as rewrite
 from graphdsl.passes.simplification import simplify as simplify
 from graphdsl.passes.transformation import transform as transform
+from graphdsl.passes.unfreezer import unfreeze as unfreeze
 from graphdsl.runtime.compile_cache import use_compile_cache as use_compile_cache
 from graphdsl.runtime.export import to_jax as to_jax, to_stablehlo as to_stablehlo
 from graphdsl.runtime.pipeline import DEFAULT_PIPELINE as DEFAULT_PIPELINE

@@ -1,8 +1,8 @@
 """What an op, or a converter for one of TensorFlow's, is declared with."""
 
 from graphdsl._util.exports import declare_exports
-from graphdsl.formats.graphdef.node import Node as Node
-from graphdsl.formats.graphdef.table import converter as converter
+from graphdsl.formats.importer.node import Node as Node
+from graphdsl.formats.importer.table import converter as converter
 from graphdsl.ir.opdef.constraints import (
     Fault as Fault,
     ValueFault as ValueFault,

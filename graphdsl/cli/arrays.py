@@ -41,16 +41,20 @@ def sizes(option: str, items: Sequence[str]) -> dict[str, int]:
 
 
 def inputs(items: Sequence[str]) -> list[str] | dict[str, Any]:
-    """Reads names, or names with types such as `x=float32[batch, 8]`."""
+    """Reads names, or names with types such as `x=float32[batch, 8]` or with values in JSON."""
     if not any("=" in item for item in items):
         return list(items)
     found = {}
     for name, text in pairs("--input", items).items():
-        if not (match := _TYPE.fullmatch(text)):
-            problem = f"{text!r} is not a type such as 'float32[batch, 8]'"
-            raise typer.BadParameter(problem, param_hint="--input")
-        shape = match[2].replace(",", " ").split()
-        found[name] = match[1], [int(size) if size.isdecimal() else size for size in shape]
+        if match := _TYPE.fullmatch(text):
+            shape = match[2].replace(",", " ").split()
+            found[name] = match[1], [int(size) if size.isdecimal() else size for size in shape]
+            continue
+        try:
+            found[name] = json.loads(text)
+        except (ValueError, RecursionError):
+            problem = f"{text[:60]!r} is not a type such as 'float32[batch, 8]', or a value in JSON"
+            raise typer.BadParameter(problem, param_hint="--input") from None
     return found
 
 

@@ -19,7 +19,7 @@ from graphdsl.analysis.summary import summarize
 from graphdsl.cli import arrays, reports, terminal
 from graphdsl.cli.terminal import Exit, patiently, reporting, say, say_json
 from graphdsl.formats import disk
-from graphdsl.formats.files import GRAPHDEF_SUFFIXES, load, save
+from graphdsl.formats.files import IMPORTERS, load, save
 from graphdsl.ir.graph import Graph, validate
 from graphdsl.ir.lookup import fetches_of
 from graphdsl.ir.mesh import Mesh
@@ -43,7 +43,7 @@ app = typer.Typer(
 File = Annotated[
     Path,
     typer.Argument(
-        help="A .gdsl or .safetensors file, or TensorFlow's .pb or .pbtxt.", readable=False
+        help="A .gdsl, .safetensors or .onnx file, or TensorFlow's .pb or .pbtxt.", readable=False
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, errors included.")]
@@ -51,7 +51,9 @@ Depth = Annotated[int | None, typer.Option(min=0, help="How many levels of scope
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "--input", metavar="NAME[=TYPE]", help="Cut the graph here, as in x or 'x=float32[n, 8]'."
+        "--input",
+        metavar="NAME[=TYPE]",
+        help="Cut the graph here: x, 'x=float32[n, 8]' or 'axes=[1]'.",
     ),
 ]
 Outputs = Annotated[
@@ -93,7 +95,7 @@ def _part(
 
 def _for_running(file: Path, inputs: list[str] | None, outputs: list[str] | None) -> Graph:
     """Our own files are cut only for new types, since a cut may rename a tensor."""
-    is_cut = file.suffix.lower() in GRAPHDEF_SUFFIXES or any("=" in each for each in inputs or ())
+    is_cut = file.suffix.lower() in IMPORTERS or any("=" in each for each in inputs or ())
     return _part(file, inputs, outputs) if is_cut else load(file)
 
 
@@ -228,7 +230,7 @@ def lower(
     is_artifact = out and out.suffix.lower() == ".mlirbc"
     if version and not is_artifact:
         raise typer.BadParameter("text has none; give an --out of .mlirbc", param_hint="--version")
-    if out and out.suffix.lower() in (".gdsl", ".safetensors", *GRAPHDEF_SUFFIXES):
+    if out and out.suffix.lower() in (".gdsl", ".safetensors", *IMPORTERS):
         raise typer.BadParameter("that is the name of a graph; try .mlir", param_hint="--out")
     with reporting(file):
         graph = _for_running(file, inputs, outputs)
@@ -248,8 +250,10 @@ def lower(
 def _arguments(
     graph: Graph, inputs: list[str] | None, ends: Sequence[Output | Operation]
 ) -> list[Output]:
-    """The inputs, then the placeholders."""
-    arguments = [graph.output(each.partition("=")[0]) for each in inputs or ()]
+    """The inputs that are given no value, then the placeholders."""
+    given = arrays.inputs(inputs or [])
+    names = [n for n in given if isinstance(given, list) or isinstance(given[n], tuple)]
+    arguments = list(map(graph.output, names))
     arguments += [op.outputs[0] for op in needed(ends, arguments) if op.is_a(Placeholder)]
     return arguments
 
@@ -319,5 +323,5 @@ def convert(
     with reporting(source):
         graph = _part(source, inputs, outputs, check_types=not retype)
         if simplify:
-            graph = simplification.simplify(graph, outputs or sinks(graph))
+            graph = simplification.simplify(graph, outputs or _ends(graph) + _steps(graph))
         save(graph, destination)

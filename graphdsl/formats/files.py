@@ -1,9 +1,11 @@
 """Saves and loads graphs, in the format that the file's suffix names."""
 
 import functools
+import importlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,12 +19,12 @@ from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.text import printer
 from graphdsl.ir.types import conversion
-from graphdsl.ir.types.dtypes import Array, DTypeLike
-from graphdsl.ir.types.shapes import ShapeLike
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.passes.extraction import part_of
 
 _TEXT_KEY = "graphdsl:text"  # a tensor, since the metadata has a limit; no op can have this name
-GRAPHDEF_SUFFIXES = (".pb", ".pbtxt")
+IMPORTERS = {".pb": "graphdef", ".pbtxt": "graphdef", ".onnx": "onnx"}
+"""For each suffix of another format, the package that reads it."""
 _MOST_INLINE = 8  # elements
 
 
@@ -51,17 +53,17 @@ def save(graph: Graph, path: disk.PathLike) -> None:
 
 def load(
     path: disk.PathLike,
-    inputs: Sequence[str] | Mapping[str, tuple[DTypeLike, ShapeLike]] | None = None,
+    inputs: Sequence[str] | Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     *,
     check_types: bool = True,
 ) -> Graph:
-    """Returns the graph in a file that `save` wrote, or in a TensorFlow GraphDef.
+    """Returns the graph in a file that `save` wrote, an ONNX model or a TensorFlow GraphDef.
 
-    The suffix names the format: `.gdsl`, `.safetensors`, or TensorFlow's `.pb` or `.pbtxt`.
-    `outputs` names the tensors to keep, with all that they need. `inputs` names the tensors to turn
-    into placeholders; as a dict, it gives each a new `(dtype, shape)`. `check_types` is as in
-    `loads`, and has no effect on a GraphDef.
+    The suffix names the format: `.gdsl`, `.safetensors`, `.onnx`, `.pb` or `.pbtxt`. `outputs`
+    names the tensors to keep, with all that they need. `inputs` names the tensors to turn into
+    placeholders; as a dict, it gives each a new `(dtype, shape)` or, in another tool's file, a
+    value that makes it a constant. `check_types` is as in `loads`, and is only for our own files.
 
     A file that is missing, is malformed or needs an unsupported op is a LoadError. A name that is
     not in the graph is a NotFoundError. Ops with shape errors are kept, for `validate` to report.
@@ -76,12 +78,11 @@ def load(
     end graph
     """
     file = disk.as_path(path)
-    if file.suffix.lower() in GRAPHDEF_SUFFIXES:
-        from graphdsl.formats.graphdef import reader  # it needs an extra
-
-        return reader.read(file, inputs or [], outputs)
+    if package := IMPORTERS.get(file.suffix.lower()):
+        reader = importlib.import_module(f"graphdsl.formats.{package}.reader")  # it needs an extra
+        return cast(Graph, reader.read(file, inputs or [], outputs))
     if (read := _READERS.get(file.suffix.lower())) is None:
-        endings = ", ".join([*_READERS, *GRAPHDEF_SUFFIXES])
+        endings = ", ".join([*_READERS, *IMPORTERS])
         raise lookalikes.explained(file) or disk.unreadable(
             file, f"a graph's file ends in one of {endings}"
         )
@@ -104,7 +105,7 @@ class _WeightWriter(ExactWriter):
         self._keys: dict[int, str] = {}
         self._op_name = ""
 
-    def line(self, operation: Operation) -> str:
+    def line(self, operation: Operation, aliases: Sequence[Sequence[str]] = ()) -> str:
         self._op_name = operation.name
         return super().line(operation)
 

@@ -158,23 +158,31 @@ class Graph(Environment):
 
     @property
     def results(self) -> Sequence[Output]:
-        """The outputs of the ops that no other op needs, placeholders aside."""
-        return [x for op in sinks(self) if not op.is_a(Placeholder) for x in op.outputs]
+        """The outputs of the ops that no other op needs or has built in, placeholders aside."""
+        ends = (op for op in sinks(self) if not op.is_a(Placeholder) and op not in self.built_in)
+        return [x for op in ends for x in op.outputs]
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """A node for each op, keyed by its name, and an edge for each input and control input."""
         return network.to_networkx(self)
 
     def operation(self, name: str) -> Operation:
-        """The operation with this full name."""
+        """The operation with this full name, or the one behind the tensor with this alias."""
         found = self._by_name.get(name)
+        if found is None and name in self.aliases.tensors:
+            return self.aliases.tensors[name].op
         if found is None:
-            hint = names.suggestion(str(name), (operation.name for operation in self.operations))
+            hint = names.suggestion(str(name), [*self.aliases.tensors, *self._by_name])
             raise NotFoundError(here(f"the graph has no op called {name!r}", hint=hint))
         return found
 
     def output(self, name: str) -> Output:
-        """The output called `op:index`. A name without an index means the first."""
+        """The output called `op:index`. A name without an index means the first.
+
+        In an imported ONNX model, it also takes the name that the file has for a tensor.
+        """
+        if (aliased := self.aliases.tensors.get(str(name))) is not None:
+            return aliased
         op_name, colon, index = str(name).partition(":")
         outputs = self.operation(op_name).outputs
         if not _INDEX.fullmatch(index := index if colon else "0") or int(index) >= len(outputs):

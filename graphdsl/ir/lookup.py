@@ -86,7 +86,7 @@ def refuse_assumed(inputs: Sequence[Output], operations: Iterable[Operation]) ->
 
 def how_to_vary(x: Output) -> str:
     if x.op in x.op.env.built_in:
-        return "make it a placeholder; for TensorFlow's file, name it in load(inputs=...)"
+        return "make it a placeholder; for an imported model, name it in load(inputs=...)"
     return "make it a placeholder, or cut the graph there with gd.extract"
 
 

@@ -14,6 +14,7 @@ import attrs
 
 from graphdsl.errors import FailedPreconditionError
 from graphdsl.ir import size_tensors, untyped
+from graphdsl.ir.aliases import Aliases
 from graphdsl.ir.check.inference import infer
 from graphdsl.ir.check.refinement import refined
 from graphdsl.ir.known_values import Knowledge
@@ -63,6 +64,7 @@ class Environment:
         self.region_names = Names("")
         self.traces: dict[Hashable, Any] = {}
         self.knowledge = Knowledge()
+        self.aliases = Aliases()
         self.built_in: set[Operation] = set()
         """Ops whose results were written into other ops for good, so that no edit reaches those."""
         self.attrs_as_written: dict[Operation, Mapping[str, Any]] = {}

@@ -223,11 +223,17 @@ class Copier:
     def bind(self, old: Output, new: Output) -> None:
         """Maps the tensor `old` to `new`, and the sizes named after `old` to those of `new`."""
         self.values[old] = new
+        self.pass_on_aliases(old, new)
         if old.op.signature.unnamed and old.rank and old.rank == new.rank:
             given = set(map(str, old.op.attrs["names"])) if old.op.op_class.NAMES_SIZES else ()
             for size, now in zip(old.shape, new.shape, strict=True):
                 if (name := name_of(size)) and (name.startswith("?") or name in given):
                     self.sizes.setdefault(name, now)
+
+    def pass_on_aliases(self, old: Output, new: Output) -> None:
+        """Gives `new` the aliases of `old`, if it is in a copy that keeps names."""
+        for name in old.op.env.aliases.of(old) if self._heads is None else ():
+            new.op.env.aliases.add(name, new)
 
     def spec(self, old: Operation) -> Spec:
         """The op and attributes that the copy of `old` gets."""

@@ -92,6 +92,9 @@ class _Editor(copies.Copier):
             for new in edit.made.get(old, ()):
                 if new in live:
                     self._copy_new(new, paths)
+        for x in edit.block.aliases.tensors.values():
+            if edit.current(x) in self.values:
+                self.pass_on_aliases(x, self.value(x))
         for old in edit.operations if edit.block.attrs_as_written else ():
             if old not in live:
                 self.build_in(old)

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import graphdsl as gd
 from graphdsl.cli import app
 from graphdsl.formats import protos
-from graphdsl.formats.graphdef import table
+from graphdsl.formats.importer import table
 
 
 def node(name, op, *inputs, **attrs):
@@ -182,7 +182,7 @@ def test_all_that_is_not_supported_is_reported_at_once(write):
 def test_a_users_converter(write, monkeypatch):
     path = write(fed("x", 2), node("y", "Scaled", "x", by="f: 3"), node("z", "Broken", "x"))
     gd.load(path, outputs=["x"])
-    monkeypatch.setattr(table, "entries", dict(table.entries))
+    monkeypatch.setitem(table.entries, "tensorflow", dict(table.entries["tensorflow"]))
     gd.extend.converter("Scaled")(lambda node, x: (x + 1) * node.attr("by"))
     line = next_line()
     gd.extend.converter("Broken")(lambda node, x: 1 / 0)
@@ -340,4 +340,4 @@ def test_the_commands(write, tmp_path):
     assert "text has none" in said("lower", path, *cut, "--version", "1.0.0", code=2)
     said("convert", path, tmp_path / "m.gdsl", *cut)
     said("diff", path, tmp_path / "m.gdsl", *cut)
-    assert "is not a type" in said("show", path, "--input", "net=6", code=2)
+    assert "is not a type" in said("show", path, "--input", "net=six", code=2)

@@ -1,6 +1,7 @@
 """dumps and loads."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -346,3 +347,11 @@ def test_what_would_not_load_is_not_written(graph):
         type("Exp", (ops.Exp,), {"__module__": __name__}).create(shadowed.scope, 1.0)
     with pytest.raises(gd.UnimplementedError, match=r"would load as graphdsl\.array"):
         gd.dumps(shadowed)
+
+
+def test_the_frozen_sample_with_aliases_a_location_and_metadata():
+    graph = gd.load(Path(__file__).parents[1] / "samples" / "v2-annotated.gdsl")
+    negated, total = gd.Session(graph, "numpy").run(["é/h 1", "total"], {"x": np.ones((4, 2))})
+    assert (negated.sum(), total) == (-8, -6)
+    last = graph.operation("total")
+    assert (last.file, last.line, dict(last.metadata)) == ("net.yaml", 7, {"layer": "head"})

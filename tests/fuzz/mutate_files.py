@@ -21,8 +21,8 @@ from hypothesis import HealthCheck, given, settings
 from graphdsl.formats import protos
 from graphdsl.formats.graphdef import (
     reader,  # noqa: F401  (it fills the table)
-    table,
 )
+from graphdsl.formats.importer import table
 from graphdsl.testing import graphs
 
 OPS = [getattr(gd.ops, name) for name in gd.ops.__all__ if name != "PyFunc"]
@@ -54,7 +54,7 @@ def mutated(data, most_bytes, seed):
         return atheris.Mutate(data, most_bytes)
     at = rng.randrange(5, len(parts), 2)
     others = gd.ops.__all__ if parts[at + 1].startswith(b"(") else WORDS.split()
-    others = list(table.entries) if parts[at - 2] == b"op" else others
+    others = list(table.entries["tensorflow"]) if parts[at - 2] == b"op" else others
     parts[at] = rng.choice([rng.choice(others).encode(), rng.choice(parts[1::2])])
     untyped = re.sub(rb": \S.*? = (?!Const|Place)", b" = ", b"".join(parts))
     return untyped[:most_bytes]

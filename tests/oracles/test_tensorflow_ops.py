@@ -14,7 +14,8 @@ import pytest
 from graphdefs import compare
 
 import graphdsl as gd
-from graphdsl.formats.graphdef import converters, table
+from graphdsl.formats.graphdef import converters
+from graphdsl.formats.importer import table
 
 pytestmark = pytest.mark.oracle
 rng = np.random.default_rng(0)
@@ -780,5 +781,5 @@ def test_every_converter_has_a_case(tf):
     covered = {*CASES, "PlaceholderV2", "HostConst", "TopK"}
     for case in (each for cases in CASES.values() for each in cases if each.build):
         covered.update(op.type for op in built(tf, case)[0].get_operations())
-    modules = {op: entry.convert.__module__ for op, entry in table.entries.items()}
+    modules = {op: entry.convert.__module__ for op, entry in table.entries["tensorflow"].items()}
     assert {op for op in modules if modules[op].startswith(converters.__name__)} - covered == set()

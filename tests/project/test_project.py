@@ -67,7 +67,14 @@ def test_quickstart():
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if ">>>" in p.read_text()], ids=lambda p: p.name)
+WITH_EXAMPLES = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.oracle] * (">>> import torch" in text))
+    for page in PAGES
+    if ">>>" in (text := page.read_text())
+]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_the_examples_on_a_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = re.sub(r"^```.*$", "", page.read_text(), flags=re.MULTILINE)

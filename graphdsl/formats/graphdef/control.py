@@ -12,12 +12,13 @@ from graphdsl.array.builders import build
 from graphdsl.array.creation import zeros
 from graphdsl.array.sources import constant, identity
 from graphdsl.control import cond, loop_state, tracing, while_loop
-from graphdsl.formats.graphdef.definitions import Block, Ref
 from graphdsl.formats.graphdef.frames import BRANCHES, FORWARD
+from graphdsl.formats.graphdef.importer import GraphDefImporter
 from graphdsl.formats.graphdef.lists import TensorList
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
-from graphdsl.formats.graphdef.translation import NodeError, Value
+from graphdsl.formats.importer.definitions import Block, Ref
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
+from graphdsl.formats.importer.translation import NodeError
 from graphdsl.ir.known_values import is_plain, passed_on_from
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.scope import current_scope
@@ -25,6 +26,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, equal
 
+Value: TypeAlias = Output | TensorList
 _Built: TypeAlias = tuple[list[Value], list[Operation]]
 """A block's results, and the checks that must run beside them."""
 _Branch: TypeAlias = Callable[[], _Built]
@@ -36,14 +38,14 @@ def _forward(node: Node, *inputs: Value) -> Sequence[Value]:
 
 
 def _block(node: Node, held: Block | str) -> Block:
-    library = node._frame.importer.library
+    library = cast(GraphDefImporter, node._frame.importer).library
     if isinstance(held, str) and held not in library:
         node.refuse(f"it calls the function {held!r}, which is not in the file")
     return library[held] if isinstance(held, str) else held
 
 
 def _in_region(node: Node, held: Block | str, inputs: Sequence[Value]) -> _Built:
-    return node._frame.call(_block(node, held), inputs, current_scope())
+    return cast(_Built, node._frame.call(_block(node, held), inputs, current_scope()))
 
 
 @converter("PartitionedCall", "StatefulPartitionedCall", outputs=["output"])
@@ -52,7 +54,7 @@ def _call(node: Node, *inputs: Value) -> Sequence[Value]:
     frame = node._frame
     prefix = current_scope().names.prefix.removeprefix(frame.scope.names.prefix)
     results, node._after = frame.call(_block(node, node.attr("f")), inputs, frame.scope, prefix)
-    return results
+    return cast(list[Value], results)
 
 
 def _truth(x: Output) -> Output:

@@ -1,21 +1,17 @@
 """Puts placeholders where a graph is cut, and says what types those have."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
 from graphdsl.formats import protos
-from graphdsl.formats.graphdef.definitions import Definition, MalformedError, Ref
 from graphdsl.formats.graphdef.frames import FORWARD
+from graphdsl.formats.importer.definitions import Definition, MalformedError, Ref
+from graphdsl.formats.importer.inputs import Type
 from graphdsl.formats.tensorflow_dtypes import BY_NUMBER
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import DType
-from graphdsl.ir.types.shapes import Shape
-from graphdsl.ir.types.sizes.dims import Dim, named_size
-
-Type = tuple[DType, Any]
+from graphdsl.ir.types.dtypes import Array
 
 GIVEN = "given type"
 """The attribute of a placeholder that a cut made."""
@@ -34,29 +30,6 @@ _INPUT_TYPES = {
     "ScatterNd": ("Tindices", "T"),
     "Bincount": (),
 }
-
-
-class Sizes:
-    """Gives a name to each size of an input that has none, after its tensor and its axis."""
-
-    def __init__(self, given: Sequence[Type]) -> None:
-        shapes = [shape for _, shape in given if shape is not None]
-        self._taken = {
-            n for shape in shapes for s in shape if isinstance(s, Dim) for n in s.poly.symbols
-        }
-
-    def named(self, name: str, type_: Type) -> Type:
-        dtype, shape = type_
-        if shape is None:
-            return type_
-        return dtype, [self._new(f"{name}_{i}") if n is None else n for i, n in enumerate(shape)]
-
-    def _new(self, wanted: str) -> Dim:
-        name = re.sub(r"\W|^(?=\d)", "_", wanted, flags=re.ASCII)
-        while name in self._taken:
-            name += "_"
-        self._taken.add(name)
-        return named_size(name)
 
 
 def has_exact_scalars(graph: Any, nodes: Mapping[str, Definition]) -> bool:
@@ -102,12 +75,10 @@ def guessed_type(ref: Ref, nodes: Mapping[str, Definition]) -> Type:
     return found[0], shape
 
 
-def without_names(shape: Shape) -> Any:
-    return None if shape.rank is None else [n if isinstance(n, int) else None for n in shape]
-
-
-def cut(nodes: Mapping[str, Definition], types: Mapping[Ref, Type]) -> dict[str, Definition]:
-    """The nodes, with a placeholder for each of these tensors, under the tensor's name.
+def cut(
+    nodes: Mapping[str, Definition], types: Mapping[Ref, Type | Array]
+) -> dict[str, Definition]:
+    """The nodes, with a placeholder or a constant for each of these tensors, under its name.
 
     A node of which other outputs are read stays for those, under a made-up name.
     """
@@ -133,5 +104,6 @@ def cut(nodes: Mapping[str, Definition], types: Mapping[Ref, Type]) -> dict[str,
         added.append(Definition(name, FORWARD, list(map(Ref, parts))))
         for output, part in enumerate(parts):
             type_ = types.get(Ref(name, output), (dtypes.bool_, ()))
-            added.append(Definition(part, "Placeholder", attrs={GIVEN: type_}))
+            op, field = ("Placeholder", GIVEN) if isinstance(type_, tuple) else ("Const", "value")
+            added.append(Definition(part, op, attrs={field: type_}))
     return result | {node.name: node for node in added}

@@ -1,67 +1,16 @@
 """A GraphDef's nodes and functions, as the importer holds them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import attrs
-
-from graphdsl.formats.graphdef import table
-
-_LONGEST_NAME = 4096
-
-
-class Ref(NamedTuple):
-    """One output of a node."""
-
-    node: str
-    output: int = 0
-
-    def __str__(self) -> str:
-        return f"{self.node}:{self.output}"
-
-
-@attrs.define(eq=False)
-class Definition:
-    """A node. An attribute is an AttrValue, or a plain value if the importer made the node."""
-
-    name: str
-    op: str
-    inputs: Sequence[Ref] = ()
-    after: Sequence[str] = ()
-    attrs: Mapping[str, Any] = attrs.field(factory=dict)
-    is_made_up: bool = False
-    """Its name is not in the file. A colon in it keeps it apart from those that are."""
-    is_repeated: bool = False
-    """It runs once in TensorFlow, but is in several of our blocks."""
-    has_unnamed_outputs: bool = False
-    """A function names its outputs, and its converter does not say which those are."""
-
-    @property
-    def needs(self) -> list[str]:
-        return [ref.node for ref in self.inputs] + [*self.after]
-
-
-@attrs.define(eq=False)
-class Block:
-    """A graph, a function, a branch or a part of a loop, with its nodes in an order to run in."""
-
-    parameters: Sequence[str]
-    nodes: Sequence[Definition]
-    results: Sequence[Ref]
-    after: Sequence[str] = ()
-    """The nodes that must run, whether or not the results need them."""
-    prefix: str = ""
-    """What its nodes' names need not repeat."""
-    outer: Sequence[str] = ()
-    """The nodes of the block around it that it names."""
-
-
-class MalformedError(Exception):
-    """The nodes do not form a valid graph. `node` names the one at which that shows."""
-
-    def __init__(self, node: str, reason: str, hint: str = "") -> None:
-        super().__init__(reason)
-        self.node, self.reason, self.hint = node, reason, hint
+from graphdsl.formats.importer import table
+from graphdsl.formats.importer.definitions import (
+    LONGEST_NAME,
+    Block,
+    Definition,
+    MalformedError,
+    Ref,
+)
 
 
 def ref_of(text: str) -> Ref:
@@ -76,8 +25,8 @@ def definitions(nodes: Iterable[Any]) -> dict[str, Definition]:
         name, given = node.name, list(node.input)
         if name in found:
             raise MalformedError(name, "two nodes have this name")
-        if ":" in name or not 0 < len(name) <= _LONGEST_NAME:
-            reason = f"a node's name has from 1 to {_LONGEST_NAME} characters, and no colon"
+        if ":" in name or not 0 < len(name) <= LONGEST_NAME:
+            reason = f"a node's name has from 1 to {LONGEST_NAME} characters, and no colon"
             raise MalformedError(name[:99], reason)
         inputs = [ref_of(text) for text in given if text[:1] != "^"]
         after = [text[1:] for text in given if text[:1] == "^"]
@@ -111,7 +60,7 @@ def of_function(function: Any) -> tuple[dict[str, Definition], list[str], list[R
         name, _, output = ref.node.partition(":")
         if not output or name not in nodes:
             return Ref(name, ref.output)
-        if output in (names := table.output_names(nodes[name].op)):
+        if output in (names := _output_names(nodes[name].op)):
             return Ref(name, names.index(output) + ref.output)
         nodes[name].has_unnamed_outputs = True
         return Ref(name, ref.output)
@@ -130,3 +79,12 @@ def held(definition: Definition) -> Iterator[Block | str]:
         else:
             items = value if isinstance(value, list) else [value]
             yield from (each for each in items if isinstance(each, Block))
+
+
+# These have no converter, since they become part of a branch or a loop.
+_PLUMBING = {"Switch": ["output_false", "output_true"], "Merge": ["output", "value_index"]}
+
+
+def _output_names(op_type: str) -> Sequence[str]:
+    entry = table.entries["tensorflow"].get(op_type)
+    return entry.outputs if entry else _PLUMBING.get(op_type, ())

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import attrs
 
 from graphdsl.formats.graphdef import schedule
-from graphdsl.formats.graphdef.definitions import Block, Definition, MalformedError, Ref
+from graphdsl.formats.importer.definitions import Block, Definition, MalformedError, Ref
 from graphdsl.ir.regions import MOST_DEPTH
 
 SWITCHES = ("Switch", "_SwitchN")

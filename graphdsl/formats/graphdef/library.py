@@ -5,17 +5,9 @@ from typing import Any
 
 from graphdsl.formats import protos
 from graphdsl.formats.graphdef import frames
-from graphdsl.formats.graphdef.definitions import (
-    Block,
-    Definition,
-    MalformedError,
-    held,
-    of_function,
-)
+from graphdsl.formats.graphdef.definitions import held, of_function
+from graphdsl.formats.importer.definitions import MOST_NODES, Block, Definition, MalformedError
 from graphdsl.ir.regions import MOST_DEPTH
-
-MOST_NODES = 2_000_000
-"""The most nodes that a graph may have once every call is inlined."""
 
 
 class Library:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from graphdsl.array.creation import zeros
+from graphdsl.formats.importer.translation import Bundle
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.scope import Environment
 from graphdsl.ir.types.dtypes import DType
@@ -12,7 +13,7 @@ from graphdsl.ir.types.sizes.dims import Size
 
 
 @attrs.define(eq=False)
-class TensorList:
+class TensorList(Bundle):
     """A list of tensors, held as the rows of one tensor.
 
     `rows` is None until the shape of an item is known, which may be in the body of a loop.

@@ -1,5 +1,6 @@
 """Reads a GraphDef: cuts it, converts what is left, and reports all that stood in the way."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,24 +16,20 @@ from graphdsl.formats.graphdef import (
     refusals,
     schedule,
 )
-from graphdsl.formats.graphdef.converters.common import MOST_PARTS
-from graphdsl.formats.graphdef.definitions import (
-    Block,
-    Definition,
-    MalformedError,
-    Ref,
-    definitions,
-    ref_of,
-)
+from graphdsl.formats.graphdef.definitions import definitions, ref_of
+from graphdsl.formats.graphdef.importer import GraphDefImporter
 from graphdsl.formats.graphdef.library import Library
 from graphdsl.formats.graphdef.parser import parsed
-from graphdsl.formats.graphdef.translation import Frame, Importer, NodeError
+from graphdsl.formats.importer import inputs as given_inputs
+from graphdsl.formats.importer.common import MOST_PARTS
+from graphdsl.formats.importer.definitions import Block, Definition, MalformedError, Ref
+from graphdsl.formats.importer.inputs import Type
+from graphdsl.formats.importer.translation import Frame
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import Location, here
 from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.opdef.builtin import Placeholder
-from graphdsl.ir.operands import prepare
+from graphdsl.ir.types.dtypes import Array, DType
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _LEFT_BY_FREEZING = "unused_control_flow_input"
@@ -61,19 +58,13 @@ class _Source:
         self._exact_scalars = cuts.has_exact_scalars(message, self._nodes)
 
     def refs(self, names: Iterable[Any]) -> list[Ref]:
-        if not isinstance(names, list | tuple | Mapping) or not all(
-            isinstance(n, str) for n in names
-        ):
-            raise InvalidArgumentError(
-                here(f"inputs and outputs are lists of names, not {names!r}")
-            )
-        refs = list(map(ref_of, names))
+        refs = list(map(ref_of, given_inputs.names_in(names)))
         for name in (ref.node for ref in refs if ref.node not in self._nodes):
             hint = suggestion(name, self._nodes)
             raise NotFoundError(here(f"the graph has no op called {name!r}", hint=hint))
         return refs
 
-    def input_types(self, inputs: Sequence[str] | Mapping[str, Any]) -> dict[Ref, cuts.Type]:
+    def input_types(self, inputs: Sequence[str] | Mapping[str, Any]) -> dict[Ref, Type | Array]:
         refs = self.refs(inputs)
         for ref in (ref for ref in refs if ref.output >= MOST_PARTS):
             raise NotFoundError(here(f"there is no output {ref}", ref.node))
@@ -81,36 +72,34 @@ class _Source:
             raise InvalidArgumentError(here(f"a tensor is among the inputs twice: {list(inputs)}"))
         if isinstance(inputs, Mapping):
             return {
-                ref: _given(ref, type_) for ref, type_ in zip(refs, inputs.values(), strict=True)
+                ref: given_inputs.given(ref.node, entry, functools.partial(self._own_dtype, ref))
+                for ref, entry in zip(refs, inputs.values(), strict=True)
             }
         return {ref: self._own_type(ref) for ref in refs}
 
-    def _own_type(self, ref: Ref) -> cuts.Type:
+    def _own_dtype(self, ref: Ref) -> DType:
+        return self._own_type(ref)[0]
+
+    def _own_type(self, ref: Ref) -> Type:
         if (node := self._nodes[ref.node]).op in (*_PLACEHOLDERS, "PlaceholderWithDefault"):
             return cuts.placeholder_type(node, self._exact_scalars or node.op not in _PLACEHOLDERS)
         try:
             x = self.graph({}, [ref]).output(str(ref))
         except (GraphError, MalformedError):
             return cuts.guessed_type(ref, self._nodes)
-        return x.dtype, cuts.without_names(x.shape)
+        return x.dtype, given_inputs.without_names(x.shape)
 
-    def graph(self, given: Mapping[Ref, cuts.Type], outputs: Sequence[Ref] | None) -> Graph:
+    def graph(self, given: Mapping[Ref, Type | Array], outputs: Sequence[Ref] | None) -> Graph:
         library = Library(self._functions)
         library.link(self._nodes)
         block = self._block(given, outputs)
         library.check(block)
-        graph, sizes = Graph(defer_errors=True), cuts.Sizes(list(given.values()))
-        importer = Importer(library, self._location_of, _with_scopes(self._nodes))
+        graph, sizes = Graph(defer_errors=True), given_inputs.Sizes(list(given.values()))
+        importer = GraphDefImporter(library, self._location_of, self._nodes)
         frame = Frame(importer, graph.scope)
-        errors: list[NodeError] = []
-        for node in block.nodes:
-            if not errors or all(name in frame.nodes for name in node.needs):
-                try:
-                    frame.convert(self._typed(node, sizes) if node.op in _PLACEHOLDERS else node)
-                except NodeError as error:
-                    errors.append(error)
-                except MalformedError as error:
-                    errors.append(NodeError(node, error.reason))
+        errors = frame.convert_all(
+            self._typed(node, sizes) if node.op in _PLACEHOLDERS else node for node in block.nodes
+        )
         if errors:
             raise refusals.explained(errors, graph, importer)
         for ref in outputs or ():
@@ -125,7 +114,7 @@ class _Source:
                 raise MalformedError(ref.node, "it is a list of tensors, so it cannot be an output")
         return graph
 
-    def _block(self, given: Mapping[Ref, cuts.Type], outputs: Sequence[Ref] | None) -> Block:
+    def _block(self, given: Mapping[Ref, Type | Array], outputs: Sequence[Ref] | None) -> Block:
         sinks = schedule.sinks(self._nodes) if outputs is None else []
         sinks = [name for name in sinks if not name.startswith(_LEFT_BY_FREEZING)]
         cut_nodes = {ref.node for ref in given}
@@ -137,26 +126,8 @@ class _Source:
             schedule.needed(nodes, nodes, {node.name for node in block.nodes})
         return block
 
-    def _typed(self, node: Definition, sizes: cuts.Sizes) -> Definition:
+    def _typed(self, node: Definition, sizes: given_inputs.Sizes) -> Definition:
         """A placeholder with a name for each of its sizes."""
         type_ = node.attrs.get(cuts.GIVEN) or cuts.placeholder_type(node, self._exact_scalars)
         dtype, shape = sizes.named(node.name, type_)
         return attrs.evolve(node, attrs={"dtype": dtype, "shape": shape})
-
-
-def _given(ref: Ref, type_: Any) -> cuts.Type:
-    if not isinstance(type_, tuple | list) or len(type_) != 2:
-        reason = f"an input's type is a dtype and a shape, not {type_!r}"
-        raise InvalidArgumentError(here(reason, ref.node))
-    attrs = prepare(Graph().scope, Placeholder(*type_))[0].attrs
-    return attrs["dtype"], attrs["shape"]
-
-
-def _with_scopes(names: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    for name in names:
-        part = name
-        while part and part not in found:
-            found.add(part)
-            part = part.rpartition("/")[0]
-    return found

@@ -40,6 +40,7 @@ _DEVICE = re.compile(r"on[ \t]+device[ \t]")
 _BUILT_IN = re.compile(r"built[ \t]+in\b")
 _FROM = re.compile(r"from\b")
 _WITH = re.compile(r"with\b")
+_AS = re.compile(r"as\b")
 _ORDINAL = re.compile(expressions.INTEGER)
 _NONE = re.compile(r"None(?![\w./:-])")
 _REGION = re.compile(rf"region[ \t]+({names.PATH})")
@@ -212,6 +213,8 @@ class Reader:
             fault = error.diagnostics[0]
             hints = [line.strip() for line in fault.message.splitlines() if "  hint: " in line]
             raise scan.error(fault.headline, start, hints) from None
+        if scan.take(_AS):
+            self._aliases(operation)
         if is_built_in:
             self._graph.built_in.add(operation)
         self._names[operation.name], uncertain = operation, self._uncertain
@@ -360,6 +363,17 @@ class Reader:
                 raise scan.error('metadata is written as in with {"layer": 3}', at)
             scope = scope.with_metadata(**values)
         return scope
+
+    def _aliases(self, operation: Operation) -> None:
+        at, given = self._scan.position, self._scan.json()
+        lists = given if isinstance(given, list) else [given]
+        if len(lists) > len(operation.outputs) or not all(
+            isinstance(each, list) and all(isinstance(name, str) for name in each) for each in lists
+        ):
+            raise self._scan.error('aliases are a list for each result, as in as [["x.1"]]', at)
+        for x, aliases in zip(operation.outputs, lists, strict=False):
+            for name in aliases:
+                self._graph.aliases.add(name, x)
 
     def _types(self, at: int) -> Sequence[expressions.OpField]:
         scan, read = self._scan, self._expressions.declared

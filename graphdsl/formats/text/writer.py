@@ -1,5 +1,6 @@
 """The text form in full: every constant, and nothing that would not load."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from graphdsl.errors import NotFoundError, UnimplementedError
@@ -23,7 +24,7 @@ class _UnwritableError(Exception):
 class ExactWriter(Writer):
     """Writes text that loads back exactly, and refuses any op that would not."""
 
-    def line(self, operation: Operation) -> str:
+    def line(self, operation: Operation, aliases: Sequence[Sequence[str]] = ()) -> str:
         op_class = operation.op_class
         try:
             loaded = registry[op_class.OP_NAME]
@@ -34,7 +35,8 @@ class ExactWriter(Writer):
             for name in operation.spec.symbols:
                 if name.startswith("?") and not _has_source(name, operation):
                     raise _UnwritableError(f"its size {name} is not that of a tensor in this graph")
-            return super().line(operation)
+            aliases = [operation.env.aliases.of(x) for x in operation.outputs]
+            return super().line(operation, aliases if any(aliases) else ())
         except _UnwritableError as error:
             reason = f"this op cannot be saved: {error}"
             found = diagnostics.of_values(operation, operation.signature, reason)

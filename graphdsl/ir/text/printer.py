@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # The mark has two words so that no line, wherever it is cut, can pass for it.
 MAGIC, CLOSING_MARK = "graphdsl", "end graph"
 VERSION = 2
-"""The newest. It has `size` lines, `%x.0`, `from` and `with`. Other texts are version 1."""
+"""The newest. It has `size` lines, `%x.0`, `from`, `with` and `as`. All else is version 1."""
 
 _MOST_ELEMENTS = 8
 _LONGEST_STRING = 60
@@ -86,7 +86,7 @@ class Writer:
                 yield from (indent + s for s in self._size_lines(self._short_names.definitions()))
             yield indent + line
 
-    def line(self, operation: Operation) -> str:
+    def line(self, operation: Operation, aliases: Sequence[Sequence[str]] = ()) -> str:
         """One op's statement, with its fault or its requirements as a comment."""
         signature = operation.signature
         operands = [_operand(x) for x in operation.inputs]
@@ -105,6 +105,8 @@ class Writer:
             line, self.version = f"{line} from {_json([place.file, place.line])}", VERSION
         if metadata := operation.scope.metadata:
             line, self.version = f"{line} with {_json(dict(metadata))}", VERSION
+        if aliases:
+            line, self.version = f"{line} as {_json(aliases)}", VERSION
         if signature.fault:
             line += f"  # error: {printable(signature.fault.reason)}"
         elif needs := signature.requirements and new_requirements(operation):

@@ -4,19 +4,10 @@ import math
 from collections.abc import Sequence
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import (
-    along,
-    count,
-    has_channels_first,
-    in_32_bits,
-    plain,
-    quotient,
-    ranked,
-    shaped,
-    widened,
-)
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.graphdef.converters.conventions import has_channels_first, plain, quotient
+from graphdsl.formats.importer.common import along, count, in_32_bits, ranked, shaped, widened
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.sizes.dims import Size
 

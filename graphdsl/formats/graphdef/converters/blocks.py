@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import integers, pairs, with_channels_last
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.graphdef.converters.conventions import with_channels_last
+from graphdsl.formats.importer.common import integers, pairs
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.sizes.dims import Size
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import checked
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.common import checked
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 
 _LSTM_OUTPUTS = ["i", "cs", "f", "o", "ci", "co", "h"]

@@ -6,17 +6,10 @@ from collections.abc import Callable
 
 from graphdsl import _namespace as gd
 from graphdsl.array.arithmetic import TruncateDivide, TruncateRemainder
-from graphdsl.formats.graphdef.converters.common import (
-    alike,
-    along,
-    checked,
-    in_32_bits,
-    is_float,
-    plain,
-    shaped,
-)
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.graphdef.converters.conventions import plain
+from graphdsl.formats.importer.common import alike, along, checked, in_32_bits, is_float, shaped
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 
 

@@ -4,16 +4,10 @@ import itertools
 from collections.abc import Sequence
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import (
-    along,
-    count,
-    plain,
-    quotient,
-    ranked,
-    widened,
-)
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.graphdef.converters.conventions import plain, quotient
+from graphdsl.formats.importer.common import along, count, ranked, widened
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.sizes.dims import Size
 

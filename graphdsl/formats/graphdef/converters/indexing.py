@@ -4,18 +4,10 @@ import math
 from collections.abc import Callable
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import (
-    along,
-    checked,
-    gathered,
-    integer,
-    plain,
-    ranked,
-    shaped,
-    size,
-)
-from graphdsl.formats.graphdef.node import GIVE_SHAPES, Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.graphdef.converters.conventions import plain
+from graphdsl.formats.importer.common import along, checked, gathered, integer, ranked, shaped, size
+from graphdsl.formats.importer.node import GIVE_SHAPES, Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 
 _STRICT = ("", "DEFAULT", "ERROR")

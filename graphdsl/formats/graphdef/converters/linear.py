@@ -4,16 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import (
-    alike,
-    checked,
-    integers,
-    plain,
-    ranked,
-    shaped,
-)
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.graphdef.converters.conventions import plain
+from graphdsl.formats.importer.common import alike, checked, integers, ranked, shaped
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.sizes.dims import Size
 

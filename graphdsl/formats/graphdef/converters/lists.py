@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import size
 from graphdsl.formats.graphdef.lists import TensorList
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.common import size
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Environment

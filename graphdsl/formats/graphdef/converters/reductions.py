@@ -5,22 +5,21 @@ from collections.abc import Sequence
 
 from graphdsl import _namespace as gd
 from graphdsl.array.reductions import Max, Min
-from graphdsl.formats.graphdef.converters.common import (
-    as_contender,
+from graphdsl.formats.graphdef.converters.conventions import as_contender, plain
+from graphdsl.formats.graphdef.converters.elementwise import truncate_divide
+from graphdsl.formats.importer.common import (
     checked,
     in_32_bits,
     integer,
     integers,
     is_float,
-    plain,
     ranked,
     shaped,
     size,
     total_dtype,
 )
-from graphdsl.formats.graphdef.converters.elementwise import truncate_divide
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 
 plain("L2Loss", lambda x: in_32_bits(lambda x: gd.sum(x * x / 2), x))

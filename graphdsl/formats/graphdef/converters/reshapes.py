@@ -5,19 +5,19 @@ import math
 from collections.abc import Sequence
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import (
+from graphdsl.formats.graphdef.converters.conventions import plain
+from graphdsl.formats.importer.common import (
     along,
     checked,
     count,
     integer,
     integers,
     pairs,
-    plain,
     ranked,
     shaped,
 )
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 
 plain("Rank", lambda x: gd.constant(len(x.shape)))

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import (
+from graphdsl.formats.graphdef.converters.elementwise import truncate_divide
+from graphdsl.formats.importer.common import (
     along,
     blanks,
     checked,
@@ -15,9 +16,8 @@ from graphdsl.formats.graphdef.converters.common import (
     size,
     total_dtype,
 )
-from graphdsl.formats.graphdef.converters.elementwise import truncate_divide
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.sizes.dims import Size
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import integers, ranked, size
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.common import integers, ranked, size
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.sizes.dims import Size
 

@@ -4,17 +4,11 @@ from collections.abc import Sequence
 
 from graphdsl import _namespace as gd
 from graphdsl.array.assertions import Assert
-from graphdsl.formats.graphdef.converters.common import (
-    blanks,
-    checked,
-    integer,
-    plain,
-    size,
-    widened,
-)
+from graphdsl.formats.graphdef.converters.conventions import plain
 from graphdsl.formats.graphdef.lists import TensorList
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.common import blanks, checked, integer, size, widened
+from graphdsl.formats.importer.node import Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import Const
 

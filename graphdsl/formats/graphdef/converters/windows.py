@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from graphdsl import _namespace as gd
-from graphdsl.formats.graphdef.converters.common import (
+from graphdsl.formats.graphdef.converters.conventions import (
     as_contender,
-    checked,
     has_channels_first,
-    integers,
-    is_float,
-    ranked,
     with_channels_last,
 )
-from graphdsl.formats.graphdef.node import GIVE_SHAPES, Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.common import checked, integers, is_float, ranked
+from graphdsl.formats.importer.node import GIVE_SHAPES, Node
+from graphdsl.formats.importer.table import converter
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.nn.pooling import MaxPoolArgmax

@@ -3,7 +3,7 @@
 import functools
 import re
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
@@ -12,11 +12,9 @@ from graphdsl.array.assertions import Assert
 from graphdsl.array.floats import CheckNumerics
 from graphdsl.array.sources import Identity, IdentityN, constant
 from graphdsl.errors import GraphError, ValidationError
-from graphdsl.formats.graphdef import table
-from graphdsl.formats.graphdef.definitions import Block, Definition, Ref
-from graphdsl.formats.graphdef.library import Library
-from graphdsl.formats.graphdef.lists import TensorList
-from graphdsl.formats.graphdef.node import GIVE_SHAPES, Node, Refusal, unread
+from graphdsl.formats.importer import table
+from graphdsl.formats.importer.definitions import Block, Definition, MalformedError, Ref
+from graphdsl.formats.importer.node import GIVE_SHAPES, Node, Refusal
 from graphdsl.ir.check import error_recovery
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.known_values import Knowledge
@@ -28,10 +26,16 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import spec_of
 from graphdsl.ir.scope import Scope, current_scope
 from graphdsl.ir.traversal import nested
+from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.random.keys import Draw
 from graphdsl.variables import NoOp
 
-Value: TypeAlias = Output | TensorList
+
+class Bundle:
+    """The base of a value that is no tensor, such as a list, and that only converters see."""
+
+
+Value: TypeAlias = Output | Bundle
 _LEGAL = re.compile(PATH)
 _ILLEGAL = re.compile(r"^[-/]|[^A-Za-z0-9_.\-/]")
 _MISFITS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
@@ -55,15 +59,43 @@ class NodeError(Exception):
         self.node, self.reason, self.hint = node, reason, hint
 
 
-@attrs.define
 class Importer:
-    """What all the frames of one file share."""
+    """What all the frames of one file share. A subclass says how its format's nodes are read."""
 
-    library: Library
-    location_of: Callable[[str], Location]
-    reserved: set[str]
-    """The names of the graph's own nodes and their scopes, which no other op may take."""
-    knowledge: Knowledge = attrs.field(factory=lambda: Knowledge(with_floats=True))
+    RUNS_BUILT_IN = True
+    """Whether a node waits for an input whose value it took at load, as for its control inputs."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.knowledge = Knowledge(with_floats=True)
+        self.reserved: set[str] = set()
+        """The names of the graph's own nodes and their scopes, which no other op may take."""
+        for name in names:
+            part = name
+            while part and part not in self.reserved:
+                self.reserved.add(part)
+                part = part.rpartition("/")[0]
+
+    def entry(self, definition: Definition) -> table.Entry | None:
+        """The node's converter, if it has one."""
+        raise NotImplementedError
+
+    def location(self, definition: Definition) -> Location:
+        raise NotImplementedError
+
+    def decoded(self, value: Any) -> Any:
+        """An attribute as a converter gets it. Raises ValueError if it cannot be read."""
+        raise NotImplementedError
+
+    def default(self, definition: Definition, name: str) -> Any:
+        """What stands for an attribute that the node leaves out, if the format says."""
+        return None
+
+    def is_harmless(self, name: str, value: Any) -> bool:
+        """Whether an attribute cannot change a result, and so need not be read."""
+        return False
+
+    def opset(self, definition: Definition) -> int:
+        return 0
 
 
 class _FreeNames(Names):
@@ -95,6 +127,8 @@ class Frame:
     """The name of the call, for a function that is written out where it is called."""
     block: Block | None = None
     """None for the graph itself."""
+    counts: dict[Output, Size] = attrs.field(factory=dict)
+    """For each mask that a converter has counted, how many of its elements are true."""
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -126,12 +160,25 @@ class Frame:
             raise Refusal(f"it needs {ref}, but that node gives {len(values)} outputs here")
         return values[ref.output]
 
+    def convert_all(self, nodes: Iterable[Definition]) -> list[NodeError]:
+        """Converts each node that does not follow one that failed, and returns the failures."""
+        errors: list[NodeError] = []
+        for node in nodes:
+            if not errors or all(name in self.nodes for name in node.needs):
+                try:
+                    self.convert(node)
+                except NodeError as error:
+                    errors.append(error)
+                except MalformedError as error:
+                    errors.append(NodeError(node, error.reason, error.hint))
+        return errors
+
     def convert(self, definition: Definition) -> None:
-        entry = table.entries.get(definition.op)
+        entry = self.importer.entry(definition)
         if entry is None:
             raise NodeError(definition, "")
         try:
-            with attributed_to(self.importer.location_of(definition.name)):
+            with attributed_to(self.importer.location(definition)):
                 self.nodes[definition.name] = self._converted(definition, entry)
         except Refusal as refusal:
             raise NodeError(definition, refusal.reason, refusal.hint) from None
@@ -150,7 +197,7 @@ class Frame:
         inputs = list(map(self.value, definition.inputs))
         self.scope.names.reserve(path)
         with self.scope.under(_FreeNames(f"{self.scope.names.prefix}{path}/", self)):
-            values = _as_values(entry.convert(node, *inputs))
+            values = _for_outputs(definition, _as_values(entry.convert(node, *inputs)))
             made = self.graph.added_after(count)
             _refuse_if_inexact(node, entry, values, made)
 
@@ -195,7 +242,12 @@ class Frame:
             return [op for each in unread if each.is_guarded for op in each.operations]
         # In the graph itself, an op that nothing needs would pass for one of its results.
         own = [op for op in made if read.isdisjoint(op.outputs) and op not in awaited]
-        return [op for each in unread for op in each.operations] + own
+        needless = () if self.importer.RUNS_BUILT_IN else self.graph.built_in
+        return [
+            op
+            for op in (*(op for each in unread for op in each.operations), *own)
+            if op not in needless
+        ]
 
     def _path(self, definition: Definition) -> str:
         """The node's name within this frame's graph or region."""
@@ -217,6 +269,13 @@ def _as_values(returned: Any) -> list[Value]:
     if not all(isinstance(each, Value) for each in values):
         raise Refusal(f"its converter must give a tensor or a list of them, not {returned!r:.60}")
     return values
+
+
+def _for_outputs(definition: Definition, values: list[Value]) -> list[Value]:
+    """As many values as the node has names for, in a format that names them."""
+    if definition.outputs is not None and len(values) < len(definition.outputs):
+        raise Refusal(f"it has {len(definition.outputs)} outputs, and {len(values)} are supported")
+    return values if definition.outputs is None else values[: len(definition.outputs)]
 
 
 def _gives(operation: Operation, values: Sequence[Value]) -> bool:
@@ -249,7 +308,9 @@ def _draws(operation: Operation) -> bool:
 def _refuse_if_inexact(
     node: Node, entry: table.Entry, values: Sequence[Value], made: Sequence[Operation]
 ) -> None:
-    if entry.is_builtin and (ignored := unread(node)):
+    given, importer = node._definition.attrs, node._frame.importer
+    ignored = [n for n in given if n not in node._read and not importer.is_harmless(n, given[n])]
+    if entry.is_builtin and ignored:
         raise Refusal(f"its attribute {min(ignored)} is not supported")
     if node._definition.has_unnamed_outputs and len(values) > 1:
         hint = "give their names to its converter, as outputs=[...]"
@@ -269,7 +330,7 @@ def _of_users_converter(definition: Definition, error: Exception) -> NodeError:
 
 
 def has_wrong_dtypes(operation: Operation) -> bool:
-    """TensorFlow may take a dtype that our op does not. Other faults are left for `validate`."""
+    """A file's op may take a dtype that ours does not. Other faults are left for `validate`."""
     signature = operation.signature
     is_faulty = signature.fault and not signature.spec.regions
     return bool(is_faulty and error_recovery.with_any_dtypes(signature))

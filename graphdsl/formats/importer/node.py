@@ -1,20 +1,21 @@
-"""Node, through which a converter reads the GraphDef node that it converts."""
+"""Node, through which a converter reads the node that it converts."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
-
 from graphdsl.array.reshapes import reshape
-from graphdsl.formats.graphdef.definitions import Definition
+from graphdsl.formats.importer.definitions import Definition
 from graphdsl.ir import names, size_tensors
 from graphdsl.ir.known_values import is_plain
 from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.opdef.builtin import Placeholder
 from graphdsl.ir.scope import current_scope
+from graphdsl.ir.traversal import reachable
 from graphdsl.ir.types.dtypes import INTEGER, Array
 from graphdsl.ir.types.sizes.dims import Size
 
 if TYPE_CHECKING:
-    from graphdsl.formats.graphdef.translation import Frame
+    from graphdsl.formats.importer.translation import Frame
 
 _REQUIRED: Any = object()
 GIVE_SHAPES = "give the inputs' shapes, as in inputs={'x': (gd.float32, ('batch', 784))}"
@@ -29,11 +30,11 @@ class Refusal(Exception):
 
 
 class Node:
-    """The GraphDef node being converted, which is the first argument of a converter.
+    """The TensorFlow or ONNX node being converted, which is the first argument of a converter.
 
-    `name` is the node's name, and `type` is the name of its TensorFlow op. The methods read its
-    attributes and what is known of its inputs. Where they cannot, they refuse the node, and `load`
-    raises LoadError.
+    `name` is the node's name, and `type` is the name of its op. The methods read its attributes
+    and what is known of its inputs. Where they cannot, they refuse the node, and `load` raises
+    LoadError.
     """
 
     def __init__(self, definition: Definition, frame: "Frame") -> None:
@@ -42,21 +43,32 @@ class Node:
         self._read: set[str] = set()
         self._after: list[Operation] = []
 
+    @property
+    def opset(self) -> int:
+        """In ONNX, the version of its domain that the model uses. In TensorFlow, 0."""
+        return self._frame.importer.opset(self._definition)
+
+    @property
+    def used_outputs(self) -> list[bool]:
+        """In ONNX, whether the node has a name for each output, up to the last that has one."""
+        return [bool(name) for name in self._definition.outputs or ()]
+
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """Returns an attribute: a number, str, DType, shape, array or function name, or a list.
 
-        A file may leave out an attribute that has its default, so pass TensorFlow's as `default`.
-        Without one, a missing attribute refuses the node. A shape is a tuple with None for each
-        unknown size, or is None for an unknown rank.
+        A file may leave out an attribute that has its default, so pass that as `default`. ONNX's
+        own defaults are known. Without one, a missing attribute refuses the node. A shape is a
+        tuple with None for each unknown size, or is None for an unknown rank.
         """
-        attrs = self._definition.attrs
+        attrs, importer = self._definition.attrs, self._frame.importer
         self._read.add(name)
-        if name not in attrs:
+        stored = attrs[name] if name in attrs else importer.default(self._definition, name)
+        if stored is None and name not in attrs:
             if default is _REQUIRED:
                 self.refuse(f"it lacks the attribute {name}", names.suggestion(name, attrs))
             return default
         try:
-            return _decoded(attrs[name])
+            return importer.decoded(stored)
         except ValueError as error:
             self.refuse(f"its {name} cannot be read: {error}")
 
@@ -81,9 +93,17 @@ class Node:
         """
         elements = self._built_in(x)
         if elements is None or not is_plain(x, elements):
-            hint = "it may follow from static shapes: " + GIVE_SHAPES
+            hint = "it may follow from static sizes, or bounds such as gd.dim('n', min=2): "
+            hint += GIVE_SHAPES
+            if fed := _fed_behind(x):
+                values = ", ".join(f"{name!r}: VALUE" for name in fed[:4])
+                hint = f"make it a constant, as in inputs={{{values}}}"
             self.refuse(f"its input {x.name} must be known when the graph is loaded", hint)
         return elements
+
+    def is_constant(self, x: Output) -> bool:
+        """Returns whether `constant` would give the value of `x`. It builds nothing in."""
+        return is_plain(x, self._frame.importer.knowledge.of(x))
 
     def known_sizes(self, x: Output) -> list[Size | None]:
         """Returns the elements of the integer tensor `x`, such as a shape, as a flat list.
@@ -118,53 +138,14 @@ class Node:
         return knowledge.of(x)
 
 
-def _decoded(value: Any) -> Any:
-    if not hasattr(value, "WhichOneof"):
-        return value
-    if (kind := value.WhichOneof("value")) != "list":
-        return _item(kind, getattr(value, kind or "s"))
-    return [_item(field.name, item) for field, items in value.list.ListFields() for item in items]
+def _fed_behind(x: Output) -> list[str]:
+    """The names of the placeholders whose values, and not only whose shapes, `x` follows from."""
 
+    def sources(y: Output) -> Sequence[Output]:
+        outer = y.op.env.stands_in_for(y)
+        return (
+            [outer] if outer is not None else () if y.op.op_class.READS_ONLY_SHAPES else y.op.inputs
+        )
 
-def _item(kind: str | None, item: Any) -> Any:
-    if kind in ("i", "f", "b"):
-        return item
-    if kind == "s":
-        return item.decode(errors="surrogateescape")
-    from graphdsl.formats import protos  # it needs an extra
-
-    if kind == "type":
-        return protos.dtype_of(item)
-    if kind == "shape":
-        return protos.shape_of(item)
-    if kind == "tensor":
-        return np.asarray(protos.constant_of(item))
-    if kind == "func":
-        return item.name
-    raise ValueError("it has no value")
-
-
-def unread(node: Node) -> list[str]:
-    """The attributes that the converter did not read, though they might change the result."""
-    attrs = node._definition.attrs
-    return [
-        name
-        for name in attrs
-        if name not in _HARMLESS and name not in node._read and name[:1] != "_"
-        if not hasattr(attrs[name], "HasField") or not _holds_types(attrs[name])
-    ]
-
-
-def _holds_types(value: Any) -> bool:
-    return bool(value.HasField("type") or value.list.type)
-
-
-# Counts of inputs, hints on shapes and speed, and checks that TensorFlow may skip.
-_HARMLESS = frozenset(
-    [
-        *("N", "T", "Tin", "Tout", "data", "output_shapes", "use_cudnn_on_gpu", "validate_indices"),
-        *("grad_a", "grad_b", "grad_x", "grad_y", "config", "config_proto", "executor_type"),
-        *("parallel_iterations", "tensor_array_name", "clear_after_read", "is_stable", "sorted"),
-        *("identical_element_shapes", "incompatible_shape_error"),
-    ]
-)
+    fed = [y for y in reachable([x], sources) if y.op.is_a(Placeholder)]
+    return sorted((*y.op.env.aliases.of(y), y.op.name)[0] for y in fed)

@@ -1,22 +1,16 @@
-"""What converters of several subjects share."""
+"""What the converters of both formats share."""
 
 from collections.abc import Callable, Sequence
 
 from graphdsl import _namespace as gd
 from graphdsl.array.assertions import Assert
 from graphdsl.array.indexing import Gather
-from graphdsl.formats.graphdef.node import Node
-from graphdsl.formats.graphdef.table import converter
+from graphdsl.formats.importer.node import Node
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.types.sizes.dims import Size
 
 MOST_PARTS = 2**16
 """How many ops or outputs a number in a file may ask for."""
-
-
-def plain(op_types: str, function: Callable[..., Output]) -> None:
-    """Registers ops that have no attributes."""
-    converter(*op_types.split())(lambda node, *inputs: function(*inputs))
 
 
 def integers(node: Node, x: Output) -> list[int]:
@@ -50,7 +44,7 @@ def ranked(x: Output, rank: int) -> Output:
 
 
 def shaped(x: Output, shape: Sequence[Size | None]) -> Output:
-    """Returns `x` checked for a shape, where TensorFlow does not broadcast but graphdsl would."""
+    """Returns `x` checked for a shape, where graphdsl would broadcast and its own op does not."""
     is_sure = x.rank == len(shape) and all(
         wanted is None or wanted == had for wanted, had in zip(shape, x.shape, strict=True)
     )
@@ -97,24 +91,12 @@ def limits(x: Output) -> tuple[float, float]:
     return info.min, info.max
 
 
-def as_contender(x: Output, smallest: bool = False) -> Output:
-    """TensorFlow's searches start from the worst finite number, which a NaN never beats."""
-    if not is_float(x):
-        return x
-    low, high = limits(x)
-    return gd.where(x < high, x, high) if smallest else gd.where(x > low, x, low)
-
-
-def quotient(top: Operand, bottom: Operand) -> Output:
-    """A quotient in float32, in which TensorFlow works out its scales."""
-    return gd.divide(*(gd.astype(gd.asarray(each), gd.float32) for each in (top, bottom)))
-
-
-def blanks(shape: Sequence[Size], like: Output) -> Output:
+def blanks(shape: Sequence[Size], like: Output | gd.DType) -> Output:
     """Zeros, or empty strings."""
-    if like.dtype == gd.string:
+    dtype = like.dtype if isinstance(like, Output) else like
+    if dtype == gd.string:
         return gd.broadcast_to(gd.constant(b""), shape)
-    return gd.zeros(shape, dtype=like.dtype)
+    return gd.zeros(shape, dtype=dtype)
 
 
 def along(vector: Output, axis: int, rank: int) -> Output:
@@ -124,19 +106,5 @@ def along(vector: Output, axis: int, rank: int) -> Output:
 
 
 def gathered(x: Output, indices: Sequence[Output]) -> Output:
-    """`x[*indices]`. As in TensorFlow, a negative index is an error."""
+    """`x[*indices]`. A negative index is an error."""
     return Gather.create(gd.current_scope(), x, indices, 0, "strict").y
-
-
-def has_channels_first(node: Node) -> bool:
-    layouts = ("NHWC", "NDHWC", "NCHW", "NCDHW")
-    return bool(node.choice("data_format", *layouts).startswith("NC"))
-
-
-def with_channels_last(
-    node: Node, x: Output, rank: int, build: Callable[[Output], Output]
-) -> Output:
-    x = ranked(x, rank)
-    return (
-        gd.moveaxis(build(gd.moveaxis(x, 1, -1)), -1, 1) if has_channels_first(node) else build(x)
-    )

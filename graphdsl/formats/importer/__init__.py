@@ -1,0 +1,1 @@
+"""What the importers of other formats share: nodes, their order, converters and refusals."""
