@@ -10,7 +10,7 @@ import numpy as np
 from hypothesis import settings
 
 from graphdsl.array.floats import check_numerics
-from graphdsl.array.sources import constant, identity
+from graphdsl.array.sources import Identity, constant, identity
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.traversal import needed
@@ -117,7 +117,8 @@ def _case(
             tensors.append(check_numerics(x, "") if dtype in FLOAT and is_chosen(0.05) else x)
         g.graph.defer_errors = False
         result = rule.pattern(*tensors, **arguments.values).as_output()
-        fetches = [identity(result) if is_chosen(0.2) else result]
+        # An output keeps its name through an Identity, so dropping that one would change nothing.
+        fetches = [identity(result) if is_chosen(0.2) or result.op.is_a(Identity) else result]
         if (inner := _inner(result, tensors)) and is_chosen(0.15):
             shared = g.choice(inner)
             fetches.append(identity(shared) if g.flag() else shared)
