@@ -25,7 +25,11 @@ def test_every_job(build, size, ops, expected, tmp_path):
     for name in (*GRAPHS, "replace", "inline"):
         found = gd.Session(made[name], "numpy").run("y", feeds if name in GRAPHS else {})
         assert_same(found, expected)
-    assert made["print"].count("] = ") == len(made["to_networkx"]) == ops
+    assert (
+        made["print"].count(" = ") - made["print"].count("size $")
+        == len(made["to_networkx"])
+        == ops
+    )
     assert made["summarize"].total.ops == made["draw"].dot.count("fillcolor") == ops
     assert not made["diff, equal"] and len(made["diff, changed"].changed) == 1
     for text in made["to_stablehlo"], made["plan and lower for JAX"]:
