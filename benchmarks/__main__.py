@@ -22,6 +22,8 @@ NAMES = [
     "flowing",
     "starting",
     "minilm",
+    "varying",
+    "prompting",
     "tapping",
     "resnet",
     "frozen",

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from huggingface_hub import hf_hub_download
 
 import graphdsl as gd
 from examples.sentence_similarity import build
@@ -45,6 +46,20 @@ def in_graphdsl(model: Model, **options: Any) -> Function:
     session = gd.Session(encoder.graph, **options)
     compiled = session.compile([encoder.ids, encoder.mask], [encoder.hidden])
     return lambda *feeds: compiled(*feeds)[0].block_until_ready()
+
+
+def in_onnxruntime() -> Function:
+    """MiniLM, from another export of the same weights."""
+    import onnxruntime  # so that the other peers start without its threads
+
+    file = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    session = onnxruntime.InferenceSession(file)
+
+    def encode(ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+        return session.run(None, {name: x.astype(np.int64) for name, x in feeds.items()})[0]
+
+    return encode
 
 
 def in_jax(model: Model) -> Function:

@@ -42,7 +42,7 @@ def in_new_session(value: np.ndarray) -> None:
 
 
 follow("sessions, opened and closed", in_new_session)
-with gd.Session(graph) as kept, warnings.catch_warnings(action="ignore"):
+with gd.Session(graph, buckets=False) as kept, warnings.catch_warnings(action="ignore"):
     follow("shapes in one session", lambda value: kept.run(doubled, {x: value}))
 jax.clear_caches()
 follow("shapes in jax.jit", lambda value: jax.jit(lambda x: x * 2)(value))

@@ -3,25 +3,15 @@
 import functools
 
 import numpy as np
-import onnxruntime
-from huggingface_hub import hf_hub_download
 
 from benchmarks import encoders
 from benchmarks.timing import compare
 from examples.sentence_similarity import download
 
-onnx = onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-
-
-def in_onnxruntime(ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
-    return onnx.run(None, {name: value.astype(np.int64) for name, value in feeds.items()})[0]
-
-
 minilm = download()
 fast = encoders.in_graphdsl(minilm, fast_math=True)
 for title, model, others in [
-    ("MiniLM", minilm, {"onnxruntime": in_onnxruntime, "our own with fast_math": fast}),
+    ("MiniLM", minilm, {"onnxruntime": encoders.in_onnxruntime(), "our own with fast_math": fast}),
     ("48 layers", encoders.deep_transformer(), {}),
 ]:
     ours, peers = encoders.in_graphdsl(model), {"jax.jit": encoders.in_jax(model), **others}

@@ -28,8 +28,8 @@ def per_run(graph: gd.Graph, optimize: Any) -> Callable[[], object]:
     return functools.partial(gd.Session(graph, optimize=optimize).run, "Identity", {"x": image})
 
 
-def encoding(model: encoders.Model, optimize: Any) -> Callable[[], object]:
-    encode, tokens = encoders.in_graphdsl(model, optimize=optimize), encoders.tokens(8, 128)
+def encoding(model: encoders.Model, shape: tuple[int, int], optimize: Any) -> Callable[[], object]:
+    encode, tokens = encoders.in_graphdsl(model, optimize=optimize), encoders.tokens(*shape)
     return lambda: encode(*tokens)
 
 
@@ -38,8 +38,10 @@ switch("reuse_blocks", "48 layers, to a first result", deep, 7)
 switch(
     "quick_compile", "MiniLM, to a first result", functools.partial(first_result, download()), 11
 )
-long_inputs = functools.partial(encoding, encoders.deep_transformer())
+long_inputs = functools.partial(encoding, encoders.deep_transformer(), (8, 128))
 switch("unroll_extrema", "48 layers at 8 x 128, per run", long_inputs, 41)
+short_input = functools.partial(encoding, download(), (1, 16))
+switch("weights_on_left", "MiniLM at 1 x 16, per run", short_input, 101)
 with tempfile.TemporaryDirectory() as folder:
     keras_models.frozen(keras_models.image_model("MobileNetV2", 224), path := Path(folder, "m.pb"))
     mobile = functools.partial(per_run, gd.load(path))

@@ -1,10 +1,12 @@
 """From building a model to its first result. Each is timed in a new process, imports aside."""
 
+import functools
 import subprocess
 import sys
 import tempfile
 
 import jax
+import scipy.special  # noqa: F401  (the NumPy backend imports it for its first erf)
 
 import graphdsl as gd
 import graphdsl.runtime.xla.backend  # so that it is not imported while it is timed
@@ -21,7 +23,8 @@ def first_result(name: str, library: str, cache: str = "") -> float:
     if cache:
         gd.use_compile_cache(cache)
     jax.devices()
-    make = encoders.in_jax if library == "jax" else encoders.in_graphdsl
+    auto = functools.partial(encoders.in_graphdsl, backend="auto")
+    make = {"jax": encoders.in_jax, "graphdsl": encoders.in_graphdsl, "auto": auto}[library]
     return seconds(lambda: make(model)(*feeds))
 
 
@@ -41,6 +44,7 @@ if sys.argv[1:]:
 else:
     for name in MODELS:
         compare(f"{name}, from building to a result / JAX", [name, "graphdsl"], [name, "jax"])
+    compare('MiniLM with backend="auto" / JAX', ["MiniLM", "auto"], ["MiniLM", "jax"])
     with tempfile.TemporaryDirectory() as folder:
         cold = ["MiniLM", "graphdsl"]
         compare("MiniLM with the compile cache / without", [*cold, folder], cold)

@@ -359,6 +359,10 @@ class Builder:
         """Contracts the last axis of `x` with the rows of `y`, pairing the axes in `batch`."""
         return self.forms.dot(x, y, batch, type_)
 
+    def product_with_weight(self, x: Value, y: Value, type_: TensorType) -> Value | None:
+        """The static `x @ y` in a faster form, if `y` is a weight for which there is one."""
+        return None
+
     def convolution(self, x: Value, kernel: Value, how: Convolving, type_: TensorType) -> Value:
         """A convolution. If either operand is empty in a run, its elements are unspecified."""
         return self.forms.convolution(x, kernel, how, type_)

@@ -171,6 +171,8 @@ class Forms:
     def dot(
         self, x: Value, y: Value, batch: tuple[list[int], list[int]], type_: TensorType
     ) -> Value:
+        if product := self.b.product_with_weight(x, y, type_):
+            return product
         options = [f"batching_dims = {batch[0]} x {batch[1]}"] if batch[0] else []
         options.append(f"contracting_dims = [{len(x.shape) - 1}] x [{max(len(y.shape) - 2, 0)}]")
         if x.dtype in dtypes.FLOAT:

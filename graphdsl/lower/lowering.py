@@ -11,7 +11,7 @@ from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.inference import expansion
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.locations import Location
-from graphdsl.ir.nodes import Operation
+from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import Fault
 from graphdsl.ir.opdef.signature import Body, Signature
@@ -22,6 +22,7 @@ from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, Truth
+from graphdsl.lower import weights
 from graphdsl.lower.bounds import highest
 from graphdsl.lower.control_flow import ControlFlow
 from graphdsl.lower.custom.calls import call_rule
@@ -30,7 +31,7 @@ from graphdsl.lower.effects import Check
 from graphdsl.lower.passage import Passage
 from graphdsl.lower.registry import CHECKS_WHEN_EMPTY, RULES, USER_RULES, runs_on_device
 from graphdsl.lower.target import Target
-from graphdsl.lower.values import COMPUTED, OPAQUE, Value
+from graphdsl.lower.values import COMPUTED, Value
 
 
 class Lowering(ControlFlow):
@@ -43,10 +44,15 @@ class Lowering(ControlFlow):
         super().__init__(target)
         self.specialiser, self._bodies = specialiser, bodies
         self.locations: dict[Location, int] = {}
-        self.weights: dict[int, tuple[Array, Value]] = {}
-        """The constants that are too large for the text, and so become arguments, by their ids."""
+        self.weights = weights.Weights()
         self.fragments: list[Fragment] = []
+        self.own_arguments: list[Value] = []
+        """What `main` takes after the block's parameters."""
         self._depth = 0
+
+    def argument_type(self, x: Output) -> TensorType:
+        """The static type at which `main` takes a parameter."""
+        return self.specialiser.inputs[x]
 
     def main(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
         """Writes the body of `main`, and returns its results."""
@@ -182,14 +188,26 @@ class Lowering(ControlFlow):
 
     def is_known_finite(self, x: Value) -> bool:
         """Whether `x` is a constant or a weight, with no NaN or infinity."""
-        known = next((array for array, value in self.weights.values() if value is x), x.literal)
+        known = self.weights.arrays.get(x, x.literal)
         return known is not None and bool(np.isfinite(compact(known)).all())
 
     def _weight(self, array: Array, type_: TensorType) -> Value:
-        new = (array, Value(f"%weight{len(self.weights)}", type_, origins=OPAQUE))
-        value = self.weights.setdefault(id(array), new)[1]
+        value = self.weights.value(array, type_)
         self.extras[value] = None
         return value
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        y = super().transpose(x, order)
+        if x in self.weights.arrays and list(order) == [1, 0]:
+            self.weights.transposes[y] = x
+        return y
+
+    def product_with_weight(self, x: Value, y: Value, type_: TensorType) -> Value | None:
+        is_better = self.target.weights_on_left and weights.is_better_on_the_left(x, y)
+        if not is_better or (transposed := self.weights.transposed(y)) is None:
+            return None
+        self.extras[transposed] = None
+        return weights.product_on_the_left(self, x, transposed, type_)
 
     def expand(self, signature: Signature, operands: Sequence[Value]) -> Sequence[Value]:
         """Lowers a composite as the ops that it expands into."""

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 
@@ -21,6 +22,8 @@ from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.registry import is_host_handle
 from graphdsl.lower.target import Target
 from graphdsl.lower.values import OPAQUE, TextBlock, Value
+
+LoweringType: TypeAlias = Callable[[Target, Specialiser, Bodies], Lowering]
 
 _LOCATIONS = re.compile(r'^#site.*\n| loc\("[^"\n]*"\(#site\d+\)\)', re.MULTILINE)
 
@@ -55,7 +58,7 @@ def lower(
     bodies: Bodies | None = None,
     kept: Collection[Output] = (),
     is_waiting_loop: bool = False,
-    lowering: type[Lowering] = Lowering,
+    lowering: LoweringType = Lowering,
 ) -> Module:
     """Writes a block as a module. Its parameters are the arguments, but for host handles.
 
@@ -71,6 +74,7 @@ def lower(
     }
     inputs = [x for x in block.parameters if x not in values]
     arguments = [_argument(b, x, position, values) for position, x in enumerate(inputs)]
+    arguments += b.own_arguments
     b.kept = {values[x] for x in inputs if x in kept}
     results = b.main(block, [values[x] for x in block.parameters])
     written = {
@@ -83,14 +87,18 @@ def lower(
         results = failures.results(b, results)
     if b.resumed:
         b.tell_news()
-    weights = [value for _, value in b.weights.values()]
+    returned = (x.name for x in (*results, *written.values(), *b.left))
+    weights = b.weights.read_by([*b.lines, *returned])
     held = [] if is_waiting_loop else [i for i in written if inputs[i] in kept]
     if any(fragment.targets for fragment in b.fragments):
         held = list(written)  # a custom call may abort the program, which would lose the variables
     convention = Convention(
         [x.type for x in arguments],
         [x.type for x in weights],
-        [b.shardings.get(x) for x in (*map(values.__getitem__, inputs), *weights)],
+        [
+            b.shardings.get(x)
+            for x in (*map(values.__getitem__, inputs), *b.own_arguments, *weights)
+        ],
         len(b.switches),
         bool(b.host_calls or b.resumed),
         list(written),
@@ -102,7 +110,7 @@ def lower(
     taken = arguments + convention.after_arguments(weights, b.switches, b.resumed, b.run_number)
     given = convention.gives(written.values(), results, b.left, b.state.get(State.STATUS))
     text = module_text(b, taken, [x for x in given if x])
-    arrays = [array for array, _ in b.weights.values()]
+    arrays = [b.weights.arrays[x] for x in weights]
     switches = list(b.switches.values())
     return Module(text, convention, arrays, b.checks, b.host_calls, switches, {}, b.fragments)
 
@@ -121,7 +129,7 @@ def module_text(b: Lowering, taken: Sequence[Value], given: Sequence[Value]) -> 
 
 def _argument(b: Lowering, x: Output, position: int, values: dict[Output, Value]) -> Value:
     """An argument of `main`. A variable's value goes into the state, under its handle."""
-    type_ = b.specialiser.inputs[x]
+    type_ = b.argument_type(x)
     held = TensorType(x.dtype.referent or x.dtype, type_.shape)
     argument = values[x] = Value(f"%arg{position}", held, origins=OPAQUE, varies=True)
     if x.dtype.referent:

@@ -31,6 +31,7 @@ class Target:
     """Bytes. XLA compiles a larger constant far faster as an argument."""
     unroll_depthwise: bool = False
     unroll_extrema: bool = False
+    weights_on_left: bool = False
 
     @staticmethod
     def for_session(platform: str, precision: str, mesh: Mesh | None, fast_math: bool) -> "Target":

@@ -6,29 +6,32 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import attrs
 
+from graphdsl.control.scan import Scan
+from graphdsl.control.while_loop import While
 from graphdsl.host.context import RunContext
 from graphdsl.host.kernels import Runner
 from graphdsl.host.op import may_wait, outlives_run, runs_programs
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.regions import Region
-from graphdsl.ir.traversal import Block
+from graphdsl.ir.traversal import Block, running
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.lower.padded.storage import NoPaddedFormError
 from graphdsl.runtime import initial_values, loops
+from graphdsl.runtime.background import Program, Provisional
 from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.compiler import Compiler
 from graphdsl.runtime.interpreter import HostProgram
 from graphdsl.runtime.locks import exclusively
 from graphdsl.runtime.partition import Segment
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan, region_plan
-from graphdsl.runtime.recompiles import Recompiles
 from graphdsl.runtime.steps import Step
 from graphdsl.runtime.transactions import Transaction, transaction_of
 from graphdsl.runtime.transfers import on_host
@@ -37,8 +40,6 @@ from graphdsl.variables import Cell
 
 if TYPE_CHECKING:
     from graphdsl.runtime.xla.executable import Executable
-
-Program: TypeAlias = "HostProgram | Executable"
 
 T = TypeVar("T")
 
@@ -57,9 +58,9 @@ class Executor:
 
     placement: Placement
     variables: Variables
+    compiler: Compiler
     programs: Cache[Any] = attrs.field(factory=lambda: Cache(_MOST_PROGRAMS))
     """Keyed by a plan and input shapes. The segments of one plan share an entry if they can."""
-    recompiles: Recompiles = attrs.field(factory=Recompiles)
 
     def run(
         self,
@@ -180,9 +181,8 @@ class Executor:
             if plan.conduct and plan.conduct.has_waiting_loop:
                 transaction_of(run).touch(given)
             if segment.loop:
-                results = loops.run_loop(
-                    segment, self._found(plan, segment, given, run), given, run
-                )
+                program = cast("HostProgram | Executable", self._found(plan, segment, given, run))
+                results = loops.run_loop(segment, program, given, run)
             else:
                 results = self._run_segment(plan, segment, given, run)
             values.update(zip(segment.results, results, strict=True))
@@ -208,23 +208,30 @@ class Executor:
     def _program(self, plan: Plan, segment: Segment, inputs: Sequence[Any]) -> Program:
         """The segment's program for the shapes of `inputs`, compiled if they are new."""
 
-        def on_device(ordinal: int, specialiser: Specialiser) -> Program:
-            program = self.placement.device(ordinal).compile(segment, specialiser, plan)
-            self.recompiles.note(segment, specialiser.inputs)
-            return program
+        def interpreted(outer: Plan, specialiser: Specialiser) -> Program:
+            regions = functools.partial(_region, outer, segment, specialiser.sizes, self.placement)
+            return HostProgram(segment, specialiser, regions)
 
         def compiled() -> Program:
             specialiser = self._specialiser(plan, segment, inputs)
             if segment.padded_on is not None:
                 specialiser.check(segment)
                 with contextlib.suppress(NoPaddedFormError):
-                    return on_device(segment.padded_on, specialiser)
+                    return self.compiler.job(
+                        plan, segment, specialiser, segment.padded_on
+                    ).program()
             if segment.device is None:
-                regions = functools.partial(
-                    _region, plan, segment, specialiser.sizes, self.placement
-                )
-                return HostProgram(segment, specialiser, regions)
-            return on_device(segment.device, specialiser)
+                return interpreted(plan, specialiser)
+            job = self.compiler.job(plan, segment, specialiser, segment.device)
+            if (
+                job.is_compiled
+                or not self.placement.is_auto
+                or not _may_start_on_host(plan, segment)
+            ):
+                return job.program()
+            own = self._specialiser(plan, segment, inputs)  # the compile uses the other
+            first = interpreted(attrs.evolve(plan, is_host_only=True), own)
+            return Provisional(first, job.program, self.compiler.background)
 
         program: Program = self.programs.make((plan, *map(_shape, inputs)), segment, compiled)
         return program
@@ -246,8 +253,14 @@ class Executor:
 
     def close(self) -> None:
         self.programs.close()
+        self.compiler.close()
         self.variables.close()
         self.placement.close()
+
+
+def _may_start_on_host(plan: Plan, segment: Segment) -> bool:
+    """A loop could take far longer in NumPy than its compile, and cannot switch on the way."""
+    return not plan.steps and not any(op.is_a(While, Scan) for op in running(segment.operations))
 
 
 def _region(

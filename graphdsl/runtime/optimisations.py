@@ -14,6 +14,7 @@ class Optimisations:
     unroll_depthwise: bool = True
     eigen_convolutions: bool = True
     unroll_extrema: bool = True
+    weights_on_left: bool = True
 
     @staticmethod
     def only(names: Collection[str]) -> "Optimisations":

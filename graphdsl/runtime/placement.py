@@ -43,8 +43,8 @@ class Placement:
 
     def __attrs_post_init__(self) -> None:
         platform, ordinal = self.requested_platform, self.ordinal
-        if self.backend not in ("jax", "numpy"):
-            reason = f"backend must be one of ['jax', 'numpy'], not {self.backend!r}"
+        if self.backend not in ("jax", "numpy", "auto"):
+            reason = f"backend must be one of ['jax', 'numpy', 'auto'], not {self.backend!r}"
             raise InvalidArgumentError(here(reason))
         if not isinstance(platform, str | None):
             raise InvalidArgumentError(here(f"a platform is a name like 'cpu', not {platform!r}"))
@@ -52,7 +52,9 @@ class Placement:
             raise InvalidArgumentError(here(f"a device is an integer from 0 up, not {ordinal!r}"))
         if self.mesh and ordinal:
             raise InvalidArgumentError(here("a session has a mesh or a device, not both"))
-        if self.backend == "jax":
+        if self.mesh and self.is_auto:
+            raise InvalidArgumentError(here("a session with a mesh cannot have backend='auto'"))
+        if self.backend != "numpy":
             self._default = self.device(ordinal)
 
     def device(self, ordinal: int) -> "XlaBackend":
@@ -64,6 +66,10 @@ class Placement:
             if ordinal not in self._devices:
                 self._devices[ordinal] = XlaBackend(self, ordinal)
             return self._devices[ordinal]
+
+    @property
+    def is_auto(self) -> bool:
+        return self.backend == "auto"
 
     @property
     def reuses_blocks(self) -> bool:

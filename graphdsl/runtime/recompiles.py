@@ -1,7 +1,7 @@
 """Warns, once, when a session compiles the same ops for shape after shape."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -20,18 +20,23 @@ class Recompiles:
     """Notes the shapes that each segment has been compiled for."""
 
     def __init__(self) -> None:
-        self._seen: WeakKeyDictionary[Segment, list[_Types]] = WeakKeyDictionary()
+        self._seen: WeakKeyDictionary[Segment, list[tuple[object, _Types]]] = WeakKeyDictionary()
         self._has_warned = False
 
-    def note(self, segment: Segment, types: _Types) -> None:
-        if self._has_warned or types in (seen := self._seen.setdefault(segment, [])):
+    def note(
+        self, segment: Segment, types: _Types, obstacle: Callable[[], str], key: object = None
+    ) -> None:
+        """`obstacle` says why the segment is not padded. Shapes with one `key` count once."""
+        key, seen = types if key is None else key, self._seen.setdefault(segment, [])
+        if self._has_warned or any(key == each for each, _ in seen):
             return
-        seen.append(types)
+        seen.append((key, types))
         if len(seen) >= _MANY:
             self._has_warned, location = True, caller()
             text = (
                 f"this session has compiled the same ops for {len(seen)} shapes: "
-                f"{'; '.join(dict(_varying(seen)).values())}. "
+                f"{'; '.join(dict(_varying([each for _, each in seen])).values())}. "
+                f"It is not padded, since {obstacle()}. "
                 "Pad the data to a few sizes, or use backend='numpy', which compiles nothing"
             )
             warnings.warn_explicit(text, UserWarning, location.file, location.line)

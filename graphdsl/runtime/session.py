@@ -22,7 +22,9 @@ from graphdsl.ir.mesh import Mesh, as_mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.passes.freezer import frozen
 from graphdsl.runtime import checkpoints, forks
+from graphdsl.runtime.buckets import Buckets, Option
 from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.compiler import Compiler
 from graphdsl.runtime.executor import Executor
 from graphdsl.runtime.feeds import Feeder, keys_of
 from graphdsl.runtime.initial_values import snapshot
@@ -48,13 +50,17 @@ class _Dataset(Protocol):
 
 
 class Session:
-    """Runs parts of a graph, compiling each part once for each shape. It is safe across threads.
+    """Runs parts of a graph, compiling each part when it first runs. It is safe across threads.
 
-    `backend="numpy"` runs each op's reference instead, with no compile. `platform` and `device`
+    `backend="numpy"` runs each op's reference instead, with no compile, and "auto" does so until
+    XLA has compiled on another thread. `platform` and `device`
     choose a JAX device, and `mesh` spreads each run over several. `precision` is that of matrix
     products and convolutions on an accelerator: by default JAX's setting, or else the highest.
     `fast_math` lets XLA rewrite float arithmetic as it does for JAX. `optimize` lists the passes,
     rules and optimisations to apply. True is `gd.DEFAULT_PIPELINE`, and a dict turns off a part.
+
+    Once a size keeps changing, a program that writes nothing is padded to serve a range of sizes.
+    `buckets=False` compiles for each shape, and `{"seq": [16, 64]}` pads to those from the start.
 
     The same `seed` gives the same sequence of random numbers.
     Each queue holds `queue_capacity` items. The dumps in one folder may take `dump_limit`
@@ -72,7 +78,7 @@ class Session:
     def __init__(
         self,
         graph: Graph,
-        backend: Literal["jax", "numpy"] = "jax",
+        backend: Literal["jax", "numpy", "auto"] = "jax",
         platform: str | None = None,
         device: int = 0,
         mesh: Mesh | None = None,
@@ -80,6 +86,7 @@ class Session:
         seed: int | None = None,
         optimize: bool | Mapping[str, bool] | Sequence[Step] = True,
         *,
+        buckets: Option = None,
         fast_math: bool = False,
         queue_capacity: int = 64,
         dump_limit: int = 10 * 2**30,
@@ -93,13 +100,14 @@ class Session:
         self._pipeline = Pipeline.chosen(optimize)
         chosen = resolved(precision), fast_math, self._pipeline.optimisations
         self._placement = placement = Placement(backend, platform, device, mesh, *chosen)
-        self._executor = Executor(placement, Variables(placement.seed(seed)))
+        compiler = Compiler(placement, Buckets(buckets, graph))
+        self._executor = Executor(placement, Variables(placement.seed(seed)), compiler)
         self._resources = Resources(graph, settings, self._executor)
         self._is_closed = self._resources.closed.is_set
         self._plans: Cache[_Prepared] = Cache(_MOST_PLANS)
         self._passes: tuple[PlanPass, ...] = ()
         self._passes_lock = threading.Lock()
-        self._is_forked = forks.watch(self._resources, backend == "jax")
+        self._is_forked = forks.watch(self._resources, backend != "numpy")
         # Runs without a timeout share this context, to which nothing writes.
         self._untimed = RunContext(Deadline(self._is_closed), self._resources)
         self._spans_processes = placement.shared_grid is not None
@@ -201,6 +209,7 @@ class Session:
             prepared = self._prepared(fetches, feeds, self._passes) if self._passes else plain
             segment = prepared.plan.only_segment
             is_on_device = segment is not None and segment.device is not None
+            is_on_device &= not self._placement.is_auto
             deliver = tuple if is_on_device else self._placement.to_device
             given = prepared.feeder.converted(arrays)
             return executor.run(prepared.plan, given, run, deliver)  # type: ignore[no-any-return]

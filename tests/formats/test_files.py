@@ -70,7 +70,7 @@ def test_files_that_are_not_graphs(tmp_path):
         "folder.gdsl": "directory",
         "none.gdsl": "No such file",
         "none.safetensors": "No such file",
-        "m.onnx": "ends in one of .gdsl",
+        "m.tflite": "ends in one of .gdsl",
         "latin.gdsl": ":2:6: this is not UTF-8",
     }
     for name, reason in reasons.items():

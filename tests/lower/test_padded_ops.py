@@ -1,53 +1,29 @@
 """Each op gives the numpy backend's results inside a padded loop, whatever the padding holds."""
 
-import math
 from unittest import mock
 
-import attrs
 import numpy as np
 import pytest
 from helpers import EXPORTABLE
 from hypothesis import assume, given, settings, strategies as st
+from padding import MAY_FALL_BACK, Poison, difference
 
 import graphdsl as gd
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.opdef.builtin import Const
-from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.sizes.dims import substituted
-from graphdsl.lower.padded import storage
 from graphdsl.lower.padded.lowering import PaddedLowering
 from graphdsl.lower.registry import RULES
 from graphdsl.passes.copies import Copier
 from graphdsl.testing import graphs, op_cases
-from graphdsl.testing.arrays import disagreement
 
 MOST_ELEMENTS = 2**14
-MAY_FALL_BACK = {"Conv", "MaxPool", "MaxPoolArgmax", "AvgPool", "ConvKernel", "ConvTranspose"}
 MOVING = [op for op in EXPORTABLE if op in RULES and not op.IS_ELEMENTWISE and op is not Const]
 """The primitives that may move elements. Random graphs have the other ops too."""
 
 
-class Poisoning(PaddedLowering):
-    """Fills the padding of each op's results with NaN, true, or an integer that is no index."""
-
-    outcomes: list[Exception | None]
-
-    def main(self, block, arguments):
-        try:
-            self.outcomes.append(None)
-            return super().main(block, arguments)
-        except storage.NoPaddedFormError as error:
-            self.outcomes[-1] = error
-            raise
-
-    def _declared(self, x, value):
-        value = super()._declared(x, value)
-        if value.type.is_static:
-            return value
-        low, high = dtypes.limits(value.dtype)
-        wild = math.nan if value.dtype in dtypes.FLOAT else (low or high, high)[self._count % 2]
-        spoilt = storage.masked(self, value, self.scalar(wild, value.dtype))
-        return attrs.evolve(value, name=spoilt.name)
+class Poisoning(Poison, PaddedLowering):
+    pass
 
 
 class InLoop:
@@ -93,12 +69,6 @@ class InLoop:
             return [x for pair in session.run(self.results, feeds) for x in pair]
         except InvalidArgumentError as error:
             return error
-
-
-def difference(found, expected):
-    if isinstance(found, Exception) or isinstance(expected, Exception):
-        return "" if type(found) is type(expected) else f"{found}, not {expected}"
-    return "; ".join(filter(None, map(disagreement, found, expected)))
 
 
 def check(case, data):

@@ -196,3 +196,18 @@ def test_a_cache_cannot_be_a_file(tmp_path):
     with pytest.raises(gd.GraphError, match="file"):
         gd.use_compile_cache(path)
     assert path.read_text() == "kept"
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_weights_on_left(graph, modules, is_transposed):
+    rng = np.random.default_rng(0)
+    weight, x = rng.standard_normal((256, 300), np.float32), floats(2, "n", 256)
+    y = x @ (gd.constant(weight.T.copy()).mT if is_transposed else gd.constant(weight))
+    session = gd.Session(graph)
+    for rows in (4, 40, 5):  # the last is padded
+        values = rng.standard_normal((2, rows, 256), np.float32)
+        wanted = values.astype(np.float64) @ weight
+        np.testing.assert_allclose(session.run(y, {x: values}), wanted, atol=1e-4)
+    many = (300, 256) if is_transposed else (256, 300)
+    assert [[w.shape for w in m.weights] for m in modules] == [[(300, 256)], [many], [(300, 256)]]
+    assert len(session._placement.device(0)._weights) == 2 - is_transposed

@@ -25,7 +25,7 @@ def programs():
 def test_old_programs_are_dropped(graph, monkeypatch):
     monkeypatch.setattr(executor, "_MOST_PROGRAMS", 3)
     x = floats("n")
-    y, session, before = x + 1, gd.Session(graph), programs()
+    y, session, before = x + 1, gd.Session(graph, buckets=False), programs()
     for size in range(1, 8):
         session.run(y, {x: np.ones(size)})
     assert programs() == before + 3
@@ -37,7 +37,7 @@ def test_a_program_in_constant_use_is_never_dropped(graph, modules, monkeypatch)
     monkeypatch.setattr(executor, "_MOST_PROGRAMS", 3)
     monkeypatch.setattr(gd.runtime.session, "_MOST_PLANS", 6)
     x = floats("n")
-    y, session = x + 1, gd.Session(graph)
+    y, session = x + 1, gd.Session(graph, buckets=False)
     for size in range(2, 10):
         assert session.run(y, {x: [1]}) == 2
         session.run(x * size, {x: np.ones(size)})
@@ -93,8 +93,8 @@ def test_closing_ends_a_sessions_thread(graph):
 def test_recompiling_warns_once_and_names_the_size(graph, monkeypatch, declared, named):
     monkeypatch.setattr(recompiles, "_MANY", 3)
     x = gd.placeholder(gd.float32, declared, name="x")
-    y, session = -x, gd.Session(graph)
-    with pytest.warns(UserWarning, match=f"3 shapes: {named} varies from 1 to 3\\. Pad") as caught:
+    y, session = -x, gd.Session(graph, buckets=False)
+    with pytest.warns(UserWarning, match=f"3 shapes: {named} varies from 1 to 3\\. It") as caught:
         for length in (1, 2, 1, 2, 3, 4, 5):
             line = next_line()
             session.run(y, {x: np.ones((2, length))})

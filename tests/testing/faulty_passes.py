@@ -1,5 +1,7 @@
 """Passes for the tests of the kit. Most have a fault that is easy to make."""
 
+import operator
+
 import numpy as np
 
 import graphdsl as gd
@@ -35,7 +37,8 @@ def dropping(op_class):
 @rewriting
 def merge_equal_writes(op, new):
     for other in op.env.operations if op.is_a(ops.AssignAdd) else ():
-        if other.position < op.position and (other.spec, other.inputs) == (op.spec, op.inputs):
+        is_equal = other.spec is op.spec and all(map(operator.is_, other.inputs, op.inputs))
+        if other.position < op.position and is_equal:
             return new(other.outputs[0])
     return None
 

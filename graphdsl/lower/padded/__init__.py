@@ -1,1 +1,1 @@
-"""Loops whose state changes size within bounds, as modules in which every type is static."""
+"""Modules in which every type is static, for sizes that vary within bounds."""

@@ -235,18 +235,45 @@ class PaddedForms(Forms):
         b, widths = self.b, how.window["pad"]
         if _are_static(x.type, kernel.type, type_) and all(Shape(p).is_static for p in widths):
             return super().convolution(x, kernel, how, type_)
-        is_plain = not how.is_for_kernel and "lhs_dilate" not in how.window
-        if not (is_plain and kernel.type.is_static and isinstance(x.shape[-1], int)):
+        if how.is_for_kernel:
+            return self._summed_over_batch(x, kernel, how, type_)
+        if not (kernel.type.is_static and isinstance(x.shape[-1], int)):
             raise NoPaddedFormError("only the batch and the space of a convolution may vary")
-        counts, steps = map(room, type_.shape[1:-1]), how.window["rhs_dilate"]
-        axes = zip(counts, how.window["stride"], lengths(kernel), steps, strict=False)
+        ones = [1] * len(widths)
+        strides, spreads = (how.window.get(name, ones) for name in ("stride", "lhs_dilate"))
+        counts = list(map(room, type_.shape[1:-1]))
+        axes = zip(counts, strides, lengths(kernel), how.window["rhs_dilate"], strict=False)
         extents = [(count - 1) * stride + (k - 1) * step + 1 for count, stride, k, step in axes]
+        # The zeros in the padding serve as the convolution's own padding at the far end.
         whole = masked(b, x, b.scalar(0, x.dtype), range(1, len(x.shape) - 1))
-        starts = [0, *(-low for low, _ in widths), 0]
-        part = window(b, whole, starts, [room(type_.shape[0]), *extents, x.shape[-1]])
-        unpadded = attrs.evolve(how, window={**how.window, "pad": [[0, 0]] * len(widths)})
-        made = TensorType(type_.dtype, [*map(room, type_.shape[:-1]), kernel.shape[-1]])
-        return holding(b, super().convolution(part, kernel, unpadded, made), type_.shape)
+        whole = resized(b, whole, [room(type_.shape[0]), *lengths(whole)[1:]])
+        lows = [low for low, _ in widths]
+        if not Shape(lows).is_static:
+            if spreads != ones:
+                raise NoPaddedFormError("the padding of a transposed convolution varies")
+            starts = [0, *(-low for low in lows), 0]
+            whole = window(b, whole, starts, [lengths(whole)[0], *extents, x.shape[-1]])
+            lows = [0] * len(lows)
+        pads = []
+        for axis, (low, spread) in enumerate(zip(lows, spreads, strict=True)):
+            high = extents[axis] - low - (lengths(whole)[axis + 1] - 1) * spread - 1
+            more = max(1 - high, 0) * (spread > 1)  # see the rule for ConvTranspose
+            pads.append([low, high + more])
+            counts[axis] += more
+        static = attrs.evolve(how, window={**how.window, "pad": pads})
+        made = TensorType(type_.dtype, [lengths(whole)[0], *counts, kernel.shape[-1]])
+        return holding(b, super().convolution(whole, kernel, static, made), type_.shape)
+
+    def _summed_over_batch(
+        self, x: Value, errors: Value, how: Convolving, type_: TensorType
+    ) -> Value:
+        """Along an axis of space, a zero in the padding would meet elements, which may be NaN."""
+        widths = (n for pair in how.window["pad"] for n in pair)
+        if not Shape([*x.shape[1:], *errors.shape[1:], *type_.shape, *widths]).is_static:
+            raise NoPaddedFormError("only the batch of a kernel's gradient may vary")
+        errors = self.conform(errors, [x.shape[0], *errors.shape[1:]])
+        x, errors = (masked(self.b, z, self.b.scalar(0, z.dtype)) for z in (x, errors))
+        return super().convolution(x, errors, how, type_)
 
 
 def _static_windows(windows: Window, count: Size) -> tuple[Size, int, Window]:

@@ -1,10 +1,10 @@
-"""PaddedLowering, which walks a loop at the sizes of one run, but for those that its turns vary."""
+"""PaddedLowering, in which a size that varies is a scalar beside a padded axis."""
 
 from collections.abc import Callable, Sequence
 
 import attrs
 
-from graphdsl.errors import InvalidArgumentError, UnimplementedError
+from graphdsl.errors import GraphError, InvalidArgumentError, UnimplementedError
 from graphdsl.host.kernels import Runner
 from graphdsl.ir.check.specialiser import Specialiser
 from graphdsl.ir.nodes import Operation, Output
@@ -68,21 +68,37 @@ class PaddedLowering(SymbolicLowering):
 
         It raises NoPaddedFormError for any obstacle, since the host knows best if that is an error.
         """
+        results = walk(block, self._given(block, arguments), self.visit)
+        sizes = [size for x in results for size in x.shape]
+        return [*map(stored, results), self.sizes(sizes, dtypes.int32)]
+
+    def _given(self, block: Block, arguments: Sequence[Value]) -> Sequence[Value]:
+        """Gives the names their values, and returns the arguments at their true types."""
         for operation in block.operations:
             names = operation.spec.symbols | declared_symbols(operation.inputs)
             self._meanings |= {k: n for k, n in self.specialiser.sizes.values.items() if k in names}
+        return arguments
+
+    def visit(self, operation: Operation, operands: list[Value]) -> Sequence[Value]:
+        is_outermost = not self._depth
         try:
-            results = walk(block, arguments, self.visit)
-        except (InvalidArgumentError, UnimplementedError, ZeroDivisionError) as error:
-            raise NoPaddedFormError(str(error)) from error
-        sizes = [size for x in results for size in x.shape]
-        return [*map(stored, results), self.sizes(sizes, dtypes.int32)]
+            return super().visit(operation, operands)
+        except (
+            InvalidArgumentError,
+            UnimplementedError,
+            ZeroDivisionError,
+            NoPaddedFormError,
+        ) as error:
+            if not is_outermost:
+                raise
+            reason = error.diagnostics[0].headline if isinstance(error, GraphError) else error
+            raise NoPaddedFormError(f"at {operation.name}, {reason}") from error
 
     def is_known(self, size: Size) -> bool:
         return symbols_in(size) <= self._known
 
-    def new_size(self, value: Value, high: int) -> Dim:
-        size = self._varying.new(value, high)
+    def new_size(self, value: Value, high: int, low: int = 0) -> Dim:
+        size = self._varying.new(value, high, low)
         self._known |= symbols_in(size)
         return size
 

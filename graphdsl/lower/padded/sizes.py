@@ -26,11 +26,11 @@ class VaryingSizes:
         self.labels: dict[str, str] = {}
         """What the graph calls each, for messages."""
 
-    def new(self, value: Value, high: int) -> Dim:
-        """A size that has this value, which is from 0 to `high`."""
+    def new(self, value: Value, high: int, low: int) -> Dim:
+        """A size that has this value, which is from `low` to `high`."""
         name = f"{PADDED}{len(self.values)}"
         self.values[name], self._highs[name] = value, high
-        return Dim(limits.symbol(name, Limits(limits.ZERO, Poly.of(high))))
+        return Dim(limits.symbol(name, Limits(Poly.of(low), Poly.of(high))))
 
     def scalar(self, size: Size) -> Value:
         return self._written(lambda arithmetic: arithmetic.scalar(size))

@@ -18,11 +18,11 @@ from graphdsl.lower.spans import Span
 from graphdsl.lower.values import Value
 
 MOST_BYTES = 2**28
-"""Of one padded tensor. Every turn pays for the whole of it, however little is in use."""
+"""Of one padded tensor. Every run or turn pays for the whole of it, however little is in use."""
 
 
 class NoPaddedFormError(Exception):
-    """Something in a loop cannot be written on padded tensors, so the host must drive the loop."""
+    """An op cannot be written on padded tensors, so each shape needs a program of its own."""
 
 
 def room(size: Size) -> int:

@@ -19,7 +19,8 @@ from graphdsl.ir.traversal import running
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import Shape
 from graphdsl.lower.lowering import Lowering
-from graphdsl.lower.module import Module, lower
+from graphdsl.lower.module import LoweringType, Module, lower
+from graphdsl.lower.padded.capacities import CapacityLowering, Ranges
 from graphdsl.lower.padded.lowering import PaddedLowering
 from graphdsl.lower.registry import is_host_handle
 from graphdsl.lower.target import Target
@@ -52,6 +53,7 @@ class XlaBackend:
             Target.for_session(self.platform, options.precision, mesh, options.fast_math),
             unroll_depthwise=self.optimisations.unroll_depthwise,
             unroll_extrema=self.optimisations.unroll_extrema and has_slow_extrema,
+            weights_on_left=self.optimisations.weights_on_left,
         )
         lock = _DEVICE_LOCKS.setdefault(self.devices.local, Cell("device", Shape(())))
         self.device_lock = None if is_one_cpu else lock
@@ -62,10 +64,12 @@ class XlaBackend:
         self._weights: WeakValueDictionary[object, Weight] = WeakValueDictionary()
         self._programs: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
-    def compile(self, segment: Segment, specialiser: Specialiser, plan: Plan) -> Executable:
-        """Lowers a segment at the specialiser's sizes, and has XLA compile the text.
+    def compile(
+        self, segment: Segment, specialiser: Specialiser, plan: Plan, ranges: Ranges | None = None
+    ) -> Executable:
+        """Lowers a segment at the specialiser's sizes, or for `ranges`, and has XLA compile that.
 
-        It raises NoPaddedFormError for a padded loop that the host must drive after all.
+        With ranges or a padded loop, it raises NoPaddedFormError for an op that cannot be padded.
         """
         read = {x for operation in segment.operations for x in operation.inputs}
         positions = {x: i for i, x in enumerate(segment.parameters) if x in read}
@@ -74,7 +78,9 @@ class XlaBackend:
         target = attrs.evolve(target, has_ledger=bool(plan.steps))
         block, bodies = Body([*positions], segment.operations, segment.results), plan.bodies
         is_padded, is_waiting = segment.padded_on is not None, segment.loop is not None
-        lowering = PaddedLowering if is_padded else Lowering
+        lowering: LoweringType = PaddedLowering if is_padded else Lowering
+        if ranges:
+            lowering = functools.partial(CapacityLowering, ranges=ranges)
         module = lower(block, specialiser, target, bodies, segment.kept, is_waiting, lowering)
         if self.devices.spans_processes:
             _refuse_private_state(running(segment.operations, bodies))
@@ -83,7 +89,7 @@ class XlaBackend:
         user_rules.verify(module.fragments)
         arguments = [x for x in positions if not is_host_handle(x)]
         try:
-            shardings = module.convention.shardings[len(arguments) :]
+            shardings = module.convention.shardings[len(module.convention.arguments) :]
             weights = list(map(self._weight, module.weights, shardings))
             call = self._shared(module) if segment.is_repeated else self._compiled(module)
         except Exception as error:
@@ -96,15 +102,15 @@ class XlaBackend:
         taken = *module.convention.arguments, *module.convention.resumed
         if any(type_.dtype.needs_x64 for type_ in taken):
             call = functools.partial(devices.in_64_bits, call)
-        return (PaddedExecutable if is_padded else Executable)(
+        return (PaddedExecutable if is_padded or ranges else Executable)(
             call,
             self,
             module,
-            [positions[x] for x in arguments],
+            [positions[x] for x in arguments] + [len(segment.parameters)] * bool(ranges),
             [i for i, x in enumerate(arguments) if x.dtype.referent],
             [i for x, i in positions.items() if is_host_handle(x)],
             weights,
-            functools.partial(self.compile, segment, specialiser, plan),
+            functools.partial(self.compile, segment, specialiser, plan, ranges),
         )
 
     def _compiled(self, module: Module) -> Any:
@@ -121,7 +127,8 @@ class XlaBackend:
         return found or self._programs.setdefault(key, self._compiled(module))
 
     def _weight(self, array: Array, splits: Sharding | None) -> Weight:
-        found = self._weights.get(key := (id(array), splits))
+        key = array.ctypes.data, array.dtype, array.shape, array.strides, splits
+        found = self._weights.get(key)
         return found or self._weights.setdefault(
             key, Weight(array, self.devices.put(array, splits))
         )

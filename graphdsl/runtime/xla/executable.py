@@ -42,7 +42,7 @@ _STATUS = re.compile(r"[A-Z_]+: ")  # how an error from inside a program starts
 class Weight:
     """A constant on the device, for as long as some program needs it."""
 
-    host: Array  # held so that its id stays in use
+    host: Array  # held so that its address stays in use
     device: Any
 
 
@@ -255,19 +255,29 @@ class Executable:
 
 
 class PaddedExecutable(Executable):
-    """A module that gives padded results, and after them a vector of all their true sizes."""
+    """A module that takes and gives padded arrays. Its last result has all the results' true sizes.
+
+    The host pads and cuts, since a device would compile a program for each size.
+    """
 
     def run(
         self, inputs: Sequence[Any], run: RunContext, progress: Progress | None = None
     ) -> Sequence[Any]:
-        *padded, vector = super().run(inputs, run, progress)
+        given = list(inputs)
+        for position, type_ in zip(self._positions, self._convention.arguments, strict=True):
+            if (x := given[position]).shape != tuple(type_.shape):
+                given[position] = zeros_of(type_)
+                given[position][tuple(map(slice, x.shape))] = on_host(x, None)
+        *padded, vector = super().run(given, run, progress)
         run.interruptibly(wait_for, vector)
         sizes = iter(on_host(vector, None).tolist())
-        return [_cut(x, tuple(itertools.islice(sizes, x.ndim))) for x in padded]
+        results = [_cut(x, tuple(itertools.islice(sizes, x.ndim))) for x in padded]
+        if not run.is_asynchronous:
+            return results
+        return [self._backend.devices.put(x) if type(x) is np.ndarray else x for x in results]
 
 
 def _cut(x: Any, shape: tuple[int, ...]) -> Any:
-    """The host cuts an array to size, since a device would compile a program for each size."""
     return x if x.shape == shape else on_host(x, None)[tuple(map(slice, shape))].copy()
 
 
