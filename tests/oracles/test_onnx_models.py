@@ -32,7 +32,7 @@ def size_names(graph):
     return {n for x in tensors for s in x.shape if isinstance(s, gd.Dim) for n in s.poly.symbols}
 
 
-def minilm(name):
+def minilm(name, repeats=1):
     """The file, its graph, and feeds of two sizes."""
     from huggingface_hub import hf_hub_download
     from sentence_similarity import tokenize
@@ -42,13 +42,17 @@ def minilm(name):
     assert size_names(graph) == {"batch_size", "sequence_length"}
     assert str(gd.requirements(graph)).startswith("[sequence_length <= 512")
     cases = []
-    for sentences in (["Hello."], ["A man is playing a guitar. " * 6, "Où est la gare ?", "No."]):
+    for sentences in (
+        ["Hello."],
+        ["A man is playing a guitar. " * repeats, "Où est la gare ?", "No."],
+    ):
         ids, mask = (each.astype(np.int64) for each in tokenize(sentences))
         cases.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
     return file, graph, cases
 
 
 def test_minilm():
+    """The texts are short: far into a mask's padding, every float32 runtime is off by 1e-4."""
     compare(*minilm("model"), 1e-4)
 
 
@@ -61,7 +65,7 @@ def test_quantised_minilm():
     import onnx
     import onnxruntime
 
-    file, graph, cases = minilm("model_quantized")
+    file, graph, cases = minilm("model_quantized", repeats=6)
     model, options = onnx.load(file), onnxruntime.SessionOptions()
     nodes = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
     floats = ["last_hidden_state", *(node.input[0] for node in nodes)]

@@ -210,13 +210,17 @@ def test_control_flow_that_we_cannot_follow_gives_no_value(tf, tmp_path, request
         written_aside: "as it was before a write",
         appended: "a list grows in it",
         drawn_once: "random values are shared",
-        doubled: "state keeps its type",
     }
     path = tmp_path / "g.pb"
-    _, names = written(tf, "v1", lambda x, n: [each(x, n) for each in reasons], request, path)
+    feeds, builders = {"x:0": np.ones((2, 3)), "n:0": 2}, [doubled, *reasons]
+    theirs, (rows, *names) = written(
+        tf, "v1", lambda x, n: [each(x, n) for each in builders], request, path
+    )
+    # A state that grows is followed, though its size must not be taken for the first one.
+    assert gd.Session(gd.load(path, ["x", "n"], [rows])).run(rows, feeds) == theirs.run(rows, feeds)
     for name, reason in zip(names, reasons.values(), strict=True):
         with pytest.raises((gd.LoadError, gd.InvalidArgumentError), match=reason):
-            gd.Session(gd.load(path, ["x", "n"], [name])).run(name, {"x": np.ones((2, 3)), "n": 2})
+            gd.Session(gd.load(path, ["x", "n"], [name])).run(name, feeds)
 
 
 def test_what_tensorflow_saves_besides_frozen_graphs(tf, tmp_path):

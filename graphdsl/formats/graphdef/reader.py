@@ -98,7 +98,7 @@ class _Source:
         importer = GraphDefImporter(library, self._location_of, self._nodes)
         frame = Frame(importer, graph.scope)
         errors = frame.convert_all(
-            self._typed(node, sizes) if node.op in _PLACEHOLDERS else node for node in block.nodes
+            block.nodes, lambda node: self._typed(node, sizes) if node.op in _PLACEHOLDERS else node
         )
         if errors:
             raise refusals.explained(errors, graph, importer)

@@ -3,7 +3,7 @@
 import functools
 import re
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
@@ -160,13 +160,17 @@ class Frame:
             raise Refusal(f"it needs {ref}, but that node gives {len(values)} outputs here")
         return values[ref.output]
 
-    def convert_all(self, nodes: Iterable[Definition]) -> list[NodeError]:
+    def convert_all(
+        self,
+        nodes: Iterable[Definition],
+        prepared: Callable[[Definition], Definition] = lambda node: node,
+    ) -> list[NodeError]:
         """Converts each node that does not follow one that failed, and returns the failures."""
         errors: list[NodeError] = []
         for node in nodes:
             if not errors or all(name in self.nodes for name in node.needs):
                 try:
-                    self.convert(node)
+                    self.convert(prepared(node))
                 except NodeError as error:
                     errors.append(error)
                 except MalformedError as error:
