@@ -25,6 +25,7 @@ NAMES = [
     "varying",
     "prompting",
     "tapping",
+    "exploring",
     "resnet",
     "frozen",
     "optimising",

@@ -11,7 +11,9 @@ from graphdsl import (
 from graphdsl._namespace import *  # noqa: F403
 from graphdsl._util.exports import declare_exports
 from graphdsl.analysis.differences import diff_graphs as diff_graphs
-from graphdsl.analysis.pictures import draw as draw
+from graphdsl.analysis.drawings import draw as draw
+from graphdsl.analysis.listings import listing as listing
+from graphdsl.analysis.parts import find_ops as find_ops
 from graphdsl.analysis.requirements import requirements as requirements
 from graphdsl.analysis.summary import summarize as summarize
 from graphdsl.array.array_api import __array_namespace_info__ as __array_namespace_info__
@@ -45,6 +47,7 @@ from graphdsl.passes.rule import Rule as Rule, rewrite as rewrite
 from graphdsl.passes.simplification import simplify as simplify
 from graphdsl.passes.transformation import transform as transform
 from graphdsl.passes.unfreezer import unfreeze as unfreeze
+from graphdsl.profiling.profiler import profile as profile
 from graphdsl.runtime.compile_cache import use_compile_cache as use_compile_cache
 from graphdsl.runtime.export import to_jax as to_jax, to_stablehlo as to_stablehlo
 from graphdsl.runtime.pipeline import DEFAULT_PIPELINE as DEFAULT_PIPELINE

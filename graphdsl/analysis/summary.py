@@ -70,6 +70,11 @@ def _figure(size: Size | None, short: ShortNames) -> str:
     return "?" if size is None else f"{size:,}" if isinstance(size, int) else short(size.poly)
 
 
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.{2 if seconds * scale < 10 else 1}f} {unit}"
+
+
 def check_depth(depth: int | None) -> None:
     if depth is not None and (type(depth) is not int or depth < 0):
         raise misuse(f"a depth is a number of scopes from 0 up, or None for all, not {depth!r}")

@@ -62,8 +62,8 @@ def feeds(items: Sequence[str]) -> dict[str, Any]:
     """Reads `name=file.npy`, `name=[1, 2]` in JSON, and `file.npz` for all the arrays in it."""
     archives = [item for item in items if item.lower().endswith(".npz")]  # which no JSON does
     found: dict[str, Any] = {}
-    for archive in archives:
-        found |= _archive(Path(archive))
+    for each in archives:
+        found |= archive(Path(each))
     for name, value in pairs("--feed", [item for item in items if item not in archives]).items():
         if value.lower().endswith(".npy"):
             with _opened(Path(value)) as file:
@@ -79,14 +79,14 @@ def feeds(items: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def _archive(path: Path) -> dict[str, Array]:
+def archive(path: Path) -> dict[str, Array]:
     if "=" in str(path) and not os.path.exists(path):
         hint = "an .npz file names its own arrays, so give its path with no NAME="
         raise disk.unreadable(path, "there is no such file", hint)
-    with _opened(path) as file, zipfile.ZipFile(file) as archive:
+    with _opened(path) as file, zipfile.ZipFile(file) as members:
         return {
-            member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
-            for member in archive.namelist()
+            name.removesuffix(".npy"): np.lib.format.read_array(members.open(name))
+            for name in members.namelist()
         }
 
 
@@ -121,9 +121,9 @@ def write(path: Path, results: Mapping[str, Any]) -> None:
         if path.suffix == ".npy":
             np.save(file, _portable(*results.values()))
             return
-        with zipfile.ZipFile(file, "w") as archive:  # np.savez would refuse a result called "file"
+        with zipfile.ZipFile(file, "w") as members:  # np.savez would refuse a result called "file"
             for name, value in results.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                with members.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, _portable(value))
 
 

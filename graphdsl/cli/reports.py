@@ -1,4 +1,4 @@
-"""Graphs, summaries and differences as JSON."""
+"""Graphs, summaries, differences and profiles as JSON."""
 
 from typing import Any
 
@@ -6,9 +6,11 @@ import attrs
 
 from graphdsl.analysis.differences import GraphDiff
 from graphdsl.analysis.summary import Summary, Totals
+from graphdsl.debug.comparison import Difference
 from graphdsl.ir.nodes import Operation
 from graphdsl.ir.text.printer import Writer
 from graphdsl.ir.types.sizes.dims import Size
+from graphdsl.profiling.report import Profile
 
 
 def _size(size: Size | None) -> int | str | None:
@@ -49,3 +51,15 @@ def difference(found: GraphDiff) -> dict[str, Any]:
             for each in found.changed
         ],
     }
+
+
+def profile(found: Profile) -> dict[str, Any]:
+    fields = ("ops", "scopes", "flops", "total", "run_time", "compile_time")
+    return {name: getattr(found, name) for name in fields}
+
+
+def first_difference(found: Difference | None) -> dict[str, Any]:
+    if found is None:
+        return {"same": True}
+    described = {"op": operation(found.op), "tensor": found.tensor.name, "reason": found.reason}
+    return {"same": False, **described, "file": found.op.file}

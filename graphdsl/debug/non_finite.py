@@ -24,7 +24,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import FLOAT, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.registry import lowers
-from graphdsl.runtime.session import Session, dry_run
+from graphdsl.runtime.session import Session, rehearsal
 from graphdsl.variables import ReadVariable, VariableOp
 
 _NAN, _HIGH, _LOW = range(3)
@@ -126,14 +126,13 @@ def first_non_finite(
     """
     if not isinstance(ignore, Collection) or not all(isinstance(op, Operation) for op in ignore):
         raise InvalidArgumentError(here(f"ignore is a list of operations, not {ignore!r}"))
-    if not isinstance(session, Session):
-        reason = f"first_non_finite() takes a Session first, not {session!r}"
-        raise InvalidArgumentError(here(reason))
     token = _hunt.set(hunt := _Hunt(infinities, set(ignore)))
     try:
-        ends = dry_run(session, fetches, feeds, AddProbes(_every_float), timeout).results
+        passes = (AddProbes(_every_float),)
+        with rehearsal(session, fetches, feeds, passes, timeout, is_as_built=True) as dry:
+            dry.run()
     except _FoundError:
         return hunt.culprit
     finally:
         _hunt.reset(token)
-    return next((op for x in ends for op in hunt.excused.get(x, {}).values()), None)
+    return next((op for x in dry.plan.results for op in hunt.excused.get(x, {}).values()), None)

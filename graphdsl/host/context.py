@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
 import attrs
 
@@ -16,6 +16,7 @@ from graphdsl.host.resources import Resources
 from graphdsl.host.signals import DeferredSignals
 from graphdsl.host.waits import POLL_SECONDS, NotReady, Wait
 from graphdsl.ir.locations import here
+from graphdsl.ir.nodes import Operation
 
 T = TypeVar("T")
 
@@ -38,6 +39,13 @@ class Deadline:
             raise DeadlineExceededError(here(f"the run took more than {self.timeout} seconds"))
 
 
+class Stopwatch(Protocol):
+    """Does and times the work of a run that is being profiled."""
+
+    def on_host(self, operation: Operation, work: Callable[[], Sequence[Any]]) -> Sequence[Any]: ...
+    def on_device(self, executable: Any, work: Callable[[], Sequence[Any]]) -> Sequence[Any]: ...
+
+
 @attrs.frozen(eq=False)
 class RunContext:
     """One run's deadline, the session's resources, and the ledger of a run that may wait."""
@@ -53,6 +61,7 @@ class RunContext:
     """What one kernel leaves for a later one of the same run."""
     is_asynchronous: bool = False
     """Whether the run may return before its programs have ended."""
+    stopwatch: Stopwatch | None = None
 
     def check_now(self) -> None:
         """Raises if the run should stop."""

@@ -49,7 +49,8 @@ class Graph(Environment):
 
     follows_size_tensors = True
     _repr_svg_: ClassVar[Callable[[Graph], str | None]]
-    """The picture that a notebook shows. `graphdsl.analysis` supplies it."""
+    _repr_html_: ClassVar[Callable[[Graph], str | None]]
+    """The picture and the page that a notebook shows. `graphdsl.analysis` supplies them."""
 
     def __init__(self, defer_errors: bool = False) -> None:
         super().__init__()

@@ -45,6 +45,11 @@ class Location:
         lines += [f"  {note}" for note in notes]
         return Diagnostic(op_name, "\n".join(lines), self.file, self.line, self.column)
 
+    @property
+    def brief(self) -> str:
+        """The place without the file's folders."""
+        return printable(str(Location(os.path.basename(self.file), self.line)))
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, TypeAlias, get_args
 
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
 from graphdsl.ir.check.specialiser import Specialiser
@@ -10,8 +11,10 @@ from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of, refuse_assumed
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
+from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.signature import Body
-from graphdsl.ir.traversal import declared_symbols, nested, running
+from graphdsl.ir.traversal import Block, declared_symbols, nested, running
+from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
 from graphdsl.ir.types.shapes import TensorType, read_sizes
 from graphdsl.ir.types.sizes.bindings import Bindings
@@ -23,6 +26,8 @@ from graphdsl.lower.symbolic.module import lower_for_all_sizes
 from graphdsl.lower.target import Target
 from graphdsl.passes import copies
 from graphdsl.passes.extraction import part_of
+
+Weights: TypeAlias = Literal["inline", "arguments", "omitted"]
 
 _ON_HOST = "runs on the host, so it has no StableHLO"
 _DECIDED_BY_THE_RUN = (
@@ -39,21 +44,32 @@ class Standalone:
         outputs: Sequence[SupportsOutput | Operation],
         allows_feeds: bool,
         gives_status: bool = False,
+        weights: Weights = "inline",
     ) -> None:
+        if weights not in get_args(Weights):
+            reason = f"weights is one of {list(get_args(Weights))}, not {weights!r}"
+            raise InvalidArgumentError(here(reason))
         if not isinstance(gives_status, bool):
             raise InvalidArgumentError(here(f"status is a bool, not {gives_status!r}"))
-        self._gives_status = gives_status
+        self._gives_status, self._weights_are = gives_status, weights
         self.graph = graph = graph_of(inputs, outputs)
         self.inputs, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
         self.outputs = [x for x in fetches if isinstance(x, Output)]
         operations = prune(fetches, self.inputs)
         refuse_assumed(self.inputs, operations)
         self._fetches, self._allows_feeds = fetches, allows_feeds
-        self._block = Body(self.inputs, operations, self.outputs)
+        taken = dict.fromkeys(weights_of(operations) if weights == "arguments" else ())
+        self.weights = list(taken)
+        """The constants that the module takes after its inputs."""
+        self._block = Body(
+            [*self.inputs, *(op.outputs[0] for op in taken)],
+            [op for op in operations if op not in taken],
+            self.outputs,
+        )
         self._feeds = [op for op in nested(operations) if op.op_class in USES_TOKEN]
         everything = list(running(operations))
         examples = {op.signature: op for op in everything}  # ops that are alike fare alike
-        obstacles = {signature: _obstacle(op) for signature, op in examples.items()}
+        obstacles = {signature: obstacle(op) for signature, op in examples.items()}
         refused = {op: reason for op in everything if (reason := obstacles[op.signature])}
         refused |= {x.op: _ON_HOST for x in self.inputs if x.dtype not in NUMBER_OR_BOOL}
         refused |= {op: "needs a session's queues" for op in self._feeds if not allows_feeds}
@@ -69,13 +85,13 @@ class Standalone:
 
     def lowered(self, dims: Mapping[str, int] | None, precision: str) -> Module:
         """The module for the sizes in `dims`, and for all values of the other names."""
-        sizes, numbers = read_sizes(dims or {}), itertools.count()
+        sizes = read_sizes(dims or {})
         for name, symbol in self.graph.size_names.declared.items():
             for fits, bound in within_limits(sizes[name], symbol) if name in sizes else ():
                 if not fits:
                     reason = f"dims has {name} = {sizes[name]}, but its bounds say {bound}"
                     raise InvalidArgumentError(here(reason))
-        types = {x: _type_at(x, sizes, lambda size: axis_size(next(numbers))) for x in self.inputs}
+        types = types_at(self.inputs, sizes)
         return self.lowered_for(types, precision, sizes, asserts_sizes=not self._gives_status)
 
     def lowered_for(
@@ -94,10 +110,11 @@ class Standalone:
             has_token=bool(self._feeds),
             gives_status=self._gives_status,
             asserts_sizes=asserts_sizes,
+            omits_constants=self._weights_are == "omitted",
+            weight_names=[op.name for op in self.weights],
         )
-        if all(type_.is_static for type_ in types.values()):
-            return lower(self._block, Specialiser(types, Bindings(dims or {})), target)
-        return lower_for_all_sizes(self._block, Inputs(types, dims or {}), target)
+        types = {**types, **{op.outputs[0]: op.outputs[0].type for op in self.weights}}
+        return lowered_block(self._block, types, dims or {}, target)
 
     def _at(self, types: Mapping[Output, TensorType], dims: Mapping[str, int]) -> "Standalone":
         """A copy with static inputs, in which sizes that differed only by name turn out equal."""
@@ -112,10 +129,32 @@ class Standalone:
                 for x in self._fetches
             ]
             inputs = [copier.values[x] for x in self.inputs]
-            part = Standalone(inputs, ends, self._allows_feeds, self._gives_status)
+            options = self._allows_feeds, self._gives_status, self._weights_are
+            part = Standalone(inputs, ends, *options)
         if part._undecided:
             raise _refusal(dict.fromkeys(part._undecided[:1], _DECIDED_BY_THE_RUN))
         return part
+
+
+def lowered_block(
+    block: Block, types: Mapping[Output, TensorType], dims: Mapping[str, int], target: Target
+) -> Module:
+    """The module for arguments of `types`, which is static if they are."""
+    if all(type_.is_static for type_ in types.values()):
+        return lower(block, Specialiser(types, Bindings(dims)), target)
+    return lower_for_all_sizes(block, Inputs(types, dims), target)
+
+
+def types_at(arguments: Sequence[Output], sizes: Mapping[str, int]) -> dict[Output, TensorType]:
+    """The types of a module's arguments, with an `axis_size` wherever `sizes` leaves one open."""
+    numbers = itertools.count()
+    return {x: _type_at(x, sizes, lambda size: axis_size(next(numbers))) for x in arguments}
+
+
+def weights_of(operations: Sequence[Operation]) -> list[Operation]:
+    """The constants that are large enough to be worth an argument."""
+    constants, most = (op for op in operations if op.is_a(Const)), Target().largest_inline
+    return [op for op in constants if compact(op.attrs["value"]).nbytes > most]
 
 
 def _refusal(reasons: Mapping[Operation, str]) -> UnimplementedError:
@@ -124,7 +163,7 @@ def _refusal(reasons: Mapping[Operation, str]) -> UnimplementedError:
     )
 
 
-def _obstacle(operation: Operation) -> str:
+def obstacle(operation: Operation) -> str:
     if fault := operation.signature.op.obstacle_to("export"):
         return fault.reason
     return "" if operation.spec.regions or runs_on_device(operation) else _ON_HOST

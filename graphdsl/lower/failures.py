@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here
 from graphdsl.ir.types import dtypes
-from graphdsl.lower import syntax
 from graphdsl.lower.effects import Effects, State
 from graphdsl.lower.values import Value
 
@@ -41,10 +40,3 @@ def results(b: Effects, values: Sequence[Value]) -> list[Value]:
         hint = 'pass status=True (--status); or for an index, use mode="clip", which is no check'
         raise InvalidArgumentError(here(reason, hint=hint))
     return given
-
-
-def listing(b: Effects) -> str:
-    """The module's attribute that says what each check is."""
-    lines = (f"{number}: {check.description}" for number, check in enumerate(b.checks, 1))
-    items = ",\n".join(f"  {syntax.string(line)}" for line in lines)
-    return f"attributes {{graphdsl.checks = [\n{items}\n]}} " if b.checks else ""

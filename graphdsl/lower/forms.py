@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
+from graphdsl.ir.text.printer import MOST_ELEMENTS
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
@@ -68,8 +69,9 @@ class Forms:
         return x
 
     def constant(self, array: Array, type_: TensorType) -> Value:
-        text = f"constant {syntax.dense(array, type_.dtype)} : {syntax.tensor(type_)}"
-        return self.b.emit(text, type_)
+        is_omitted = self.b.target.omits_constants and array.size > MOST_ELEMENTS
+        elements = syntax.OMITTED if is_omitted else syntax.dense(array, type_.dtype)
+        return self.b.emit(f"constant {elements} : {syntax.tensor(type_)}", type_)
 
     def iota(self, type_: TensorType, axis: int) -> Value:
         return self.b.emit(f"iota dim = {axis} : {syntax.tensor(type_)}", type_)

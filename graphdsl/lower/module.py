@@ -1,5 +1,6 @@
 """`lower`, which writes a block as a whole StableHLO module."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -25,7 +26,9 @@ from graphdsl.lower.values import OPAQUE, TextBlock, Value
 
 LoweringType: TypeAlias = Callable[[Target, Specialiser, Bodies], Lowering]
 
-_LOCATIONS = re.compile(r'^#site.*\n| loc\("[^"\n]*"\(#site\d+\)\)', re.MULTILINE)
+OP_LOCATION = re.compile(r' loc\("([^"\n]*)"\(#site\d+\)\)')
+"""What follows each statement that an op wrote. Its group is the op's name."""
+_LOCATIONS = re.compile(rf"^#site.*\n|{OP_LOCATION.pattern}", re.MULTILINE)
 
 
 @attrs.frozen
@@ -43,6 +46,11 @@ class Module:
     """Each name in the results' types, in terms of the arguments' sizes and of earlier names."""
     fragments: Sequence[Fragment] = ()
     """The parts of the text that users' rules wrote, which nothing has verified yet."""
+
+    @functools.cached_property
+    def op_names(self) -> list[str]:
+        """The ops that wrote statements, in the order of the text."""
+        return list(dict.fromkeys(OP_LOCATION.findall(self.text)))
 
     @property
     def fingerprint(self) -> str:
@@ -119,12 +127,23 @@ def module_text(b: Lowering, taken: Sequence[Value], given: Sequence[Value]) -> 
     """The module whose `main` is what `b` has written, from `taken` to `given`."""
     lines = [
         *(f"#site{i} = {syntax.location(location)}" for location, i in b.locations.items()),
-        f"module @graph {failures.listing(b) if b.target.standalone else ''}{{",
+        f"module @graph {_attributes(b) if b.target.standalone else ''}{{",
         *TextBlock(list(taken), b.lines, list(given)).as_function("public @main"),
         *b.functions,
         "}\n",
     ]
     return "\n".join(lines)
+
+
+def _attributes(b: Lowering) -> str:
+    """An exported module's lists, which say what each check is, and each weight that it takes."""
+    checks = [f"{number}: {check.description}" for number, check in enumerate(b.checks, 1)]
+    lists = [
+        f"graphdsl.{name} = [\n" + ",\n".join(f"  {syntax.string(x)}" for x in items) + "\n]"
+        for name, items in {"checks": checks, "weights": b.target.weight_names}.items()
+        if items
+    ]
+    return f"attributes {{{', '.join(lists)}}} " if lists else ""
 
 
 def _argument(b: Lowering, x: Output, position: int, values: dict[Output, Value]) -> Value:

@@ -16,6 +16,9 @@ from graphdsl.lower.bounds import capacity
 _PREFIXES = {"int": "i", "uint": "ui", "float": "f"}
 _SPECIAL = {dtypes.bool_: "i1", dtypes.bfloat16: "bf16"}
 
+OMITTED = "dense_resource<__elided__>"
+"""How MLIR writes a constant whose elements are left out."""
+
 TOKEN = TensorType(dtypes.variant, [1])
 """Stands for StableHLO's token. No tensor in a module is a variant."""
 

@@ -1,5 +1,7 @@
 """What a module is for, which decides how some ops are written."""
 
+from collections.abc import Sequence
+
 import attrs
 
 from graphdsl.ir.mesh import Mesh
@@ -25,6 +27,10 @@ class Target:
     """Whether a standalone module's last result is the number of the check that failed, or 0."""
     asserts_sizes: bool = True
     """Whether refining a module with `?` in its types fails at sizes that break a requirement."""
+    omits_constants: bool = False
+    """Whether a standalone module is only for reading, and lacks the elements of long constants."""
+    weight_names: Sequence[str] = ()
+    """The constants that a standalone module takes as its last arguments."""
     mesh: Mesh | None = None
     is_tpu: bool = False
     largest_inline: int = 4096

@@ -66,11 +66,13 @@ class Provisional:
         self, on_host: Program, compiled: Callable[[], Program], background: Background
     ) -> None:
         self._program, self._compiled, self._background = on_host, compiled, background
+        self._is_compiled, self._lock = False, threading.Lock()
         self._caller, self._is_asked_for, self._has_failed = caller(), False, False
 
     def run(self, inputs: Sequence[Any], run: RunContext) -> Sequence[Any]:
-        if self._has_failed:  # it is repeated here, so that the error reaches a caller
-            self._program, self._has_failed = self._compiled(), False
+        # A failed compile is repeated so that its error reaches a caller. A profile waits for one.
+        if self._has_failed or run.stopwatch:
+            self._compile_once()
         program = self._program
         if program.device_lock is not None:
             return exclusively([program.device_lock], run, program.run, inputs, run)
@@ -83,6 +85,12 @@ class Provisional:
     def compile(self) -> None:
         try:
             with attributed_to(self._caller):
-                self._program = self._compiled()
+                self._compile_once()
         except Exception:
             self._has_failed = True
+
+    def _compile_once(self) -> None:
+        with self._lock:  # two compiles would share one specialiser
+            if not self._is_compiled:
+                self._program = self._compiled()
+                self._is_compiled, self._is_asked_for, self._has_failed = True, True, False

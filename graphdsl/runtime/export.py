@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
+from graphdsl.errors import InvalidArgumentError
+from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import graph_of, outputs_of
 from graphdsl.ir.nodes import Operation, SupportsOutput
-from graphdsl.lower.export import Standalone
+from graphdsl.lower.export import Standalone, Weights
 from graphdsl.runtime.precision import Precision, resolved
 
 _Inputs = Sequence[SupportsOutput]
@@ -21,6 +23,7 @@ def to_stablehlo(
     *,
     precision: Precision | None = None,
     status: bool = False,
+    weights: Weights = "inline",
 ) -> str: ...
 @overload
 def to_stablehlo(
@@ -31,6 +34,7 @@ def to_stablehlo(
     version: str,
     precision: Precision | None = None,
     status: bool = False,
+    weights: Weights = "inline",
 ) -> bytes: ...
 def to_stablehlo(
     inputs: _Inputs,
@@ -40,6 +44,7 @@ def to_stablehlo(
     version: str | None = None,
     precision: Precision | None = None,
     status: bool = False,
+    weights: Weights = "inline",
 ) -> str | bytes:
     """The text of a self-contained StableHLO module, whose `main` maps `inputs` to `outputs`.
 
@@ -52,13 +57,18 @@ def to_stablehlo(
     A module cannot raise, so a failed check makes every float NaN, and every integer the far end of
     its dtype. With `status`, a last int32 result is 0 or the number of the check that failed.
 
+    With `weights="arguments"`, the constants of over 4 kB follow the inputs as arguments, and the
+    module lists their names. "omitted" leaves out the elements of constants, for a text to read.
+
     >>> with gd.Graph():
     ...     x = gd.placeholder(gd.float32, ["n"])
     ...     y = gd.tanh(x)
     >>> print(gd.to_stablehlo([x], [y], {"n": 3}))
     #site0 = ... module @graph { ... stablehlo.tanh %arg0 : tensor<3xf32> ... }
     """
-    part = Standalone(inputs, outputs, allows_feeds=True, gives_status=status)
+    if version is not None and weights == "omitted":
+        raise InvalidArgumentError(here("an artifact cannot leave its weights out"))
+    part = Standalone(inputs, outputs, allows_feeds=True, gives_status=status, weights=weights)
     module = part.lowered(dims, resolved(precision))
     if version is None and not module.fragments:
         return module.text

@@ -52,6 +52,10 @@ class HostProgram:
                 (op := host_op(operation)) and op.TAKES_DEVICE_ARRAYS
             ):
                 operands = _as_numpy(operands)
+            if run.stopwatch:
+                return run.stopwatch.on_host(
+                    operation, lambda: self._runners[operation](operands, run)
+                )
             return self._runners[operation](operands, run)
 
         given = inputs if self._has_device_arrays else _as_numpy(inputs)

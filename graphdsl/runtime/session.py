@@ -13,7 +13,7 @@ import numpy as np
 from graphdsl._util import trees
 from graphdsl.errors import FailedPreconditionError, InvalidArgumentError
 from graphdsl.formats import disk
-from graphdsl.host.context import Deadline, RunContext
+from graphdsl.host.context import Deadline, RunContext, Stopwatch
 from graphdsl.host.resources import Resources, Settings
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.locations import here
@@ -287,9 +287,17 @@ class Session:
             yield run
 
     def _prepared(
-        self, fetches: tuple[Any, ...], fed: tuple[Any, ...], passes: tuple[PlanPass, ...]
+        self,
+        fetches: tuple[Any, ...],
+        fed: tuple[Any, ...],
+        passes: tuple[PlanPass, ...],
+        is_as_built: bool = True,
     ) -> _Prepared:
-        """The plan for some fetches and the keys of some feeds, as the user wrote them."""
+        """The plan for some fetches and the keys of some feeds, as the user wrote them.
+
+        `is_as_built` says that the passes know the ops as they were built, as a watch does, and so
+        must get no edited copy. Each kind of pass always comes with the same answer.
+        """
         try:
             return self._plans.entry(fetches, fed, passes)["plan"]
         except (KeyError, TypeError):
@@ -302,12 +310,11 @@ class Session:
 
         def planned() -> _Prepared:
             plan = make_plan(feeds, nodes, self._placement, passes)
-            # A watch names the ops as they were built, so it gets no edited copy.
-            is_edited = bool(self._pipeline.passes and nodes and not passes)
+            is_edited = bool(self._pipeline.passes and nodes) and not (passes and is_as_built)
             feeder = Feeder(plan, self._placement, is_edited)
             if is_edited:
                 edited = self._pipeline.applied(self.graph, feeds, nodes)
-                plan = on_variables_of(self.graph, make_plan(*edited, self._placement))
+                plan = on_variables_of(self.graph, make_plan(*edited, self._placement, passes))
             return _Prepared(plan, feeder)
 
         # However they are spelled, the same tensors share a plan, and so its programs.
@@ -334,15 +341,40 @@ def context_of(session: Session) -> RunContext:
     return session._context(None)
 
 
-def dry_run(
-    session: Session, fetches: Any, feeds: Any, plan_pass: PlanPass, timeout: float | None
-) -> Plan:
-    """Runs with only this pass, and leaves the session as it was. It returns the plan that ran.
+@attrs.frozen
+class Rehearsal:
+    """Runs a plan on copies of the variables. It takes no items, and sends none."""
 
-    The run has copies of the variables, and the random numbers of the next real run.
+    plan: Plan
+    feeds: Sequence[Any]
+    _executor: Executor
+    _context: RunContext
+
+    def run(self, stopwatch: Stopwatch | None = None) -> Sequence[Any]:
+        """Returns an array for each of the plan's results, which may not be ready yet."""
+        context = attrs.evolve(self._context, stopwatch=stopwatch)
+        return self._executor.run(self.plan, self.feeds, context)  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def rehearsal(
+    session: Session,
+    fetches: Any,
+    feeds: Any,
+    passes: tuple[PlanPass, ...],
+    timeout: float | None,
+    is_as_built: bool = False,
+) -> Iterator[Rehearsal]:
+    """Gives dry runs, with only these passes, which leave the session as it was.
+
+    The first has the random numbers of the next real run. `is_as_built` leaves out the passes of
+    the session's pipeline.
     """
+    if not isinstance(session, Session):
+        raise InvalidArgumentError(here(f"a Session is needed here, not {session!r:.60}"))
     with session._call(timeout) as run:
-        prepared = session._prepared(tuple(trees.flatten(fetches)), keys_of(feeds), (plan_pass,))
+        flat = tuple(trees.flatten(fetches))
+        prepared = session._prepared(flat, keys_of(feeds), passes, is_as_built)
         given = prepared.feeder.converted(feeds.values() if feeds else ())
         executor = session._executor
         values, draws = snapshot(executor, prepared.plan.variables, run)
@@ -350,6 +382,5 @@ def dry_run(
         for variable, value in values.items():
             copies.cells[variable].value = value
         with contextlib.closing(copies):  # a program that is compiled now may outlive the run
-            dry = attrs.evolve(run, is_dry=True)
-            attrs.evolve(executor, variables=copies).run(prepared.plan, given, dry)
-    return prepared.plan
+            own, dry = attrs.evolve(executor, variables=copies), attrs.evolve(run, is_dry=True)
+            yield Rehearsal(prepared.plan, given, own, dry)

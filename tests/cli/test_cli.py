@@ -16,7 +16,7 @@ from helpers import assert_same, text
 from typer.testing import CliRunner
 
 import graphdsl as gd
-from graphdsl.cli.commands import app
+from graphdsl.cli import app
 
 MODEL = text("x: float32[n] = Placeholder()", "net/h = Multiply(x, 2)", "y = Sum(net/h)")
 
@@ -36,6 +36,42 @@ def cli(line, code=0):
     assert result.exit_code == code, result.output
     assert "\x1b" not in result.output
     return result
+
+
+def test_show_and_draw_a_part():
+    assert cli("show m.gdsl --scope net --type Mul* --dim n=3").stdout.splitlines() == [
+        "net/h: float32[3] = Multiply(x, Const)",
+        "# 3 other ops are not shown",
+    ]
+    listed = json.loads(cli("show m.gdsl --around y --json").stdout)["ops"]
+    assert [op["name"] for op in listed] == ["net/h", "y"]
+    assert "net/h" in cli("draw m.gdsl --name y").stdout
+    assert "no op's name matches 'z'" in cli("show m.gdsl --name z", 4).stderr
+
+
+def test_lower_without_weights():
+    with gd.Graph() as graph:
+        weight = np.arange(2000, dtype=np.float32)
+        gd.placeholder(gd.float32, [2000]) * gd.constant(weight, name="w")
+    gd.save(graph, "big.safetensors")
+    assert len(cli("lower big.safetensors --weights omitted").stdout) < 1000
+    module = cli("lower big.safetensors --weights arguments --weights-out w.npz").stdout
+    assert len(module) < 1000 and "%arg1: tensor<2000xf32>" in module and '"w"' in module
+    assert_same(np.load("w.npz")["w"], weight)
+
+
+def test_profile_and_compare():
+    report = json.loads(cli("profile m.gdsl --feed x=x.npy --runs 1 --json").stdout)
+    assert report["flops"]["y"] == 2 and report["total"] == pytest.approx(
+        sum(report["ops"].values())
+    )
+    assert cli("compare m.gdsl --feed x=x.npy").stdout == "no op differs\n"
+    Path("other.gdsl").write_text(MODEL.replace("2)", "3)"))
+    found = cli("compare m.gdsl other.gdsl --feed x=x.npy", 1).stdout
+    assert found.startswith("m.gdsl:3:1: net/h: 2 of 2 elements differ, by up to 2")
+    np.savez("theirs.npz", **{"net/h": [2, 4], "y": 7})
+    found = json.loads(cli("compare m.gdsl theirs.npz --feed x=x.npy --json", 1).stdout)
+    assert found["op"]["name"] == "y"
 
 
 def test_check():
@@ -154,7 +190,7 @@ def test_convert_and_diff():
 
 def test_draw():
     assert cli("draw m.gdsl --depth 1").stdout == gd.draw(gd.load("m.gdsl"), 1).dot
-    assert "must end in .dot" in cli("draw m.gdsl -o m.jpg", 4).stderr
+    assert "must end in .html, .dot" in cli("draw m.gdsl -o m.jpg", 4).stderr
 
 
 def test_a_files_text_cannot_steer_the_terminal():
@@ -173,7 +209,7 @@ def test_only_run_loads_jax():
     ]
     script = f"""
 import sys
-from graphdsl.cli.commands import app
+from graphdsl.cli import app
 assert not any(app(line.split(), standalone_mode=False) for line in {lines})
 assert "jax" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

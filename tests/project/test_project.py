@@ -67,8 +67,9 @@ def test_quickstart():
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
+NEEDS_ORACLES = re.compile(">>> import (torch|sentence_similarity)")
 WITH_EXAMPLES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.oracle] * (">>> import torch" in text))
+    pytest.param(page, id=page.name, marks=[pytest.mark.oracle] * bool(NEEDS_ORACLES.search(text)))
     for page in PAGES
     if ">>>" in (text := page.read_text())
 ]

@@ -191,6 +191,32 @@ print(session.run(x * float(sys.argv[2]), {x: [1, 2]}), sum(hits))
     assert [run("2"), run("2"), run("3")] == ["[2. 4.] 0", "[2. 4.] 1", "[3. 6.] 0"]
 
 
+@pytest.mark.slow
+def test_a_loop_comes_from_the_cache_and_can_still_be_stopped(tmp_path):
+    code = """
+import sys, jax, graphdsl as gd
+gd.use_compile_cache(sys.argv[1])
+with gd.Graph() as graph:
+    x = gd.placeholder(gd.float32, ())
+    (y,) = gd.while_loop(lambda v: v < 100, lambda v: (v * 2,), (x,))
+    z, _ = gd.scan(lambda v, _: (gd.sin(v), ()), gd.full(10_000, x), length=100_000)
+session, hits = gd.Session(graph), []
+jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
+print(session.run(y, {x: 1}), sum(hits))
+for fetch, start in (y, 0), (z, 1):
+    try:
+        session.run(fetch, {x: start}, timeout=1.5)
+    except gd.DeadlineExceededError:
+        print("stopped", sum(hits))
+"""
+    command = [sys.executable, "-c", code, tmp_path]
+    runs = [subprocess.check_output(command, env=os.environ, text=True).split() for _ in range(2)]
+    assert [" ".join(each) for each in runs] == [
+        "128.0 0 stopped 0 stopped 0",
+        "128.0 1 stopped 1 stopped 2",
+    ]
+
+
 def test_a_cache_cannot_be_a_file(tmp_path):
     (path := tmp_path / "file").write_text("kept")
     with pytest.raises(gd.GraphError, match="file"):

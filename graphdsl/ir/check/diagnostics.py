@@ -76,7 +76,7 @@ class Tracer:
             if signature.operands[stand_in.op.position].shape.rank is None or is_unnamed(size):
                 continue
             axis = either_way % len(stand_in.shape)
-            source, source_axis = self._origin((x, axis)) if x.rank == stand_in.rank else (x, axis)
+            source, source_axis = self.origin((x, axis)) if x.rank == stand_in.rank else (x, axis)
             where = "" if source is x else f"axis {source_axis} of "
             notes.append(
                 f"{size} (axis {axis} of {label(x)}) comes from {where}"
@@ -84,7 +84,8 @@ class Tracer:
             )
         return list(dict.fromkeys(notes))
 
-    def _origin(self, start: Axis) -> Axis:
+    def origin(self, start: Axis) -> Axis:
+        """The earliest axis whose size is handed on to this one."""
         path = [start]
         while path[-1] not in self._origins and path[-1][0] not in self._fed:
             if (earlier := _passed_on_from(*path[-1])) is None:

@@ -1,8 +1,8 @@
 """Writes the text form: a header, one line an op, and a closing mark."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -28,9 +28,13 @@ MAGIC, CLOSING_MARK = "graphdsl", "end graph"
 VERSION = 2
 """The newest. It has `size` lines, `%x.0`, `from`, `with` and `as`. All else is version 1."""
 
-_MOST_ELEMENTS = 8
+MOST_ELEMENTS = 8
+"""Of a constant that is shown to people."""
 _LONGEST_STRING = 60
 _LIGHT_CONDITION = 12  # atoms; a heavier one is written with short names
+
+Row: TypeAlias = tuple[Operation | None, str]
+"""A line, with the op whose statement it is."""
 
 
 class Writer:
@@ -48,9 +52,14 @@ class Writer:
 
     def text(self, graph: "Graph") -> str:
         """The whole graph, with its bounds, and with short names for its long sizes."""
-        self._short_names = ShortNames()
-        lines = [*self.declarations(graph), *self.lines(graph.operations)]
+        lines = [line for _, line in self.rows(graph)]
         return "\n".join([f"{MAGIC} {self.version}", *lines, CLOSING_MARK, ""])
+
+    def rows(self, graph: "Graph", shown: Container[Operation] | None = None) -> Iterator[Row]:
+        """The lines between the header and the closing mark, for all ops or those in `shown`."""
+        self._short_names = ShortNames()
+        yield from ((None, line) for line in self.declarations(graph))
+        yield from self._rows(graph.operations, "", shown)
 
     def declarations(self, graph: "Graph") -> list[str]:
         """A line for each size that has bounds."""
@@ -64,6 +73,11 @@ class Writer:
     def size(self, size: Poly) -> str:
         return self._short_names(size) if self._short_names else to_text(size)
 
+    @property
+    def short_sizes(self) -> dict[str, str]:
+        """What each short name that has been written stands for."""
+        return self._short_names.meanings if self._short_names else {}
+
     def type(self, type_: TensorType) -> str:
         if type_.is_static or not type_.shape.rank:
             return str(type_)
@@ -74,17 +88,27 @@ class Writer:
 
     def lines(self, operations: Iterable[Operation], indent: str = "") -> Iterator[str]:
         """Yields a line for each op, with each region before the first op that holds it."""
+        return (line for _, line in self._rows(operations, indent, None))
+
+    def _rows(
+        self, operations: Iterable[Operation], indent: str, shown: Container[Operation] | None
+    ) -> Iterator[Row]:
         for operation in operations:
             for region in operation.spec.regions:
                 if region not in self._written:
                     self._written.add(region)
-                    yield f"{indent}region {region.name}"
-                    yield from self.lines(region.operations, f"{indent}  ")
-                    yield f"{indent}  return {', '.join(map(_operand, region.results))}".rstrip()
-            line = self.line(operation)
-            if self._short_names:
-                yield from (indent + s for s in self._size_lines(self._short_names.definitions()))
-            yield indent + line
+                    inner = list(self._rows(region.operations, f"{indent}  ", shown))
+                    if inner or shown is None:
+                        results = ", ".join(map(_operand, region.results))
+                        yield None, f"{indent}region {region.name}"
+                        yield from inner
+                        yield None, f"{indent}  return {results}".rstrip()
+            if shown is None or operation in shown:
+                line = self.line(operation)
+                if self._short_names:
+                    for each in self._size_lines(self._short_names.definitions()):
+                        yield None, indent + each
+                yield operation, indent + line
 
     def line(self, operation: Operation, aliases: Sequence[Sequence[str]] = ()) -> str:
         """One op's statement, with its fault or its requirements as a comment."""
@@ -110,10 +134,10 @@ class Writer:
         if signature.fault:
             line += f"  # error: {printable(signature.fault.reason)}"
         elif needs := signature.requirements and new_requirements(operation):
-            line += f"  # requires {'; '.join(self._condition(need.condition) for need in needs)}"
+            line += f"  # requires {'; '.join(self.condition(need.condition) for need in needs)}"
         return line
 
-    def _condition(self, condition: Condition) -> str:
+    def condition(self, condition: Condition) -> str:
         is_short = sum(poly.weight for poly, _ in condition.clause) <= _LIGHT_CONDITION
         return str(condition) if is_short else clause_text(condition.clause, self.size)
 
@@ -169,7 +193,7 @@ class Writer:
         return f"@{region.name}"
 
     def array(self, array: Array) -> str:
-        long = array.size > _MOST_ELEMENTS or (
+        long = array.size > MOST_ELEMENTS or (
             array.dtype.hasobject and any(len(item) > _LONGEST_STRING for item in array.flat)
         )
         return "..." if long else literals.array(array)

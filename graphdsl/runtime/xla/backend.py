@@ -1,9 +1,9 @@
 """Compiles segments with XLA, and runs them on one JAX device or on a mesh."""
 
 import functools
+import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 from weakref import WeakValueDictionary
 
 import attrs
@@ -31,7 +31,7 @@ from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.transfers import from_xla_error
 from graphdsl.runtime.xla import compile_options, devices, link, memory, user_rules
-from graphdsl.runtime.xla.executable import Executable, PaddedExecutable, Weight
+from graphdsl.runtime.xla.executable import Build, Executable, PaddedExecutable, Weight
 from graphdsl.variables import Cell
 
 _DEVICE_LOCKS: dict[object, Cell] = {}
@@ -62,7 +62,7 @@ class XlaBackend:
         self.worker = ThreadPoolExecutor(1, "graphdsl")
         self.array_type = type(devices.unguarded(jax.device_put, False, self.devices.local))
         self._weights: WeakValueDictionary[object, Weight] = WeakValueDictionary()
-        self._programs: WeakValueDictionary[str, Any] = WeakValueDictionary()
+        self._programs: WeakValueDictionary[str, Build] = WeakValueDictionary()
 
     def compile(
         self, segment: Segment, specialiser: Specialiser, plan: Plan, ranges: Ranges | None = None
@@ -91,10 +91,11 @@ class XlaBackend:
         try:
             shardings = module.convention.shardings[len(module.convention.arguments) :]
             weights = list(map(self._weight, module.weights, shardings))
-            call = self._shared(module) if segment.is_repeated else self._compiled(module)
+            build = self._shared(module) if segment.is_repeated else self._compiled(module)
         except Exception as error:
             user_rules.compile_each(module.fragments, self.devices.local)
             raise from_xla_error(error, "compile") from error
+        call = build.compiled
         if stages:
             stages.write("5-optimised.hlo", call.as_text() or "")
         if self.platform == "cpu":
@@ -104,6 +105,7 @@ class XlaBackend:
             call = functools.partial(devices.in_64_bits, call)
         return (PaddedExecutable if is_padded or ranges else Executable)(
             call,
+            build,
             self,
             module,
             [positions[x] for x in arguments] + [len(segment.parameters)] * bool(ranges),
@@ -113,13 +115,15 @@ class XlaBackend:
             functools.partial(self.compile, segment, specialiser, plan, ranges),
         )
 
-    def _compiled(self, module: Module) -> Any:
+    def _compiled(self, module: Module) -> Build:
         options = {} if self._target.fast_math else dict(compile_options.EXACT_ROUNDING)
         if self.platform == "cpu":
             options |= compile_options.for_cpu(module, self.optimisations, jax.__version_info__)
-        return link.lowered(module, self.devices).compile(options)
+        start = time.perf_counter()
+        compiled = link.lowered(module, self.devices).compile(options)
+        return Build(compiled, module.op_names, time.perf_counter() - start)
 
-    def _shared(self, module: Module) -> Any:
+    def _shared(self, module: Module) -> Build:
         """One program for all the modules that differ only in the names and lines of their ops."""
         if module.host_calls:
             return self._compiled(module)

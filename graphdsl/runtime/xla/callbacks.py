@@ -72,6 +72,7 @@ class Execution:
 
     run: RunContext
     handles: Sequence[Array]
+    calls: Sequence[HostCall]
     context: contextvars.Context = attrs.field(factory=_callers_context)
     error: BaseException | None = None
     pending: Future[Sequence[Array]] | None = None
@@ -166,6 +167,13 @@ def callback_for(call: HostCall) -> Callable[..., Sequence[Array]]:
         return without_results(News.AGAIN) if execution.pending else outcome.result()
 
     return answer_soon if call.is_repeated else answer
+
+
+def answer_poll(report: int, number: int) -> int:
+    """The news for a host call that has no operands or results, and so no callback of JAX's."""
+    if report < 0:
+        return News.FAILED
+    return int(callback_for(_executions[report & ~REPORTED].calls[number])(report)[0])
 
 
 def zeros_of(type_: TensorType) -> Array:

@@ -46,6 +46,16 @@ class Weight:
     device: Any
 
 
+@attrs.frozen(eq=False)
+class Build:
+    """What XLA made of a module."""
+
+    compiled: Any
+    op_names: Sequence[str]
+    """The ops whose names it has. Modules that differ only in names may share a build."""
+    seconds: float
+
+
 class Executable:
     """A compiled module, which `call` runs.
 
@@ -57,6 +67,7 @@ class Executable:
     def __init__(
         self,
         call: Callable[..., Sequence[Any]],
+        build: Build,
         backend: XlaBackend,
         module: Module,
         positions: Sequence[int],
@@ -71,6 +82,8 @@ class Executable:
         self._takes_buffers = bool(convention.donated)
         self._runs_once = self._takes_buffers or convention.calls_host
         self._checks, self._switches = module.checks, module.switches
+        self._host_calls = module.host_calls
+        self.build, self.op_names = build, module.op_names
         self._custom_calls = [each for each in module.fragments if each.targets]
         self._rules = {x.use.signature.spec.op_class: x.use.rule for x in module.fragments}
         self._compile_again = compile_again if self._rules else None  # it holds the plan
@@ -90,6 +103,11 @@ class Executable:
 
         `progress` is given for a loop that may wait.
         """
+        if run.stopwatch:
+            untimed = attrs.evolve(run, stopwatch=None)
+            current = self._up_to_date() if self._is_outdated() else self
+            work = partial(Executable.run, current, inputs, untimed, progress)
+            return run.stopwatch.on_device(current, work)
         if self._rules and self._is_outdated():
             return Executable.run(self._up_to_date(), inputs, run, progress)
         if self._fingerprint:
@@ -169,11 +187,12 @@ class Executable:
 
         switches = [np.array(is_on()) for is_on in self._switches]
         if run.ledger:  # which defers signals already
-            execution = Execution(run, handles, loop=transaction_of(run) if progress else None)
+            loop = transaction_of(run) if progress else None
+            execution = Execution(run, handles, self._host_calls, loop=loop)
             return execution.execute(work, self._backend.worker)
         with DeferredSignals() as signals:
             own = attrs.evolve(run, is_interrupted=lambda: signals.raised or run.is_interrupted())
-            execution = Execution(own, handles)
+            execution = Execution(own, handles, self._host_calls)
             return execution.execute(work, self._backend.worker)
 
     def _take_stock(self, outputs: Sequence[Any], execution: Execution, progress: Progress) -> None:

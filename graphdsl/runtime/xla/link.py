@@ -1,6 +1,7 @@
 """The one JAX primitive through which our StableHLO text enters a jitted function."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,9 +21,11 @@ from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.custom.fragments import Fragment
 from graphdsl.lower.effects import HOST_CALL, NEWS, HostCall, on_the_wire
 from graphdsl.lower.module import Module
-from graphdsl.runtime.xla import user_rules
+from graphdsl.runtime.xla import polls, user_rules
 from graphdsl.runtime.xla.callbacks import callback_for
 from graphdsl.runtime.xla.devices import Grid, OneDevice
+
+jax.ffi.register_ffi_target(polls.TARGET, jax.ffi.pycapsule(polls.handler), platform="cpu")
 
 
 def abstract(type_: TensorType) -> Any:
@@ -34,7 +37,7 @@ class _Linked:
 
     def __init__(self, module: Module, on_mesh: bool, results: Sequence[Any] | None = None) -> None:
         self.on_mesh = on_mesh and bool(module.host_calls)
-        self.text = module.text
+        self.text, self.name = module.text, "graph"
         self.results = results or [abstract(type_) for type_ in module.convention.result_types]
         self.host_calls = module.host_calls
         self.untried: Sequence[Fragment] = ()
@@ -64,7 +67,7 @@ def _call_back(context: Any, operation: Any, call: HostCall) -> None:
         if not isinstance(type_, int)
     ]
     made = [abstract(on_the_wire(type_)) for type_ in (NEWS, *call.results)]
-    with ir.InsertionPoint(operation):
+    with ir.InsertionPoint(operation), operation.location:
         results, _, _ = mlir.emit_python_callback(
             context.replace(avals_in=given, avals_out=made),
             callback_for(call),
@@ -80,17 +83,31 @@ def _call_back(context: Any, operation: Any, call: HostCall) -> None:
     operation.erase()
 
 
+def _poll(context: Any, operation: Any, number: int) -> None:
+    """Replaces one of our custom calls by a call of `polls.handler`."""
+    rule, word = jax.ffi.ffi_lowering(polls.TARGET, has_side_effect=True), abstract(NEWS)
+    with ir.InsertionPoint(operation), operation.location:
+        operands = *operation.operands, mlir.ir_constant(np.int32(number))
+        (news,) = rule(context.replace(avals_in=[word, word], avals_out=[word]), *operands)
+    operation.result.replace_all_uses_with(news)
+    operation.erase()
+
+
 def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[Any]:
     """Merges our text into the module that JAX is writing, and calls its `main`."""
     module, outer = ir.Module.parse(linked.text), context.module_context
     # An export, or a lowering with no backend, is compiled elsewhere, and may find other targets.
     if linked.untried and outer.backend and not outer.lowering_parameters.for_export:
         user_rules.compile_each(linked.untried, outer.backend.local_devices()[0])
-    others = set()
+    others, is_one_cpu = set(), tuple(outer.platforms) == ("cpu",) and not linked.on_mesh
     for operation in _called(module, "custom_call") if linked.host_calls else ():
         if ir.StringAttr(operation.attributes["call_target_name"]).value == HOST_CALL:
             number = int(ir.StringAttr(operation.attributes["backend_config"]).value)
-            _call_back(context, operation, linked.host_calls[number])
+            call = linked.host_calls[number]
+            if is_one_cpu and not (call.operands or call.results):
+                _poll(context, operation, number)
+            else:
+                _call_back(context, operation, call)
         else:
             others.add(operation)
     for operation in _called(module, "custom_call", "send", "recv") if linked.on_mesh else ():
@@ -101,7 +118,7 @@ def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[
         operation.attributes["sdy.sharding"] = ir.Attribute.parse(attribute)
     main: Any = ir.SymbolTable(module.operation)["main"]
     types = main.type.results
-    name = mlir.merge_mlir_modules(outer.module, "graph", module, dst_symtab=outer.symbol_table)
+    name = mlir.merge_mlir_modules(outer.module, linked.name, module, dst_symtab=outer.symbol_table)
     results = func.CallOp(types, ir.FlatSymbolRefAttr.get(name), operands).results
     # A size that is static to JAX may be a `?` in our text, or the other way round.
     wanted = [
@@ -187,6 +204,8 @@ def lowered(module: Module, devices: OneDevice | Grid) -> Any:
 def jitted(module: Module, devices: OneDevice | Grid) -> tuple[Any, list[Any]]:
     """The module's `main` as a jitted function, and the types of its arguments."""
     linked = _Linked(module, devices.mesh is not None and devices.mesh.size > 1)
+    # The compile cache overlooks locations, and a profile needs a program with these ops' names.
+    linked.name += f"_{zlib.crc32(' '.join(module.op_names).encode()):08x}"
 
     def graphdsl_program(*operands: Any) -> Sequence[Any]:
         return tuple(_call_module.bind(*operands, linked=linked))

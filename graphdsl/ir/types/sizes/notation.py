@@ -20,6 +20,10 @@ class ShortNames:
     def __call__(self, poly: Poly) -> str:
         return self._shortened(_written(poly, self._atoms, self._shortened))
 
+    @property
+    def meanings(self) -> dict[str, str]:
+        return {name: text for text, name in self._names.items()}
+
     def definitions(self) -> list[str]:
         """`name = expression` for each name that was given since the last call."""
         new, self._new = self._new, []

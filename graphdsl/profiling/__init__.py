@@ -1,0 +1,1 @@
+"""Finds where the time of a run goes."""
