@@ -18,6 +18,7 @@ from graphdsl.analysis.requirements import requirements as requirements
 from graphdsl.analysis.summary import summarize as summarize
 from graphdsl.array.array_api import __array_namespace_info__ as __array_namespace_info__
 from graphdsl.autodiff.gradients import gradients as gradients
+from graphdsl.autodiff.tangents import jvp as jvp
 from graphdsl.errors import (
     CancelledError as CancelledError,
     DeadlineExceededError as DeadlineExceededError,
@@ -53,6 +54,8 @@ from graphdsl.runtime.export import to_jax as to_jax, to_stablehlo as to_stableh
 from graphdsl.runtime.pipeline import DEFAULT_PIPELINE as DEFAULT_PIPELINE
 from graphdsl.runtime.session import Session as Session
 from graphdsl.tpu.report import compile_for as compile_for
+from graphdsl.transforms.jacobians import jacobian as jacobian
+from graphdsl.transforms.mapping import vmap as vmap
 
 __array_api_version__ = "2024.12"
 

@@ -183,7 +183,9 @@ from graphdsl.array.trigonometry import (
     tan as tan,
     tanh as tanh,
 )
+from graphdsl.control.checkpoint import checkpoint as checkpoint
 from graphdsl.control.cond import cond as cond
+from graphdsl.control.custom_gradient import custom_gradient as custom_gradient
 from graphdsl.control.function import function as function
 from graphdsl.control.scan import scan as scan
 from graphdsl.control.while_loop import while_loop as while_loop

@@ -3,6 +3,7 @@
 import functools
 import html
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import attrs
 
@@ -21,6 +22,26 @@ from graphdsl.ir.locations import here
 _RENDERED = (".svg", ".png", ".pdf")
 _MOST_NODES, _MOST_OPS = 150, 10_000  # in a notebook's SVG, and in the page for a bare graph
 _NOTEBOOK_SECONDS = 10
+
+
+def suffix_of(file: Path) -> str:
+    """The suffix of a file that a drawing can be saved as."""
+    if (suffix := file.suffix.lower()) not in (".html", ".dot", ".gv", *_RENDERED):
+        reason = f"{str(file)!r} must end in .html, .dot, {', '.join(_RENDERED)}"
+        raise InvalidArgumentError(here(reason))
+    return suffix
+
+
+def _or_text(form: Callable[["Drawing"], str | None]) -> Callable[["Drawing"], str | None]:
+    """A form for a notebook, which shows text if it fails, as it does without Graphviz."""
+
+    def shown(drawing: "Drawing") -> str | None:
+        try:
+            return form(drawing)
+        except GraphError:
+            return None
+
+    return shown
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -55,19 +76,18 @@ class Drawing:
         too large for a PNG is an InvalidArgumentError.
         """
         file = disk.as_path(path)
-        if (suffix := file.suffix.lower()) in _RENDERED:
+        if (suffix := suffix_of(file)) in _RENDERED:
             disk.write_bytes(file, render(self.dot, suffix[1:], timeout))
-        elif suffix in (".html", ".dot", ".gv"):
-            disk.write_text(file, self.html(timeout, file.stem) if suffix == ".html" else self.dot)
         else:
-            reason = f"{str(file)!r} must end in .html, .dot, {', '.join(_RENDERED)}"
-            raise InvalidArgumentError(here(reason))
+            disk.write_text(file, self.html(timeout, file.stem) if suffix == ".html" else self.dot)
 
-    def _repr_html_(self) -> str:
+    @_or_text
+    def _repr_html_(self) -> str | None:
         look = "width: 100%; height: 640px; border: 1px solid #d5dae1"
-        content = html.escape(self.html())
+        content = html.escape(self.html(_NOTEBOOK_SECONDS))
         return f'<iframe sandbox="allow-scripts" style="{look}" srcdoc="{content}"></iframe>'
 
+    @_or_text
     def _repr_svg_(self) -> str | None:
         """The picture at its depth, or else at the greatest that stays legible."""
         depths = (d for d in (3, 2, 1) if self._depth is None or d < self._depth)
@@ -112,15 +132,7 @@ def draw(
 
 
 def _in_notebook(form: Callable[[Drawing], str | None]) -> Callable[[Graph], str | None]:
-    """One form in which a notebook shows a graph. If it has none, the notebook shows text."""
-
-    def shown(graph: Graph) -> str | None:
-        try:
-            return form(draw(graph)) if len(graph) <= _MOST_OPS else None
-        except GraphError:
-            return None
-
-    return shown
+    return lambda graph: form(draw(graph)) if len(graph) <= _MOST_OPS else None
 
 
 Graph._repr_html_ = _in_notebook(Drawing._repr_html_)

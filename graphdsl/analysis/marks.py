@@ -6,11 +6,14 @@ from typing import Protocol
 import attrs
 
 from graphdsl.analysis.differences import GraphDiff
-from graphdsl.errors import Diagnostic
+from graphdsl.errors import Diagnostic, InvalidArgumentError
 from graphdsl.ir.check import validation
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.locations import misuse
+from graphdsl.ir.locations import here, misuse
 from graphdsl.ir.nodes import Operation
+from graphdsl.ir.opdef.builtin import Const
+from graphdsl.ir.text.printer import MOST_ELEMENTS
+from graphdsl.ir.traversal import nested
 
 
 class Times(Protocol):
@@ -37,9 +40,15 @@ class Marks:
         if profile is not None and not isinstance(getattr(profile, "ops", None), Mapping):
             raise misuse(f"profile is what gd.profile gives, not a {type(profile).__name__}")
         diff = diff or GraphDiff([], [], [])
-        changes: dict[str, Sequence[str]] = {op.name: [] for op in diff.added}
+        changes: dict[str, Sequence[str]] = {op.name: [] for op in nested(diff.added)}
         for change in diff.changed:
             changes[change.name] = [f"{k}: {a} → {b}" for k, (a, b) in change.differences.items()]
+            if change.new.is_a(Const) and change.new.attrs["value"].size > MOST_ELEMENTS:
+                changes[change.name] = ["its elements or its type"]  # a page holds no weights
+        names = {op.name for op in nested(graph.operations)}
+        for what, marked in {"diff": changes, "profile": profile.ops if profile else {}}.items():
+            if marked and names.isdisjoint(marked):
+                raise InvalidArgumentError(here(f"the {what} has none of this graph's ops"))
         return Marks(
             {each.op_name: each for each in validation.faults(graph.operations)},
             changes,

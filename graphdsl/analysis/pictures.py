@@ -20,8 +20,8 @@ from graphdsl.ir.traversal import nested
 _MOST_ON_AN_EDGE = 3
 _RED = "#c62828"
 _FILLS = {
-    "Placeholder": "#dcf1dc",
-    "Parameter": "#eef8ee",
+    "Placeholder": "#e4e8ee",
+    "Parameter": "#f0f2f5",
     "Const": "#f1f1f1",
     "Variable": "#fff3d6",
 }

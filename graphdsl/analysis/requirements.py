@@ -7,7 +7,8 @@ from typing import Any
 
 import attrs
 
-from graphdsl.control.function import Call
+from graphdsl.control.custom_gradient import CustomGradient
+from graphdsl.control.function import Calling
 from graphdsl.control.while_loop import While
 from graphdsl.errors import InvalidArgumentError, ValidationError
 from graphdsl.ir.check import validation
@@ -90,7 +91,10 @@ def _sure_to_run(operations: Iterable[Operation]) -> Iterator[Operation]:
     pending, seen = list(operations)[::-1], set()
     while pending:
         yield (operation := pending.pop())
-        if operation.is_a(Call, While) and (region := operation.spec.regions[0]) not in seen:
+        if (
+            operation.is_a(Calling, CustomGradient, While)
+            and (region := operation.spec.regions[0]) not in seen
+        ):
             seen.add(region)
             pending += list(region.live.operations)[::-1]
 

@@ -321,6 +321,8 @@ class Clip(Op):
     A bound of None leaves that side open. Where `min` is above `max`, the result is `max`.
     """
 
+    BROADCASTS = True
+
     x: Input
     min: OptionalInput = default(None)
     max: OptionalInput = default(None)

@@ -27,6 +27,8 @@ class Assert(Op):
     The op runs only if something needs it, so make it a control input of the op that it guards.
     """
 
+    BROADCASTS = True
+
     condition: Input
     message: str = "an assertion failed"
     y: Output = result()

@@ -25,6 +25,8 @@ class Cast(Op):
     nearest end of the range, and NaN becomes 0. An integer that is out of range wraps around.
     """
 
+    BROADCASTS = True
+
     x: Input
     dtype: DTypeAttr
     y: Output = result()
@@ -59,6 +61,8 @@ class Bitcast(Op):
     A narrower `dtype` adds a last axis that holds the pieces of each element. A wider one removes
     the last axis, whose size must be the ratio of the two widths.
     """
+
+    BROADCASTS = True
 
     x: Input
     dtype: DTypeAttr

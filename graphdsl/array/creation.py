@@ -13,6 +13,7 @@ from graphdsl.array.sources import constant, identity, in_steps
 from graphdsl.errors import MisuseError
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import broadcasts_to, not_negative
 from graphdsl.ir.opdef.fields import Input, SideInput, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -50,6 +51,8 @@ class Full(Op):
 class FullLike(Op):
     """`fill_value` broadcast to the shape of `x`. The result has the dtype of `fill_value`."""
 
+    SHAPE_INPUTS = ("x",)
+
     x: SideInput
     fill_value: Input
     y: Output = result()
@@ -65,6 +68,9 @@ class FullLike(Op):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return None, dy
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(fill_value=batch.aligned(self.fill_value, len(self.x.shape)))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

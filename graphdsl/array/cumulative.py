@@ -14,6 +14,7 @@ from graphdsl.array.reductions import accumulating
 from graphdsl.array.reshapes import broadcast_to
 from graphdsl.array.slicing import along
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch, next_axis
 from graphdsl.ir.opdef.constraints import Fault, axis_of, expect, require, same_dtype
 from graphdsl.ir.opdef.fields import Input, OptionalInput, default, result
 from graphdsl.ir.opdef.op import Op
@@ -47,6 +48,9 @@ class Cumulative(Op, family=True):
 
     def flops(self) -> Size:
         return product(*self.x.shape)
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis or 0))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -12,6 +12,7 @@ from graphdsl.array.joins import Unstack
 from graphdsl.array.reshapes import Sizes
 from graphdsl.array.sources import in_steps
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import Fault, expect, not_negative, require, same_dtype, scalars
 from graphdsl.ir.opdef.fields import Input, SideInputs, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -76,6 +77,12 @@ class DynamicSlice(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return build(DynamicUpdateSlice, zeros_like(self.x), dy, self.starts, self.mode), None
 
+    def vmap(self, batch: Batch) -> Any:
+        if any(map(batch.varies, self.starts)):
+            return NotImplemented
+        starts = [0, *(batch.aligned(start, 0) for start in self.starts)]
+        return batch.again(starts=starts, window=[batch.size, *self.window])
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA, max_rank=3)
@@ -114,6 +121,12 @@ class DynamicUpdateSlice(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         rest = build(DynamicUpdateSlice, dy, zeros_like(self.update), self.starts, self.mode)
         return rest, build(DynamicSlice, dy, self.starts, self.window, self.mode), None
+
+    def vmap(self, batch: Batch) -> Any:
+        if any(map(batch.varies, self.starts)):
+            return NotImplemented
+        starts = [0, *(batch.aligned(start, 0) for start in self.starts)]
+        return batch.again(starts=starts)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -19,7 +19,7 @@ from graphdsl.ir.types.sizes.dims import Size, product
 
 
 class Elementwise(Op, family=True):
-    IS_ELEMENTWISE = True
+    IS_ELEMENTWISE = BROADCASTS = True
     ACCEPTS: ClassVar[Family] = NUMBER
     GIVES: ClassVar[DType | None] = None  # None for the operands' dtype
     NUMPY: ClassVar[Callable[..., Any]]

@@ -10,9 +10,11 @@ from graphdsl.array.families import FloatBinary
 from graphdsl.array.joins import concat
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
+from graphdsl.array.reshapes import reshape
 from graphdsl.array.sizes import ensure_shape
 from graphdsl.array.slicing import KeyAttr, Slice, along, sliced_shape
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.opdef.batches import Batch, next_axis
 from graphdsl.ir.opdef.constraints import (
     axis_of,
     broadcasts_to,
@@ -73,6 +75,8 @@ class SumLike(Op):
     It is the gradient of a broadcast.
     """
 
+    SHAPE_INPUTS = ("like",)
+
     x: Input
     like: SideInput
     y: Output = result()
@@ -90,6 +94,11 @@ class SumLike(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return build(FullLike, self.x, dy), None
 
+    def vmap(self, batch: Batch) -> Any:
+        like = batch[self.like]
+        wide = like[(slice(None), *[None] * (len(self.x.shape) - len(self.like.shape)))]
+        return reshape(batch.again(like=wide)[0], like.shape)
+
     def flops(self) -> Size:
         return product(*self.x.shape)
 
@@ -101,6 +110,8 @@ class SumLike(Op):
 
 class Unslice(Op):
     """Zeros in the shape of `like`, with `x` in the place of `like[key]`: the gradient of Slice."""
+
+    SHAPE_INPUTS = ("like",)
 
     x: Input
     like: SideInput
@@ -124,6 +135,9 @@ class Unslice(Op):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return dy[self.key], None
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(key=(slice(None), *self.key))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -211,6 +225,9 @@ class Recurrence(Op):
             Recurrence, dy, shifted(self.factors, self.axis, -forward), self.axis, not self.reverse
         )
         return reached, chain(reached, shifted(self.y, self.axis, forward))
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -11,6 +11,7 @@ from graphdsl.array.creation import zeros
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import moveaxis, reshape
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import (
     Fault,
     ValueFault,
@@ -127,6 +128,19 @@ class Gather(Op):
         return moveaxis(
             reshape(summed, [*sizes, *others]), range(count), range(first, first + count)
         ), None
+
+    def vmap(self, batch: Batch) -> Any:
+        first = axis_of(self.x, self.axis)
+        rank = max(len(index.shape) for index in self.indices)
+        indices = [batch.aligned(index, rank) for index in self.indices]
+        if not any(map(batch.varies, self.indices)):
+            return batch.again(indices=indices, axis=first + 1)
+        if batch.varies(self.x):  # the examples become one more indexed axis
+            x = moveaxis(batch[self.x], 0, first)
+            indices.insert(0, reshape(arange(batch.size), [batch.size, *[1] * rank]))
+        else:
+            x = batch.aligned(self.x, 0)
+        return moveaxis(batch.again(x=x, indices=indices, axis=first)[0], first, 0)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

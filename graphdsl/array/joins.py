@@ -12,6 +12,7 @@ from graphdsl.array.slicing import along
 from graphdsl.array.sources import constant
 from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch, next_axis
 from graphdsl.ir.opdef.constraints import Fault, axis_of, require, same_dtype, same_size
 from graphdsl.ir.opdef.fields import Input, Inputs, SideInputs, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -71,6 +72,9 @@ class Concat(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return [build_all(Unconcat, dy, self.arrays, self.axis)]
 
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         arrays = [first := g.tensor(DATA, min_rank=1)]
@@ -84,6 +88,8 @@ class Concat(Op):
 
 class Unconcat(Op):
     """Cuts `x` along an axis into pieces with the shapes of `like`: the gradient of Concat."""
+
+    SHAPE_INPUTS = ("like",)
 
     x: Input
     like: SideInputs
@@ -123,6 +129,9 @@ class Unconcat(Op):
     def vjp(self, scope: Scope, gradients: Sequence[Output]) -> Any:
         return concat(gradients, axis=self.axis), None
 
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         given = vars(Concat.sample(g))
@@ -155,6 +164,9 @@ class Stack(Op):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return [build_all(Unstack, dy, len(self.arrays), self.axis)]
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -189,6 +201,9 @@ class Unstack(Op):
 
     def vjp(self, scope: Scope, gradients: Sequence[Output]) -> Any:
         return stack(gradients, axis=self.axis)
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -246,6 +261,9 @@ class Split(Op):
 
     def vjp(self, scope: Scope, gradients: Sequence[Output]) -> Any:
         return concat(gradients, axis=self.axis)
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -8,6 +8,7 @@ from graphdsl.array.builders import binary
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.reshapes import reshape
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import broadcast, expect, same_dtype, same_size
 from graphdsl.ir.opdef.fields import Input, result
 from graphdsl.ir.opdef.op import Op
@@ -60,6 +61,14 @@ class MatMul(Op):
             rows, errors = (reshape(z, [product(*z.shape[:-1]), z.shape[-1]]) for z in (x1, dy))
         right = rows.mT @ errors
         return left, right[..., 0] if len(self.x2.shape) == 1 else right
+
+    def vmap(self, batch: Batch) -> Any:
+        ranks = len(self.x1.shape), len(self.x2.shape)
+        if not batch.varies(self.x2) and ranks[1] <= 2:
+            return batch[self.x1] @ batch.aligned(self.x2, 0)
+        x1, x2 = (batch.aligned(x, max(*ranks, 2) - (x.rank == 1)) for x in (self.x1, self.x2))
+        y = (x1[..., None, :] if ranks[0] == 1 else x1) @ (x2[..., None] if ranks[1] == 1 else x2)
+        return reshape(y, [batch.size, *self.y.shape])
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

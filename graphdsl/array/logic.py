@@ -168,6 +168,7 @@ class LogicalNot(Unary):
 class Where(Op):
     """Takes `x1` where the bool `condition` is true, and `x2` elsewhere. All three broadcast."""
 
+    BROADCASTS = True
     MOVED_INPUTS = ("x1", "x2")
 
     condition: SideInput

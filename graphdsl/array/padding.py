@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array.builders import build
-from graphdsl.array.creation import zeros_like
+from graphdsl.array.creation import full, zeros_like
 from graphdsl.array.logic import where
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import Fault, require, same_dtype, scalars
 from graphdsl.ir.opdef.fields import Field, Input, OptionalInput, default, result
 from graphdsl.ir.opdef.op import Op
@@ -75,6 +76,15 @@ class Pad(Op):
         inner = dy[tuple(slice(before, before + size) for (before, _), size in ends)]
         border = pad(zeros_like(self.x, dtype=bool), self.widths, constant_values=True)
         return inner, where(border, dy, 0)
+
+    def vmap(self, batch: Batch) -> Any:
+        widths = [(0, 0), *self.pairs]
+        if self.value is None or not batch.varies(self.value):
+            value = None if self.value is None else batch.aligned(self.value, 0)
+            return batch.again(widths=widths, value=value)
+        inside = pad(full(self.x.shape, True), self.pairs)
+        (padded,) = batch.again(widths=widths, value=None)
+        return where(inside, padded, batch.aligned(self.value, len(self.x.shape)))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

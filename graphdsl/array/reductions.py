@@ -17,6 +17,7 @@ from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.reshapes import broadcast_to, moveaxis, reshape
 from graphdsl.ir.known_values import elementwise
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import axes_of, expect, require
 from graphdsl.ir.opdef.fields import AxesAttr, Input, default, result
 from graphdsl.ir.opdef.op import Op
@@ -78,6 +79,9 @@ class Reduction(Op, family=True):
     def count_in(self, x: Array) -> int:
         """`count` from a NumPy array, so that a reference does not rely on shape inference."""
         return math.prod(x.shape if self.axis is None else (x.shape[i] for i in self.axis))
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=[axis + 1 for axis in self.axes])
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

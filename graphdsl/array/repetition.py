@@ -13,6 +13,7 @@ from graphdsl.array.reshapes import Sizes, broadcast_to, expand_dims, moveaxis, 
 from graphdsl.array.scatters import segment_sum
 from graphdsl.array.sources import in_steps
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch, next_axis
 from graphdsl.ir.opdef.constraints import ValueFault, axis_of, broadcasts_to, expect, require
 from graphdsl.ir.opdef.fields import Input, SideInput, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -99,6 +100,9 @@ class Repeat(Op):
         if len(self.repeats) == 1:
             return NotImplemented
         return _summed_repeats(dy, build(Repeat, arange(len(self.repeats)), self.repeats), self)
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -8,6 +8,7 @@ import numpy as np
 from graphdsl.array.builders import build, build_all, common, unary
 from graphdsl.ir import size_tensors
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import (
     Fault,
     axes_of,
@@ -70,6 +71,9 @@ class Reshape(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return reshape(dy, list(self.x.shape))
 
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(shape=[batch.size, *self.y.shape])
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA)
@@ -112,6 +116,9 @@ class Transpose(Op):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return transpose(dy, [self.order.index(axis) for axis in range(len(self.order))])
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axes=[0, *(axis + 1 for axis in self.order)])
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
@@ -185,6 +192,10 @@ class BroadcastTo(Op):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return dy
+
+    def vmap(self, batch: Batch) -> Any:
+        x = batch.aligned(self.x, len(self.y.shape))
+        return batch.again(x=x, shape=[batch.size, *self.y.shape])
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -6,12 +6,13 @@ import numpy as np
 
 from graphdsl.array.builders import build, common
 from graphdsl.array.creation import full, zeros
-from graphdsl.array.indexing import MODES, Mode, can_index, in_range, sample_indices, take
+from graphdsl.array.indexing import MODES, Gather, Mode, can_index, in_range, sample_indices, take
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import reshape
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import broadcasts_to, expect, not_negative, same_dtype, same_size
 from graphdsl.ir.opdef.fields import Input, SideInput, SizeAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -80,6 +81,17 @@ class Scatter(Op):
         rows = take(dy, indices, axis=0, mode=mode)
         kept = where(won[(..., *[None] * (len(self.x.shape) - 1))], rows, 0)
         return scatter(dy, indices, 0, mode=mode), None, kept
+
+    def vmap(self, batch: Batch) -> Any:
+        (rows, *rest), size = self.x.shape, batch.size
+        examples = reshape(arange(size), [size, *[1] * len(self.indices.shape)])
+        # Looking an index up in its example's own rows also checks it.
+        numbered = reshape(arange(size * rows), [size, rows])
+        indices = build(Gather, numbered, [examples, batch[self.indices]], 0, self.mode)
+        updates = batch.aligned(self.updates, len(self.indices.shape) + len(rest))
+        x = reshape(batch[self.x], [size * rows, *rest])
+        (y,) = batch.again(x=x, indices=indices, updates=updates, mode="clip")
+        return reshape(y, [size, rows, *rest])
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

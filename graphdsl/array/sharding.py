@@ -5,6 +5,7 @@ from typing import Any, Self
 from graphdsl.array.builders import build
 from graphdsl.ir.mesh import Mesh, Sharding, ShardingAttr, ShardingLike, check_sharding
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import ValueFault, expect
 from graphdsl.ir.opdef.fields import Input, result
 from graphdsl.ir.opdef.op import Op
@@ -40,6 +41,9 @@ class Shard(Op):
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return shard(dy, self.sharding or ())
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(sharding=[None, *(self.sharding or ())])
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -9,6 +9,7 @@ from graphdsl.array.builders import build
 from graphdsl.ir.eager import Eager
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import require
 from graphdsl.ir.opdef.fields import Input, ShapeAttr, SizesAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -59,6 +60,9 @@ class EnsureShape(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return dy
 
+    def vmap(self, batch: Batch) -> Any:
+        return batch[self.x] if self.shape is None else batch.again(shape=[None, *self.shape])
+
     @classmethod
     def sample(cls, g: Gen) -> Self:
         x = g.tensor(DATA)
@@ -101,6 +105,9 @@ class NameSizes(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return dy
 
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(names=[None, *(self.names or ())])
+
 
 class Require(Op):
     """Returns `x`, and requires that at least one of `sizes` stands in its relation to zero.
@@ -108,6 +115,7 @@ class Require(Op):
     A rewrite adds it to keep a requirement of the ops that it replaces.
     """
 
+    BROADCASTS = True
     IS_IDENTITY = True
 
     x: Input

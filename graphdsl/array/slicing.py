@@ -5,6 +5,7 @@ from typing import Any, Self, TypeAlias
 
 from graphdsl.array.builders import build
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import Fault, require
 from graphdsl.ir.opdef.fields import Field, Input, result
 from graphdsl.ir.opdef.op import Op
@@ -107,6 +108,9 @@ class Slice(Op):
         from graphdsl.array.gradient_ops import Unslice  # which is built on this module
 
         return build(Unslice, dy, self.x, self.key)
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(key=(slice(None), *self.key))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -7,6 +7,7 @@ import numpy as np
 from graphdsl.array.builders import build_all
 from graphdsl.array.indexing import take_along_axis
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch, next_axis
 from graphdsl.ir.opdef.constraints import axis_of, expect, require
 from graphdsl.ir.opdef.fields import Input, SizeAttr, result
 from graphdsl.ir.opdef.op import Op
@@ -54,6 +55,9 @@ class Sort(Op):
         return take_along_axis(
             dy, argsort(self.indices, axis=self.axis), axis=self.axis, mode="clip"
         )
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

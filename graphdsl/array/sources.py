@@ -25,6 +25,7 @@ T = TypeVar("T")
 class Identity(Op):
     """Returns `x` unchanged, as the output of a new op with its own name."""
 
+    BROADCASTS = True
     IS_IDENTITY = True
 
     x: Input

@@ -1,4 +1,4 @@
-"""Gradients through `cond`, `scan` and function calls.
+"""Gradients through branches and calls, and the table of every region op's rule.
 
 A region does not expose its intermediate values, so each rule runs the region again and then pulls
 the cotangents back through that copy. The rules take the arguments of `reverse.RegionRule`.
@@ -7,15 +7,29 @@ the cotangents back through that copy. The rules take the arguments of `reverse.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphdsl.autodiff import scans
-from graphdsl.autodiff.cotangents import Cotangents, fitted, packed, total, unpacked
-from graphdsl.autodiff.reverse import REGION_RULES, Replay, no_gradient, varying
+from graphdsl.array.casts import astype
+from graphdsl.array.creation import zeros_like
+from graphdsl.array.indexing import Rows
+from graphdsl.autodiff import loops, scans
+from graphdsl.autodiff.cotangents import (
+    Cotangents,
+    fitted,
+    is_differentiable,
+    packed,
+    total,
+    unpacked,
+)
+from graphdsl.autodiff.reverse import REGION_RULES, Replay, varying
+from graphdsl.control.checkpoint import Checkpoint, Recompute, call_as
 from graphdsl.control.cond import Cond, cond
-from graphdsl.control.function import Call, function
+from graphdsl.control.custom_gradient import CustomGradient
+from graphdsl.control.function import Call, Calling, function
 from graphdsl.control.scan import Scan
 from graphdsl.control.while_loop import While
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.regions import Region
+from graphdsl.ir.scope import current_scope
+from graphdsl.passes.copies import Copier
 
 
 def _reached(region: Region, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Output]:
@@ -79,9 +93,57 @@ def _cond(op: Cond, given: Sequence[Cotangents], wanted: Sequence[bool]) -> Sequ
     return [[fitted(unclaimed.pop(x), x)] if x in unclaimed else [] for x in op.op.inputs]
 
 
-def _while(op: While, given: Sequence[Cotangents], wanted: Sequence[bool]) -> Sequence[Cotangents]:
-    reason = "a while_loop has no gradient, since it does not keep the state of each iteration"
-    raise no_gradient(op.op, reason, "use gd.scan, whose number of steps is known")
+def _checkpoint(
+    op: Calling, given: Sequence[Cotangents], wanted: Sequence[bool]
+) -> Sequence[Cotangents]:
+    """The body's replay and its vjp go in one Recompute, so none of it is done or kept early."""
+    inputs = [None if x.dtype.referent else x for x in op.inputs]
+
+    def body(_: Sequence[Output]) -> list[Any]:
+        found = _pull_back_region(op.body, inputs, given, wanted)
+        for terms, x in zip(found, op.inputs, strict=True):
+            if dense := [term for term in terms if isinstance(term, Output)]:
+                terms[:] = [total([*dense], x), *(term for term in terms if isinstance(term, Rows))]
+        return list(map(packed, found))
+
+    return list(map(unpacked, call_as(Recompute, current_scope(), [], body)))
 
 
-REGION_RULES.update({Call: _call, Cond: _cond, While: _while, Scan: scans.pull_back})
+def _custom(
+    op: CustomGradient, given: Sequence[Cotangents], wanted: Sequence[bool]
+) -> Sequence[Cotangents]:
+    """The rule speaks for `xs` and the function's own results. The body's ops say all the rest."""
+    count, ruled = len(op.results) - op.saved, len(op.xs)
+    inputs = [None if x.dtype.referent else x for x in op.op.inputs]
+    nothing: list[Cotangents] = [[] for _ in op.results]
+    found = _pull_back_region(op.body, inputs, [*nothing[:count], *given[count:]], wanted)
+    closed_over = [False] * ruled + list(wanted[ruled:])
+    more = _pull_back_region(op.body, inputs, [*given[:count], *nothing[count:]], closed_over)
+    if any(given[:count]) and any(wanted[:ruled]):
+        dys = [
+            astype(total(terms, y), y.dtype) if is_differentiable(y) else zeros_like(y)
+            for terms, y in zip(given, op.results[:count], strict=False)
+        ]
+        # A rule may have effects, since this is its first run.
+        copier = Copier(current_scope(), fresh_names=True)
+        arguments = [*dys, *op.results[count:]]
+        for parameter, x in zip(op.backward.parameters, arguments, strict=True):
+            copier.bind(parameter, x)
+            copier.operations[parameter.op] = ()
+        copier.copy_all(op.backward.live.operations)
+        for i, gradient in enumerate(op.backward.results):
+            more[i] = [fitted(copier.value(gradient), op.xs[i])] if wanted[i] else []
+    return [[*a, *b] for a, b in zip(found, more, strict=True)]
+
+
+REGION_RULES.update(
+    {
+        Call: _call,
+        Checkpoint: _checkpoint,
+        Cond: _cond,
+        CustomGradient: _custom,
+        Recompute: _checkpoint,
+        Scan: scans.pull_back,
+        While: loops.pull_back,
+    }
+)

@@ -34,7 +34,7 @@ def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
     `y` is a float tensor, and `xs` is a list of float tensors or variables. Each gradient has the
     shape and dtype of its `x`, and can be differentiated again. It is zeros if `y` does not depend
     on that `x`, and a variable's gradient is summed over its reads. Eager mode, and an op on the
-    way that has no gradient, such as `while_loop` or `py_func`, raise UnimplementedError. If `y`
+    way that has no gradient, such as `py_func`, raise UnimplementedError. If `y`
     is computed from a `BatchNormLayer` that trains, running a gradient moves its statistics.
 
     >>> with gd.Graph() as graph:
@@ -47,7 +47,7 @@ def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
     return [term for (term,) in found if isinstance(term, Output)]
 
 
-def _inputs_of(operation: Operation) -> Sequence[Output]:
+def inputs_of(operation: Operation) -> Sequence[Output]:
     """The tensors to which `operation` passes its cotangents.
 
     While a region is being traced, its parameters pass them to the outer tensors they stand for.
@@ -58,25 +58,23 @@ def _inputs_of(operation: Operation) -> Sequence[Output]:
     return () if operation.is_a(ImplicitInput) else operation.inputs
 
 
-def ancestors(y: Output) -> list[Operation]:
-    """The operations that `y` is computed from, each after those that it depends on."""
-    found = reachable([y.op], lambda op: (x.op for x in _inputs_of(op)))
+def ancestors(*ys: Output) -> list[Operation]:
+    """The operations that `ys` are computed from, each after those that it depends on."""
+    found = reachable([y.op for y in ys], lambda op: (x.op for x in inputs_of(op)))
     return sorted(found, key=lambda op: (op.env.depth, op.position))
 
 
-def float_tensor(x: Any, scope: Scope, role: str) -> Output:
+def float_tensor(x: Any, scope: Scope, role: str, name: str = "gradients") -> Output:
     """The graph node for `x`, which must be a float visible from `scope`. Errors call it `role`."""
     if not isinstance(x, Output | Op):
-        raise misuse(f"{role} must be a tensor of the graph, not a {type(x).__name__}", "gradients")
+        raise misuse(f"{role} must be a tensor of the graph, not a {type(x).__name__}", name)
     node = x.as_node() if isinstance(x, Output) else x.as_output()
     if isinstance(node.op.env, Eager):
-        raise UnimplementedError(here("eager mode keeps no graph to differentiate", "gradients"))
+        raise UnimplementedError(here("eager mode keeps no graph to differentiate", name))
     if node.op.env is not scope.env and not scope.env.sees(node.op.env):
-        raise validation_error(f"the tensor {foreign(node.op)}", "gradients")
+        raise validation_error(f"the tensor {foreign(node.op)}", name)
     if not is_differentiable(node):
-        raise validation_error(
-            f"{role} must be a float, but {node.name} is {node.type}", "gradients"
-        )
+        raise validation_error(f"{role} must be a float, but {node.name} is {node.type}", name)
     return node
 
 
@@ -92,22 +90,14 @@ def differentiate(
         raise misuse("xs is a list of tensors or variables", "gradients", "for one, write [x]")
     outer = scope_for([y, *xs])
     end, sources = float_tensor(y, outer, "y"), [float_tensor(x, outer, "each of xs") for x in xs]
-    operations = ancestors(end)
-    if any(op.signature.fault for op in operations):
-        raise ValidationError(validation.faults(operations))
-    scope = outer.with_sub_scope("gradients")
-    # A vjp also builds unwanted gradients, so build in a draft and copy out only what is needed.
-    draft = Region(scope.env, scope.names.prefix.removesuffix("/"), is_draft=True)
-    active = reverse.downstream(operations, sources, _inputs_of)
-    for operation in (op for op in operations if not active.isdisjoint(op.inputs)):
-        for x in operation.env.size_tensors(operation):  # a vjp copies the sizes that they gave
-            build_in(x, operation.env.knowledge)
+    operations, scope = ancestors(end), outer.with_sub_scope("gradients")
+    draft, active = begun(scope, operations, sources)
     with draft.scope:
         found: dict[Output, Cotangents] = {end: [filled(end, 1)]}
         for operation in reversed(operations):
             if operation.inputs and not operation.is_a(ImplicitInput):
                 reverse.step(operation, operation, operation, found, active)
-            for x in () if operation.inputs else _inputs_of(operation):
+            for x in () if operation.inputs else inputs_of(operation):
                 found.setdefault(x, []).extend(found.get(operation.outputs[0], ()))
         results = [found.setdefault(x, []) for x in sources]
         for terms, x in zip(results, sources, strict=True):
@@ -116,18 +106,45 @@ def differentiate(
                 gradient = astype(gradient, value_dtype(x)) if rounds else gradient
                 sharding = sharding_of(x)
                 terms[:] = [gradient if sharding is None else shard(gradient, sharding)]
+    # A layer's state moves in every step of training, whatever the gradient happens to need.
+    earlier = [end] if has_updates(operations) else []
+    return finished(draft, scope, operations, results, sources, earlier)
+
+
+def begun(
+    scope: Scope, operations: Sequence[Operation], sources: Sequence[Output]
+) -> tuple[Region, set[Output]]:
+    """A draft in which to differentiate some ops, and their tensors that depend on `sources`.
+
+    A vjp also builds unwanted gradients, so only what is needed is copied out of the draft.
+    """
+    if any(op.signature.fault for op in operations):
+        raise ValidationError(validation.faults(operations))
+    active = reverse.downstream(operations, sources, inputs_of)
+    for operation in (op for op in operations if not active.isdisjoint(op.inputs)):
+        for x in operation.env.size_tensors(operation):  # a vjp copies the sizes that they gave
+            build_in(x, operation.env.knowledge)
+    return Region(scope.env, scope.names.prefix.removesuffix("/"), is_draft=True), active
+
+
+def finished(
+    draft: Region,
+    scope: Scope,
+    operations: Sequence[Operation],
+    results: Sequence[Cotangents],
+    likes: Sequence[Output],
+    earlier: Sequence[Output] = (),
+) -> list[Cotangents]:
+    """The draft's `results` in `scope`, with the shapes of `likes`, computed after `earlier`."""
     copied = _copied_out(draft, scope, results)
-    waiting = scope
-    if has_updates(operations):
-        # A layer's state moves in every step of training, whatever the gradient happens to need.
-        waiting = after(scope, [end])
+    waiting = after(scope, earlier) if earlier else scope
     if checks := [EnsureShape.create(scope, x, x.shape).op for x in _shortened(operations)]:
         # The backward ops have these sizes in their attributes, and an edit may lift the
         # requirements that made them right.
         waiting = waiting.with_control_dependencies([*waiting.control_dependencies, *checks])
     if waiting is not scope:
         copied = [[_passed_through(waiting, term) for term in terms] for terms in copied]
-    pairs = zip(copied, sources, strict=True)
+    pairs = zip(copied, likes, strict=True)
     return [[_shaped_like(scope, term, x) for term in terms] for terms, x in pairs]
 
 

@@ -5,6 +5,7 @@ and `blamed` is the user's op that errors and source locations refer to.
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -53,6 +54,24 @@ def varying(body: Block, wanted: Sequence[bool]) -> set[Output]:
     return downstream(body.operations, itertools.compress(body.parameters, wanted))
 
 
+def spread_by_loop(
+    body: Block, marked: Sequence[bool], carried: int, passes: Callable[[Output], bool]
+) -> set[Output]:
+    """The tensors of a loop's body that depend on its marked parameters, after any number of turns.
+
+    The first `carried` results become the next turn's parameters. Only what `passes` counts.
+    """
+    onward: dict[object, list[object]] = defaultdict(list)
+    for operation in body.operations:
+        onward[operation] += [y for y in operation.outputs if passes(y)]
+        for x in operation.inputs:
+            onward[x].append(operation)
+    for y, x in zip(body.results[:carried], body.parameters, strict=False):
+        onward[y].append(x)
+    found: set[object] = reachable(itertools.compress(body.parameters, marked), onward.__getitem__)
+    return {x for x in found if isinstance(x, Output)}
+
+
 def makers_of(
     results: Iterable[Output], parameters: Sequence[Output], carried: Sequence[Output] = ()
 ) -> set[Operation]:
@@ -92,7 +111,7 @@ def pull_back(
         return REGION_RULES[op_class](op_class.wrap(operation), given, wanted)
     made = NotImplemented
     if op_class.defines("vjp"):
-        made = _call_vjp(op_class.wrap(_in_32_bits(operation)), given, blamed)
+        made = call_vjp(op_class.wrap(in_32_bits(operation)), given, blamed)
     if made is not NotImplemented:
         return [
             [] if g is None or not want else [_as_term(g, x)]
@@ -113,7 +132,7 @@ def pull_back(
     )
 
 
-def _in_32_bits(operation: Operation) -> Operation:
+def in_32_bits(operation: Operation) -> Operation:
     """A float32 copy of a 16-bit `operation` to take the vjp of, or else `operation` itself.
 
     A user's op is not copied, so that its `vjp` gets the dtypes that it was written for. Nor is an
@@ -142,7 +161,7 @@ def _needs_rank(operation: Operation) -> UnimplementedError:
     )
 
 
-def _call_vjp(op: Op, given: Sequence[Cotangents], blamed: Operation) -> Any:
+def call_vjp(op: Op, given: Sequence[Cotangents], blamed: Operation) -> Any:
     """Calls `op.vjp`, and returns a gradient or None for each input tensor, or NotImplemented.
 
     A `vjp` takes and returns one item for each field, so lists of tensors are grouped and flattened
@@ -256,6 +275,11 @@ class Replay:
     def __getitem__(self, x: Output) -> Output:
         return self._copier.values[x]
 
+    @property
+    def copies(self) -> list[tuple[Operation, Operation]]:
+        """Each op of the body that was copied, with its copy."""
+        return [(old, self._copier.operations[old][0]) for old in self._operations]
+
     def pull_back(self, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Cotangents]:
         """The cotangents of the body's parameters, from those of its results."""
         body, found = self._body, dict[Output, Cotangents]()
@@ -265,8 +289,8 @@ class Replay:
                 found.setdefault(y, []).extend(
                     p if isinstance(p, Rows) else fitted(p, self[y]) for p in terms
                 )
-        for old in reversed(self._operations):
-            step(old, self._copier.operations[old][0], self._blamed or old, found, active)
+        for old, copy in reversed(self.copies):
+            step(old, copy, self._blamed or old, found, active)
         return [
             found.get(x, []) if want else []
             for x, want in zip(body.parameters, wanted, strict=True)
@@ -288,12 +312,12 @@ def step(
     given = [found.get(y, []) for y in old.outputs]
     wanted = [x in active for x in old.inputs]
     if any(given) and any(wanted):
-        with attributed_to(blamed.location), _scope_for(old):
+        with attributed_to(blamed.location), scope_named_after(old):
             for x, terms in zip(old.inputs, pull_back(copy, given, wanted, blamed), strict=True):
                 found.setdefault(x, []).extend(terms)
 
 
-def _scope_for(operation: Operation) -> Scope:
+def scope_named_after(operation: Operation) -> Scope:
     name = operation.path.replace("/", ".").lstrip("_-")
     scope = current_scope().with_sub_scope(name or "op")
     return scope if operation.device is None else scope.with_device(operation.device)

@@ -5,8 +5,6 @@ Its results are the next carry and the rows to stack. The integers here are posi
 lists.
 """
 
-import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,11 +17,11 @@ from graphdsl.autodiff.cotangents import (
     total,
     unpacked,
 )
-from graphdsl.autodiff.reverse import Replay, makers_of, no_gradient, varying
+from graphdsl.autodiff.reverse import Replay, makers_of, no_gradient, spread_by_loop
 from graphdsl.control.loop_state import changing_axes
 from graphdsl.control.scan import Scan, scan
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.traversal import declared_symbols, reachable
+from graphdsl.ir.traversal import declared_symbols
 
 
 def pull_back(op: Scan, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Cotangents]:
@@ -33,20 +31,6 @@ def pull_back(op: Scan, given: Sequence[Cotangents], wanted: Sequence[bool]) -> 
         raise no_gradient(op.op, reason, hint)
     found = _Backwards(op, given, wanted).gradients()
     return [terms if want else [] for terms, want in zip(found, wanted, strict=True)]
-
-
-def _varying_inputs(op: Scan, wanted: Sequence[bool]) -> list[bool]:
-    """Whether each parameter of the step depends on a wanted input, after any number of steps."""
-    step = op.step
-    onward: dict[object, list[object]] = defaultdict(list)
-    for operation in step.operations:
-        onward[operation] += [y for y in operation.outputs if is_differentiable(y)]
-        for x in operation.inputs:
-            onward[x].append(operation)
-    for y, x in zip(step.results[: len(op.carry)], step.parameters, strict=False):
-        onward[y].append(x)
-    active: set[object] = reachable(itertools.compress(step.parameters, wanted), onward.__getitem__)
-    return [x in active for x in step.parameters]
 
 
 def _with_their_carries(op: Scan, results: set[int]) -> set[int]:
@@ -62,8 +46,8 @@ class _Backwards:
     def __init__(self, op: Scan, given: Sequence[Cotangents], wanted: Sequence[bool]) -> None:
         self._op, self._given = op, given
         self._first_row, self._first_other = len(op.carry), len(op.carry) + len(op.xs)
-        self._varies = _varying_inputs(op, wanted)
-        active = varying(op.step, self._varies)
+        active = spread_by_loop(op.step, wanted, len(op.carry), is_differentiable)
+        self._varies = [x in active for x in op.step.parameters]
         # A scan of length 0 returns its initial carry, so a wanted carry always passes a cotangent.
         seeded = {
             i

@@ -1,11 +1,13 @@
 """The commands that run a graph to find an op: a slow one, or a wrong one."""
 
+import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from graphdsl.analysis.drawings import draw
+from graphdsl.analysis.drawings import draw, suffix_of
 from graphdsl.cli import arrays, reports
 from graphdsl.cli.options import (
     Backend,
@@ -22,8 +24,11 @@ from graphdsl.cli.options import (
     steps_of,
 )
 from graphdsl.cli.terminal import Exit, patiently, reporting, say, say_json
+from graphdsl.data.iterators import MakeIterator
 from graphdsl.debug import comparison
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.locations import Location, attributed_to
+from graphdsl.ir.lookup import fetches_of
 from graphdsl.profiling import profiler
 from graphdsl.runtime.session import Session
 
@@ -34,7 +39,14 @@ def _session(graph: Graph, backend: Backend, checkpoint: Path | None, seed: int 
     session = Session(graph, backend, seed=seed)
     if checkpoint:
         session.restore(checkpoint)
+    if starts := [op for op in graph.operations if op.is_a(MakeIterator)]:
+        session.run(starts)
     return session
+
+
+def _fetches(graph: Graph, outputs: list[str] | None) -> list[str]:
+    steps = (name for name in steps_of(graph) if not graph.operation(name).is_a(MakeIterator))
+    return outputs or [*ends_of(graph), *steps]
 
 
 def profile(
@@ -55,18 +67,20 @@ def profile(
 ) -> None:
     """Time a run of a graph by op, by type and by scope."""
     with reporting(file, as_json):
+        if out:
+            suffix_of(out)
         feeds = arrays.feeds(feed or [])
         graph = for_running(file, inputs or list(feeds), outputs)
-        fetches = outputs or ends_of(graph) + steps_of(graph)
+        fetches = _fetches(graph, outputs)
         found = patiently(
             "Compiling and timing",
             lambda: profiler.profile(
                 _session(graph, backend, checkpoint), fetches, feeds, runs=runs, timeout=timeout
             ),
         )
-        say_json(reports.profile(found)) if as_json else say(found.table(rows, depth))
         if out:
             patiently("Drawing", lambda: draw(graph, profile=found).save(out))
+        say_json(reports.profile(found)) if as_json else say(found.table(rows, depth))
 
 
 def compare(
@@ -93,7 +107,7 @@ def compare(
     with reporting(file, as_json):
         feeds = arrays.feeds(feed or [])
         graph = for_running(file, inputs or list(feeds), outputs)
-        fetches = outputs or ends_of(graph) + steps_of(graph)
+        fetches = _fetches(graph, outputs)
 
         def counterpart() -> comparison.Other:
             if other is None:
@@ -101,13 +115,18 @@ def compare(
             if other.suffix.lower() == ".npz":
                 return arrays.archive(other)
             second = for_running(other, inputs or list(feeds), outputs)
+            with attributed_to(Location(str(other))):
+                fetches_of(second, [*fetches, *feeds])
             return _session(second, backend, checkpoint, seed)
 
         def work() -> comparison.Difference | None:
             a, b = _session(graph, backend, checkpoint, seed), counterpart()
             return comparison.compare(a, b, fetches, feeds, rtol, atol, timeout=timeout)
 
-        found = patiently("Comparing", work)
+        with warnings.catch_warnings(record=True) as caught:
+            found = patiently("Comparing", work)
+        for each in caught:
+            say(f"warning: {each.message}", stream=sys.stderr)
         if as_json:
             say_json(reports.first_difference(found))
         else:

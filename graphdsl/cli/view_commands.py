@@ -13,7 +13,9 @@ from graphdsl.analysis.summary import summarize
 from graphdsl.cli import arrays, reports, terminal
 from graphdsl.cli.options import Depth, Dims, File, Inputs, Json, Out, Outputs, part_of
 from graphdsl.cli.terminal import Exit, patiently, reporting, say, say_json
+from graphdsl.errors import NotFoundError
 from graphdsl.ir.graph import Graph
+from graphdsl.ir.locations import here
 from graphdsl.ir.nodes import Operation
 
 Texts = list[str] | None
@@ -27,9 +29,13 @@ Steps = Annotated[int, typer.Option(min=0, help="How far --around goes, back and
 def _chosen(
     graph: Graph, names: Texts, scopes: Texts, types: Texts, around: Texts, steps: int
 ) -> list[Operation] | None:
+    if steps != 1 and not around:
+        raise typer.BadParameter("it needs --around", param_hint="--steps")
     if not (names or scopes or types or around):
         return None
-    return find_ops(graph, names, scope=scopes, type=types, around=around, steps=steps)
+    if found := find_ops(graph, names, scope=scopes, type=types, around=around, steps=steps):
+        return found
+    raise NotFoundError(here("no op meets all the conditions"))
 
 
 def show(

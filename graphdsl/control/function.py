@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.reference import RegionCall
 from graphdsl.ir.regions import RegionAttr, RegionOp
-from graphdsl.ir.scope import scope_for
+from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types.dtypes import NUMBER, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
@@ -27,8 +27,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Call(RegionOp):
-    """The results of the region `body`, called on `inputs`."""
+class Calling(RegionOp, family=True):
+    """The base of the ops that call the region `body` once, on `inputs`."""
 
     inputs: SideInputs
     body: RegionAttr
@@ -53,7 +53,11 @@ class Call(RegionOp):
         return cls([x, *body.captured], body)
 
 
-def _is_tensor(leaf: Any) -> bool:
+class Call(Calling):
+    """The results of the region `body`, called on `inputs`."""
+
+
+def is_tensor(leaf: Any) -> bool:
     return isinstance(leaf, Output | Op | np.ndarray) and not isinstance(leaf, Variable)
 
 
@@ -86,28 +90,17 @@ def function(body: Callable[P, T]) -> Callable[P, T]:
     >>> gd.Session(graph, "numpy").run(total)
     array(15., dtype=float32)
     """
-    name = re.sub(r"[^A-Za-z0-9_]", "", getattr(body, "__name__", "")).strip("_") or "function"
+    name = name_of(body)
 
     @functools.wraps(body)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        arguments = [args, kwargs]
-        leaves = trees.leaves(arguments)
-        scope = scope_for(leaves)
-        given = tracing.tensors(scope, [leaf for leaf in leaves if _is_tensor(leaf)], name)
-
-        def called(tensors: Sequence[Output]) -> Any:
-            each = iter(tensors)
-            args, kwargs = tracing.like(
-                arguments, [next(each) if _is_tensor(x) else x for x in leaves]
-            )
-            return body(*args, **kwargs)
-
+        scope, given, called = split_arguments(body, args, kwargs)
         if isinstance(scope.env, Eager):
             with scope.unnamed:
                 return cast(T, tracing.lifted(scope, called(given)))
-        root = scope.env.root
-        statics = (None if _is_tensor(leaf) else _static_key(leaf, name) for leaf in leaves)
-        structure = repr(tracing.like(arguments, [0] * len(leaves)))
+        root, leaves = scope.env.root, trees.leaves([args, kwargs])
+        statics = (None if is_tensor(leaf) else _static_key(leaf, name) for leaf in leaves)
+        structure = repr(tracing.like([args, kwargs], [0] * len(leaves)))
         key = (call, scope.device, structure, *statics, *(x.type for x in given))
         trace = root.traces.get(key)
         # A trace may have used tensors or sizes of a region that has since been finished.
@@ -117,12 +110,31 @@ def function(body: Callable[P, T]) -> Callable[P, T]:
             trace = tracing.Trace.start(
                 scope, root.scope.claim(name), [("x", x.type) for x in given]
             )
-            results = trace.tensors(trace.call(called, trace.parameters))
-            tracing.hoist_reads(trace)
-            trace.close(results)
+            trace.whole_call(called)
             root.traces[key] = trace
         op = tracing.Named(scope, Call)
         outputs = op.add(Call(given + trace.inputs(op.scope), trace.region))
         return cast(T, tracing.like(trace.returned, outputs))
 
     return call
+
+
+def name_of(body: Callable[..., Any]) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "", getattr(body, "__name__", "")).strip("_") or "function"
+
+
+def split_arguments(
+    body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Scope, list[Output], Callable[[Sequence[Output]], Any]]:
+    """A call's scope, the tensors among its arguments, and the same call on other tensors."""
+    arguments = [args, kwargs]
+    leaves = trees.leaves(arguments)
+    scope = scope_for(leaves)
+    given = tracing.tensors(scope, list(filter(is_tensor, leaves)), name_of(body))
+
+    def called(tensors: Sequence[Output]) -> Any:
+        each = iter(tensors)
+        args, kwargs = tracing.like(arguments, [next(each) if is_tensor(x) else x for x in leaves])
+        return body(*args, **kwargs)
+
+    return scope, given, called

@@ -52,6 +52,12 @@ class Trace:
         found = tensors(self.scope, nest, self.region.name, beside)
         return [self.scope.own(x, self.region.name) for x in found]
 
+    def whole_call(self, function: Callable[[Sequence[Output]], Any]) -> None:
+        """Traces and finishes a region that an op calls once."""
+        results = self.tensors(self.call(function, self.parameters))
+        hoist_reads(self)
+        self.close(results)
+
     def close(self, results: Sequence[Output], key_at: int | None = None) -> None:
         """Finishes the region, whose parameters are the explicit ones and then the captures.
 
@@ -91,10 +97,14 @@ def tensors(
     return [lift(scope, leaf, kind, op_name) for leaf, kind in zip(leaves, kinds, strict=True)]
 
 
-def check_call(function: Any, role: str, op_name: str, *parameters: str) -> None:
-    """Raises MisuseError unless `function` can be called with one argument for each parameter."""
+def check_function(function: Any, role: str, op_name: str) -> None:
     if not callable(function):
         raise misuse(f"{role} must be a function, such as a lambda, not {function!r}", op_name)
+
+
+def check_call(function: Any, role: str, op_name: str, *parameters: str) -> None:
+    """Raises MisuseError unless `function` can be called with one argument for each parameter."""
+    check_function(function, role, op_name)
     try:
         inspect.signature(function).bind(*parameters)
     except ValueError:  # some built-in functions have no signature

@@ -2,28 +2,32 @@
 
 import functools
 import numbers
+import time
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeGuard
 
 import attrs
 import numpy as np
 
 from graphdsl._util import trees
-from graphdsl.debug.noise import Noise
+from graphdsl.debug.noise import Noise, widest
 from graphdsl.debug.recordings import Record, fetched, recorded
 from graphdsl.errors import InvalidArgumentError
+from graphdsl.host.context import Deadline
 from graphdsl.ir.check.diagnostics import typed_call
 from graphdsl.ir.locations import here
 from graphdsl.ir.lookup import fetch_of
 from graphdsl.ir.nodes import Operation, Output, label
-from graphdsl.ir.opdef.builtin import Const, Source
+from graphdsl.ir.opdef.builtin import Const, ImplicitInput, Source
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.runtime.feeds import keys_of
 from graphdsl.runtime.session import Session
 from graphdsl.variables import ReadVariable
 
-Other: TypeAlias = Session | Mapping[str, Any]
+Other: TypeAlias = Session | Mapping[Any, Any]
 
 _FLOATS = {  # the default rtol, the relative size of the last bit, and the least normal number
     "float64": (1e-9, 2.0**-52, 2.0**-1022),
@@ -31,7 +35,8 @@ _FLOATS = {  # the default rtol, the relative size of the last bit, and the leas
     "float16": (1e-2, 2.0**-10, 2.0**-14),
     "bfloat16": (5e-2, 2.0**-7, 2.0**-126),
 }
-_NOISE_TRIALS, _NOISE_MARGIN = 2, 8
+_FLOATS |= {"complex64": _FLOATS["float32"], "complex128": _FLOATS["float64"]}
+_NOISE_MARGIN = 8
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -58,15 +63,18 @@ class Difference:
             return f"its shape is {list(self.a.shape)} against {list(self.b.shape)}"
         places, by = np.flatnonzero(self.differs), ""
         at = places[0]
-        if not (self.a.dtype.hasobject or self.b.dtype.hasobject):
+        if not {self.a.dtype.kind, self.b.dtype.kind} & set("Ob"):
             a, b = (x.ravel()[places] for x in (self.a, self.b))
-            wide = np.float64 if _rules(a, b) else object  # which holds any integer
+            a, b = (widest(x) if _rules(a, b) else x.astype(object) for x in (a, b))
             with np.errstate(all="ignore"):
-                gaps = np.abs(a.astype(wide) - b.astype(wide)).astype(np.float64)
-            at, by = places[gaps.argmax()], f", by up to {gaps.max():.3g}"
+                gaps = np.abs(a - b).astype(np.float64)
+            at, most = places[gaps.argmax()], gaps.max()
+            by = "" if np.isnan(most) else f", by up to {most:.3g}"
+        values = f"{self.a.flat[at]!s:.60} against {self.b.flat[at]!s:.60}"
+        if not self.a.ndim:
+            return f"it is {values}"
         index = list(map(int, np.unravel_index(at, self.a.shape)))
-        example = f"at {index} it has {self.a.flat[at]!s:.60} against {self.b.flat[at]!s:.60}"
-        return f"{len(places):,} of {self.a.size:,} elements differ{by}: {example}"
+        return f"{len(places):,} of {self.a.size:,} elements differ{by}: at {index} it has {values}"
 
     def __repr__(self) -> str:
         op = self.op
@@ -97,20 +105,30 @@ def compare(
     ends = [fetch_of(a.graph, each).name for each in trees.flatten(fetches)]
     keys = (key if isinstance(key, str) else fetch_of(a.graph, key).name for key in keys_of(feeds))
     given = dict(zip(keys, feeds.values() if feeds else (), strict=True))
+    deadline = Deadline(lambda: False, timeout)
     ours = recorded(a, ends, given, timeout)
-    if isinstance(b, Session):
-        theirs = _by_name(recorded(b, ends, given, timeout))
-    else:
-        theirs = _named_in(b, ours)
-    if (found := _first(ours, theirs, rtol, atol)) or not isinstance(b, Session):
+    if not isinstance(b, Session):
+        # A constant has no record, and is compared only if it is fetched.
+        constants = (fetch_of(a.graph, name) for name in ends)
+        ours += [Record(x, x.op.attrs["value"]) for x in constants if _is_constant(x)]
+        found = _first(ours, _named_in(b, ours, ends), ends, rtol, atol, deadline)
         return found and _in_graph_of(a, found)
+    theirs = _by_name(recorded(b, ends, given, _left(deadline)))
+    if found := _first(ours, theirs, (), rtol, atol, deadline):
+        return _in_graph_of(a, attrs.evolve(found, note=_unlike(found.op, b)))
     # XLA fuses less in a program that shows every tensor, so the real ones get the last word.
-    ends_of_a, ends_of_b = (fetched(each, ends, given, timeout) for each in (a, b))
+    ends_of_a, ends_of_b = (fetched(each, ends, given, _left(deadline)) for each in (a, b))
     real = {x.name: value for x, value in ends_of_a}
     ours = [Record(x, real.get(x.name, value)) for x, value in ours]
-    found = _first(ours, _by_name(ends_of_b), rtol, atol)
-    note = "it differs only when the tensors before it are not looked at, as fast_math can cause"
-    return found and _in_graph_of(a, attrs.evolve(found, note=note))
+    seen = {x.name for x, _ in ours}
+    ours += [each for each in ends_of_a if each.tensor.name not in seen]
+    found = _first(ours, _by_name(ends_of_b), real, rtol, atol, deadline)
+    if found and _computes(found.op) and found.tensor.name in theirs:
+        note = (
+            "it differs only when the tensors before it are not looked at, as fast_math can cause"
+        )
+        found = attrs.evolve(found, note=note)
+    return found and _in_graph_of(a, found)
 
 
 def first_difference(
@@ -127,7 +145,8 @@ def first_difference(
 
     `b` is a session, or maps names of tensors to another runtime's arrays. Each session makes a dry
     run of `fetches` on `feeds`, which go by their names. Constants, variables and feeds are passed
-    over. Floats may differ by `atol + rtol * abs(b)`, whose defaults let two right backends agree.
+    over, unless they are fetched.
+    Floats may differ by `atol + rtol * abs(b)`, whose defaults let two right backends agree.
     `compare` also says by how much the results differ.
 
     >>> def session(scale):
@@ -152,7 +171,7 @@ def _check(a: object, b: object, *tolerances: object) -> None:
 
 
 def _computes(operation: Operation) -> bool:
-    return not operation.is_a(Const, Source, ReadVariable)
+    return not operation.is_a(Const, ImplicitInput, Source, ReadVariable)
 
 
 def _by_name(records: Sequence[Record]) -> dict[str, list[Array]]:
@@ -162,21 +181,55 @@ def _by_name(records: Sequence[Record]) -> dict[str, list[Array]]:
     return found
 
 
-def _named_in(arrays: Mapping[str, Any], ours: Sequence[Record]) -> dict[str, list[Array]]:
+def _is_constant(x: Output | Operation) -> TypeGuard[Output]:
+    return isinstance(x, Output) and x.op.is_a(Const)
+
+
+def _left(deadline: Deadline) -> float | None:
+    deadline.check()
+    if deadline.timeout is None:
+        return None
+    return max(deadline.started + deadline.timeout - time.monotonic(), 0)
+
+
+def _unlike(operation: Operation, b: Session) -> str:
+    """A note if the op of this name in `b` is another one, as when automatic names have shifted."""
+    other = next((op for op in nested(b.graph.operations) if op.name == operation.name), operation)
+    outlines = [(op.type, [x.name for x in op.inputs]) for op in (operation, other)]
+    if outlines[0] == outlines[1]:
+        return ""
+    return f"the other graph's {typed_call(other, other.signature)}"
+
+
+def _named_in(
+    arrays: Mapping[Any, Any], ours: Sequence[Record], ends: Container[str]
+) -> dict[str, list[Array]]:
     """The arrays for our tensors. An alias comes first, as wherever a tensor is named."""
-    found, keys = {}, set(arrays)
-    for x in (x for x, _ in ours if _computes(x.op) and not x.op.env.depth):
+    keys = {key.name if isinstance(key, Output) else key: key for key in arrays}
+    found, unused = {}, dict(keys)
+    for x in (x for x, _ in ours if not x.op.env.depth):
         aliases = x.op.env.aliases
         names = [*aliases.of(x), *(n for n in (x.name, label(x)) if n not in aliases.tensors)]
-        for name in [each for each in names if each in keys][:1]:
-            array = np.asarray(arrays[name])
-            is_text = array.dtype.kind in "SU"
-            encoded = np.char.encode(array) if array.dtype.kind == "U" else array
-            found[x.name] = [encoded.astype(object) if is_text else array]
+        names = [name for name in names if unused.pop(name, None) is not None]
+        if names and (_computes(x.op) or x.name in ends):
+            found[x.name] = [_as_array(names[0], arrays[keys[names[0]]])]
+    listed = ", ".join(map(repr, list(unused)[:3])) + ", ..." * (len(unused) > 3)
     if not found:
-        reason = f"none of the {len(keys):,} arrays is named after a tensor that the run computes"
-        raise InvalidArgumentError(here(reason, hint=f"they start with {list(arrays)[:3]}"))
+        reason = "no array is named after a tensor that the run computes outside a region"
+        raise InvalidArgumentError(here(reason, hint=listed and f"their names are {listed}"))
+    if unused:
+        reason = f"the run computes no tensor for {len(unused):,} of the arrays: {listed}"
+        warnings.warn(reason, stacklevel=3)
     return found
+
+
+def _as_array(name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InvalidArgumentError(here(f"the value for {name!r} is not an array")) from None
+    encoded = np.char.encode(array) if array.dtype.kind == "U" else array
+    return encoded.astype(object) if array.dtype.kind in "SU" else array
 
 
 def _in_graph_of(session: Session, found: Difference) -> Difference:
@@ -191,37 +244,37 @@ def _in_graph_of(session: Session, found: Difference) -> Difference:
 def _first(
     ours: Sequence[Record],
     theirs: Mapping[str, list[Array]],
+    ends: Container[str],
     rtol: float | None,
     atol: float | None,
+    deadline: Deadline,
 ) -> Difference | None:
-    pairs = list(_paired(ours, theirs))
+    """The first difference among the computed tensors, and any others that are in `ends`."""
+    pairs = list(_paired(ours, theirs, ends))
     steps = {x: rules[1] for x, value in ours if (rules := _rules(value))}
     steps |= {ours[i].tensor: r[1] for i, _, b in pairs if (r := _rules(ours[i].value, b))}
-    trials = [Noise(ours, steps, seed) for seed in range(_NOISE_TRIALS)]
-
-    def noise_at(position: int) -> Array:
-        return np.max([each.at(position) for each in trials], axis=0)  # type: ignore[no-any-return]
-
+    noise = Noise(ours, {position: b for position, _, b in pairs}, steps, deadline.check)
     for position, call, b in pairs:
+        deadline.check()
         x, a = ours[position]
         if a.shape != b.shape:
             return Difference(x, a, b, None, call)
         with np.errstate(all="ignore"):
-            differs = _outside(a, b, rtol, atol, functools.partial(noise_at, position))
+            differs = _outside(a, b, rtol, atol, functools.partial(noise.at, position))
         if differs.any():
             return Difference(x, a, b, differs, call)
     return None
 
 
 def _paired(
-    ours: Sequence[Record], theirs: Mapping[str, list[Array]]
+    ours: Sequence[Record], theirs: Mapping[str, list[Array]], ends: Container[str]
 ) -> Iterator[tuple[int, int, Array]]:
     """The position of each record that has a counterpart, the number of its call, and that."""
     calls: Counter[str] = Counter()
     for position, (x, _) in enumerate(ours):
         call, others = calls[x.name], theirs.get(x.name, [])
         calls[x.name] += 1
-        if _computes(x.op) and call < len(others):
+        if (_computes(x.op) or x.name in ends) and call < len(others):
             yield position, call, others[call]
 
 
@@ -235,18 +288,16 @@ def _outside(
 ) -> Array:
     """Which elements are outside the tolerance. NaNs are equal, and only floats have any."""
     rules = _rules(a, b)
-    if rules is None or a.dtype.hasobject or b.dtype.hasobject:
+    if rules is None or not _rules(a) or b.dtype.hasobject:
         return np.asarray(a != b)
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    rtol = rules[0] if rtol is None else rtol
-    if atol is not None:
-        return np.asarray(~np.isclose(a, b, rtol, atol, equal_nan=True))
-    allowed = rules[2] + rtol * _typical(b)
-    if np.allclose(a, b, rtol, allowed, equal_nan=True):
-        return np.zeros(a.shape, bool)
+    a, b, relative = widest(a), widest(b), rules[0] if rtol is None else rtol
+    allowed = rules[2] + relative * _typical(b) if atol is None else atol
+    differs = np.asarray(~np.isclose(a, b, relative, allowed, equal_nan=True))
+    if rtol is not None or atol is not None or not differs.any():
+        return differs
     moved = noise()
     wider = allowed + _NOISE_MARGIN * (moved + _typical(moved))
-    return np.asarray(~np.isclose(a, b, rtol, wider, equal_nan=True))
+    return np.asarray(~np.isclose(a, b, relative, wider, equal_nan=True))
 
 
 def _typical(x: Array) -> float:

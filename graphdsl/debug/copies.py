@@ -20,6 +20,8 @@ from graphdsl.ir.types.shapes import TensorType
 class Copying(Op, family=True):
     """An op that copies its input only while a debug op is going to read it."""
 
+    BROADCASTS = True
+
     input: Input
     tensor_name: str = ""
     debug_ops_spec: Sequence[str] = ()

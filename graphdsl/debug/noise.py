@@ -1,69 +1,99 @@
-"""Noise, which estimates how far rounding alone can move each tensor of a recorded run."""
+"""Noise, which estimates how far rounding alone can move a tensor of a recorded run."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from graphdsl.debug.recordings import Record
 from graphdsl.errors import GraphError
 from graphdsl.ir.check.specialiser import Specialiser
-from graphdsl.ir.nodes import Operation, Output
+from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.reference import evaluate
-from graphdsl.ir.types.dtypes import FLOAT, Array
+from graphdsl.ir.traversal import reachable
+from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.registry import runs_on_device
 
+_TRIALS = 2
+
+
+def widest(x: Array) -> Array:
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+
 
 class Noise:
-    """Repeats the run in NumPy, as far as it is asked, with each float moved by a few last bits.
+    """Computes a tensor again in NumPy from the other run's values, each moved by a few last bits.
 
     A difference of large numbers, such as a gradient that should be zero, is all rounding. No
     tolerance that looks only at the result can tell that.
     """
 
-    def __init__(self, records: Sequence[Record], steps: Mapping[Output, float], seed: int) -> None:
-        """`steps` has the relative size of the last bit of each float tensor."""
-        self._records, self._steps, self._done = records, steps, 0
-        self._random = np.random.default_rng(seed)
-        self._moved: dict[Output, Array] = {}
-        self._latest: Array
+    def __init__(
+        self,
+        records: Sequence[Record],
+        theirs: Mapping[int, Array],
+        steps: Mapping[Output, float],
+        check: Callable[[], None],
+    ) -> None:
+        """`theirs` is by position, and `steps` has the relative size of each float's last bit."""
+        self._records, self._theirs, self._steps, self._check = records, theirs, steps, check
+        self._random = np.random.default_rng(0)
+        latest: dict[Output, int] = {}
+        self._operands: list[dict[Output, int]] = []
+        for position, (x, _) in enumerate(records):
+            self._operands.append({y: latest[y] for y in x.op.inputs if y in latest})
+            latest[x] = position
 
-    def at(self, position: int) -> Array:
-        """How far each element of this record moves. Positions must not go down."""
-        for x, value in self._records[self._done : position + 1]:
-            self._moved[x] = self._latest = value
-            if x.dtype in FLOAT:
-                self._follow(x, value)
-        self._done = position + 1
-        value = self._records[position].value
-        distance = np.abs(self._latest.astype(np.float64) - value.astype(np.float64))
-        return np.where(np.isfinite(distance), distance, 0)
+    def at(self, end: int) -> Array:
+        """How far each element of this record moves."""
 
-    def _follow(self, x: Output, value: Array) -> None:
-        again = self._computed(x)
-        self._latest = value if again is None or again.shape != value.shape else again
-        factor = 1 + self._steps[x] * self._random.uniform(-2, 2, value.shape)
-        moved = (self._latest * factor).astype(value.dtype)
+        def behind(position: int) -> list[int]:
+            is_known = position != end and position in self._theirs
+            return [] if is_known else list(self._operands[position].values())
+
+        positions = sorted(reachable([end], behind))
+        last_reader = {operand: each for each in positions for operand in behind(each)}
+        value, furthest = widest(self._records[end].value), np.zeros(())
+        for _ in range(_TRIALS):
+            moved: dict[int, Array] = {}
+            for position in positions[:-1]:
+                self._check()
+                moved[position] = self._disturbed(position, moved)
+                for operand in behind(position):
+                    if last_reader[operand] == position:
+                        moved.pop(operand, None)
+            distance = np.abs(widest(self._computed(end, moved)) - value)
+            furthest = np.maximum(furthest, np.where(np.isfinite(distance), distance, 0))
+        return furthest
+
+    def _disturbed(self, position: int, moved: Mapping[int, Array]) -> Array:
+        x, value = self._records[position]
+        if x not in self._steps or not x.dtype.is_differentiable:
+            return value
+        start = (
+            self._theirs[position] if position in self._theirs else self._computed(position, moved)
+        )
+        start = start.astype(value.dtype)
+        new = (start * (1 + self._steps[x] * self._random.uniform(-2, 2, value.shape))).astype(
+            value.dtype
+        )
         # A whole number is likely to be exact, and moving it could move a `floor` by 1.
-        is_kept = ((value == np.round(value)) & (value != 0)) | ~np.isfinite(moved)
-        self._moved[x] = np.where(is_kept, value, moved)
+        is_kept = ((value == np.round(value)) & (value != 0)) | ~np.isfinite(new)
+        return np.where(is_kept, start if position in self._theirs else value, new)
 
-    def _computed(self, x: Output) -> Array | None:
-        """The tensor from its moved operands, if its op is one that can be run again."""
+    def _computed(self, position: int, moved: Mapping[int, Array]) -> Array:
+        """The tensor from its moved operands, or as it was if its op cannot be run again."""
+        (x, value), places = self._records[position], self._operands[position]
         op = x.op
         is_plain = op.spec.effects == "none" and not op.spec.regions and runs_on_device(op)
-        operands = [self._moved.get(each, _constant(each.op)) for each in op.inputs]
-        given = [each for each in operands if each is not None]
-        if is_plain and given and len(given) == len(operands):
+        if is_plain and op.inputs and all(y in places or y.op.is_a(Const) for y in op.inputs):
+            given = [moved[places[y]] if y in places else y.op.attrs["value"] for y in op.inputs]
             types = [TensorType(y.dtype, a.shape) for y, a in zip(op.inputs, given, strict=True)]
             known = dict(zip(op.inputs, types, strict=True))
-            known[x] = TensorType(x.dtype, self._moved[x].shape)
+            known[x] = TensorType(x.dtype, value.shape)
             with contextlib.suppress(GraphError):  # it may need a size that they do not have
-                return evaluate(op, Specialiser(known).signature(op, tuple(types)), given)[x.index]
-        return None
-
-
-def _constant(operation: Operation) -> Array | None:
-    return operation.attrs["value"] if operation.is_a(Const) else None
+                again = evaluate(op, Specialiser(known).signature(op, tuple(types)), given)[x.index]
+                return again if again.shape == value.shape else value
+        return value

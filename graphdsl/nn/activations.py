@@ -16,6 +16,7 @@ from graphdsl.array.promotion import long_sum, wide_call, widened
 from graphdsl.array.sources import stop_gradient
 from graphdsl.array.statistics import log_of_total
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch, next_axis
 from graphdsl.ir.opdef.constraints import axis_of, expect
 from graphdsl.ir.opdef.fields import Input, result
 from graphdsl.ir.opdef.op import Op
@@ -127,6 +128,9 @@ class _OverLogits(Op, family=True):
         x = widened(self.logits)
         peak = reductions.Max.create(scope, x, self.axis, keepdims=True, allow_empty=True)
         return x - stop_gradient(peak)
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again(axis=next_axis(self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -16,6 +16,7 @@ from graphdsl.array.reshapes import broadcast_to
 from graphdsl.array.sources import constant, stop_gradient
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import (
     broadcast,
     broadcasts_to,
@@ -121,6 +122,15 @@ class Attention(Op):
             None,
             None if self.bias is None else where(used, by_logit, 0),
         )
+
+    def vmap(self, batch: Batch) -> Any:
+        rank = len(self.y.shape)
+        given = {
+            k: batch.aligned(x, rank) for k, x in self.op.named_inputs.items() if x is not None
+        }
+        # The mask and the bias cannot widen the result, so the query must have the examples' axis.
+        shape = [batch.size, *[1] * (rank - len(self.query.shape)), *self.query.shape]
+        return batch.again(**given | {"query": broadcast_to(given["query"], shape)})
 
     def reference(
         self, query: Array, key: Array, value: Array, mask: Array | None, bias: Array | None

@@ -10,6 +10,7 @@ from graphdsl.array.padding import Widths
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.reshapes import reshape, transpose
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import Fault, not_negative, require, same_dtype, same_size
 from graphdsl.ir.opdef.fields import Input, IntsAttr, SizesAttr, default, result
 from graphdsl.ir.opdef.op import Op
@@ -18,7 +19,15 @@ from graphdsl.ir.scope import Scope
 from graphdsl.ir.types.dtypes import FLOAT, Array
 from graphdsl.ir.types.shapes import SizeLike, TensorType
 from graphdsl.ir.types.sizes.dims import Size, equal, max_size, product
-from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
+from graphdsl.nn.windows import (
+    PaddingAttr,
+    Slide,
+    as_more_images,
+    sample_geometry,
+    slides,
+    spatial_rank,
+    taps,
+)
 
 
 class Convolution(Op, family=True):
@@ -80,6 +89,9 @@ class Convolution(Op, family=True):
         )
         sizes = [*window, channels // groups, groups * g.choice([1, 2, 3, 0])]
         return g.tensor(x.dtype, [g.size_of(size) for size in sizes]), groups
+
+    def vmap(self, batch: Batch) -> Any:
+        return as_more_images(self, batch)
 
 
 class Conv(Convolution):

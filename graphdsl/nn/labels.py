@@ -13,6 +13,7 @@ from graphdsl.array.indexing import can_index, in_range, sample_indices, take_al
 from graphdsl.array.promotion import widened
 from graphdsl.array.ranges import arange
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import Fault, check_dtype, expect, not_negative, same_size
 from graphdsl.ir.opdef.fields import DTypeAttr, Input, SideInput, SizeAttr, default, result
 from graphdsl.ir.opdef.op import Op
@@ -104,6 +105,9 @@ class CrossEntropy(Op):
         scale = build(FullLike, self.y, dy)  # depends on y, so the labels are checked too
         chosen = one_hot(self.labels, self.logits.shape[-1], dtype=dtypes.bool_)
         return chain(scale[..., None], balanced(softmax(self.logits), chosen, -1)), None
+
+    def vmap(self, batch: Batch) -> Any:
+        return batch.again()
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -12,6 +12,7 @@ from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.reshapes import broadcast_to
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import broadcast, broadcasts_to, expect, same_dtype, same_size
 from graphdsl.ir.opdef.fields import Input, SideInput, result
 from graphdsl.ir.opdef.op import Op
@@ -64,6 +65,13 @@ class MaskedMatMul(Op):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         mask = broadcast_to(self.mask, self.x1.shape)
         return where(mask, dy @ self.x2.mT, 0), masked_matmul(self.x1.mT, dy, mask.mT), None
+
+    def vmap(self, batch: Batch) -> Any:
+        rank = max(len(self.x1.shape), len(self.x2.shape))
+        x1, x2, mask = (batch.aligned(x, rank) for x in self.op.inputs)
+        if batch.varies(self.mask):  # it must broadcast to x1
+            x1 = broadcast_to(x1, [batch.size, *[1] * (rank - len(self.x1.shape)), *self.x1.shape])
+        return masked_matmul(x1, x2, mask)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

@@ -16,6 +16,7 @@ from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import moveaxis, reshape
 from graphdsl.array.scatters import scatter_add
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import expect
 from graphdsl.ir.opdef.fields import Input, IntsAttr, default, result
 from graphdsl.ir.opdef.op import Op
@@ -26,7 +27,15 @@ from graphdsl.ir.types.dtypes import FLOAT, NUMBER, Array, Family
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, product
 from graphdsl.nn.convolution import conv, conv_transpose
-from graphdsl.nn.windows import PaddingAttr, Slide, sample_geometry, slides, spatial_rank, taps
+from graphdsl.nn.windows import (
+    PaddingAttr,
+    Slide,
+    as_more_images,
+    sample_geometry,
+    slides,
+    spatial_rank,
+    taps,
+)
 
 
 class Pool(Op, family=True):
@@ -57,6 +66,9 @@ class Pool(Op, family=True):
 
     def flops(self) -> Size:
         return product(*self.y.shape, *(slide.window for slide in self.axes))
+
+    def vmap(self, batch: Batch) -> Any:
+        return as_more_images(self, batch)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:

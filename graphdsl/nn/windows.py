@@ -8,9 +8,12 @@ import attrs
 import numpy as np
 
 from graphdsl.array.padding import Widths, WidthsAttr
+from graphdsl.array.reshapes import reshape
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import Axis, Fault, require
 from graphdsl.ir.opdef.fields import Field
+from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.sizes.dims import Size, max_size
@@ -127,3 +130,15 @@ def sample_geometry(
         for length, pair, dilation in zip(lengths, pairs, dilations, strict=True)
     ]
     return window, [g.integer(1, 3) for _ in sizes], dilations, pairs if kind == "pairs" else kind
+
+
+def as_more_images(op: Op, batch: Batch) -> Any:
+    """The `vmap` rule of an op on images: the examples' images make one longer batch."""
+    images, *others = op.op.inputs
+    if any(map(batch.varies, others)):
+        return NotImplemented
+    count, *rest = images.shape
+    inputs = [reshape(batch[images], [batch.size * count, *rest])]
+    inputs += [batch.aligned(x, 0) for x in others]
+    (y,) = batch.again(**dict(zip(op.op.named_inputs, inputs, strict=True)))
+    return reshape(y, [batch.size, count, *y.shape[1:]])

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from graphdsl.array.callback import PyFunc
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.traversal import running
@@ -86,6 +87,8 @@ def profile(
     with rehearsal(session, fetches, feeds, (), timeout) as dry:
         dry.run(first := _Lap())  # which compiles
         first.bind(dry.plan.feeds, dry.feeds)
+        if any(op.is_a(PyFunc) for op in running(dry.plan.operations)):
+            runs = runs or 1  # each run calls the user's function
         runs = runs or max(min(int(_SECONDS / _timed(dry)), _MOST_RUNS), 1)
         run_time = statistics.median(_timed(dry) for _ in range(runs))
         laps = [_Lap() for _ in range(runs)]

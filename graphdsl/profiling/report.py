@@ -36,7 +36,9 @@ class Profile:
         """The time of all the ops under each scope, at every depth."""
         found = defaultdict[str, float](float)
         for name, seconds in self.ops.items():
-            path = scopes_of(self.operations[name])
+            operation = self.operations[name]
+            has_own_scope = any(r.name.startswith(f"{name}/") for r in operation.spec.regions)
+            path = name.split("/") if has_own_scope else scopes_of(operation)
             for end in range(1, len(path) + 1):
                 found["/".join(path[:end])] += seconds
         return slowest_first(found)
@@ -55,11 +57,10 @@ class Profile:
         for heading, times in {"Type": slowest_first(types), "Scope": scopes}.items():
             listed = [self._row(*each) for each in list(times.items())[:rows]]
             tables += [[[heading, "Time", "Share"], *listed]] if listed else []
-        totals = (
-            f"The ops take {duration(self.total)}, of a run of {duration(self.run_time)}. "
-            f"Compiling took {duration(self.compile_time)}.\n{_SHARING}"
-        )
-        return "\n\n".join([*map(columns, tables), totals])
+        totals = f"The ops take {duration(self.total)}, of a run of {duration(self.run_time)}. "
+        if self.compile_time:
+            totals += f"Compiling took {duration(self.compile_time)}.\n{_SHARING}"
+        return "\n\n".join([*map(columns, tables), totals.rstrip()])
 
     def _row(self, name: str, seconds: float) -> list[str]:
         return [name, duration(seconds).rjust(8), f"{seconds / (self.total or 1):5.1%}"]

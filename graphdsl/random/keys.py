@@ -1,6 +1,7 @@
 """Random bits, as a pure function of a key, the name of a stream, and a position."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import product
+from graphdsl.ir.types.sizes.dims import Size, product
 
 KEY = TensorType(dtypes.uint64, ())
 
@@ -121,6 +122,6 @@ def new_stream(scope: Scope) -> str:
         return f"{prefix.removeprefix(around).lstrip('/')}{env.streams[prefix]}"
 
 
-def split(scope: Scope) -> Output:
-    """A new key, independent of the scope's own."""
-    return RandomBits.create(scope.unnamed, key_of(scope), (), new_stream(scope)).y
+def split(scope: Scope, shape: Sequence[Size] = ()) -> Output:
+    """A new key, or a tensor of them, independent of the scope's own."""
+    return RandomBits.create(scope.unnamed, key_of(scope), shape, new_stream(scope)).y

@@ -2,11 +2,13 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from graphdsl.host.context import RunContext
+from graphdsl.host.waits import POLL_SECONDS
 from graphdsl.ir.locations import attributed_to, caller
 from graphdsl.runtime.locks import exclusively
 from graphdsl.variables import Cell
@@ -72,6 +74,9 @@ class Provisional:
     def run(self, inputs: Sequence[Any], run: RunContext) -> Sequence[Any]:
         # A failed compile is repeated so that its error reaches a caller. A profile waits for one.
         if self._has_failed or run.stopwatch:
+            while self._lock.locked():  # the other thread is compiling it
+                run.check_now()
+                time.sleep(POLL_SECONDS)
             self._compile_once()
         program = self._program
         if program.device_lock is not None:

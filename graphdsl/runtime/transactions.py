@@ -50,6 +50,7 @@ class Transaction(Ledger):
             self,
             outer.is_dry,
             lambda: signals.raised or is_interrupted(),
+            stopwatch=outer.stopwatch,
         )
         try:
             with signals:

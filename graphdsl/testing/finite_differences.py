@@ -18,7 +18,7 @@ from graphdsl.runtime.session import Session
 from graphdsl.testing.case import Case
 from graphdsl.testing.draws import Drawer
 
-NOT_THE_SLOPE = ("StopGradient", "Bitcast", "PyFunc", "While", "DebugNumericSummary")
+NOT_THE_SLOPE = ("StopGradient", "Bitcast", "PyFunc", "DebugNumericSummary")
 """Our float ops whose gradient is, on purpose, zero or an error."""
 
 _STEP = 1e-6

@@ -14,6 +14,7 @@ from graphdsl.testing import all_sizes, large_sizes, strategies
 from graphdsl.testing.arrays import disagreement
 from graphdsl.testing.case import Case
 from graphdsl.testing.finite_differences import NOT_THE_SLOPE, check_gradients
+from graphdsl.testing.transforms import check_jvp, check_vmap
 from graphdsl.testing.type_checks import check_accepted
 
 _Backend = Literal["jax", "numpy"]
@@ -27,6 +28,7 @@ def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
     current Hypothesis profile says, and several times as many run on NumPy alone. An op that lowers
     is also exported for all sizes, and compared with a session at some. The type rules are also
     held to the reference at sizes in the thousands, as far as the reference is cheap there.
+    Under `vmap` it must equal a loop, and its `jvp` must agree with its gradient.
     """
     count = max_examples or settings().max_examples
     _hold(strategies.small_cases(op_class), ["numpy"], 3 * count)
@@ -40,22 +42,40 @@ def check_op(op_class: type[Op], max_examples: int | None = None) -> None:
     has_gradient = op_class.defines("vjp") or op_class.defines("expand") or op_class.schema.regions
     if has_gradient and op_class.OP_NAME not in NOT_THE_SLOPE:
         _hold(strategies.op_cases(op_class, smooth=True), None, count)
+    _hold_under_vmap(strategies.small_cases(op_class), count)
 
 
 def _hold(cases: st.SearchStrategy[Case], backends: list[_Backend] | None, count: int) -> None:
     """Checks the cases on the backends, or, with none, their gradients."""
 
-    @settings(
-        max_examples=count,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
+    @_settings(count)
     @given(cases)
     def holds(case: Case) -> None:
-        check_gradients(case) if backends is None else _check(case, backends)
+        if backends is None:
+            check_gradients(case)
+            check_jvp(case)
+        else:
+            _check(case, backends)
 
     holds()
+
+
+def _hold_under_vmap(cases: st.SearchStrategy[Case], count: int) -> None:
+    @_settings(count)
+    @given(cases, st.data())
+    def holds(case: Case, data: st.DataObject) -> None:
+        if case.feeds and case.fetches:
+            mapped = data.draw(st.sets(st.sampled_from(range(len(case.feeds))), min_size=1))
+            check_vmap(case, {x for i, x in enumerate(case.feeds) if i in mapped})
+
+    holds()
+
+
+def _settings(count: int) -> settings:
+    checks = list(HealthCheck)
+    return settings(
+        max_examples=count, deadline=None, report_multiple_bugs=False, suppress_health_check=checks
+    )
 
 
 def check_case(case: Case) -> None:

@@ -199,8 +199,8 @@ def written_and_read(x):
     ("build", "message"),
     [
         (
-            lambda x: gd.while_loop(lambda y: y < 9, lambda y: y * 2, (x,))[0],
-            r"(?s)While: .*use gd\.scan",
+            lambda x: gd.while_loop(lambda y: y[0] < 9, lambda y: gd.tile(y, (2,)), (x[None],))[0],
+            "While: a loop whose state changes its size has no gradient",
         ),
         (lambda x: gd.py_func(np.sin, [x], gd.float32, ()), "PyFunc has no gradient"),
         (lambda x: gd.variable(1.0).assign(x), "Assign has no gradient"),

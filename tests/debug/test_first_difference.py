@@ -40,7 +40,7 @@ def test_arrays_of_another_runtime():
     found = gd.debug.compare(ours, {"Square": [1, 4, 9], "y": [1, 5, np.nan]}, "y", X)
     assert found.op.name == "y" and "at [2] it has 14.0 against nan" in found.reason
     assert "[3] against [2]" in gd.debug.compare(ours, {"y": [1, 5]}, "y", X).reason
-    with pytest.raises(gd.InvalidArgumentError, match="none of the 1 arrays"):
+    with pytest.raises(gd.InvalidArgumentError, match="no array is named after"):
         gd.debug.compare(ours, {"z": 1}, "y", X)
 
 
@@ -62,3 +62,36 @@ def test_the_sessions_stay_as_they_were():
     a, b = (session(lambda x: gd.variable(0.0, name="v").assign_add(gd.sum(x))) for _ in "ab")
     assert gd.debug.first_difference(a, b, "y", X) is None and a.run("y", X) == b.run("y", X) == 6
     assert gd.debug.first_difference(a, session(lambda x: gd.sum(x)), "y", X).name == "y"
+
+
+def test_a_fetched_constant_or_variable_is_compared():
+    def held(make, value):
+        with gd.Graph() as graph:
+            make(value, name="y")
+        return gd.Session(graph, "numpy")
+
+    for make in gd.constant, gd.variable:
+        assert (
+            gd.debug.compare(held(make, 1.0), held(make, 2.0), "y").reason
+            == "it is 1.0 against 2.0"
+        )
+        assert gd.debug.compare(held(make, 1.0), held(make, 1.0), "y") is None
+    assert gd.debug.compare(held(gd.constant, 1.0), {"y": 3}, "y").op.name == "y"
+
+
+def test_an_array_that_is_not_compared_is_named():
+    with pytest.warns(UserWarning, match="1 of the arrays: 'square'"):
+        assert gd.debug.compare(session(gd.square), {"square": 0, "y": [1, 4, 9]}, "y", X) is None
+
+
+@pytest.mark.parametrize("factor", [0, 2])
+def test_earlier_rounding_does_not_hide_a_fault(factor):
+    def centred(scale):
+        def body(x):
+            x = gd.astype(x, gd.bfloat16)
+            return (x - gd.mean(x)) * scale
+
+        return session(body)
+
+    feeds = {"x": np.random.default_rng(0).normal(50, size=99)}
+    assert gd.debug.first_difference(centred(1), centred(factor), "y", feeds).name == "Multiply"

@@ -45,7 +45,7 @@ def test_ops_scopes_and_flops(graph, backend):
     inner = sum(seconds for name, seconds in found.ops.items() if name.startswith("outer/"))
     assert found.scopes == pytest.approx({"outer": inner, "outer/inner": inner})
     assert found.total == sum(found.ops.values()) and (found.compile_time > 0) == (backend == "jax")
-    assert "test_profile.py:" in str(found) and "fused kernel" in str(found)
+    assert "test_profile.py:" in str(found) and ("fused kernel" in str(found)) == (backend == "jax")
 
 
 def test_a_loop_is_seen_into_and_the_session_is_left_alone(graph):
@@ -62,3 +62,14 @@ def test_ops_keep_their_names_when_programs_are_alike(graph):
         with gd.name_scope(name):
             found = gd.profile(session, x @ x, {x: np.eye(9)}, runs=1)
         assert list(found.ops) == [f"{name}/MatMul"]
+
+
+def test_a_run_that_takes_an_item_is_timed(graph, backend):
+    items = gd.data.range(9).make_iterator()
+    y = gd.exp(gd.astype(items.get_next(), gd.float32) + gd.placeholder(gd.float32, [99], name="x"))
+    session = gd.Session(graph, backend)
+    session.run(items.initializer)
+    assert {"IteratorGetNext", "Exp"} <= gd.profile(
+        session, y, {"x": np.ones(99)}, runs=1
+    ).ops.keys()
+    assert session.run(y, {"x": np.zeros(99)})[0] == 1

@@ -44,6 +44,7 @@ function showOp(op) {
     element("p", "", facts.filter(Boolean).join(" · ")),
     ...(op.fault ? [element("pre", "", op.fault)] : []),
     ...listed("Changes", op.change?.slice(1), plain),
+    ...listed("Changed constants", op.node.ops.filter((each) => each !== op && each.change), withType),
     ...listed("Results and their sizes", op.outputs, result),
     ...listed("Attributes", op.attributes, ([name, value]) => item(faint(`${name} = `), value)),
     ...listed("Requires", op.requires, plain),
@@ -76,10 +77,10 @@ function showOverview() {
   panel.replaceChildren(
     element("h2", "", figures.filter(Boolean).join(", ")),
     element("p", "", "Click a scope to open or close it, and an op or a line below to choose it. Drag to pan, and scroll to zoom."),
-    ...listed("Faults", faulty, fault),
-    ...listed("Slowest", slowest, (op) => item(link(op.id), faint(` ${duration(op.seconds)}`))),
-    ...listed("Added", ops.filter((op) => op.change?.[0] === "added"), withType),
-    ...listed("Changed", ops.filter((op) => op.change?.[0] === "changed"), withType),
+    ...listed("Faults, in red", faulty, fault),
+    ...listed("Slowest, in orange", slowest, (op) => item(link(op.id), faint(` ${duration(op.seconds)}`))),
+    ...listed("Added, in green", ops.filter((op) => op.change?.[0] === "added"), withType),
+    ...listed("Changed, in yellow", ops.filter((op) => op.change?.[0] === "changed"), withType),
     ...listed("Removed", data.removed, plain),
     ...listed("Inputs", ops.filter((op) => op.type === "Placeholder"), typed),
   );

@@ -24,6 +24,7 @@ from graphdsl.ir.opdef.fields import Schema, define_fields, result
 
 if TYPE_CHECKING:
     from graphdsl.ir.mesh import Mesh
+    from graphdsl.ir.opdef.batches import Batch
     from graphdsl.ir.opdef.constraints import Fault
     from graphdsl.ir.opdef.samples import Gen
     from graphdsl.ir.scope import Environment, Scope
@@ -83,12 +84,17 @@ class Op:
     """Whether the op runs where its one input was made, be that the host or a device."""
     IS_ELEMENTWISE: ClassVar[bool] = False
     """Whether each element of its result follows from the same element of each operand."""
+    BROADCASTS: ClassVar[bool] = False
+    """Whether it works on the same last axes of each operand, and broadcasts over those before.
+    `vmap` then needs no rule."""
     IS_COMMUTATIVE: ClassVar[bool] = False
     """Whether its two operands may change places, so that a pattern matches either way round."""
     IS_IDENTITY: ClassVar[bool] = False
     """Whether each of its results is the operand in the same place."""
     MOVED_INPUTS: ClassVar[tuple[str, ...]] = ()
     """The inputs whose elements a primitive only moves, so that sizes among them stay known."""
+    SHAPE_INPUTS: ClassVar[tuple[str, ...]] = ()
+    """The inputs that it reads only for their shapes."""
     READS_ONLY_SHAPES: ClassVar[bool] = False
     """Whether its result follows from the shapes of its operands, whatever their elements."""
     NAMES_SIZES: ClassVar[bool] = False
@@ -247,6 +253,14 @@ class Op:
         It takes a gradient for each output, and returns a gradient or None for each input. A
         gradient may have the shape that its input was broadcast to. A composite that has no such
         rule is differentiated through its expansion.
+        """
+        return NotImplemented
+
+    def vmap(self, batch: Batch) -> Any:
+        """Override this to compute the outputs of many examples at once, along a new first axis.
+
+        Without this rule or `BROADCASTS`, a composite is mapped through its expansion, and a
+        primitive by a loop.
         """
         return NotImplemented
 

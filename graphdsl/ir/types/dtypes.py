@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike as NumpyDTypeLike
 
-Kind: TypeAlias = Literal["bool", "int", "uint", "float", "string", "opaque"]
+Kind: TypeAlias = Literal["bool", "int", "uint", "float", "complex", "string", "opaque"]
 Array: TypeAlias = np.ndarray[Any, Any]
 
 _by_name: dict[str, "DType"] = {}

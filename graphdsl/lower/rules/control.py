@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from graphdsl.control.checkpoint import Checkpoint, Recompute
 from graphdsl.control.cond import Cond
+from graphdsl.control.custom_gradient import CustomGradient
 from graphdsl.control.function import Call
 from graphdsl.control.loop_state import changing_axes
 from graphdsl.control.scan import Scan
 from graphdsl.control.while_loop import While
 from graphdsl.ir.opdef.op import Op
+from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import max_size
 from graphdsl.lower.effects import BOOL, Effects
@@ -135,6 +138,32 @@ def _scan(
 @lowers(Call, even_if_empty=True)
 def _call(b: Lowering, op: Call, out: TensorType, inputs: Sequence[Value]) -> Sequence[Value]:
     return b.call_region(op.body, inputs, _types(op))
+
+
+@lowers(Checkpoint, CustomGradient, even_if_empty=True)
+def _inline(
+    b: Lowering, op: Checkpoint | CustomGradient, out: TensorType, *groups: Sequence[Value]
+) -> Sequence[Value]:
+    return b.region(op.body, [x for group in groups for x in group], _types(op))
+
+
+@lowers(Recompute, even_if_empty=True)
+def _recompute(b: Lowering, op: Recompute, out: TensorType, inputs: Sequence[Value]) -> list[Value]:
+    """A branch that is always taken, which XLA cannot know.
+
+    XLA merges equal work only within one computation, and starts a branch only once it has all
+    that the branch uses. Barriers would not do: on a CPU it drops them, and then merges the work.
+    """
+    way, types = b.passage(_types(op)), _types(op)
+    true = b.scalar(True, dtypes.bool_)
+    hidden = b.emit(f"optimization_barrier {true.name} : tensor<i1>", BOOL)
+    return way.unpacked(
+        b.branch(
+            hidden,
+            lambda: way.packed(b.region(op.body, inputs, types)),
+            lambda: way.packed(list(map(b.zeros, types))),
+        )
+    )
 
 
 def _write(b: Effects, variable: Value, new: Value) -> Value:

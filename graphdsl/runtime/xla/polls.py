@@ -5,10 +5,12 @@ name when a program is loaded, so this is one. The structures are the start of t
 `ffi/api/c_api.h`.
 """
 
+import contextlib
 import ctypes
 from ctypes import POINTER, c_int, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
+from graphdsl.lower.effects import News
 from graphdsl.runtime.xla.callbacks import answer_poll
 
 TARGET = "graphdsl_poll"
@@ -62,5 +64,7 @@ def handler(pointer: Any) -> None:
         metadata = frame.extension[0].metadata[0]
         metadata.major, metadata.minor = _API_VERSION
         return
-    report, number = (frame.operands.items[i][0].data[0] for i in range(2))
-    frame.results.items[0][0].data[0] = answer_poll(report, number)
+    news = frame.results.items[0][0].data
+    news[0] = News.FAILED
+    with contextlib.suppress(BaseException):  # ctypes would return an arbitrary pointer to XLA
+        news[0] = answer_poll(*(frame.operands.items[i][0].data[0] for i in range(2)))

@@ -1,0 +1,1 @@
+"""`vmap`, and `jacobian`, which maps a derivative over a basis."""
