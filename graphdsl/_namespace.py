@@ -3,7 +3,7 @@
 Converters import it as `gd`, so that they read as a user's do without importing the whole package.
 """
 
-from graphdsl import nn as nn, random as random
+from graphdsl import fft as fft, linalg as linalg, nn as nn, random as random
 from graphdsl._util.exports import declare_exports
 from graphdsl.array.arithmetic import (
     abs as abs,

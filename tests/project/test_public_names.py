@@ -15,6 +15,8 @@ MODULES = [
     "debug",
     "embedding",
     "extend",
+    "fft",
+    "linalg",
     "nn",
     "ops",
     "optimizers",
