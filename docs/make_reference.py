@@ -22,7 +22,7 @@ from graphdsl.lower.registry import RULES
 PAGE = Path(__file__).with_name("ops.md")
 STUB = Path(gd.__file__).with_name("ops.pyi")
 _PREFIXES = {"data": "Datasets: ", "debug": "Debugging: ", "embedding": "Embeddings: "}
-_SUBJECTS = ("array", "nn", "control", "dependencies", "random", "variables")
+_SUBJECTS = ("array", "nn", "linalg", "fft", "control", "dependencies", "random", "variables")
 _PACKAGES = tuple(f"graphdsl.{name}" for name in _SUBJECTS)
 INTRODUCTION = """\
 # Op reference
@@ -61,7 +61,13 @@ def prose(documented: Any) -> str:
 def lines() -> Iterator[str]:
     functions = [
         (function.__module__, function_row(prefix, name, function))
-        for prefix, package in (("gd", gd), ("gd.nn", gd.nn), ("gd.random", gd.random))
+        for prefix, package in (
+            ("gd", gd),
+            ("gd.nn", gd.nn),
+            ("gd.linalg", gd.linalg),
+            ("gd.fft", gd.fft),
+            ("gd.random", gd.random),
+        )
         for name in package.__all__
         if inspect.isfunction(function := getattr(package, name))
         and function.__module__.startswith(_PACKAGES)

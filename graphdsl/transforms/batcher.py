@@ -3,12 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-import attrs
-
-from graphdsl._util import trees
 from graphdsl.array.casts import astype
 from graphdsl.array.reductions import sum as sum_of
-from graphdsl.array.reshapes import broadcast_to
 from graphdsl.autodiff import reverse
 from graphdsl.autodiff.cotangents import Cotangents, is_differentiable, total
 from graphdsl.control.custom_gradient import with_gradient
@@ -20,35 +16,15 @@ from graphdsl.ir.check import diagnostics, validation
 from graphdsl.ir.check.inference import infer
 from graphdsl.ir.locations import Location, attributed_to
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.opdef.op import Op, unchecked
+from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.scope import current_scope
 from graphdsl.ir.traversal import Block, nested
-from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, name_of
 from graphdsl.passes.copies import Copier
 from graphdsl.passes.expansion import body_of
 from graphdsl.random import keys
-
-
-@attrs.frozen(eq=False)
-class Value:
-    """What a tensor of one example becomes: one with a first axis for the examples, or the same."""
-
-    tensor: Output
-    is_mapped: bool
-
-    @property
-    def type(self) -> TensorType:
-        """Its type for one example."""
-        x = self.tensor
-        return TensorType(x.dtype, x.shape[1:]) if self.is_mapped and x.rank else x.type
-
-
-def alike(tensors: Iterable[Output], values: Iterable[Value]) -> list[Value]:
-    """Other tensors in the places of `values`, each mapped as that one is."""
-    return [Value(x, value.is_mapped) for x, value in zip(tensors, values, strict=True)]
-
+from graphdsl.transforms.operands import Operands, Value, alike
 
 RegionRule: TypeAlias = Callable[["Batcher", Any, Sequence[Value]], Sequence[Value]]
 """The rule of a control-flow op: `(batcher, op, operands)` gives its results."""
@@ -91,9 +67,7 @@ class Batcher(Copier):
         return Value(self.values[old], old in self._mapped)
 
     def stacked(self, value: Value) -> Output:
-        """The tensor with a first axis for the examples, even if they share it."""
-        x = value.tensor
-        return x if value.is_mapped else broadcast_to(x, [self.count, *x.shape])
+        return value.stacked(self.count)
 
     def give(self, old: Operation, values: Sequence[Value]) -> None:
         self.operations[old] = [v.tensor.op for v in values if v.tensor.op.env is self.scope.env]
@@ -135,8 +109,9 @@ class Batcher(Copier):
         if signature.unnamed and not op_class.NAMES_SIZES:
             reason = "its data decides a size, which would differ from example to example"
             raise refusal(blamed, reason, "keep the size, and mask with gd.where")
-        made = _Operands(self, signature, operands).by_rule()
-        if made is NotImplemented and (body := body_of(signature)):
+        made = Operands(self.count, signature, operands).by_rule()
+        is_pure = signature.spec.effects == "none"  # a debug op's expansion would not publish
+        if made is NotImplemented and is_pure and (body := body_of(signature)):
             if not (op_class.defines("vjp") and self.keeps_vjps):
                 return self.block(body, operands, old)
             made = self._with_its_vjp(old, signature, body, operands)
@@ -220,46 +195,3 @@ class Batcher(Copier):
         with after(scope, region.after):
             found = self.block(region.live, [*arguments, *key, *outer])
         return like(trace.returned, found)
-
-
-@attrs.frozen
-class _Operands:
-    """The `Batch` that an op's rule is given."""
-
-    _batcher: Batcher
-    _signature: Signature
-    _values: Sequence[Value]
-
-    @property
-    def size(self) -> Size:
-        return self._batcher.count
-
-    def _value(self, x: Output) -> Value:
-        return self._values[x.op.position]
-
-    def varies(self, x: Output | None) -> bool:
-        return x is not None and self._value(x).is_mapped
-
-    def __getitem__(self, x: Output) -> Output:
-        return self._batcher.stacked(self._value(x))
-
-    def aligned(self, x: Output, rank: int) -> Output:
-        tensor, missing = self._value(x).tensor, rank - len(x.shape)
-        return (
-            tensor[(slice(None), *[None] * missing)] if self.varies(x) and missing > 0 else tensor
-        )
-
-    def again(self, **changes: Any) -> Sequence[Output]:
-        op = self._signature.op.op
-        given = {k: x for k, x in op.named_inputs.items() if k not in changes}
-        inputs = like(given, [self[x] for x in trees.leaves(given)])
-        new = unchecked(op.op_class, (), {**inputs, **op.attrs, **changes})
-        return current_scope().add(new).outputs
-
-    def by_rule(self) -> Any:
-        op = self._signature.op
-        if not op.BROADCASTS:
-            return op.vmap(self)
-        rank = max(len(x.shape) for x in op.op.inputs)
-        inputs = tuple(self.aligned(x, rank) for x in op.op.inputs)
-        return current_scope().apply(self._signature.spec, inputs).outputs

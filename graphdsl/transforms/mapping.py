@@ -15,7 +15,8 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.scope import scope_for
 from graphdsl.ir.types.sizes.dims import Size, equal
 from graphdsl.transforms import regions  # noqa: F401  (importing it registers the region rules)
-from graphdsl.transforms.batcher import Batcher, Value
+from graphdsl.transforms.batcher import Batcher
+from graphdsl.transforms.operands import Value
 
 _NAME = "vmap"
 

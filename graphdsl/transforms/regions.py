@@ -25,7 +25,8 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.regions import Region, RegionOp
 from graphdsl.ir.scope import current_scope
 from graphdsl.ir.types.sizes.dims import Size, substituted
-from graphdsl.transforms.batcher import REGION_RULES, Batcher, Value, alike, refusal
+from graphdsl.transforms.batcher import REGION_RULES, Batcher, refusal
+from graphdsl.transforms.operands import Value, alike
 
 
 def _mapped(region: Region, operands: Sequence[Value], carried: int = 0) -> set[Output]:
