@@ -3,6 +3,7 @@
 Each peak is measured in a process of its own.
 """
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -50,14 +51,14 @@ def per_example_gradients() -> None:
 
 
 def deep_gradient(saves_memory: bool, width: int = 128) -> Callable[[], object]:
-    """A run of the gradients of the 48-layer model's weights, at 8 x 128 tokens."""
+    """A run of the gradients of the 48-layer model's weights, at 32 x 128 tokens."""
 
     def dense(x: gd.Output, weight: gd.Output) -> gd.Output:
         return x @ weight[0] + weight[1]
 
     def layer(x: gd.Output, *weights: gd.Output) -> gd.Output:
         q, k, v = (
-            gd.transpose(gd.reshape(dense(x, w), (8, 128, 4, -1)), (0, 2, 1, 3))
+            gd.transpose(gd.reshape(dense(x, w), (32, 128, 4, -1)), (0, 2, 1, 3))
             for w in weights[:3]
         )
         mixed = gd.reshape(gd.transpose(gd.nn.attention(q, k, v), (0, 2, 1, 3)), x.shape)
@@ -66,7 +67,7 @@ def deep_gradient(saves_memory: bool, width: int = 128) -> Callable[[], object]:
 
     shapes = [*[(width, width)] * 4, (width, 4 * width), (4 * width, width)]
     with gd.Graph() as graph:
-        y = x = gd.placeholder(gd.float32, (8, 128, width))
+        y = x = gd.placeholder(gd.float32, (32, 128, width))
         for _ in range(48):
             starts = [(rng.normal(0, 0.02, shape), np.zeros(shape[1])) for shape in shapes]
             weights = [[gd.variable(np.float32(each)) for each in pair] for pair in starts]
@@ -85,7 +86,10 @@ def megabytes(field: str) -> float:
 def peaks(saves_memory: bool) -> list[float]:
     """What a run adds to the memory of a process that has compiled it, and the whole of that."""
     command = [sys.executable, "-m", "benchmarks.transforming", str(int(saves_memory))]
-    return list(map(float, subprocess.check_output(command).split()))
+    returning = os.environ | {
+        "MALLOC_MMAP_THRESHOLD_": "65536"
+    }  # so that glibc keeps no freed array
+    return list(map(float, subprocess.check_output(command, env=returning).split()))
 
 
 if sys.argv[1:]:
@@ -105,4 +109,4 @@ else:
             f"{title}, {what} peak: {lean / plain:.3f}x  {lean:.0f} MB vs {plain:.0f} MB",
             flush=True,
         )
-    compare(f"{title}, time", deep_gradient(True), deep_gradient(False), rounds=7)
+    compare(f"{title}, time", deep_gradient(True), deep_gradient(False), rounds=5)
