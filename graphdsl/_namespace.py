@@ -9,7 +9,6 @@ from graphdsl.array.arithmetic import (
     abs as abs,
     add as add,
     clip as clip,
-    conj as conj,
     divide as divide,
     floor_divide as floor_divide,
     maximum as maximum,
@@ -18,7 +17,6 @@ from graphdsl.array.arithmetic import (
     negative as negative,
     positive as positive,
     pow as pow,
-    real as real,
     reciprocal as reciprocal,
     remainder as remainder,
     sign as sign,
@@ -40,6 +38,12 @@ from graphdsl.array.array_api import (
 )
 from graphdsl.array.callback import py_func as py_func
 from graphdsl.array.casts import astype as astype, bitcast as bitcast
+from graphdsl.array.complex_numbers import (
+    complex as complex,
+    conj as conj,
+    imag as imag,
+    real as real,
+)
 from graphdsl.array.contraction import einsum as einsum, tensordot as tensordot, vecdot as vecdot
 from graphdsl.array.creation import (
     asarray as asarray,
@@ -48,7 +52,6 @@ from graphdsl.array.creation import (
     from_dlpack as from_dlpack,
     full as full,
     full_like as full_like,
-    imag as imag,
     ones as ones,
     ones_like as ones_like,
     zeros as zeros,
@@ -199,6 +202,8 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import (
     DType as DType,
     bfloat16 as bfloat16,
+    complex64 as complex64,
+    complex128 as complex128,
     float16 as float16,
     float32 as float32,
     float64 as float64,

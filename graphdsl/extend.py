@@ -32,11 +32,15 @@ from graphdsl.ir.opdef.samples import Gen as Gen
 from graphdsl.ir.types.dtypes import (
     BITS as BITS,
     BOOL as BOOL,
+    COMPLEX as COMPLEX,
     DATA as DATA,
     FLOAT as FLOAT,
+    INEXACT as INEXACT,
     INTEGER as INTEGER,
     NUMBER as NUMBER,
     NUMBER_OR_BOOL as NUMBER_OR_BOOL,
+    NUMERIC as NUMERIC,
+    NUMERIC_OR_BOOL as NUMERIC_OR_BOOL,
 )
 from graphdsl.ir.types.shapes import TensorType as TensorType
 from graphdsl.ir.types.sizes.dims import equal as equal, unknown_size as unknown_size

@@ -26,7 +26,13 @@ from graphdsl.ir.operands import lift, prepare
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.traversal import needed
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
+from graphdsl.ir.types.dtypes import (
+    NUMERIC,
+    NUMERIC_OR_BOOL,
+    Array,
+    DTypeLike,
+    Family,
+)
 from graphdsl.ir.types.shapes import Shape, TensorType
 from graphdsl.ir.types.sizes.dims import Size, product
 
@@ -55,7 +61,7 @@ class VariableOp(ImplicitInput):
     handle: Output = result()
 
     def infer(self) -> TensorType:
-        type_ = expect(self.initial, NUMBER_OR_BOOL)
+        type_ = expect(self.initial, NUMERIC_OR_BOOL)
         if not type_.is_static:
             raise Fault(f"a variable has a static shape, but initial is {type_}")
         check_sharding(self.initial, self.sharding)
@@ -74,7 +80,7 @@ class _Access(Op, family=True):
 
     HOLDS_VARIABLES = True
     EFFECTS: ClassVar[Effects] = "writes"
-    ACCEPTS: ClassVar[Family] = NUMBER_OR_BOOL
+    ACCEPTS: ClassVar[Family] = NUMERIC_OR_BOOL
 
     variable: SideInput
     value: Output = result()
@@ -122,7 +128,7 @@ class Assign(_Access):
 class AssignAdd(_Access):
     """Adds to a variable, and gives its new value. `update` broadcasts."""
 
-    ACCEPTS = NUMBER
+    ACCEPTS = NUMERIC
 
     update: Input
 
@@ -139,7 +145,7 @@ class AssignAdd(_Access):
 class RowWrite(_Access, family=True):
     """The base of the ops that write some rows of a variable."""
 
-    ACCEPTS = NUMBER
+    ACCEPTS = NUMERIC
 
     indices: SideInput
     updates: Input

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphdsl.array.builders import binary, build, common_or_none, unary
 from graphdsl.array.casts import astype
+from graphdsl.array.complex_numbers import conj, real
 from graphdsl.array.families import Binary, FloatUnary, Unary
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call, widened
@@ -19,7 +20,15 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.dtypes import (
+    COMPLEX,
+    INEXACT,
+    INTEGER,
+    NUMBER,
+    NUMBER_OR_BOOL,
+    NUMERIC,
+    Array,
+)
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, max_size, min_size, to_poly, unequal
 
@@ -53,6 +62,7 @@ class Add(Binary):
 
     IS_COMMUTATIVE = True
     SIZES = operator.add
+    ACCEPTS = NUMERIC
     NUMPY = np.add
 
     def slopes(self) -> Any:
@@ -63,6 +73,7 @@ class Subtract(Binary):
     """`x1 - x2` for numbers, elementwise with broadcasting. Integers wrap around on overflow."""
 
     SIZES = operator.sub
+    ACCEPTS = NUMERIC
     NUMPY = np.subtract
 
     def slopes(self) -> Any:
@@ -74,6 +85,7 @@ class Multiply(Binary):
 
     IS_COMMUTATIVE = True
     SIZES = operator.mul
+    ACCEPTS = NUMERIC
     NUMPY = np.multiply
 
     def slopes(self) -> Any:
@@ -81,13 +93,13 @@ class Multiply(Binary):
 
 
 class Divide(Binary):
-    """`x1 / x2` for floats, elementwise with broadcasting.
+    """`x1 / x2` for floats or complex numbers, elementwise with broadcasting.
 
     Dividing by zero gives an infinity, or NaN for 0 / 0. Integers are refused: use `floor_divide`,
     or cast them first.
     """
 
-    ACCEPTS = FLOAT
+    ACCEPTS = INEXACT
     NUMPY = np.divide
 
     def slopes(self) -> Any:
@@ -246,6 +258,7 @@ class Negative(Unary):
     """`-x` for each element of a tensor of numbers. Unsigned integers wrap around."""
 
     SIZES = operator.neg
+    ACCEPTS = NUMERIC
     NUMPY = np.negative
 
     def slopes(self) -> Any:
@@ -255,6 +268,7 @@ class Negative(Unary):
 class Positive(Unary):
     """`+x`: the same values and dtype as `x`, which must hold numbers."""
 
+    ACCEPTS = NUMERIC
     NUMPY = np.positive
 
     def expand(self, scope: Scope) -> Output:
@@ -265,22 +279,32 @@ class Positive(Unary):
 
 
 class Abs(Unary):
-    """The absolute value of each number, in the dtype of `x`.
+    """The absolute value of each number, in the dtype of `x`, or as a float if that is complex.
 
     The lowest signed integer has no positive counterpart, and stays as it is. The gradient at 0 is
     0.
     """
 
     SIZES = operator.abs
+    ACCEPTS = NUMERIC
     NUMPY = np.absolute
+
+    def infer(self) -> TensorType:
+        return TensorType(dtypes.real_of(super().infer().dtype), self.x.shape)
 
     def slopes(self) -> Any:
         return sign(self.x)
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        from graphdsl.array.gradient_ops import chain  # which is built on this module
+
+        return chain(astype(dy, self.x.dtype), self.slopes())
 
 
 class Square(Unary):
     """`x * x` for each number, in the dtype of `x`. Integers wrap around on overflow."""
 
+    ACCEPTS = NUMERIC
     NUMPY = np.square
 
     def expand(self, scope: Scope) -> Output:
@@ -303,12 +327,36 @@ class Reciprocal(FloatUnary):
 
 
 class Sign(Unary):
-    """-1, 0 or 1 by the sign of each number, in the dtype of `x`. NaN stays NaN."""
+    """-1, 0 or 1 by the sign of each number, in the dtype of `x`. NaN stays NaN.
 
-    NUMPY = np.sign
+    For a complex number it is `x / abs(x)`, and 0 at 0.
+    """
+
+    ACCEPTS = NUMERIC
+
+    def reference(self, x: Array) -> Array:
+        if self.x.dtype not in COMPLEX:
+            return np.asarray(np.sign(x))
+        # NumPy's own sign ignores a NaN beside an infinity, and is 0 where the length overflows.
+        parts = np.stack([x.real, x.imag], axis=-1)
+        long = np.max(np.abs(parts), axis=-1, keepdims=True)
+        scaled = np.where(np.abs(parts) == long, np.sign(parts), parts / long)
+        return np.asarray(np.sign(scaled.view(x.dtype)[..., 0]))
+
+    def vjp(self, scope: Scope, dy: Output) -> Any:
+        from graphdsl.array.gradient_ops import chain  # which is built on this module
+
+        if self.x.dtype not in COMPLEX:
+            return super().vjp(scope, dy)
+        # It moves only around the unit circle, so only that part of `dy` counts.
+        around, length = self.y * 1j, abs(self.x)
+        along = real(chain(dy, conj(around))) / where(length == 0, 1, length)
+        return chain(astype(along, dy.dtype), around)
 
     def expand(self, scope: Scope) -> Output:
         x = self.x
+        if x.dtype in COMPLEX:
+            return self.on_parts()
         return where(x != x, x, astype(x > 0, x.dtype) - astype(x < 0, x.dtype))
 
     def slopes(self) -> Any:
@@ -388,13 +436,3 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
         min = None if type(min) is int and min < lowest else min
         max = None if type(max) is int and max > highest else max
     return build(Clip, *common_or_none(Clip, x, min, max))
-
-
-def real(x: Operand, /) -> Output:
-    """The real part, which is `x`, since there are no complex dtypes."""
-    return positive(x)
-
-
-def conj(x: Operand, /) -> Output:
-    """The complex conjugate, which is `x`, since there are no complex dtypes."""
-    return positive(x)

@@ -12,10 +12,20 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.fields import Wildcard
 from graphdsl.ir.scope import Environment, Scope, scope_for
 from graphdsl.ir.types import conversion, dtypes
-from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, DType, DTypeLike
+from graphdsl.ir.types.dtypes import (
+    FLOAT,
+    INEXACT,
+    INTEGER,
+    NUMERIC,
+    NUMERIC_OR_BOOL,
+    DType,
+    DTypeLike,
+)
 from graphdsl.ir.types.shapes import MAX_RANK
 
 e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
+
+_SCALARS = (bool, int, float, complex)
 
 
 @attrs.frozen
@@ -85,11 +95,11 @@ def finfo(type: DTypeLike | Output, /) -> FloatInfo:
     """The `bits`, `eps`, `min`, `max` and `smallest_normal` of a float dtype, or of a tensor's.
 
     `eps` is the gap between 1 and the next float, and `min` is the most negative finite value. A
-    dtype that is not a float raises ValidationError.
+    complex dtype gives those of its parts. Any other raises ValidationError.
     """
     import ml_dtypes  # slow to import
 
-    if (dtype := dtype_of(type, "finfo")) not in FLOAT:
+    if (dtype := dtypes.real_of(dtype_of(type, "finfo"))) not in FLOAT:
         raise validation_error(f"{dtype} is not a float dtype", "finfo")
     info = ml_dtypes.finfo(dtype.dtype)
     eps, low, high, smallest = map(float, (info.eps, info.min, info.max, info.smallest_normal))
@@ -106,16 +116,15 @@ def can_cast(from_: DTypeLike | Output, to: DTypeLike, /) -> bool:
     return dtypes.promote(dtype_of(from_, "can_cast"), target) is target
 
 
-def result_type(*arrays_and_dtypes: DTypeLike | Output | float) -> DType:
+def result_type(*arrays_and_dtypes: DTypeLike | Output | complex) -> DType:
     """The dtype that the given tensors, dtypes and Python scalars promote to.
 
-    At least one must be a tensor or a dtype. A Python scalar does not widen the result. Arguments
-    with no common dtype, such as an integer dtype and a float, raise MisuseError.
+    At least one must be a tensor or a dtype. A Python scalar does not widen the result, though a
+    complex one makes a float complex. Arguments with no common dtype, such as an integer dtype and
+    a float, raise MisuseError.
     """
-    scalars = [x for x in arrays_and_dtypes if type(x) in (bool, int, float)]
-    found = [
-        dtype_of(x, "result_type") for x in arrays_and_dtypes if type(x) not in (bool, int, float)
-    ]
+    scalars = [x for x in arrays_and_dtypes if type(x) in _SCALARS]
+    found = [dtype_of(x, "result_type") for x in arrays_and_dtypes if type(x) not in _SCALARS]
     if not found:
         raise validation_error("it needs at least one tensor or dtype", "result_type")
 
@@ -126,8 +135,10 @@ def result_type(*arrays_and_dtypes: DTypeLike | Output | float) -> DType:
 
     common = functools.reduce(promote, found)
     for own in map(conversion.own_dtype, scalars):
-        if (own in FLOAT and common not in FLOAT) or (own in INTEGER and common not in NUMBER):
+        if (own in INEXACT and common not in INEXACT) or (own in INTEGER and common not in NUMERIC):
             promote(common, own)
+        if own in dtypes.COMPLEX:
+            common = dtypes.complex_of(common)
     return common
 
 
@@ -137,8 +148,8 @@ _KINDS = {
     "unsigned integer": ("uint",),
     "integral": ("int", "uint"),
     "real floating": ("float",),
-    "complex floating": (),
-    "numeric": ("int", "uint", "float"),
+    "complex floating": ("complex",),
+    "numeric": ("int", "uint", "float", "complex"),
 }
 
 
@@ -173,14 +184,19 @@ class NamespaceInfo:
         return [Device()]
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
-        """The default dtypes for floats, integers and indices, the same on every device."""
-        return {"real floating": dtypes.float32, "integral": dtypes.int32, "indexing": dtypes.int32}
+        """The default dtypes for each kind of number and for indices, the same on every device."""
+        return {
+            "real floating": dtypes.float32,
+            "complex floating": dtypes.complex64,
+            "integral": dtypes.int32,
+            "indexing": dtypes.int32,
+        }
 
     def dtypes(
         self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
         """The standard's dtypes by name, or only those that match `kind` as in `isdtype`."""
-        standard = (dtype for dtype in NUMBER_OR_BOOL.members if dtype not in dtypes.HALF)
+        standard = (dtype for dtype in NUMERIC_OR_BOOL.members if dtype not in dtypes.HALF)
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 

@@ -13,7 +13,16 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.types.dtypes import (
+    COMPLEX,
+    FLOAT,
+    INEXACT,
+    INTEGER,
+    NUMBER,
+    NUMERIC_OR_BOOL,
+    Array,
+    DTypeLike,
+)
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import equal
 
@@ -23,6 +32,7 @@ class Cast(Op):
 
     A float becomes an integer by dropping its fraction. A float that is out of range becomes the
     nearest end of the range, and NaN becomes 0. An integer that is out of range wraps around.
+    A complex number becomes only another complex number, or a bool.
     """
 
     BROADCASTS = True
@@ -32,11 +42,16 @@ class Cast(Op):
     y: Output = result()
 
     def infer(self) -> TensorType:
-        if self.dtype not in NUMBER_OR_BOOL:
+        if self.dtype not in NUMERIC_OR_BOOL:
             raise Fault(f"a cast gives a number or bool, not {self.dtype}")
-        return TensorType(self.dtype, expect(self.x, NUMBER_OR_BOOL).shape)
+        if self.x.dtype in COMPLEX and self.dtype in NUMBER:
+            reason = f"a cast from {self.x.dtype} to {self.dtype} would drop the imaginary part"
+            raise Fault(reason, hint="take gd.real, gd.imag or gd.abs first")
+        return TensorType(self.dtype, expect(self.x, NUMERIC_OR_BOOL).shape)
 
     def reference(self, x: Array) -> Array:
+        if self.x.dtype in COMPLEX and self.dtype in NUMBER:
+            raise TypeError("NumPy would drop the imaginary part")
         if self.x.dtype not in FLOAT or self.dtype not in INTEGER:
             return x.astype(self.dtype.dtype)
         low, high = (np.array(end, self.dtype.dtype) for end in dtypes.limits(self.dtype))
@@ -48,11 +63,15 @@ class Cast(Op):
         return x if self.x.dtype in INTEGER and self.dtype in INTEGER else NotImplemented
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        return astype(dy, self.x.dtype)
+        from graphdsl.array.complex_numbers import real  # which is built on this module
+
+        is_made_complex = self.dtype in COMPLEX and self.x.dtype not in COMPLEX
+        return astype(real(dy) if is_made_complex else dy, self.x.dtype)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        return cls(g.tensor(NUMBER_OR_BOOL, wide=True), g.dtype(NUMBER_OR_BOOL))
+        x, dtype = g.tensor(NUMERIC_OR_BOOL, wide=True), g.dtype(NUMERIC_OR_BOOL)
+        return cls(x, g.dtype(COMPLEX) if x.dtype in COMPLEX and dtype in NUMBER else dtype)
 
 
 class Bitcast(Op):
@@ -70,7 +89,7 @@ class Bitcast(Op):
 
     def infer(self) -> TensorType:
         if self.dtype not in NUMBER:
-            raise Fault(f"a bitcast gives a number, not {self.dtype}")
+            raise Fault(f"a bitcast gives a real number, not {self.dtype}")
         old, new = self.x.dtype.bits, self.dtype.bits
         shape = expect(self.x, NUMBER, min_rank=int(old < new)).shape
         if old < new:
@@ -100,7 +119,8 @@ def astype(
 
     A float becomes an integer by dropping its fraction; out of range it becomes the nearest end of
     the range, and NaN becomes 0. An integer that is out of range wraps around. As a bool, anything
-    but zero is true. `copy` has no effect, since tensors never change.
+    but zero is true. A complex number is refused a real dtype: take `real` or `abs` first. `copy`
+    has no effect, since tensors never change.
 
     >>> with gd.Eager():
     ...     gd.astype([1.9, -1.9, 300.0], gd.int8).as_tensor()
@@ -108,14 +128,14 @@ def astype(
     """
     scope = scope_on(device, x)
     target = dtype_of(dtype, Cast.OP_NAME)
-    tensor = lift(scope, x, target if target in FLOAT else None, Cast.OP_NAME, is_typed=True)
+    tensor = lift(scope, x, target if target in INEXACT else None, Cast.OP_NAME, is_typed=True)
     unchanged = tensor.dtype is target and (device is None or device == tensor.device)
     is_needed = not (unchanged and scope.is_plain) or tensor.op.exact is not None
     return Cast.create(scope, tensor, target).y if is_needed else tensor
 
 
 def bitcast(x: Operand, dtype: DTypeLike) -> Output:
-    """Reads the bytes of `x` as `dtype`, without converting values. Both must be number dtypes.
+    """Reads the bytes of `x` as `dtype`, without converting values. Both are real number dtypes.
 
     A narrower `dtype` adds a last axis, so float32 `[n]` becomes uint8 `[n, 4]`. A wider one
     removes the last axis, whose size must be the ratio of the two widths. There is no gradient.

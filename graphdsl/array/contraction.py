@@ -13,6 +13,7 @@ import numpy as np
 from graphdsl.array import reductions
 from graphdsl.array.builders import build, common
 from graphdsl.array.casts import astype
+from graphdsl.array.complex_numbers import conjugated
 from graphdsl.array.joins import some
 from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.ranges import arange
@@ -32,7 +33,7 @@ from graphdsl.ir.opdef.fields import Input, Inputs, IntsAttr, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types.dtypes import NUMBER, Array
+from graphdsl.ir.types.dtypes import NUMERIC, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, broadcast_size, product
 
@@ -48,6 +49,9 @@ class _Contraction(Op, family=True):
     def labels(self) -> tuple[list[Labels], Labels]:
         raise NotImplementedError
 
+    def factors(self) -> Sequence[Output]:
+        return self.op.inputs
+
     def sizes(self) -> dict[str | int, Size]:
         uses: dict[str | int, list[Axis]] = {}
         for x, labels in zip(self.op.inputs, self.labels()[0], strict=True):
@@ -58,12 +62,12 @@ class _Contraction(Op, family=True):
         return {label: broadcast_axes(*axes) for label, axes in uses.items()}
 
     def infer(self) -> TensorType:
-        dtype, sizes = same_dtype(NUMBER, some(self.op.inputs), *self.op.inputs), self.sizes()
+        dtype, sizes = same_dtype(NUMERIC, some(self.op.inputs), *self.op.inputs), self.sizes()
         return TensorType(dtype, [sizes[label] for label in self.labels()[1]])
 
     def expand(self, scope: Scope) -> Output:
         (inputs, output), dtype = self.labels(), self.op.inputs[0].dtype
-        operands = self.op.inputs if len(inputs) == 2 else map(widened, self.op.inputs)
+        operands = self.factors() if len(inputs) == 2 else map(widened, self.factors())
         terms = [_without_repeats(x, labels) for x, labels in zip(operands, inputs, strict=True)]
         # To choose the order of the products, a symbolic size is guessed to be 128.
         lengths = {label: n if isinstance(n, int) else 128 for label, n in self.sizes().items()}
@@ -164,7 +168,7 @@ class Einsum(_Contraction):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        first = g.tensor(NUMBER, max_rank=3, within=(-2, 2))
+        first = g.tensor(NUMERIC, max_rank=3, within=(-2, 2))
         dots = g.choice(["", "", "..."])
         batch = first.shape[: g.integer(0, len(first.shape))] if dots else ()
         sizes = dict(zip("ijk", first.shape[len(batch) :], strict=False))
@@ -220,7 +224,7 @@ class Tensordot(_Contraction):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x1 = g.tensor(NUMBER, max_rank=3, within=(-2, 2))
+        x1 = g.tensor(NUMERIC, max_rank=3, within=(-2, 2))
         axes = g.axes(x1)
         sizes = [*g.alike([x1.shape[axis] for axis in axes]), *g.shape(max_rank=1)]
         order = g.permutation(len(sizes))
@@ -229,7 +233,10 @@ class Tensordot(_Contraction):
 
 
 class Vecdot(_Contraction):
-    """The dot product of the vectors along `axis` of each operand. The other axes broadcast."""
+    """The dot product of the vectors along `axis` of each operand, with `x1` conjugated.
+
+    The other axes broadcast.
+    """
 
     x1: Input
     x2: Input
@@ -249,6 +256,9 @@ class Vecdot(_Contraction):
         rank = max(len(self.x1.shape), len(self.x2.shape))
         return [of(self.x1), of(self.x2)], list(range(1 - rank, 0))
 
+    def factors(self) -> Sequence[Output]:
+        return conjugated(self.x1), self.x2
+
     def rank_of_axes(self) -> int | None:
         return self.x1.rank if self.x1.rank == self.x2.rank else None
 
@@ -257,7 +267,7 @@ class Vecdot(_Contraction):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x1 = g.tensor(NUMBER, min_rank=1)
+        x1 = g.tensor(NUMERIC, min_rank=1)
         axis = g.integer(-len(x1.shape), -1)
         shape = [*g.broadcastable(x1.shape[:axis]), *g.alike(x1.shape[axis:])]
         return cls(x1, g.tensor(x1.dtype, shape), axis)
@@ -300,7 +310,7 @@ def tensordot(
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Output:
     """The dot products of the vectors along `axis` of `x1` and `x2`. The result lacks that axis.
 
-    The vectors must have equal lengths, and the other axes broadcast.
+    The vectors must have equal lengths, and the other axes broadcast. A complex `x1` is conjugated.
     """
     x1, x2 = common(Vecdot, x1, x2)
     return build(Vecdot, x1, x2, axis)

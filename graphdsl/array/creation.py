@@ -21,7 +21,7 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import conversion, dtypes
-from graphdsl.ir.types.dtypes import DATA, FLOAT, INTEGER, NUMBER, Array, DTypeLike
+from graphdsl.ir.types.dtypes import DATA, FLOAT, INTEGER, NUMERIC, Array, DTypeLike
 from graphdsl.ir.types.shapes import MAX_RANK
 from graphdsl.ir.types.sizes.dims import Dim
 
@@ -88,9 +88,9 @@ def asarray(
 ) -> Output:
     """Converts `obj` to a tensor: a tensor, a plain value, or nested lists with tensors or Dims.
 
-    Without `dtype`, a tensor or an array keeps its own, Python floats are float32, and Python ints
-    are int32 if they fit. Unlike `constant`, it drops fractions to reach an integer `dtype`. `copy`
-    has no effect, since tensors never change.
+    Without `dtype`, a tensor or an array keeps its own, Python floats are float32, complex numbers
+    complex64, and ints int32 if they fit. Unlike `constant`, it drops fractions to reach an integer
+    `dtype`. `copy` has no effect, since tensors never change.
 
     >>> with gd.Eager():
     ...     gd.asarray([1.5, gd.constant(2.5)], dtype=gd.int32).as_tensor()
@@ -127,7 +127,7 @@ def _truncated(value: Any, dtype: DTypeLike) -> Any:
     if own in FLOAT and wanted in INTEGER:
         return np.trunc(value)
     wraps = hasattr(value, "dtype") and own in INTEGER and wanted in INTEGER
-    if wraps or (own in NUMBER and wanted is dtypes.bool_):
+    if wraps or (own in NUMERIC and wanted is dtypes.bool_):
         with contextlib.suppress(TypeError, ValueError):  # left for `constant` to explain
             return np.asarray(value).astype(wanted.dtype)
     return value
@@ -229,8 +229,3 @@ def empty_like(
 ) -> Output:
     """The same as `zeros_like`, since a graph has no uninitialised tensors."""
     return zeros_like(x, dtype=dtype, device=device)
-
-
-def imag(x: Operand, /) -> Output:
-    """The imaginary part, which is zero, since there are no complex dtypes."""
-    return zeros_like(x)

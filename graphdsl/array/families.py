@@ -13,7 +13,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, NUMBER, DType, Family
+from graphdsl.ir.types.dtypes import COMPLEX, FLOAT, INEXACT, NUMBER, DType, Family
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, product
 
@@ -37,19 +37,29 @@ class Elementwise(Op, family=True):
     def flops(self) -> Size:
         return product(*self.op.outputs[0].shape)
 
+    def on_parts(self) -> Output:
+        """The result for complex operands, from ops on their real and imaginary parts."""
+        from graphdsl.array.complex_formulas import on_parts  # that module imports this one
+
+        return on_parts(type(self), *self.op.inputs)
+
     def slopes(self) -> Any:
-        """The partial derivative by each input: a tensor, a number, or None for zero."""
+        """The partial derivative by each input: a tensor, a real number, or None for zero.
+
+        An op that has no complex derivative, such as `abs`, defines `vjp` for complex operands.
+        """
         return NotImplemented
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        from graphdsl.array.gradient_ops import chain  # that module imports this one
+        from graphdsl.array.complex_numbers import conjugated  # these modules import this one
+        from graphdsl.array.gradient_ops import chain
 
         if (slopes := self.slopes()) is NotImplemented:
             return NotImplemented
 
         def times(slope: Output | float | None) -> Output | None:
             if isinstance(slope, Output):
-                return chain(dy, slope)
+                return chain(dy, conjugated(slope))
             return None if slope is None else dy if slope == 1 else dy * slope
 
         return list(map(times, slopes if isinstance(slopes, tuple) else [slopes]))
@@ -69,6 +79,10 @@ class Unary(Elementwise, family=True):
 
 class FloatUnary(Unary, family=True):
     ACCEPTS = FLOAT
+
+
+class InexactUnary(Unary, family=True):
+    ACCEPTS = INEXACT
 
 
 class Binary(Elementwise, family=True):
@@ -103,6 +117,8 @@ class Formula(Elementwise, family=True):
         raise NotImplementedError
 
     def expand(self, scope: Scope) -> Output:
+        if self.op.inputs[0].dtype in COMPLEX:
+            return self.on_parts()
         return astype(self.formula(*map(widened, self.op.inputs)), self.op.inputs[0].dtype)
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:

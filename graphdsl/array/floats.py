@@ -6,6 +6,7 @@ import numpy as np
 
 from graphdsl.array.builders import binary, build, unary
 from graphdsl.array.casts import astype, bitcast
+from graphdsl.array.complex_numbers import imag, real
 from graphdsl.array.families import FloatBinary, FloatUnary, Unary
 from graphdsl.array.logic import where
 from graphdsl.ir.nodes import Operand, Output
@@ -13,16 +14,19 @@ from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.dtypes import COMPLEX, FLOAT, NUMERIC_OR_BOOL, Array
 
 
 class _Test(Unary, family=True):
-    ACCEPTS = NUMBER_OR_BOOL
+    ACCEPTS = NUMERIC_OR_BOOL
     GIVES = dtypes.bool_
 
 
 class Isnan(_Test):
-    """A bool tensor that is true where `x` is NaN. For integers and bools it is all false."""
+    """A bool tensor that is true where `x`, or either part of it, is NaN.
+
+    For integers and bools it is all false.
+    """
 
     NUMPY = np.isnan
 
@@ -31,7 +35,7 @@ class Isnan(_Test):
 
 
 class Isinf(_Test):
-    """A bool tensor that is true where `x` is inf or -inf.
+    """A bool tensor that is true where `x`, or either part of it, is inf or -inf.
 
     For integers and bools it is all false.
     """
@@ -39,6 +43,8 @@ class Isinf(_Test):
     NUMPY = np.isinf
 
     def expand(self, scope: Scope) -> Output:
+        if self.x.dtype in COMPLEX:
+            return isinf(real(self.x)) | isinf(imag(self.x))
         return abs(self.x) == np.inf if self.x.dtype in FLOAT else isnan(self.x)
 
 

@@ -5,8 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array.builders import build
+from graphdsl.array.complex_numbers import conjugated
 from graphdsl.array.creation import FullLike, zeros_like
-from graphdsl.array.families import FloatBinary
+from graphdsl.array.families import Binary, FloatBinary
 from graphdsl.array.joins import concat
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import long_sum, wide_call, widened
@@ -28,7 +29,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.opdef.signature import map_dims
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types.dtypes import DATA, FLOAT, Array
+from graphdsl.ir.types.dtypes import DATA, INEXACT, Array, at_64_bits
 from graphdsl.ir.types.shapes import Shape, TensorType
 from graphdsl.ir.types.sizes.dims import Dim, Size, equal, product
 
@@ -48,12 +49,14 @@ class MultiplyNoNan(FloatBinary):
         return self.x2, self.x1
 
 
-class ChainProduct(FloatBinary):
-    """`x1 * x2` for floats, but 0 wherever either is 0, even if the other is NaN or infinite.
+class ChainProduct(Binary):
+    """`x1 * x2`, real or complex, but 0 wherever either is 0, even if the other is NaN or infinite.
 
     Gradients use it for the chain rule, so that a value with no effect on the result, such as one
     that `where` did not choose or `clip` cut off, has no effect on the gradient.
     """
+
+    ACCEPTS = INEXACT
 
     def expand(self, scope: Scope) -> Output:
         return where((self.x1 == 0) | (self.x2 == 0), 0, self.x1 * self.x2)
@@ -83,7 +86,7 @@ class SumLike(Op):
 
     def infer(self) -> TensorType:
         broadcasts_to(self.like, self.x.shape, like=self.x)
-        return TensorType(expect(self.x, FLOAT).dtype, self.like.shape)
+        return TensorType(expect(self.x, INEXACT).dtype, self.like.shape)
 
     def reference(self, x: Array, like: Array) -> Array:
         np.broadcast_to(like, x.shape)
@@ -104,7 +107,7 @@ class SumLike(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(FLOAT)
+        x = g.tensor(INEXACT)
         return cls(x, g.tensor(DATA, g.broadcastable(x.shape, grow=False)))
 
 
@@ -124,7 +127,7 @@ class Unslice(Op):
         require(len(shape) == len(self.x.shape), reason)
         for axis, size in enumerate(shape):
             require(equal(self.x.shape[axis], size), reason, (self.x, axis))
-        return TensorType(expect(self.x, FLOAT).dtype, self.like.shape)
+        return TensorType(expect(self.x, INEXACT).dtype, self.like.shape)
 
     def reference(self, x: Array, like: Array) -> Array:
         y = np.zeros(like.shape, x.dtype)
@@ -145,7 +148,7 @@ class Unslice(Op):
         sizes = tuple(map(g.value_of, given["x"].shape))
         key = map_dims(given["key"], g.value_of)
         shape = [g.size_of(size) for size in np.empty(sizes)[key].shape]
-        return cls(g.tensor(FLOAT, shape), given["x"], given["key"])
+        return cls(g.tensor(INEXACT, shape), given["x"], given["key"])
 
 
 def shifted(x: Output, axis: int, by: int) -> Output:
@@ -158,8 +161,8 @@ def shifted(x: Output, axis: int, by: int) -> Output:
 class Recurrence(Op):
     """`y[i] = terms[i] + factors[i] * y[i - 1]` along an axis, or from `y[i + 1]` if `reverse`.
 
-    The operands are floats of one shape. A product with 0 is 0, even if the other factor is NaN or
-    infinite. The gradient of `cumulative_prod` uses it.
+    The operands are floats or complex numbers of one shape. A product with 0 is 0, even if the
+    other factor is NaN or infinite. The gradient of `cumulative_prod` uses it.
     """
 
     terms: Input
@@ -176,7 +179,7 @@ class Recurrence(Op):
             same_size((terms, i), (factors, i), f"the sizes of axis {i}")
             for i in range(len(terms.shape))
         ]
-        return TensorType(same_dtype(FLOAT, terms, factors), shape)
+        return TensorType(same_dtype(INEXACT, terms, factors), shape)
 
     def expand(self, scope: Scope) -> Output:
         # Each round doubles the span that `y` covers.
@@ -210,27 +213,26 @@ class Recurrence(Op):
     def reference(self, terms: Array, factors: Array) -> Array:
         if terms.shape != factors.shape:
             raise ValueError("the shapes differ")
-        y = terms.astype(np.float64)
+        y = terms.astype(at_64_bits(self.terms.dtype).dtype)
         rows, scales = (
             np.moveaxis(a, self.axis, 0)[:: -1 if self.reverse else 1] for a in (y, factors)
         )
         for i in range(1, len(rows)):
-            product = scales[i].astype(np.float64) * rows[i - 1]
+            product = scales[i].astype(y.dtype) * rows[i - 1]
             rows[i] += np.where((scales[i] == 0) | (rows[i - 1] == 0), 0, product)
         return y.astype(terms.dtype)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         forward = -1 if self.reverse else 1
-        reached = build(
-            Recurrence, dy, shifted(self.factors, self.axis, -forward), self.axis, not self.reverse
-        )
-        return reached, chain(reached, shifted(self.y, self.axis, forward))
+        factors = shifted(conjugated(self.factors), self.axis, -forward)
+        reached = build(Recurrence, dy, factors, self.axis, not self.reverse)
+        return reached, chain(reached, shifted(conjugated(self.y), self.axis, forward))
 
     def vmap(self, batch: Batch) -> Any:
         return batch.again(axis=next_axis(self.axis))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        terms = g.tensor(FLOAT, min_rank=1, max_rank=3, within=(-2, 2))
+        terms = g.tensor(INEXACT, min_rank=1, max_rank=3, within=(-2, 2))
         factors = g.tensor(terms.dtype, g.alike(terms.shape), within=(-1, 1))
         return cls(terms, factors, g.axis(terms), g.flag())

@@ -18,7 +18,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import DATA, NUMBER_OR_BOOL, Array, DTypeLike
+from graphdsl.ir.types.dtypes import DATA, NUMERIC_OR_BOOL, Array, DTypeLike
 from graphdsl.ir.types.shapes import SizeLike, TensorType
 from graphdsl.ir.types.sizes.dims import Size, max_size, min_size
 
@@ -39,7 +39,7 @@ class Eye(Op):
 
     def infer(self) -> TensorType:
         not_negative([self.rows, self.columns])
-        check_dtype(self.dtype, NUMBER_OR_BOOL)
+        check_dtype(self.dtype, NUMERIC_OR_BOOL)
         return TensorType(self.dtype, [self.rows, self.columns])
 
     def expand(self, scope: Scope) -> Output:
@@ -50,7 +50,7 @@ class Eye(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        return cls(g.size(), g.size(), g.size(0, 4) - 2, g.dtype(NUMBER_OR_BOOL))
+        return cls(g.size(), g.size(), g.size(0, 4) - 2, g.dtype(NUMERIC_OR_BOOL))
 
 
 class _Triangle(Op, family=True):
@@ -61,7 +61,7 @@ class _Triangle(Op, family=True):
     y: Output = result()
 
     def infer(self) -> TensorType:
-        return expect(self.x, NUMBER_OR_BOOL, min_rank=2)
+        return expect(self.x, NUMERIC_OR_BOOL, min_rank=2)
 
     def expand(self, scope: Scope) -> Output:
         offsets = _past_diagonal(self.x.shape[-2], self.x.shape[-1], self.k)
@@ -73,7 +73,7 @@ class _Triangle(Op, family=True):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        return cls(g.tensor(NUMBER_OR_BOOL, min_rank=2), g.size(0, 4) - 2)
+        return cls(g.tensor(NUMERIC_OR_BOOL, min_rank=2), g.size(0, 4) - 2)
 
 
 class Tril(_Triangle):

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array.builders import binary
+from graphdsl.array.complex_numbers import conjugated
 from graphdsl.array.promotion import wide_call
 from graphdsl.array.reshapes import reshape
 from graphdsl.ir.nodes import Output
@@ -14,7 +15,7 @@ from graphdsl.ir.opdef.fields import Input, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types.dtypes import NUMBER, Array
+from graphdsl.ir.types.dtypes import NUMERIC, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, product
 
@@ -38,7 +39,7 @@ class MatMul(Op):
     y: Output = result()
 
     def infer(self) -> TensorType:
-        dtype = same_dtype(NUMBER, self.x1, self.x2)
+        dtype = same_dtype(NUMERIC, self.x1, self.x2)
         left, right = expect(self.x1, min_rank=1).shape, expect(self.x2, min_rank=1).shape
         same_size((self.x1, -1), (self.x2, -min(2, len(right))), "the inner sizes")
         batch = broadcast(self.x1, self.x2, skip_last=2)
@@ -51,7 +52,7 @@ class MatMul(Op):
         return product(2, self.x1.shape[-1], *self.y.shape)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
-        x1, x2 = self.x1, self.x2
+        x1, x2 = conjugated(self.x1), conjugated(self.x2)
         if len(x2.shape) == 1:
             x2, dy = x2[:, None], dy[..., None]
         if len(x1.shape) == 1:
@@ -72,7 +73,7 @@ class MatMul(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(NUMBER, min_rank=1)
+        x = g.tensor(NUMERIC, min_rank=1)
         inner = g.alike(x.shape[-1:])
         shape = [*g.broadcastable(x.shape[:-2]), *inner, g.size()]
         return cls(x, g.tensor(x.dtype, g.choice([shape, shape, list(inner)])))

@@ -15,7 +15,7 @@ from graphdsl.ir.opdef.fields import Field, Input, OptionalInput, default, resul
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.dtypes import NUMERIC_OR_BOOL, Array
 from graphdsl.ir.types.shapes import SizeLike, TensorType
 from graphdsl.ir.types.sizes.dims import Size, read_size
 
@@ -54,7 +54,7 @@ class Pad(Op):
         return self.widths * len(self.x.shape) if len(self.widths) == 1 else self.widths
 
     def infer(self) -> TensorType:
-        dtype = same_dtype(NUMBER_OR_BOOL, self.x, self.value)
+        dtype = same_dtype(NUMERIC_OR_BOOL, self.x, self.value)
         scalars(self.value)
         if len(self.pairs) != len(self.x.shape):
             raise Fault(f"there are {len(self.pairs)} pairs of widths for {self.x.type}")
@@ -88,7 +88,7 @@ class Pad(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(NUMBER_OR_BOOL, max_rank=3)
+        x = g.tensor(NUMERIC_OR_BOOL, max_rank=3)
         widths = [(g.size(0, 2), g.size(0, 2)) for _ in range(g.choice([len(x.shape), 1]))]
         return cls(x, widths, g.tensor(x.dtype, ()) if g.flag() else None)
 

@@ -10,6 +10,7 @@ from graphdsl.array.casts import Cast, astype
 from graphdsl.ir import untyped
 from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Operand, Output, label
+from graphdsl.ir.opdef.signature import spec_of
 from graphdsl.ir.operands import lift_together
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
@@ -26,17 +27,21 @@ def promoted(scope: Scope, op_name: str, *operands: Operand) -> list[Output]:
     common = functools.reduce(
         lambda a, b: a and dtypes.promote(a, b), kinds, kinds[0] if kinds else None
     )
-    if common is dtypes.float64 and (rounded := list(filter(untyped.is_rounded, tensors))):
+    is_wide = common is dtypes.float64 or common is dtypes.complex128
+    if is_wide and (rounded := list(filter(untyped.is_rounded, tensors))):
         reason = (
-            f"{label(rounded[0])} comes from Python numbers alone, so it was rounded to float32, "
-            "and would spoil a float64 result"
+            f"{label(rounded[0])} comes from Python numbers alone, so it was rounded to "
+            f"{rounded[0].dtype}, and would spoil a {common} result"
         )
         hint = "make it from float64, as in gd.sqrt(np.float64(2)), or accept it with gd.astype"
         raise validation_error(reason, op_name, hint)
-    return [
-        x if common is None or x.dtype is common else Cast.create(scope.unnamed, x, common).y
-        for x in tensors
-    ]
+    return [x if common is None or x.dtype is common else _cast(scope, x, common) for x in tensors]
+
+
+def _cast(scope: Scope, x: Output, dtype: dtypes.DType) -> Output:
+    """A cast that the user did not ask for, so a precision that was only a default stays one."""
+    exact = x.op.exact if dtype is dtypes.complex64 else None
+    return scope.unnamed.apply(spec_of(Cast, {"dtype": dtype}), (x,), exact=exact).outputs[0]
 
 
 def widened(x: Output) -> Output:
@@ -56,5 +61,6 @@ def long_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
 
     Along any axis but the last, NumPy adds one element at a time, and float32 would drift.
     """
-    wide = np.float64 if dtypes.as_dtype(x.dtype) in dtypes.FLOAT else None
+    dtype = dtypes.as_dtype(x.dtype)
+    wide = dtypes.at_64_bits(dtype).dtype if dtype in dtypes.INEXACT else None
     return np.asarray(np.sum(x, axis, wide, keepdims=keepdims)).astype(x.dtype, copy=False)

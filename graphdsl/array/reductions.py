@@ -10,6 +10,7 @@ import numpy as np
 from graphdsl.array.array_api import dtype_of
 from graphdsl.array.builders import build
 from graphdsl.array.casts import Cast, astype
+from graphdsl.array.complex_numbers import conjugated
 from graphdsl.array.creation import FullLike
 from graphdsl.array.gradient_ops import chain
 from graphdsl.array.logic import where
@@ -25,7 +26,17 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.operands import lift
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import BOOL, FLOAT, NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, Family
+from graphdsl.ir.types.dtypes import (
+    BOOL,
+    INEXACT,
+    NUMBER,
+    NUMBER_OR_BOOL,
+    NUMERIC,
+    NUMERIC_OR_BOOL,
+    Array,
+    DTypeLike,
+    Family,
+)
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, max_size, min_size, product
 
@@ -96,6 +107,7 @@ class Sum(Reduction):
     """
 
     SIZES = operator.add
+    ACCEPTS = NUMERIC
 
     def reference(self, x: Array) -> Array:
         return wide_call(long_sum, x, **self.options)
@@ -110,6 +122,7 @@ class Prod(Reduction):
     """The product over `axis`, or over all axes, in the dtype of `x`. An empty product is 1."""
 
     SIZES = operator.mul
+    ACCEPTS = NUMERIC
 
     def reference(self, x: Array) -> Array:
         return wide_call(np.prod, x, **self.options)
@@ -123,18 +136,18 @@ class Prod(Reduction):
         flat = reshape(moved, [*moved.shape[: len(moved.shape) - len(last)], self.count])
         before, after = (products_before(flat[..., ::step], -1)[..., ::step] for step in (1, -1))
         others = moveaxis(reshape(chain(before, after), moved.shape), last, self.axes)
-        return chain(self.spread(dy), others)
+        return chain(self.spread(dy), conjugated(others))
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(NUMBER, max_rank=2)  # whether a longer product overflows depends on its order
+        x = g.tensor(NUMERIC, max_rank=2)  # whether a longer product overflows depends on its order
         return cls(x, g.axes(x) if g.flag() else None, g.flag())
 
 
 class Mean(Reduction):
-    """The mean of floats over `axis`, or over all axes. The mean of no elements is NaN."""
+    """The mean of floats or complex numbers over `axis`, or over all axes. That of none is NaN."""
 
-    ACCEPTS = FLOAT
+    ACCEPTS = INEXACT
 
     def expand(self, scope: Scope) -> Output:
         return astype(sum(widened(self.x), **self.options) / self.count, self.x.dtype)
@@ -224,10 +237,10 @@ def accumulating(x: Operand, dtype: DTypeLike | None, op_class: type[Op]) -> Out
     """`x` cast to `dtype`. If that is None, bools and narrow integers are cast to 32 bits."""
     scope = scope_for([x]).unnamed
     target = None if dtype is None else dtype_of(dtype, op_class.OP_NAME)
-    tensor = lift(scope, x, target if target and target in FLOAT else None, op_class.OP_NAME)
+    tensor = lift(scope, x, target if target and target in INEXACT else None, op_class.OP_NAME)
     if target is None and tensor.dtype in dtypes.BITS and tensor.dtype.bits < 32:
         target = dtypes.uint32 if tensor.dtype.kind == "uint" else dtypes.int32
-    if target is None or tensor.dtype is target or tensor.dtype not in NUMBER_OR_BOOL:
+    if target is None or tensor.dtype is target or tensor.dtype not in NUMERIC_OR_BOOL:
         return tensor  # a string is for the op itself to refuse
     return Cast.create(scope, tensor, target).y
 
@@ -260,7 +273,7 @@ def prod(
 
 
 def mean(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Output:
-    """The mean of the floats in `x` over `axis`: one axis, several, or all if None.
+    """The mean of floats or complex numbers over `axis`: one axis, several, or all if None.
 
     `keepdims` keeps the reduced axes with size 1. The mean of no elements is NaN. Integers and
     bools are refused, so cast them first.

@@ -18,7 +18,7 @@ from graphdsl.ir.opdef.fields import Input, SideInput, SizeAttr, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, scope_for
-from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMBER, Array, Family
+from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMERIC, Array, Family
 from graphdsl.ir.types.shapes import SizeLike, TensorType
 from graphdsl.ir.types.sizes.dims import Size, product
 
@@ -105,7 +105,7 @@ class Scatter(Op):
 class ScatterAdd(Scatter):
     """`x` with `updates` added to `x[indices]`. Where an index repeats, every update counts."""
 
-    ACCEPTS = NUMBER
+    ACCEPTS = NUMERIC
 
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         return added_to_rows(x, indices, updates, self.mode)
@@ -130,7 +130,7 @@ class SegmentSum(Op):
 
     def infer(self) -> TensorType:
         ids = expect(self.segment_ids, INTEGER).shape
-        shape = expect(self.data, NUMBER, min_rank=len(ids)).shape
+        shape = expect(self.data, NUMERIC, min_rank=len(ids)).shape
         for axis in range(len(ids)):
             same_size((self.data, axis), (self.segment_ids, axis), f"the sizes of axis {axis}")
         not_negative([self.num_segments])
@@ -155,7 +155,7 @@ class SegmentSum(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        data, count = g.tensor(NUMBER, min_rank=1, max_rank=3), g.size(1)
+        data, count = g.tensor(NUMERIC, min_rank=1, max_rank=3), g.size(1)
         shape = g.alike(data.shape[: g.choice([1, 2, 0])])
         return cls(data, sample_indices(g, count, shape, "strict"), count)
 

@@ -11,7 +11,7 @@ from graphdsl.ir.opdef.fields import Input, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.dtypes import NUMERIC_OR_BOOL, Array
 from graphdsl.ir.types.shapes import TensorType
 
 
@@ -29,7 +29,7 @@ class Shard(Op):
 
     def infer(self) -> TensorType:
         check_sharding(self.x, self.sharding)
-        return expect(self.x, NUMBER_OR_BOOL)
+        return expect(self.x, NUMERIC_OR_BOOL)
 
     def check_on(self, mesh: Mesh) -> None:
         mesh.check(self.x, self.sharding or ())
@@ -47,7 +47,7 @@ class Shard(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(NUMBER_OR_BOOL)
+        x = g.tensor(NUMERIC_OR_BOOL)
         return cls(x, ["a", None, ("b", "c")][: len(x.shape)])
 
 

@@ -25,17 +25,19 @@ from graphdsl.ir.regions import Region
 from graphdsl.ir.scope import Scope, foreign, scope_for
 from graphdsl.ir.size_tensors import build_in
 from graphdsl.ir.traversal import needed, reachable
+from graphdsl.ir.types.dtypes import COMPLEX
 from graphdsl.passes.copies import LiveCopier
 
 
 def gradients(y: SupportsOutput, xs: Sequence[SupportsOutput]) -> list[Output]:
     """A list with the gradient of the sum of `y` for each of `xs`, as new tensors in the graph.
 
-    `y` is a float tensor, and `xs` is a list of float tensors or variables. Each gradient has the
-    shape and dtype of its `x`, and can be differentiated again. It is zeros if `y` does not depend
-    on that `x`, and a variable's gradient is summed over its reads. Eager mode, and an op on the
-    way that has no gradient, such as `py_func`, raise UnimplementedError. If `y`
-    is computed from a `BatchNormLayer` that trains, running a gradient moves its statistics.
+    `y` is a float tensor, and `xs` is a list of float or complex tensors or variables. Each
+    gradient has the shape and dtype of its `x`, and can be differentiated again. For `x = a + ib`
+    it is `dy/da + i dy/db`. It is zeros if `y` does not depend on that `x`, and a variable's
+    gradient is summed over its reads. Eager mode, and an op on the way that has no gradient, such
+    as `py_func`, raise UnimplementedError. If `y` is computed from a `BatchNormLayer` that trains,
+    running a gradient moves its statistics.
 
     >>> with gd.Graph() as graph:
     ...     x = gd.placeholder(gd.float32, ("n",))
@@ -90,6 +92,9 @@ def differentiate(
         raise misuse("xs is a list of tensors or variables", "gradients", "for one, write [x]")
     outer = scope_for([y, *xs])
     end, sources = float_tensor(y, outer, "y"), [float_tensor(x, outer, "each of xs") for x in xs]
+    if value_dtype(end) in COMPLEX:
+        reason = f"y must be real, but {end.name} is {end.type}"
+        raise validation_error(reason, "gradients", "take gd.real, gd.imag or gd.abs of it")
     operations, scope = ancestors(end), outer.with_sub_scope("gradients")
     draft, active = begun(scope, operations, sources)
     with draft.scope:

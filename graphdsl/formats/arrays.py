@@ -57,7 +57,7 @@ def _from_nested(value: Any, dtype: DType | None) -> Array:
             raise ValueError("its rows differ in length")
         items = [item for row in items for item in row]
     kinds = set(map(type, items))
-    if not (kinds <= {str, bytes} or kinds <= {bool, int, float}):
+    if not (kinds <= {str, bytes} or kinds <= {bool, int, float, complex}):
         raise ValueError("its elements must be all numbers, all bools or all strings")
     flat = np.array(items, object) if kinds & {str, bytes} else items
     return conversion.to_array(flat, dtype, exact_across_kinds=True).reshape(shape)

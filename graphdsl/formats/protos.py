@@ -24,6 +24,8 @@ _MOST_REPEATED = 2**24
 _LISTS: dict[DType, tuple[str, Any]] = {
     dtypes.float32: ("float_val", np.float32),
     dtypes.float64: ("double_val", np.float64),
+    dtypes.complex64: ("scomplex_val", np.float32),
+    dtypes.complex128: ("dcomplex_val", np.float64),
     dtypes.float16: ("half_val", np.int64),
     dtypes.bfloat16: ("half_val", np.int64),
     dtypes.int64: ("int64_val", np.int64),
@@ -69,6 +71,10 @@ def constant_of(tensor: Any) -> Array:
     dtype, shape = dtype_of(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
     field, stored_as = _LISTS.get(dtype, ("int_val", np.int64))
     listed, size = np.array(list(getattr(tensor, field)), stored_as), math.prod(shape)
+    if dtype in dtypes.COMPLEX:  # the list has each real part, and then its imaginary part
+        if len(listed) % 2:
+            raise _misfit(dtype, shape)
+        listed = listed.view(dtype.dtype)
     if len(listed) > size or min(shape, default=0) < 0:
         raise _misfit(dtype, shape)
     listed = listed.astype(np.uint16).view(dtype.dtype) if dtype in dtypes.HALF else listed

@@ -79,7 +79,7 @@ def lift(
     if isinstance(value, Condition):
         spec = spec_of(SizeValue, {"value": value.witness, "dtype": dtypes.bool_})
     elif isinstance(value, Dim):
-        dtype = beside if beside and beside in dtypes.NUMBER else dtypes.int32
+        dtype = dtypes.real_of(beside) if beside and beside in dtypes.NUMERIC else dtypes.int32
         spec = spec_of(SizeValue, {"value": value, "dtype": dtype})
     else:
         try:
@@ -104,7 +104,7 @@ def lift_together(scope: Scope, operands: Sequence[Operand], op_name: str) -> li
     ]
     if not found:
         found = [conversion.own_dtype(x) for x in operands]
-        found = [dtype for dtype in found if dtype in dtypes.FLOAT] or found
+        found = [dtype for dtype in found if dtype in dtypes.INEXACT] or found
     common = functools.reduce(lambda a, b: dtypes.promote(a, b) or a, found) if found else None
     return [lift(scope, x, common, op_name) for x in operands]
 

@@ -281,7 +281,7 @@ class Scope:
             types.append(x.type)
             if source.facts is not facts:
                 facts = source.facts if facts is NO_FACTS else union(facts, source.facts)
-            if is_untyped and source.exact is None and x.type.dtype.kind == "float":
+            if is_untyped and source.exact is None and x.type.dtype.kind in ("float", "complex"):
                 is_untyped = False
         location = location or self.location or caller(3)
         if spec.sizes:

@@ -159,16 +159,32 @@ class Builder:
     def convert(self, x: Value, dtype: DType) -> Value:
         if x.dtype is dtype:
             return x
+        if dtype in dtypes.COMPLEX and x.dtype not in dtypes.COMPLEX:
+            x = self.convert(x, dtypes.real_of(dtype))
+            return self.complex(x, self.broadcast(self.sealed(self.scalar(0, x.dtype)), x.shape))
+        if x.dtype in dtypes.COMPLEX and dtype is dtypes.bool_:
+            return self.compare("NE", x, 0)  # a conversion would look at the real part alone
         if x.dtype in dtypes.HALF and x.origins != OPAQUE:
             x = self.sealed(x)  # or XLA skips the rounding to 16 bits
         return self.call("convert", [x], TensorType(dtype, x.shape))
 
+    def complex(self, real: Value, imag: Value) -> Value:
+        """The complex numbers with these parts, which are float32 or float64 of one shape."""
+        type_ = TensorType(dtypes.complex_of(real.dtype), real.shape)
+        return self.call("complex", [real, self.like(imag, real)], type_)
+
+    def real(self, x: Value) -> Value:
+        return self.call("real", [x], TensorType(dtypes.real_of(x.dtype), x.shape))
+
+    def imag(self, x: Value) -> Value:
+        return self.call("imag", [x], TensorType(dtypes.real_of(x.dtype), x.shape))
+
     def sealed(self, x: Value) -> Value:
         """`x` behind an optimisation barrier, so XLA cannot merge its producer with its readers.
 
-        Only floats get a barrier, and none do with fast math.
+        Only floats and complex numbers get a barrier, and none do with fast math.
         """
-        if self.target.fast_math or x.dtype.kind != "float":
+        if self.target.fast_math or x.dtype not in dtypes.INEXACT:
             return x
         barrier = self.emit(f"optimization_barrier {x.name} : {syntax.tensor(x.type)}", x.type)
         barrier.literal, barrier.origins, barrier.varies = x.literal, OPAQUE, x.varies
@@ -240,6 +256,9 @@ class Builder:
         return self.forms.concatenate(values, axis, TensorType(values[0].dtype, shape))
 
     def reduce(self, op: str, x: Value, initial: Any, axes: Sequence[int]) -> Value:
+        if op == "add" and x.dtype in dtypes.COMPLEX:  # compilers do best with sums of floats
+            real, imag = self.real(x), self.imag(x)
+            return self.complex(*(self.reduce(op, part, initial, axes) for part in (real, imag)))
         start = self.scalar(initial, x.dtype)
         if self.target.standalone and op == "add" and x.dtype in dtypes.FLOAT:
             x = self._unfused(x)

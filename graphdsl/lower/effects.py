@@ -20,6 +20,7 @@ from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower import syntax
 from graphdsl.lower.builder import Builder
+from graphdsl.lower.spans import Span
 from graphdsl.lower.target import Target
 from graphdsl.lower.values import Value
 
@@ -112,6 +113,8 @@ class HostCall:
 
 def on_the_wire(type_: TensorType) -> TensorType:
     """JAX would narrow a 64-bit value in a callback, so it crosses as pairs of words."""
+    if type_.dtype is dtypes.complex128:
+        return TensorType(dtypes.uint32, [*type_.shape, 2, 2])
     return TensorType(dtypes.uint32, [*type_.shape, 2]) if type_.dtype.needs_x64 else type_
 
 
@@ -258,6 +261,15 @@ class Effects(Builder):
             self.state[State.NEWS] = self.map("or", self.read(State.NEWS), bits)
 
     def _bits(self, x: Value, type_: TensorType) -> Value:
+        """`x` as it crosses to the host, or back."""
+        if x.dtype is dtypes.complex128:
+            parts = [self.reshape(part, [*x.shape, 1]) for part in (self.real(x), self.imag(x))]
+            x = self.concatenate(parts, len(x.shape))
+        if type_.dtype is dtypes.complex128:
+            pairs = self.regroup_bits(x, TensorType(dtypes.float64, [*type_.shape, 2]))
+            whole = [Span.picked(slice(None), size) for size in type_.shape]
+            parts = [self.slice(pairs, [*whole, range(at, at + 1)]) for at in (0, 1)]
+            return self.complex(*(self.reshape(part, type_.shape) for part in parts))
         return x if x.type is type_ else self.regroup_bits(x, type_)
 
     def _set(self, key: State, number: int) -> None:

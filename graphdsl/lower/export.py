@@ -15,7 +15,7 @@ from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.signature import Body
 from graphdsl.ir.traversal import Block, declared_symbols, nested, running
 from graphdsl.ir.types.conversion import compact
-from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
+from graphdsl.ir.types.dtypes import NUMERIC_OR_BOOL
 from graphdsl.ir.types.shapes import TensorType, read_sizes
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.ir.types.sizes.dims import Dim, Size, within_limits
@@ -71,7 +71,7 @@ class Standalone:
         examples = {op.signature: op for op in everything}  # ops that are alike fare alike
         obstacles = {signature: obstacle(op) for signature, op in examples.items()}
         refused = {op: reason for op in everything if (reason := obstacles[op.signature])}
-        refused |= {x.op: _ON_HOST for x in self.inputs if x.dtype not in NUMBER_OR_BOOL}
+        refused |= {x.op: _ON_HOST for x in self.inputs if x.dtype not in NUMERIC_OR_BOOL}
         refused |= {op: "needs a session's queues" for op in self._feeds if not allows_feeds}
         undecided = [op for op in everything if op.spec.regions and op.signature.unnamed]
         if not refused and not undecided:

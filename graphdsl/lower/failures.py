@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.locations import here
@@ -22,7 +23,9 @@ def spoiled(b: Effects, values: Sequence[Value]) -> list[Value]:
     ]
 
 
-def _implausible(dtype: dtypes.DType) -> float:
+def _implausible(dtype: dtypes.DType) -> Any:
+    if dtype in dtypes.COMPLEX:
+        return complex(math.nan, math.nan)
     lowest, highest = dtypes.limits(dtype)
     return math.nan if dtype in dtypes.FLOAT else lowest or highest
 

@@ -177,7 +177,7 @@ class Forms:
             return product
         options = [f"batching_dims = {batch[0]} x {batch[1]}"] if batch[0] else []
         options.append(f"contracting_dims = [{len(x.shape) - 1}] x [{max(len(y.shape) - 2, 0)}]")
-        if x.dtype in dtypes.FLOAT:
+        if x.dtype in dtypes.INEXACT:
             options.append("precision = [{0}, {0}]".format(self.b.target.precision.upper()))
         return self.b.call("dot_general", [x, y], type_, ", ".join(options))
 

@@ -29,7 +29,13 @@ from graphdsl.lower.custom.calls import call_rule
 from graphdsl.lower.custom.fragments import Fragment, RuleUse
 from graphdsl.lower.effects import Check
 from graphdsl.lower.passage import Passage
-from graphdsl.lower.registry import CHECKS_WHEN_EMPTY, RULES, USER_RULES, runs_on_device
+from graphdsl.lower.registry import (
+    CHECKS_WHEN_EMPTY,
+    COMPLEX_RULES,
+    RULES,
+    USER_RULES,
+    runs_on_device,
+)
 from graphdsl.lower.target import Target
 from graphdsl.lower.values import COMPUTED, Value
 
@@ -138,6 +144,8 @@ class Lowering(ControlFlow):
         """Calls an op's rule, or else lowers its expansion."""
         op_class, results = signature.spec.op_class, signature.results
         rule = RULES.get(op_class)
+        if operands and operands[0].type.dtype.kind == "complex":
+            rule = COMPLEX_RULES.get(op_class, rule)
         if rule is None and op_class in USER_RULES:
             return self._by_user_rule(
                 RuleUse(USER_RULES[op_class], signature, self.current), operands
@@ -235,7 +243,7 @@ def _seen_through(operands: Sequence[Value]) -> frozenset[str] | None:
     """The operands' `origins` combined, for a result through which XLA may see to them."""
     found = COMPUTED
     for x in operands:
-        if x.type.dtype.kind in ("float", "opaque"):
+        if x.type.dtype.kind in ("float", "complex", "opaque"):
             if x.origins is None:
                 return None
             found |= x.origins

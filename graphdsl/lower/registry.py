@@ -21,6 +21,8 @@ Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
 R = TypeVar("R", bound=Rule)
 
 RULES: dict[type[Op], Rule] = {}
+COMPLEX_RULES: dict[type[Op], Rule] = {}
+"""The rules that take the place of those in RULES if the first operand is complex."""
 USER_RULES: dict[type[Op], UserRule] = {}
 """The rules from `graphdsl.extend.lowers`, which hold for static sizes only."""
 CHECKS_WHEN_EMPTY: set[type[Op]] = set()
@@ -99,6 +101,6 @@ def _devices_of(region: Region) -> set[int | None] | None:
 def can_be_called_back(operation: Operation) -> bool:
     """Whether a program can have the host compute it."""
     tensors = [*(x for x in operation.inputs if not is_host_handle(x)), *operation.outputs]
-    plain = all(x.dtype in dtypes.NUMBER_OR_BOOL for x in tensors)
+    plain = all(x.dtype in dtypes.NUMERIC_OR_BOOL for x in tensors)
     is_simple = not operation.spec.regions and not runs_programs(operation)
     return plain and has_known_shapes(operation) and is_simple

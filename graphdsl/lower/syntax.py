@@ -32,6 +32,8 @@ def tensor(type_: TensorType) -> str:
 
 
 def element_type(dtype: DType) -> str:
+    if dtype in dtypes.COMPLEX:
+        return f"complex<{element_type(dtypes.real_of(dtype))}>"
     return _SPECIAL.get(dtype) or f"{_PREFIXES[dtype.kind]}{dtype.bits}"
 
 
@@ -57,6 +59,9 @@ def dense(value: Array, dtype: DType) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def element(content: bytes, dtype: DType) -> str:
+    if dtype in dtypes.COMPLEX:
+        half, part = len(content) // 2, dtypes.real_of(dtype)
+        return f"({element(content[:half], part)},{element(content[half:], part)})"
     value = np.frombuffer(content, dtype.dtype).reshape(())
     if dtype.kind != "float":
         return str(value.item()).lower()

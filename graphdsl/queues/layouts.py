@@ -9,7 +9,7 @@ from graphdsl.host.op import Opaque
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import Fault, check_dtype, expect, not_negative, require
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL, Array, DType
+from graphdsl.ir.types.dtypes import NUMERIC_OR_BOOL, Array, DType
 from graphdsl.ir.types.shapes import Shape, TensorType
 from graphdsl.ir.types.sizes.dims import equal
 
@@ -20,13 +20,13 @@ def item_types(kinds: Sequence[DType], shapes: Shapes) -> tuple[TensorType, ...]
     require(bool(kinds), "an item has at least one tensor")
     require(len(kinds) == len(shapes), f"there are {len(shapes)} shapes for {len(kinds)} tensors")
     for dtype, shape in zip(kinds, shapes, strict=True):
-        check_dtype(dtype, NUMBER_OR_BOOL)
+        check_dtype(dtype, NUMERIC_OR_BOOL)
         not_negative(shape)
     return tuple(map(TensorType, kinds, shapes))
 
 
 def check_inputs(inputs: Sequence[Output], shapes: Shapes) -> None:
-    item_types([expect(x, NUMBER_OR_BOOL).dtype for x in inputs], shapes)
+    item_types([expect(x, NUMERIC_OR_BOOL).dtype for x in inputs], shapes)
     for x, shape in zip(inputs, shapes, strict=True):
         reason = f"{x.op.name} must have the declared shape {Shape(shape)}, but it is {x.type}"
         require(

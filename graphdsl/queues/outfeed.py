@@ -9,7 +9,7 @@ from graphdsl.host.op import HostOp
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.constraints import expect, require, scalars
 from graphdsl.ir.opdef.fields import DTypeAttr, IntsAttr, SideInput, SideInputs, result
-from graphdsl.ir.types.dtypes import INTEGER, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.dtypes import INTEGER, NUMERIC_OR_BOOL, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.queues.infeed import Dequeues
 from graphdsl.queues.queue import named_device, own_device, queue_of
@@ -21,7 +21,7 @@ class _ToOutfeed(HostOp, family=True):
     def infer(self) -> list[TensorType]:
         require(bool(self.op.inputs), "an item has at least one tensor")
         for x in self.op.inputs:
-            expect(x, NUMBER_OR_BOOL)
+            expect(x, NUMERIC_OR_BOOL)
         return []
 
     def kernel(

@@ -10,7 +10,7 @@ from graphdsl.ir.check.inference import infer
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
-from graphdsl.testing.arrays import make_array
+from graphdsl.testing.arrays import make_array, widest
 from graphdsl.testing.blame import blamed
 from graphdsl.testing.case import Case
 from graphdsl.testing.draws import Drawer, by_reference, types_of
@@ -41,7 +41,7 @@ def retyped(spec: Spec, operands: Sequence[Array]) -> list[Use]:
 
     def cast(x: Array, dtype: dtypes.DType) -> Array:
         # Zeros and ones are fit for any role, and keeping their order keeps a sorted operand so.
-        keys = np.unique(x.astype(np.float64) if x.dtype != object else x, return_inverse=True)[1]
+        keys = np.unique(widest(x) if x.dtype != object else x, return_inverse=True)[1]
         pair = make_array(dtype, [2], "counting", 0, (0, 1))
         return np.asarray(
             np.sort(pair)[(2 * keys > keys.max(initial=0)).astype(int)], dtype.dtype

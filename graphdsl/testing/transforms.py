@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from graphdsl.array import reductions
-from graphdsl.array.arithmetic import conj, real
+from graphdsl.array.complex_numbers import conj, real
 from graphdsl.array.sources import placeholder
 from graphdsl.autodiff.gradients import gradients
 from graphdsl.autodiff.tangents import jvp
@@ -70,6 +70,8 @@ def _another(value: Array) -> Array:
     if value.dtype.hasobject:
         return value
     kind = value.dtype.kind
+    if kind == "c":  # part by part, since a complex division makes NaN of an infinity
+        return (value.flatten().view(value.real.dtype) / 2).view(value.dtype).reshape(value.shape)
     return np.asarray(
         ~value if kind == "b" else value // 2 if kind in "iu" else value / 2, value.dtype
     )
@@ -89,7 +91,7 @@ def check_jvp(case: Case, backend: _Backend = "numpy") -> bool:
 
     Draw the case with `smooth=True`. Returns False if it has nothing finite to compare.
     """
-    wide = [each for each in dtypes.DATA.members if each.name in ("float64", "complex128")]
+    wide = dtypes.float64, dtypes.complex128
     xs, ys = ([x for x in some if x.dtype in wide] for some in (case.feeds, case.fetches))
     if not xs or not ys:
         return False

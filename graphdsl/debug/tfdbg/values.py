@@ -4,12 +4,9 @@ import math
 from typing import Any, TypeAlias
 
 import attrs
-import numpy as np
 
 from graphdsl.formats.tensorflow_dtypes import BY_NUMBER
 from graphdsl.ir.types.dtypes import Array
-
-_COMPLEX = ("complex64", "complex128")  # NumPy has them, although a graph does not
 
 
 @attrs.frozen
@@ -49,8 +46,4 @@ def value_of(tensor: Any) -> Value:
     name = dtype_name(tensor.dtype) or f"dtype{tensor.dtype}"
     if math.prod(shape) and not tensor.tensor_content and not tensor.string_val:
         return OpaqueTensor(name, shape, is_initialized=False)
-    if name in _COMPLEX:
-        if len(tensor.tensor_content) != math.prod(shape) * np.dtype(name).itemsize:
-            raise ValueError(f"it does not hold the elements of a {name}{list(shape)}")
-        return np.frombuffer(tensor.tensor_content, name).reshape(shape).copy()
     return protos.array_of(tensor) if tensor.dtype in BY_NUMBER else OpaqueTensor(name, shape)

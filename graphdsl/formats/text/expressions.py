@@ -25,6 +25,7 @@ INTEGER = rf"[0-9]{{1,{MOST_DIGITS}}}+(?![0-9])"
 _LETTER = r"[^\x00-/:-@\[-^`{-\x7f\s]"  # as wide as Python's identifiers, which then decide
 
 _FLOAT = re.compile(rf"{literals.FRACTION}(?!{_LETTER})")
+_COMPLEX = re.compile(rf"{literals.COMPLEX}(?!{_LETTER})")
 _INTEGER = re.compile(INTEGER)
 _LONE_INTEGER = re.compile(rf"-?{INTEGER}(?= *[,:\])])")
 _WORD = re.compile(rf"{_LETTER}++")
@@ -87,6 +88,8 @@ class Expressions:
         scan, start = self._scan, self._scan.position
         if match := scan.take(_LONE_INTEGER):
             return int(match[0])
+        if match := scan.take(_COMPLEX):
+            return complex(float(match["real"]), float(match["imag"]))
         if match := scan.take(_FLOAT):
             return float(match[0])
         if scan.is_at("["):

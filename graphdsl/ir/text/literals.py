@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from graphdsl.ir.types import conversion
-from graphdsl.ir.types.dtypes import FLOAT, Array, as_dtype
+from graphdsl.ir.types.dtypes import INEXACT, Array, as_dtype
 
 FRACTION = (
     r"-?(?:(?:[0-9]++\.[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?|[0-9]++[eE][+-]?[0-9]++|nan|inf)"
 )
 NUMBER = re.compile(rf"{FRACTION}|-?[0-9]++")
+COMPLEX = rf"(?P<real>{NUMBER.pattern})(?P<imag>[+-](?!-)(?:{NUMBER.pattern}))j"
+"""A complex number has both its parts and no spaces, as in `0.0-2.5j`."""
 
 _MOST_SPELLED_OUT = 256  # elements; more are written as bytes
 _MOST_REPEATED = 8  # equal elements; more are written as one
@@ -33,6 +35,9 @@ def scalar(value: Any) -> str:
         return str(bool(value))
     if isinstance(value, int | np.integer):
         return str(int(value))
+    if isinstance(value, complex | np.complexfloating):
+        imag = scalar(value.imag)
+        return f"{scalar(value.real)}{'' if imag.startswith('-') else '+'}{imag}j"
     return "-nan" if value != value and math.copysign(1, value) < 0 else repr(float(value))
 
 
@@ -48,7 +53,7 @@ def array(elements: Array) -> str:
     if held.dtype.hasobject:
         return _nested(held.tolist())
     if held.size <= _MOST_SPELLED_OUT:
-        if as_dtype(held.dtype) not in FLOAT:
+        if as_dtype(held.dtype) not in INEXACT:
             return _nested(held.tolist())
         # The fewest digits that name each float. A NaN's payload is among what they can miss.
         short = np.array([_shortest(item) for item in held.flat]).reshape(held.shape)
@@ -58,7 +63,9 @@ def array(elements: Array) -> str:
     return encoded(held.tobytes())
 
 
-def _shortest(item: Any) -> float:
+def _shortest(item: Any) -> Any:
+    if isinstance(item, np.complexfloating):
+        return complex(_shortest(item.real), _shortest(item.imag))
     return math.copysign(math.nan, item) if item != item else float(str(item))
 
 

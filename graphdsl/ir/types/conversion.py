@@ -7,7 +7,7 @@ import numpy as np
 
 from graphdsl.errors import MisuseError
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, INTEGER, Array, DType
+from graphdsl.ir.types.dtypes import COMPLEX, FLOAT, INEXACT, INTEGER, Array, DType
 
 _ALIGNMENT, _LEAST_ALIGNED = 64, 2**14  # bytes
 
@@ -40,6 +40,8 @@ def _read(value: Any) -> tuple[Array, DType]:
         raise ConversionError("its rows differ in length" if ragged else str(error)) from None
     if hasattr(value, "dtype") or own is dtypes.bool_ or _holds_numpy_values(value):
         return array, own
+    if own in COMPLEX:
+        return array, dtypes.complex64
     if own in FLOAT and np.any(np.abs(array) >= 2.0**63):
         return _read_objects(np.asarray(value, dtype=object))  # NumPy rounds [2**63, 1] to floats
     return array, dtypes.float32 if own in FLOAT else _smallest_integer(array)
@@ -47,7 +49,9 @@ def _read(value: Any) -> tuple[Array, DType]:
 
 def is_untyped(value: Any) -> bool:
     """Whether `value` is made of Python's own numbers, which have no dtype."""
-    return isinstance(value, int | float | list | tuple) and not _holds_numpy_values(value)
+    return isinstance(value, int | float | complex | list | tuple) and not _holds_numpy_values(
+        value
+    )
 
 
 def _holds_numpy_values(value: Any) -> bool:
@@ -65,6 +69,8 @@ def _read_objects(array: Array) -> tuple[Array, DType]:
         return array, _smallest_integer(array)
     if all(isinstance(item, int | float) for item in items):
         return array, dtypes.float32
+    if all(isinstance(item, int | float | complex) for item in items):
+        return array, dtypes.complex64
     kinds = " and ".join(sorted({type(item).__name__ for item in items}))
     raise ConversionError(f"it holds {kinds}, where a tensor holds numbers, bools or strings")
 
@@ -81,10 +87,10 @@ def _misfit(array: Array, dtype: DType) -> int | None:
 
 
 def to_array(value: Any, dtype: DType | None = None, *, exact_across_kinds: bool = False) -> Array:
-    """`value` as an array of `dtype`, converted within its kind or from integer to float.
+    """`value` as an array of `dtype`, converted within its kind or to a wider kind of number.
 
     Floats are rounded; an integer that does not fit is an error. `exact_across_kinds` also allows
-    any conversion among numbers and bools that changes no value.
+    any conversion of real numbers and bools that changes no value.
     """
     if dtype is not None and dtype.kind == "opaque":
         if getattr(value, "DTYPE", None) is not dtype:
@@ -98,8 +104,9 @@ def to_array(value: Any, dtype: DType | None = None, *, exact_across_kinds: bool
             raise OutOfBoundsError(f"{misfit} does not fit in {dtype}")
         return array.astype(dtype.dtype, copy=False)
     typeless = array.size == 0 and not hasattr(value, "dtype")
-    allowed = own is dtype or typeless or (dtype in FLOAT and own in dtypes.NUMBER)
-    numeric = own in dtypes.NUMBER_OR_BOOL and dtype in dtypes.NUMBER_OR_BOOL
+    sources = dtypes.NUMERIC if dtype in COMPLEX else dtypes.NUMBER
+    allowed = own is dtype or typeless or (dtype in INEXACT and own in sources)
+    numeric = own in dtypes.NUMBER_OR_BOOL and dtype in dtypes.NUMERIC_OR_BOOL
     if allowed or (exact_across_kinds and numeric):
         try:
             with np.errstate(all="ignore"):
@@ -116,7 +123,11 @@ def summary(value: Any) -> str:
     """Names a user's value in an error, without printing much of it."""
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         return f"an array of {value.dtype}{list(value.shape)}"
-    return repr(value) if isinstance(value, int | float | None) else f"a {type(value).__name__}"
+    return (
+        repr(value)
+        if isinstance(value, int | float | complex | None)
+        else f"a {type(value).__name__}"
+    )
 
 
 def own_dtype(value: Any) -> DType:
@@ -128,10 +139,16 @@ def own_dtype(value: Any) -> DType:
 
 
 def to_operand(value: Any, beside: DType | None) -> Array:
-    """`value` as an array of the dtype `beside` if it fits, and otherwise of its own dtype."""
+    """`value` as an array of the dtype `beside` if it fits, and otherwise of its own dtype.
+
+    Beside a float, a complex value takes the complex dtype of that precision.
+    """
+    own = own_dtype(value)
+    if beside and own in COMPLEX:
+        beside = dtypes.complex_of(beside)
     try:
-        array = to_array(value, beside, exact_across_kinds=own_dtype(value) is dtypes.bool_)
-        narrowed = getattr(value, "itemsize", 0) > array.itemsize and beside in FLOAT.members
+        array = to_array(value, beside, exact_across_kinds=own is dtypes.bool_)
+        narrowed = getattr(value, "itemsize", 0) > array.real.itemsize and beside in INEXACT.members
         if not narrowed or np.array_equal(np.isinf(array), np.isinf(value)):
             return array
     except OutOfBoundsError:
@@ -162,7 +179,8 @@ def aligned_copy(array: Array) -> Array:
 def uniform(array: Array) -> Array:
     """The one element that every element equals bit for bit, or else the array."""
     flat = compact(array).reshape(-1)
-    bits = flat if flat.dtype.hasobject else flat.view(f"u{flat.itemsize}")
+    code = "u" if flat.itemsize <= 8 else "V"  # no integer is as wide as a complex128
+    bits = flat if flat.dtype.hasobject else flat.view(f"{code}{flat.itemsize}")
     same = bits.size and bits[0] == bits[-1] and (bits == bits[:1]).all()
     return flat[0, ...] if same else array
 

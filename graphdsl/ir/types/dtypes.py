@@ -28,9 +28,11 @@ class DType:
         self.is_opaque = kind == "opaque"
         """Whether it is a handle to something, such as a variable or an iterator, and no data."""
         self.fits_device = referent is not None or kind not in ("string", "opaque")
-        self.is_differentiable = (referent or self).kind == "float"
+        self.is_differentiable = (referent or self).kind in ("float", "complex")
         """Whether a tensor of it, or the variable behind a handle, can have a gradient."""
-        self.needs_x64 = bits == 64
+        self.needs_x64: bool = (
+            referent.needs_x64 if referent else bits == (128 if kind == "complex" else 64)
+        )
         """Whether JAX would narrow it, unless its 64-bit types are turned on."""
         _by_name[name] = self
 
@@ -67,6 +69,7 @@ int8, int16, int32, int64 = (DType(f"int{bits}", "int", bits) for bits in (8, 16
 uint8, uint16, uint32, uint64 = (DType(f"uint{bits}", "uint", bits) for bits in (8, 16, 32, 64))
 float16, float32, float64 = (DType(f"float{bits}", "float", bits) for bits in (16, 32, 64))
 bfloat16 = DType("bfloat16", "float", 16)
+complex64, complex128 = (DType(f"complex{bits}", "complex", bits) for bits in (64, 128))
 string = DType("string", "string")
 resource, variant = DType("resource", "opaque"), DType("variant", "opaque")
 
@@ -89,16 +92,29 @@ BOOL = Family("bool", bool_)
 INTEGER = Family("an integer", int32, int64, int8, int16, uint8, uint16, uint32, uint64)
 FLOAT = Family("a float", float32, float64, float16, bfloat16)
 HALF = Family("a 16-bit float", float16, bfloat16)
-NUMBER = Family("a number", *FLOAT.members, *INTEGER.members)
+COMPLEX = Family("a complex number", complex64, complex128)
+INEXACT = Family("a float or complex number", *FLOAT.members, *COMPLEX.members)
+NUMBER = Family("a real number", *FLOAT.members, *INTEGER.members)
+"""The numbers that have an order. NUMERIC has the complex ones too."""
+NUMERIC = Family("a number", *NUMBER.members, *COMPLEX.members)
 BITS = Family("an integer or bool", *INTEGER.members, bool_)
-NUMBER_OR_BOOL = Family("a number or bool", *NUMBER.members, bool_)
-DATA = Family("a number, bool or string", *NUMBER_OR_BOOL.members, string)
+NUMBER_OR_BOOL = Family("a real number or bool", *NUMBER.members, bool_)
+NUMERIC_OR_BOOL = Family("a number or bool", *NUMBER_OR_BOOL.members, *COMPLEX.members)
+"""All that a device can hold."""
+DATA = Family("a number, bool or string", *NUMERIC_OR_BOOL.members, string)
 
 REFERENCES = {
-    each: DType(f"{each}_ref", "opaque", each.bits, each) for each in NUMBER_OR_BOOL.members
+    each: DType(f"{each}_ref", "opaque", each.bits, each) for each in NUMERIC_OR_BOOL.members
 }
 
-_PYTHON_TYPES = {bool: bool_, int: int32, float: float32, str: string, bytes: string}
+_PYTHON_TYPES = {
+    bool: bool_,
+    int: int32,
+    float: float32,
+    complex: complex64,
+    str: string,
+    bytes: string,
+}
 
 
 def _find(value: Any) -> DType | None:
@@ -128,7 +144,7 @@ def as_dtype(value: DTypeLike) -> DType:
 
 
 def limits(dtype: DType) -> tuple[Any, Any]:
-    """The lowest and the highest value of a number or bool, infinities included."""
+    """The lowest and the highest value of a real number or bool, infinities included."""
     if dtype in INTEGER:
         info = np.iinfo(dtype.dtype)
         return int(info.min), int(info.max)
@@ -140,12 +156,29 @@ def at_least_32_bits(dtype: DType) -> DType:
     return float32 if dtype in HALF else dtype
 
 
+def real_of(dtype: DType) -> DType:
+    """The dtype of the two parts of a complex dtype. Any other stays as it is."""
+    return float32 if dtype is complex64 else float64 if dtype is complex128 else dtype
+
+
+def complex_of(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds a float dtype. Any other stays as it is."""
+    return complex128 if dtype is float64 else complex64 if dtype in FLOAT else dtype
+
+
+def at_64_bits(dtype: DType) -> DType:
+    """float64 for a float dtype, and complex128 for a complex one. Any other stays as it is."""
+    return float64 if dtype in FLOAT else complex128 if dtype in COMPLEX else dtype
+
+
 def promote(a: DType, b: DType) -> DType | None:
     """The array API standard's common type, or None where it defines none."""
     if a is b:
         return a
     if a.kind == b.kind == "float":
         return float32 if a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
+    if a in INEXACT and b in INEXACT:
+        return max(complex_of(a), complex_of(b), key=lambda dtype: dtype.bits)
     if a in INTEGER and b in INTEGER:
         common = as_dtype(np.promote_types(a.dtype, b.dtype))
         return common if common in INTEGER else None

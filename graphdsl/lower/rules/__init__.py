@@ -2,6 +2,7 @@
 
 from graphdsl.lower.rules import (  # noqa: F401
     arithmetic,
+    complex_numbers,
     control,
     elementwise,
     factorisations,

@@ -28,7 +28,7 @@ _EXP, _SQRT, _PRODUCT, _QUOTIENT = (
     frozenset([name]) for name in ("exponential", "sqrt", "multiply", "divide")
 )
 _POWERS = _EXP | _SQRT | {"power"}
-_ANY = _POWERS | _PRODUCT | _QUOTIENT
+ANY_ORIGIN = _POWERS | _PRODUCT | _QUOTIENT
 
 
 def _may_be(x: Value, origins: frozenset[str]) -> bool:
@@ -50,7 +50,7 @@ def _step(b: Effects, name: str, origins: frozenset[str], out: TensorType, *xs: 
 
 def as_product(x: Value) -> Value:
     """Marks a result that XLA may write as a plain multiplication, if there are few terms."""
-    return Value(x.name, x.type, origins=_ANY)
+    return Value(x.name, x.type, origins=ANY_ORIGIN)
 
 
 @lowers(arithmetic.Add)
@@ -140,15 +140,15 @@ def _extreme(b: Effects, op: Op, out: TensorType, *xs: Value) -> Value:
 def _pow(b: Effects, op: Op, out: TensorType, x: Value, y: Value) -> Value:
     if out.dtype not in FLOAT:
         return _integer_power(b, out, x, y)
-    x = _apart_from(b, x, _ANY)
+    x = _apart_from(b, x, ANY_ORIGIN)
     if y.literal is not None and y.literal.size == 1 and y.literal.item() in (2, 3):
         # Without a barrier, such an exponent becomes multiplications, which are far faster.
-        return _step(b, "power", _ANY, out, x, b.constant(y.literal, out))
-    power = _step(b, "power", _ANY, out, x, y)
+        return _step(b, "power", ANY_ORIGIN, out, x, b.constant(y.literal, out))
+    power = _step(b, "power", ANY_ORIGIN, out, x, y)
     power.varies = False  # x ** 0 is 1
     if b.target.standalone:  # IREE gives NaN for 0 ** 0
         power = b.select(b.compare("EQ", b.broadcast(y, out.shape), 0), 1, power)
-        power.origins = _ANY
+        power.origins = ANY_ORIGIN
     return power
 
 
@@ -173,7 +173,7 @@ def _integer_power(b: Effects, out: TensorType, x: Value, y: Value) -> Value:
 def cast(b: Effects, op: Op, out: TensorType, x: Value) -> Value:
     if x.dtype in FLOAT and out.dtype in INTEGER:
         return _saturated(b, b.widen(x), out.dtype)
-    is_float = x.dtype in FLOAT
+    is_float = x.dtype in dtypes.INEXACT
     if x.dtype is dtypes.float64 and out.dtype in HALF:
         x = _odd_float32(b, x)
     elif not is_float and x.dtype.bits >= 32 and out.dtype is dtypes.bfloat16:

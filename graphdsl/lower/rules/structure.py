@@ -46,7 +46,7 @@ RULES.update(
 @lowers(Const)
 def _const(b: Effects, op: Const, out: TensorType) -> Value:
     value = compact(op.value)
-    if out.dtype not in dtypes.FLOAT:
+    if out.dtype not in dtypes.INEXACT:
         return b.constant(value, out)
     # A repeated element is sealed before it is spread, so that it takes no memory.
     result = b.broadcast(b.sealed(b.constant(value, TensorType(out.dtype, value.shape))), out.shape)
