@@ -5,7 +5,7 @@ cotangent gives its transpose, which is the jvp. A tangent is None where it is z
 least 32 bits. `blamed` is as in `reverse.py`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphdsl._util import trees
@@ -76,12 +76,15 @@ def _transposed(
     first = min((u.op for u in stand_ins.values()), key=lambda op: op.position)
     rule = _since(first, found, lambda op: op.inputs)
     active = reverse.downstream(rule, stand_ins.values())
+    ends, passed = list(found), dict[Operation, set[Output]]()
     for each in reversed(rule):
+        before = {x: len(found.get(x, ())) for x in each.inputs}
         reverse.step(each, each, blamed, found, active)
+        passed[each] = {x for x, count in before.items() if len(found.get(x, ())) > count}
     made = {y: total(found[u], y) for y, u in stand_ins.items() if found.get(u)}
     is_users = operation.spec.regions or not operation.op_class.is_builtin()
-    if is_users and not _is_linear(first, made.values(), stand_ins.values()):
-        reason = "it has no jvp, since its gradient rule is not linear in the gradient it is given"
+    if is_users and not _is_linear(first, list(stand_ins.values()), ends, made.values(), passed):
+        reason = "it has no jvp, since its gradient rule is not linear, or has a branch or a loop"
         raise reverse.no_gradient(blamed, reason, "use gd.gradients")
     return [made.get(y) for y in operation.outputs]
 
@@ -97,14 +100,30 @@ def _since(
     return sorted(reachable(new(ends), lambda op: new(inputs_of(op))), key=lambda op: op.position)
 
 
-def _is_linear(first: Operation, tangents: Iterable[Output], stand_ins: Iterable[Output]) -> bool:
-    """Whether the tangents use only the shapes of the cotangents that stood in, and no values."""
+def _values_read(operation: Operation) -> list[Output]:
+    given = operation.named_inputs.items()
+    return trees.leaves([x for name, x in given if name not in operation.op_class.SHAPE_INPUTS])
 
-    def values_read(operation: Operation) -> list[Output]:
-        given = operation.named_inputs.items()
-        return trees.leaves([x for name, x in given if name not in operation.op_class.SHAPE_INPUTS])
 
-    return {u.op for u in stand_ins}.isdisjoint(_since(first, tangents, values_read))
+def _is_linear(
+    first: Operation,
+    stand_ins: Sequence[Output],
+    ends: Iterable[Output],
+    tangents: Iterable[Output],
+    passed: Mapping[Operation, set[Output]],
+) -> bool:
+    """Whether a rule from `stand_ins` to `ends` is linear, from how it was differentiated.
+
+    A curved rule leaves their values in the `tangents`. One with steps, as from `round`, has an
+    op on the way that `passed` no cotangent to an input.
+    """
+    reached = set(stand_ins)
+    for operation in _since(first, ends, _values_read):
+        if read := reached.intersection(_values_read(operation)):
+            if not read <= passed[operation]:
+                return False
+            reached.update(operation.outputs)
+    return {u.op for u in stand_ins}.isdisjoint(_since(first, tangents, _values_read))
 
 
 def through(

@@ -11,20 +11,23 @@ import numpy as np
 from graphdsl._util import trees
 from graphdsl.array.creation import zeros, zeros_like
 from graphdsl.control import tracing
+from graphdsl.errors import UnimplementedError
 from graphdsl.ir.eager import Eager
-from graphdsl.ir.locations import misuse, validation_error
+from graphdsl.ir.locations import here, misuse, validation_error
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import require, same_type
 from graphdsl.ir.opdef.fields import SideInputs, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.reference import RegionCall
-from graphdsl.ir.regions import RegionAttr, RegionOp
+from graphdsl.ir.regions import Region, RegionAttr, RegionOp
 from graphdsl.ir.scope import Scope, scope_for
+from graphdsl.ir.traversal import declared_symbols
 from graphdsl.ir.types.dtypes import FLOAT, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.random import keys
+from graphdsl.variables import Variable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -122,13 +125,13 @@ def custom_gradient(function: Callable[P, tuple[T, Callable[..., Any]]]) -> Call
         if isinstance(scope.env, Eager):
             with scope.unnamed:
                 return cast(T, tracing.lifted(scope, called(given)[0]))
-        return cast(T, with_gradient(scope, given, called, list(map(_is_tensor, leaves))))
+        return cast(T, with_gradient(scope, given, called, list(map(_is_tensor, _flat(args)))))
 
     return call
 
 
 def _is_tensor(leaf: Any) -> bool:
-    return isinstance(leaf, Output | Op | np.ndarray | np.generic | float)
+    return isinstance(leaf, Output | Op | np.ndarray | np.generic)
 
 
 def with_gradient(
@@ -150,7 +153,7 @@ def with_gradient(
     takes_variables = _has_parameter(grad, "variables")
     handles = [x for x in body.region.captured if takes_variables and _is_trained(x)]
     if takes_variables:
-        grad = functools.partial(grad, variables=handles)
+        grad = functools.partial(grad, variables=list(map(Variable, handles)))
     tracing.check_call(grad, "grad", _NAME, *(f"dy{i}" for i in range(len(ys))))
     # The body is still open, so what the rule uses of it, or of anything outside, is captured.
     backward = tracing.Trace.start(body.scope, f"{op.name}/backward", [("dy", y.type) for y in ys])
@@ -163,6 +166,7 @@ def with_gradient(
     )
     tracing.hoist_reads(backward)
     backward.close(gradients)
+    _check_rule(backward.region, body.region)
     used = [body.scope.own(x, _NAME) for x in backward.inputs(body.scope)]
     tracing.hoist_reads(body)
     inputs = dict(zip(body.region.captured, body.captures(op.scope), strict=True))
@@ -174,6 +178,15 @@ def with_gradient(
     by_tensor = dict(zip(used, outputs[len(ys) :], strict=True))
     found = tracing.like(returned, outputs)
     return [*found, *(by_tensor[body.region.captured.get(x, x)] for x in saved)] if saved else found
+
+
+def _check_rule(backward: Region, body: Region) -> None:
+    if backward.writes_variable:
+        raise UnimplementedError(here("grad cannot write a variable", _NAME))
+    used = backward.symbols | declared_symbols(backward.parameters)
+    if decided := sorted(filter(body.decides_name, used)):
+        reason = f"grad cannot use the size {decided[0]}, which data decides inside the function"
+        raise UnimplementedError(here(reason, _NAME, "select outside it, and pass the result in"))
 
 
 def _is_trained(x: Output) -> bool:
@@ -207,7 +220,8 @@ def _gradients(
         found = list(itertools.compress(found, are_tensors))
     if (len(found), len(extra)) != (count, variables or 0):
         wanted = f"{count} gradients" + f" and {variables} for variables" * (variables is not None)
-        raise validation_error(f"grad must give {wanted}, not {len(found) + len(extra)}", _NAME)
+        reason = f"grad must give {wanted}, not {len(found) + len(extra)}"
+        raise validation_error(reason, _NAME, "give one for each tensor that is passed by position")
     with backward.scope:
         filled = [_zeros(x) if g is None else g for g, x in zip(found + extra, ruled, strict=True)]
     return backward.tensors(filled, [x.dtype.referent or x.dtype for x in ruled])

@@ -11,7 +11,7 @@ from graphdsl.control.custom_gradient import with_gradient
 from graphdsl.control.scan import scan
 from graphdsl.control.tracing import Trace, like
 from graphdsl.dependencies import after
-from graphdsl.errors import UnimplementedError, ValidationError
+from graphdsl.errors import InternalError, UnimplementedError, ValidationError
 from graphdsl.ir.check import diagnostics, validation
 from graphdsl.ir.check.inference import infer
 from graphdsl.ir.locations import Location, attributed_to
@@ -20,43 +20,72 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.scope import current_scope
 from graphdsl.ir.traversal import Block, nested
-from graphdsl.ir.types.sizes.dims import Size, name_of
+from graphdsl.ir.types.shapes import TensorType
+from graphdsl.ir.types.sizes.dims import Size, equal, name_of
 from graphdsl.passes.copies import Copier
 from graphdsl.passes.expansion import body_of
 from graphdsl.random import keys
-from graphdsl.transforms.operands import Operands, Value, alike
+from graphdsl.transforms.operands import Operands, Value, alike, chosen
 
 RegionRule: TypeAlias = Callable[["Batcher", Any, Sequence[Value]], Sequence[Value]]
 """The rule of a control-flow op: `(batcher, op, operands)` gives its results."""
 
 REGION_RULES: dict[type[Op], RegionRule] = {}
 
+_MOST_ORDER = 2  # a vjp may use its own op, so past this depth such an op is mapped by a loop
+
 
 def refusal(operation: Operation, reason: str, hint: str = "") -> UnimplementedError:
-    notes = [
-        diagnostics.typed_call(operation, operation.signature),
-        *[f"hint: {hint}"] * bool(hint),
-    ]
+    notes = [diagnostics.typed_call(operation, operation.signature)]
+    notes += [f"hint: {hint}"] if hint else []
     problem = operation.location.diagnostic(operation.name, f"vmap cannot take it: {reason}", notes)
     return UnimplementedError([problem])
+
+
+def _fit(values: Sequence[Value], types: Sequence[TensorType], count: Size) -> bool:
+    """Whether a rule's results can be those of `count` examples of `types`."""
+    return len(values) == len(types) and all(
+        v.tensor.dtype is type_.dtype
+        and v.tensor.rank == len(type_.shape) + 1
+        and all(
+            equal(a, b) is not False
+            for a, b in zip(v.tensor.shape, [count, *type_.shape], strict=True)
+        )
+        for v, type_ in zip(values, types, strict=True)
+    )
 
 
 class Batcher(Copier):
     """Builds in the current scope. An op that no example's own value reaches is copied as it is."""
 
-    def __init__(self, count: Size, blamed: Operation | None = None) -> None:
+    def __init__(
+        self,
+        count: Size,
+        blamed: Operation | None = None,
+        runs: Output | None = None,
+        order: int = 0,
+    ) -> None:
         super().__init__(current_scope(), fresh_names=True)
         self.count, self.blamed = count, blamed
         """The number of examples, and the user's op if this is its expansion."""
-        self.keeps_vjps = True
+        self._runs = runs
+        """Inside a branch or a loop, which examples really take it."""
+        self._order = order
+        """How many composites' own vjps lie around these ops."""
         self._mapped: set[Output] = set()
 
     def block(
-        self, body: Block, arguments: Iterable[Value], blamed: Operation | None = None
+        self,
+        body: Block,
+        arguments: Iterable[Value],
+        blamed: Operation | None = None,
+        runs: Output | None = None,
     ) -> list[Value]:
         """The results of a region or an expansion for the whole batch, in the current scope."""
-        inner = Batcher(self.count, self.blamed or blamed)
-        inner.sizes, inner.keeps_vjps = dict(self.sizes), self.keeps_vjps
+        if self._runs is not None:
+            runs = self._runs if runs is None else runs & self._runs
+        inner = Batcher(self.count, self.blamed or blamed, runs, self._order)
+        inner.sizes = dict(self.sizes)
         for x, value in zip(body.parameters, arguments, strict=True):
             inner.give(x.op, [value])
         given = {x.op for x in body.parameters}
@@ -73,7 +102,8 @@ class Batcher(Copier):
         self.operations[old] = [v.tensor.op for v in values if v.tensor.op.env is self.scope.env]
         for x, value in zip(old.outputs, values, strict=True):
             self.values[x] = value.tensor
-            self._mapped.update([x] * value.is_mapped)
+            if value.is_mapped:
+                self._mapped.add(x)
             if old.signature.unnamed and x.rank and x.rank == value.type.shape.rank:
                 for size, now in zip(x.shape, value.type.shape, strict=True):
                     if (name := name_of(size)) and old.env.source_of(name) is x:
@@ -112,15 +142,22 @@ class Batcher(Copier):
         made = Operands(self.count, signature, operands).by_rule()
         is_pure = signature.spec.effects == "none"  # a debug op's expansion would not publish
         if made is NotImplemented and is_pure and (body := body_of(signature)):
-            if not (op_class.defines("vjp") and self.keeps_vjps):
+            if not op_class.defines("vjp"):
                 return self.block(body, operands, old)
-            made = self._with_its_vjp(old, signature, body, operands)
+            if self._order < _MOST_ORDER:
+                made = self._with_its_vjp(old, signature, body, operands)
         if made is NotImplemented:
             made = self.by_loop(
                 operands, lambda xs: current_scope().apply(signature.spec, xs).outputs
             )
         made = made if isinstance(made, list | tuple) else [made]
-        return [Value(y.as_output(), True) for y in made]
+        found = [Value(y.as_output(), True) for y in made if isinstance(y, Output | Op)]
+        if len(found) != len(made) or not _fit(found, signature.results, self.count):
+            types = ", ".join(str(getattr(y, "type", y)) for y in made)
+            wanted = f"{self.count} examples of {list(signature.results)}"
+            reason = f"its vmap rule gives {types}, for {wanted}"
+            raise InternalError([blamed.location.diagnostic(blamed.name, reason)])
+        return found
 
     def by_loop(
         self, operands: Sequence[Value], compute: Callable[[tuple[Output, ...]], Sequence[Output]]
@@ -148,14 +185,13 @@ class Batcher(Copier):
             given = alike(xs, operands)
 
             def grad(*dys: Output) -> list[Output | None]:
-                plain = Batcher(self.count, self.blamed or old)
-                plain.keeps_vjps = False  # a vjp may use the op itself
+                deeper = Batcher(self.count, self.blamed or old, self._runs, self._order + 1)
                 count = len(xs)
-                found = plain.function(
+                found = deeper.function(
                     lambda inner: backward(inner[:count], inner[count:]),
                     [*given, *(Value(dy, True) for dy in dys)],
                 )
-                return plain.gradients(found, given)
+                return self.gradients(found, given)
 
             return list(map(self.stacked, self.block(body, given, old))), grad
 
@@ -163,15 +199,13 @@ class Batcher(Copier):
 
     def gradients(self, found: Sequence[Value], xs: Sequence[Value]) -> list[Output | None]:
         """Each example's gradients, added up for whatever the examples share."""
-        made: list[Output | None] = []
-        for gradient, x in zip(map(self.stacked, found), xs, strict=True):
-            whole = (
-                gradient
-                if x.is_mapped or not is_differentiable(x.tensor)
-                else sum_of(gradient, axis=0)
-            )
-            made.append(whole if is_differentiable(x.tensor) else None)
-        return made
+
+        def gradient(each: Output, x: Value) -> Output:
+            real = each if self._runs is None else chosen(self._runs, each, 0)
+            return real if x.is_mapped else sum_of(real, axis=0)
+
+        pairs = zip(map(self.stacked, found), xs, strict=True)
+        return [gradient(each, x) if is_differentiable(x.tensor) else None for each, x in pairs]
 
     def function(
         self, function: Callable[[Sequence[Output]], Any], arguments: Sequence[Value]

@@ -3,11 +3,13 @@
 from graphdsl.array.grids import eye
 from graphdsl.array.reshapes import reshape
 from graphdsl.autodiff.cotangents import value_dtype
-from graphdsl.autodiff.gradients import float_tensor, gradients
+from graphdsl.autodiff.gradients import ancestors, float_tensor, gradients
 from graphdsl.autodiff.tangents import jvp
+from graphdsl.control.custom_gradient import CustomGradient
 from graphdsl.ir.locations import validation_error
 from graphdsl.ir.nodes import Output, SupportsOutput
 from graphdsl.ir.scope import scope_for
+from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.sizes.dims import product
 from graphdsl.transforms.mapping import vmap
 
@@ -37,12 +39,19 @@ def jacobian(y: SupportsOutput, x: SupportsOutput) -> Output:
         raise validation_error("x and y cannot both be complex", _NAME, hint)
     rows, columns = product(*end.shape), product(*source.shape)
     with outer.with_sub_scope(_NAME):
-        if is_complex[0] or (not is_complex[1] and (columns < rows) is True):
+        if is_complex[0] or (not is_complex[1] and (columns < rows) is True and _is_plain(end)):
             made = vmap(lambda v: jvp(y, [x], [v])[0], out_axes=-1)(_basis(source))
             made = made if is_complex[0] else made.astype(value_dtype(source))
         else:
             made = vmap(lambda v: gradients(v * y, [x])[0])(_basis(end))
         return reshape(made, [*end.shape, *source.shape])
+
+
+def _is_plain(y: Output) -> bool:
+    """Whether no user's rule is on the way, which only `gradients` is sure to follow."""
+    return not any(
+        op.is_a(CustomGradient) or not op.op_class.is_builtin() for op in nested(ancestors(y))
+    )
 
 
 def _basis(x: Output) -> Output:

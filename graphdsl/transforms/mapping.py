@@ -1,6 +1,7 @@
 """`vmap`, which turns a function of one example into a function of a batch."""
 
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -72,8 +73,8 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
 
 def _axes(given: Any, nest: Any, role: str) -> list[int | None]:
     """An axis for each leaf of `nest`, from a `given` that may stop short of the leaves."""
-    if given is None or type(given) is int:
-        return [given] * len(trees.leaves(nest))
+    if given is None or (isinstance(given, numbers.Integral) and not isinstance(given, bool)):
+        return [None if given is None else int(given)] * len(trees.leaves(nest))
     if isinstance(given, dict) and isinstance(nest, dict) and given.keys() == nest.keys():
         return [a for key in sorted(nest, key=repr) for a in _axes(given[key], nest[key], role)]
     if (
@@ -120,6 +121,9 @@ def _eagerly(function: Callable[[Sequence[Output]], Any], xs: Sequence[Output]) 
         raise validation_error("in eager mode, there must be an example", _NAME)
     scope = scope_for(xs)
     each = [tracing.lifted(scope, function([x[i] for x in xs])) for i in range(len(xs[0]))]
+    if len(outlines := set(map(trees.outline, each))) > 1:
+        reason = f"the examples give different structures: {' and '.join(sorted(outlines))}"
+        raise validation_error(reason, _NAME)
     columns = zip(*map(trees.leaves, each), strict=True)
     return tracing.like(each[0], list(map(_joined, columns)))
 

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from graphdsl._util import trees
+from graphdsl.array.logic import where
 from graphdsl.array.reshapes import broadcast_to
 from graphdsl.control.tracing import like
 from graphdsl.ir.nodes import Output
@@ -33,6 +34,11 @@ class Value:
         """The tensor with a first axis for the examples, even if they share it."""
         x = self.tensor
         return x if self.is_mapped else broadcast_to(x, [count, *x.shape])
+
+
+def chosen(flags: Output, x: Output, other: Output | int) -> Output:
+    """For each example, its part of `x` if its flag is true, and else that of `other`."""
+    return where(flags[(..., *[None] * (len(x.shape) - 1))], x, other)
 
 
 def alike(tensors: Iterable[Output], values: Iterable[Value]) -> list[Value]:

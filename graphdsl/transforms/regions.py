@@ -14,6 +14,7 @@ from graphdsl.array.ranges import arange
 from graphdsl.array.reductions import Max, any as any_of
 from graphdsl.array.reshapes import moveaxis
 from graphdsl.array.sizes import ensure_shape
+from graphdsl.array.sources import stop_gradient
 from graphdsl.autodiff.reverse import spread_by_loop
 from graphdsl.control.checkpoint import Checkpoint, Recompute, call_as
 from graphdsl.control.cond import Cond, cond
@@ -26,7 +27,7 @@ from graphdsl.ir.regions import Region, RegionOp
 from graphdsl.ir.scope import current_scope
 from graphdsl.ir.types.sizes.dims import Size, substituted
 from graphdsl.transforms.batcher import REGION_RULES, Batcher, refusal
-from graphdsl.transforms.operands import Value, alike
+from graphdsl.transforms.operands import Value, alike, chosen
 
 
 def _mapped(region: Region, operands: Sequence[Value], carried: int = 0) -> set[Output]:
@@ -46,19 +47,16 @@ def _most(b: Batcher, op: Scan | While) -> Size | None:
     return None if op.max_size is None else substituted(op.max_size, b.sizes)
 
 
-def _chosen(flags: Output, x: Output, other: Output) -> Output:
-    return where(flags[(..., *[None] * (len(x.shape) - 1))], x, other)
+def _only_for(b: Batcher, runs: Output, region: Region, values: Sequence[Value]) -> list[Value]:
+    """A region's results, which mean nothing for an example unless it `runs`. One of them must."""
+    places = where(runs, arange(b.count), 0)
+    lender = Max.create(current_scope(), places, allow_empty=True).y[None]
 
+    def borrowed(x: Output) -> Output:
+        return chosen(runs, x, stop_gradient(take(x, lender, axis=0, mode="clip")))
 
-def _borrowed(b: Batcher, runs: Output, values: Sequence[Value]) -> list[Value]:
-    """Each example's own values if it `runs`, and else those of one that does, which must exist."""
-    places = arange(b.count)
-    lender = Max.create(current_scope(), where(runs, places, 0), allow_empty=True).y
-    sources = where(runs, places, lender)
-    return [
-        Value(take(v.tensor, sources, axis=0, mode="clip"), True) if v.is_mapped else v
-        for v in values
-    ]
+    given = [Value(borrowed(v.tensor), True) if v.is_mapped else v for v in values]
+    return b.block(region.live, given, runs=runs)
 
 
 def _check_sizes(b: Batcher, op: RegionOp) -> None:
@@ -111,7 +109,7 @@ def _cond(b: Batcher, op: Cond, operands: Sequence[Value]) -> Sequence[Value]:
             _for_some(b, runs, op, *branch)
             for runs, branch in zip((pred.tensor, ~pred.tensor), branches, strict=True)
         )
-        return [Value(_chosen(pred.tensor, *pair), True) for pair in zip(ours, theirs, strict=True)]
+        return [Value(chosen(pred.tensor, *pair), True) for pair in zip(ours, theirs, strict=True)]
     mapped = _mapped(*branches[0]) | _mapped(*branches[1])
     pairs = zip(op.if_true.results, op.if_false.results, strict=True)
     flags = [not mapped.isdisjoint(pair) for pair in pairs]
@@ -129,7 +127,7 @@ def _for_some(
     shapes = [[b.count, *(substituted(size, b.sizes) for size in y.shape)] for y in op.results]
 
     def taken() -> list[Output]:
-        found = map(b.stacked, b.block(region.live, _borrowed(b, runs, given)))
+        found = map(b.stacked, _only_for(b, runs, region, given))
         return [
             y if list(y.shape) == shape else ensure_shape(y, shape)
             for y, shape in zip(found, shapes, strict=True)
@@ -174,8 +172,8 @@ def _while(b: Batcher, op: While, operands: Sequence[Value]) -> Sequence[Value]:
         return _tensors(b, b.block(op.body.live, [*_values(state, flags), *used]), flags)
 
     def apart(runs: Output, *state: Output) -> list[Output]:
-        made = b.block(op.body.live, _borrowed(b, runs, [*_values(state, flags), *used]))
-        new = [_chosen(runs, b.stacked(y), x) for y, x in zip(made, state, strict=True)]
+        made = _only_for(b, runs, op.body, [*_values(state, flags), *used])
+        new = [chosen(runs, b.stacked(y), x) for y, x in zip(made, state, strict=True)]
         return [runs & b.stacked(test(*new)), *new]
 
     first = _tensors(b, start, flags)

@@ -153,7 +153,7 @@ def test_what_a_custom_gradient_closes_over_keeps_its_gradient(graph, backend):
 
     @gd.custom_gradient
     def with_variables(x):
-        return x * w, lambda dy, variables: ([None], [7 * dy for _ in variables])
+        return x * w, lambda dy, variables: ([None], [3.5 * dy * v for v in variables])
 
     found = gd.gradients(plain(x, 2), [x, w, outer]) + gd.gradients(with_variables(x), [x, w])
     assert_same(np.array(gd.Session(graph, backend).run(found)), [-1, 75, 50, 0, 7])
@@ -185,9 +185,27 @@ def test_wrong_custom_gradients(graph):
         gd.custom_gradient(lambda x: (x, lambda dy: (dy, dy)))(x)
     with pytest.raises(gd.ValidationError, match=r"float32\[3\], but its gradient is float32\[2\]"):
         gd.custom_gradient(lambda x: (x, lambda dy: dy[1:]))(x)
-    clipped = gd.custom_gradient(lambda x: (x, lambda dy: gd.clip(dy, -0.1, 0.1)))(x)
+    with pytest.raises(gd.UnimplementedError, match="data decides inside"):
+        gd.custom_gradient(lambda x: (x[x > 0], lambda dy: x))(x)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda d: gd.clip(d, -2, 2),
+        gd.sign,
+        gd.round,
+        gd.stop_gradient,
+        lambda d: d * d,
+        lambda d: d + gd.round(d) - d,
+    ],
+)
+def test_a_rule_that_is_not_linear_has_a_jacobian_and_no_jvp(graph, rule):
+    x = gd.constant([1.0, 2.0])
+    y = gd.custom_gradient(lambda x: (x, rule))(x)
     with pytest.raises(gd.UnimplementedError, match="not linear"):
-        gd.jvp(clipped, [x], [x])
+        gd.jvp(y, [x], [x])
+    assert_same(gd.Session(graph, "numpy").run(gd.jacobian(gd.concat([y, y]), x)), [*np.eye(2)] * 2)
 
 
 def test_a_checkpoint_changes_no_gradient(graph, backend):

@@ -167,3 +167,50 @@ def test_what_it_cannot_take_is_refused_at_the_users_line(graph):
 def test_wrong_axes(graph, options, reason):
     with pytest.raises(gd.ValidationError, match=reason):
         gd.vmap(gd.add, **options)(floats(2, 3), floats(2, 3))
+
+
+def test_an_example_outside_a_branch_adds_nothing_to_any_gradient(backend):
+    @gd.custom_gradient
+    def odd(x, w):
+        return x * w, lambda dy: (dy / abs(dy), dy + x)
+
+    def slopes(x, w):
+        y = gd.vmap(lambda a: gd.cond(a > 0, lambda: odd(a, w), lambda: 3 * a))(x)
+        return gd.gradients(y, [x, w])
+
+    by_x, by_w = run(backend, slopes, [5.0, -2.0, -3.0], 1.0)
+    assert_same(by_x, [1, 3, 3])
+    assert by_w == 6
+
+
+class Growth(gd.extend.Op):
+    """Only its own vjp, which uses its result, has the right slope."""
+
+    x: gd.extend.Input
+    y: gd.Output = gd.extend.result()
+
+    def expand(self, scope):
+        return gd.exp(gd.stop_gradient(self.x))
+
+    def reference(self, x):
+        return np.exp(x)
+
+    def vjp(self, scope, dy):
+        return dy * self.y
+
+
+def test_a_composites_own_gradient_holds_at_every_order(graph):
+    x = gd.constant([0.0, 1.0])
+    found = [gd.vmap(lambda a: Growth.create(gd.current_scope(), a).y)(x)]
+    for _ in range(4):
+        found += gd.gradients(found[-1], [x])
+    np.testing.assert_allclose(gd.Session(graph, "numpy").run(found), [[1, np.e]] * 5, rtol=1e-6)
+
+
+def test_a_wrong_rule_is_named(graph):
+    class Dropping(Growth):
+        def vmap(self, batch):
+            return batch[self.x][0]
+
+    with pytest.raises(gd.InternalError, match=r"Dropping: its vmap rule gives float32\[2\]"):
+        gd.vmap(lambda a: Dropping.create(gd.current_scope(), a).y)(floats(3, 2))
