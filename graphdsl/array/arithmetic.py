@@ -8,7 +8,7 @@ import numpy as np
 from graphdsl.array.builders import binary, build, common_or_none, unary
 from graphdsl.array.casts import astype
 from graphdsl.array.complex_numbers import conj, real
-from graphdsl.array.families import Binary, FloatUnary, Unary
+from graphdsl.array.families import Binary, InexactUnary, Unary
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call, widened
 from graphdsl.array.rounding import round
@@ -20,6 +20,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.conversion import as_parts, from_parts
 from graphdsl.ir.types.dtypes import (
     COMPLEX,
     INEXACT,
@@ -188,9 +189,13 @@ class Pow(Binary):
     fractional power gives NaN.
     """
 
+    ACCEPTS = NUMERIC
+
     def checks_values(self) -> bool:
+        if self.x1.dtype.kind != "int":
+            return False
         is_safe = self.x2.op.is_a(Const) and np.all(self.x2.op.attrs["value"] >= 0)
-        return self.x1.dtype.kind == "int" and not is_safe
+        return not is_safe
 
     def reference(self, x1: Array, x2: Array) -> Array:
         bases, powers = np.broadcast_arrays(x1, x2)
@@ -204,12 +209,13 @@ class Pow(Binary):
         from graphdsl.array.gradient_ops import chain  # these are built on this module
 
         x, power = self.x1, self.x2
-        by_power = chain(self.y, log(where((x == 0) & (power >= 0), 1, x)))
+        is_bounded = (real(power) if power.dtype in COMPLEX else power) >= 0
+        by_power = chain(self.y, log(where((x == 0) & is_bounded, 1, x)))
         return chain(power, x ** (power - 1)), by_power
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(NUMBER)
+        x = g.tensor(NUMERIC)
         within = (0, 127) if x.dtype in INTEGER else None
         return cls(x, g.tensor(x.dtype, g.broadcastable(x.shape), within=within))
 
@@ -314,10 +320,11 @@ class Square(Unary):
         return 2 * self.x
 
 
-class Reciprocal(FloatUnary):
-    """`1 / x` for each element of a float tensor. Zero gives an infinity."""
+class Reciprocal(InexactUnary):
+    """`1 / x` for each float or complex number. Zero gives an infinity."""
 
-    NUMPY = np.reciprocal
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.ones_like(x) / x)  # np.reciprocal gives NaN for a complex zero
 
     def expand(self, scope: Scope) -> Output:
         return 1 / self.x
@@ -338,10 +345,10 @@ class Sign(Unary):
         if self.x.dtype not in COMPLEX:
             return np.asarray(np.sign(x))
         # NumPy's own sign ignores a NaN beside an infinity, and is 0 where the length overflows.
-        parts = np.stack([x.real, x.imag], axis=-1)
+        parts = as_parts(x)
         long = np.max(np.abs(parts), axis=-1, keepdims=True)
         scaled = np.where(np.abs(parts) == long, np.sign(parts), parts / long)
-        return np.asarray(np.sign(scaled.view(x.dtype)[..., 0]))
+        return np.asarray(np.sign(from_parts(scaled, dtypes.as_dtype(x.dtype))))
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         from graphdsl.array.gradient_ops import chain  # which is built on this module
@@ -394,8 +401,8 @@ class Clip(Op):
         return cls(x, *(g.tensor(x.dtype, shape) if g.flag() else None for shape in shapes))
 
 
-class Sqrt(FloatUnary):
-    """The square root of each element of a float tensor. A negative element gives NaN."""
+class Sqrt(InexactUnary):
+    """The square root of each float or complex number. A negative float gives NaN."""
 
     NUMPY = np.sqrt
 

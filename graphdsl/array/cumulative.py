@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from graphdsl.array.builders import build, common_or_none
+from graphdsl.array.complex_numbers import conjugated
 from graphdsl.array.gradient_ops import Recurrence, chain, shifted
 from graphdsl.array.joins import concat, matching_shape
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call
-from graphdsl.array.reductions import accumulating
+from graphdsl.array.reductions import accumulating, factors
 from graphdsl.array.reshapes import broadcast_to
 from graphdsl.array.slicing import along
 from graphdsl.ir.nodes import Operand, Output
@@ -20,7 +21,13 @@ from graphdsl.ir.opdef.fields import Input, OptionalInput, default, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types.dtypes import NUMBER, NUMBER_OR_BOOL, Array, DTypeLike, bool_
+from graphdsl.ir.types.dtypes import (
+    NUMERIC,
+    NUMERIC_OR_BOOL,
+    Array,
+    DTypeLike,
+    bool_,
+)
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, max_size, product, total
 
@@ -36,7 +43,7 @@ class Cumulative(Op, family=True):
     y: Output = result()
 
     def infer(self) -> TensorType:
-        shape = list(expect(self.x, NUMBER, min_rank=1).shape)
+        shape = list(expect(self.x, NUMERIC, min_rank=1).shape)
         if self.axis is None and len(shape) > 1:
             raise Fault(f"an axis must be given, since {self.x.type} has more than one")
         shape[axis_of(self.x, self.axis or 0)] += self.include_initial
@@ -53,8 +60,12 @@ class Cumulative(Op, family=True):
         return batch.again(axis=next_axis(self.axis or 0))
 
     @classmethod
+    def sample_operand(cls, g: Gen) -> Output:
+        return g.tensor(NUMERIC, min_rank=1)
+
+    @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(NUMBER, min_rank=1)
+        x = cls.sample_operand(g)
         return cls(x, None if len(x.shape) == 1 and g.flag() else g.axis(x), g.flag())
 
 
@@ -80,8 +91,13 @@ class CumulativeProd(Cumulative):
     def vjp(self, scope: Scope, dy: Output) -> Any:
         axis = self.axis or 0
         terms = along(dy, axis, 1, None) if self.include_initial else dy
-        after = build(Recurrence, terms, shifted(self.x, axis, -1), axis, reverse=True)
-        return chain(products_before(self.x, axis), after)
+        x = conjugated(self.x)
+        after = build(Recurrence, terms, shifted(x, axis, -1), axis, reverse=True)
+        return chain(products_before(x, axis), after)
+
+    @classmethod
+    def sample_operand(cls, g: Gen) -> Output:
+        return factors(g, min_rank=1)
 
 
 def products_before(x: Output, axis: int) -> Output:
@@ -111,7 +127,7 @@ class Diff(Op):
         )
         shape = matching_shape([part for part in parts if part.shape], but_for=axis)
         shape[axis] = max_size(total(p.shape[axis] if p.shape else 1 for p in parts) - self.n, 0)
-        return TensorType(same_dtype(NUMBER_OR_BOOL, *parts), shape)
+        return TensorType(same_dtype(NUMERIC_OR_BOOL, *parts), shape)
 
     def expand(self, scope: Scope) -> Output:
         edge = list(self.x.shape)
@@ -132,7 +148,7 @@ class Diff(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(NUMBER_OR_BOOL, min_rank=1)
+        x = g.tensor(NUMERIC_OR_BOOL, min_rank=1)
         axis, shape = g.axis(x), list(g.alike(x.shape))
         shape[axis] = g.size()
         ends = [g.tensor(x.dtype, g.choice([shape, []])) if g.flag() else None for _ in range(2)]

@@ -7,15 +7,15 @@ import numpy as np
 
 from graphdsl.array import arithmetic, rounding
 from graphdsl.array.builders import binary, unary
-from graphdsl.array.families import FloatBinary, FloatUnary, Formula
+from graphdsl.array.families import FloatBinary, FloatUnary, Formula, InexactUnary
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import wide_call
 from graphdsl.ir.nodes import Output
-from graphdsl.ir.types.dtypes import Array
+from graphdsl.ir.types.dtypes import COMPLEX, Array
 
 
-class Exp(FloatUnary):
-    """e to the power of each element of a float tensor."""
+class Exp(InexactUnary):
+    """e to the power of each float or complex number."""
 
     NUMPY = np.exp
 
@@ -23,17 +23,25 @@ class Exp(FloatUnary):
         return self.y
 
 
-class Expm1(FloatUnary):
-    """`exp(x) - 1` for each element of a float tensor, accurate even where `x` is near 0."""
+class Expm1(InexactUnary):
+    """`exp(x) - 1` for each float or complex number, accurate even where `x` is near 0."""
 
-    NUMPY = np.expm1
+    def reference(self, x: Array) -> Array:
+        y = np.array(np.expm1(x))
+        if self.x.dtype in COMPLEX:  # NumPy's has neither the special values nor the range of exp
+            whole = np.exp(x)
+            y.real, y.imag = np.where(abs(x.real) < 1, y.real + 0.0, whole.real - 1), whole.imag
+        return y
 
     def slopes(self) -> Any:
         return exp(self.x)
 
 
-class Log(FloatUnary):
-    """The natural logarithm of each float. Zero gives -inf, and a negative element gives NaN."""
+class Log(InexactUnary):
+    """The natural logarithm of each float or complex number.
+
+    Zero gives -inf, and a negative float gives NaN.
+    """
 
     NUMPY = np.log
 
@@ -41,10 +49,18 @@ class Log(FloatUnary):
         return 1 / self.x
 
 
-class Log1p(FloatUnary):
-    """`log(1 + x)` for each float, accurate even where `x` is near 0. Below -1 it is NaN."""
+class Log1p(InexactUnary):
+    """`log(1 + x)` for each float or complex number, accurate even where `x` is near 0.
 
-    NUMPY = np.log1p
+    A float below -1 gives NaN.
+    """
+
+    def reference(self, x: Array) -> Array:
+        y = np.array(np.log1p(x))
+        if self.x.dtype in COMPLEX:  # NumPy's loses a small `x`, and overflows on a large one
+            a, b = x.real, x.imag
+            y.real = np.where(abs(x) < 0.5, 0.5 * np.log1p(a * (2 + a) + b * b), np.log(1 + x).real)
+        return y
 
     def slopes(self) -> Any:
         return 1 / (1 + self.x)
@@ -57,8 +73,11 @@ def _logarithm(x: Output, base: float) -> Output:
     return where(base**whole == x, whole, rough)
 
 
-class Log2(Formula, FloatUnary):
-    """The base-2 logarithm of each float. Zero gives -inf, and a negative element gives NaN."""
+class Log2(Formula, InexactUnary):
+    """The base-2 logarithm of each float or complex number.
+
+    Zero gives -inf, and a negative float gives NaN.
+    """
 
     NUMPY = np.log2
 
@@ -69,8 +88,11 @@ class Log2(Formula, FloatUnary):
         return (1 / math.log(2)) / self.x
 
 
-class Log10(Formula, FloatUnary):
-    """The base-10 logarithm of each float. Zero gives -inf, and a negative element gives NaN."""
+class Log10(Formula, InexactUnary):
+    """The base-10 logarithm of each float or complex number.
+
+    Zero gives -inf, and a negative float gives NaN.
+    """
 
     NUMPY = np.log10
 

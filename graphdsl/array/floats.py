@@ -7,7 +7,7 @@ import numpy as np
 from graphdsl.array.builders import binary, build, unary
 from graphdsl.array.casts import astype, bitcast
 from graphdsl.array.complex_numbers import imag, real
-from graphdsl.array.families import FloatBinary, FloatUnary, Unary
+from graphdsl.array.families import FloatBinary, InexactUnary, Unary
 from graphdsl.array.logic import where
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import ValueFault
@@ -109,8 +109,8 @@ class Nextafter(FloatBinary):
         return 1, None
 
 
-class CheckNumerics(FloatUnary):
-    """Returns the float `x`, and fails the run with `message` if `x` holds a NaN or an infinity."""
+class CheckNumerics(InexactUnary):
+    """Returns `x`, and fails the run with `message` if `x` holds a NaN or an infinity."""
 
     message: str = ""
 
@@ -131,7 +131,7 @@ class CheckNumerics(FloatUnary):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        return cls(g.tensor(FLOAT, within=(-4, 4)))
+        return cls(g.tensor(cls.ACCEPTS, within=(-4, 4)))
 
 
 isnan = unary(Isnan, "isnan")
@@ -143,7 +143,7 @@ nextafter = binary(Nextafter, "nextafter")
 
 
 def check_numerics(x: Operand, message: str = "") -> Output:
-    """Returns the float tensor `x`, checked to hold no NaN and no infinity.
+    """Returns the float or complex tensor `x`, checked to hold no NaN and no infinity.
 
     A run that finds one raises InvalidArgumentError, whose text includes `message`. The check is
     made only in runs that need the result, so use the result in place of `x`.

@@ -5,8 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from graphdsl.array import complex_numbers
 from graphdsl.array.array_api import Device, dtype_of, scope_on
 from graphdsl.array.casts import astype
+from graphdsl.array.complex_numbers import imag, real
 from graphdsl.array.creation import asarray
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import promoted, widened
@@ -31,7 +33,16 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.conversion import to_array
-from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, Array, DType, DTypeLike
+from graphdsl.ir.types.dtypes import (
+    COMPLEX,
+    FLOAT,
+    INEXACT,
+    INTEGER,
+    NUMBER,
+    Array,
+    DType,
+    DTypeLike,
+)
 from graphdsl.ir.types.shapes import SizeLike, TensorType
 from graphdsl.ir.types.sizes.dims import Dim, max_size
 
@@ -130,7 +141,7 @@ def _spaced(start: Any, stop: Any, step: Any) -> Array:
 
 
 class Linspace(Op):
-    """`num` evenly spaced floats from the scalar `start` to `stop`, included only if `endpoint`."""
+    """`num` evenly spaced numbers from the scalar `start` to `stop`, included if `endpoint`."""
 
     start: Input
     stop: Input
@@ -141,9 +152,13 @@ class Linspace(Op):
     def infer(self) -> TensorType:
         scalars(self.start, self.stop)
         not_negative([self.num])
-        return TensorType(same_dtype(FLOAT, self.start, self.stop), [self.num])
+        return TensorType(same_dtype(INEXACT, self.start, self.stop), [self.num])
 
     def expand(self, scope: Scope) -> Output:
+        if self.y.dtype in COMPLEX:
+            ends = ((part(self.start), part(self.stop)) for part in (real, imag))
+            parts = (Linspace.create(scope, *pair, self.num, self.endpoint).y for pair in ends)
+            return complex_numbers.complex(*parts)
         start, stop = widened(self.start), widened(self.stop)
         steps, gaps = arange(self.num, dtype=start.dtype), max_size(self.num - self.endpoint, 1)
         # The ends are halved first, since `stop - start` could overflow.
@@ -153,13 +168,13 @@ class Linspace(Op):
     def reference(self, start: Array, stop: Array) -> Array:
         if start.ndim or stop.ndim:
             raise ValueError("the ends must be scalars")
-        return np.linspace(float(start), float(stop), int(self.num), self.endpoint).astype(
-            start.dtype
-        )
+        wide = dtypes.at_64_bits(self.start.dtype).dtype
+        ends = start.astype(wide), stop.astype(wide)
+        return np.asarray(np.linspace(*ends, int(self.num), self.endpoint), start.dtype)
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        start = g.tensor(FLOAT, (), within=(-4, 4))
+        start = g.tensor(INEXACT, (), within=(-4, 4))
         return cls(start, g.tensor(start.dtype, (), within=(-4, 4)), g.size(), g.flag())
 
 
@@ -174,7 +189,7 @@ def _is_numpy_scalar(value: Any) -> bool:
 
 def _numpy_dtype(given: Sequence[Any]) -> np.dtype[Any] | None:
     """The dtype that the NumPy scalars among plain numbers ask for, if there are any."""
-    plain = all(_is_numpy_scalar(each) or isinstance(each, int | float) for each in given)
+    plain = all(_is_numpy_scalar(each) or isinstance(each, int | float | complex) for each in given)
     return np.result_type(*given) if plain and any(map(_is_numpy_scalar, given)) else None
 
 
@@ -256,8 +271,9 @@ def linspace(
 ) -> Output:
     """A vector of `num` evenly spaced numbers from the scalar `start` to the scalar `stop`.
 
-    With `endpoint=False` it ends one step short of `stop`. Python numbers give float32 by default.
-    An integer `dtype` rounds the values down, and needs plain numbers for the ends and `num`.
+    With `endpoint=False` it ends one step short of `stop`. Python numbers give float32 or
+    complex64 by default. An integer `dtype` rounds the values down, and needs plain numbers for the
+    ends and `num`.
 
     >>> with gd.Eager():
     ...     gd.linspace(0, 1, 4, endpoint=False).as_tensor()
@@ -269,16 +285,19 @@ def linspace(
     ]
     with scope_on(device, start, stop) as scope:
         if dtype is not None and dtype_of(dtype, Linspace.OP_NAME) in INTEGER:
-            if len(plain) < 3 or not isinstance(num, int | np.integer) or num < 0:
-                reason = "for an integer dtype, the ends and the count must be plain numbers"
+            is_real = len(plain) == 3 and not any(map(np.iscomplexobj, plain))
+            if not is_real or not isinstance(num, int | np.integer) or num < 0:
+                reason = (
+                    "for an integer dtype, the ends and the count must be plain numbers, and real"
+                )
                 raise validation_error(reason, Linspace.OP_NAME)
             return asarray(
                 np.floor(np.linspace(plain[0], plain[1], plain[2], endpoint)), dtype=dtype
             )
         if dtype is not None or not any(isinstance(end, Output | Op) for end in (start, stop)):
             start, stop = (
-                asarray(float(end))
-                if dtype is None and isinstance(end, int | float)
+                asarray(end + 0.0)
+                if dtype is None and isinstance(end, int | float | complex)
                 else asarray(end, dtype=dtypes.float32 if dtype is None else dtype)
                 for end in (start, stop)
             )

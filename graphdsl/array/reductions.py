@@ -10,7 +10,7 @@ import numpy as np
 from graphdsl.array.array_api import dtype_of
 from graphdsl.array.builders import build
 from graphdsl.array.casts import Cast, astype
-from graphdsl.array.complex_numbers import conjugated
+from graphdsl.array.complex_numbers import complex, conjugated, imag, real
 from graphdsl.array.creation import FullLike
 from graphdsl.array.gradient_ops import chain
 from graphdsl.array.logic import where
@@ -28,6 +28,7 @@ from graphdsl.ir.scope import Scope, scope_for
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import (
     BOOL,
+    COMPLEX,
     INEXACT,
     NUMBER,
     NUMBER_OR_BOOL,
@@ -118,6 +119,13 @@ class Sum(Reduction):
         return broadcast_to(self.spread(dy), self.x.shape)
 
 
+def factors(g: Gen, min_rank: int = 0, max_rank: int = 4) -> Output:
+    """An operand for a product. Complex ones are small, since their overflow has no one result."""
+    dtype = g.dtype(NUMERIC)
+    within = (-1, 1) if dtype in COMPLEX else None
+    return g.tensor(dtype, min_rank=min_rank, max_rank=max_rank, within=within)
+
+
 class Prod(Reduction):
     """The product over `axis`, or over all axes, in the dtype of `x`. An empty product is 1."""
 
@@ -140,7 +148,7 @@ class Prod(Reduction):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        x = g.tensor(NUMERIC, max_rank=2)  # whether a longer product overflows depends on its order
+        x = factors(g, max_rank=2)  # whether a longer product overflows depends on its order
         return cls(x, g.axes(x) if g.flag() else None, g.flag())
 
 
@@ -150,11 +158,17 @@ class Mean(Reduction):
     ACCEPTS = INEXACT
 
     def expand(self, scope: Scope) -> Output:
+        if self.x.dtype in COMPLEX:  # part by part, so that a NaN in one stays out of the other
+            return complex(*(mean(part(self.x), **self.options) for part in (real, imag)))
         return astype(sum(widened(self.x), **self.options) / self.count, self.x.dtype)
 
     def reference(self, x: Array) -> Array:
         # np.mean gives the same, but warns of an empty axis in a way that np.errstate misses.
         count = self.count_in(x)
+        if self.x.dtype in COMPLEX:
+            y = np.array(long_sum(x, **self.options))
+            y.real, y.imag = y.real / count, y.imag / count
+            return y
         return wide_call(lambda wide: long_sum(wide, **self.options) / count, x)
 
 

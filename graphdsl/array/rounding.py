@@ -9,7 +9,7 @@ from graphdsl.array.families import Unary
 from graphdsl.array.logic import where
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types.dtypes import INTEGER, Array
+from graphdsl.ir.types.dtypes import INTEGER, NUMERIC, Array
 
 
 class _Rounding(Unary, family=True):
@@ -32,8 +32,11 @@ class Ceil(_Rounding):
 class Round(_Rounding):
     """Rounds each element to the nearest whole number, keeping the dtype.
 
-    A half goes to the even neighbour, so 2.5 gives 2. Integers are unchanged.
+    A half goes to the even neighbour, so 2.5 gives 2. Integers are unchanged, and each part of a
+    complex number is rounded.
     """
+
+    ACCEPTS = NUMERIC
 
     def reference(self, x: Array) -> Array:
         return x if self.x.dtype in INTEGER else np.asarray(np.rint(x))

@@ -23,7 +23,7 @@ from graphdsl.ir.opdef.fields import Input, OptionalSideInput, default, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMBER_OR_BOOL, Array, int32
+from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMBER_OR_BOOL, NUMERIC_OR_BOOL, Array, int32
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Dim, min_size, product, unknown_size
 
@@ -144,7 +144,7 @@ class Nonzero(Op):
     positions: Output = result()
 
     def infer(self) -> TensorType:
-        shape = expect(self.x, NUMBER_OR_BOOL, min_rank=1).shape
+        shape = expect(self.x, NUMERIC_OR_BOOL, min_rank=1).shape
         return TensorType(int32, [len(shape), unknown_size(max=product(*shape))])
 
     def reference(self, x: Array) -> Array:
@@ -152,7 +152,7 @@ class Nonzero(Op):
 
     @classmethod
     def sample(cls, g: Gen) -> Self:
-        return cls(g.tensor(NUMBER_OR_BOOL, min_rank=1, max_rank=3))
+        return cls(g.tensor(NUMERIC_OR_BOOL, min_rank=1, max_rank=3))
 
 
 class Unique(Op):
@@ -300,6 +300,7 @@ def unique_inverse(x: Operand, /) -> UniqueInverseResult:
 def unique_values(x: Operand, /) -> Output:
     """The distinct elements of `x` as a sorted vector, in which each NaN is distinct.
 
+    Complex numbers are sorted by their real parts, and then by their imaginary parts.
     The op runs on the host, and the length of the result is known only in the run.
     """
     return unique_all(x).values

@@ -20,7 +20,7 @@ from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.dtypes import FLOAT, NUMERIC_OR_BOOL, Array
 from graphdsl.ir.types.shapes import TensorType
 
 
@@ -114,7 +114,7 @@ class Logsumexp(Reduction):
 class CountNonzero(Reduction):
     """How many elements over `axis`, or over all axes, are not zero, as int32."""
 
-    ACCEPTS = NUMBER_OR_BOOL
+    ACCEPTS = NUMERIC_OR_BOOL
 
     def infer(self) -> TensorType:
         return TensorType(dtypes.int32, super().infer().shape)

@@ -7,21 +7,23 @@ import numpy as np
 
 from graphdsl.array.arithmetic import maximum, minimum, sign, sqrt
 from graphdsl.array.builders import binary, unary
+from graphdsl.array.complex_numbers import complex, imag, real
 from graphdsl.array.exponential import exp, expm1, log, log1p
-from graphdsl.array.families import FloatBinary, FloatUnary, Formula
+from graphdsl.array.families import FloatBinary, Formula, InexactUnary
 from graphdsl.array.floats import copysign, isinf
 from graphdsl.array.gradient_ops import chain
 from graphdsl.array.logic import where
 from graphdsl.array.sources import stop_gradient
 from graphdsl.ir.nodes import Output
+from graphdsl.ir.types.dtypes import COMPLEX
 
 _LOG_2 = math.log(2)
 _NEAR_OVERFLOW = 80.0  # exp overflows float32 at 88.7, a little before sinh and cosh do
 _TOO_LARGE_TO_SQUARE = 1e9  # from here on, x*x + 1 is x*x even in float64
 
 
-class Sin(FloatUnary):
-    """The sine of each element of a float tensor, taken as an angle in radians."""
+class Sin(InexactUnary):
+    """The sine of each float or complex number, taken as an angle in radians."""
 
     NUMPY = np.sin
 
@@ -29,8 +31,8 @@ class Sin(FloatUnary):
         return cos(self.x)
 
 
-class Cos(FloatUnary):
-    """The cosine of each element of a float tensor, taken as an angle in radians."""
+class Cos(InexactUnary):
+    """The cosine of each float or complex number, taken as an angle in radians."""
 
     NUMPY = np.cos
 
@@ -38,13 +40,34 @@ class Cos(FloatUnary):
         return -sin(self.x)
 
 
-class Tan(FloatUnary):
-    """The tangent of each element of a float tensor, taken as an angle in radians."""
+class Tan(InexactUnary):
+    """The tangent of each float or complex number, taken as an angle in radians."""
 
     NUMPY = np.tan
 
     def slopes(self) -> Any:
+        if self.x.dtype in COMPLEX:
+            return _slope_of_tanh(_times_i(self.x), _times_i(self.y))
         return 1 + self.y * self.y
+
+
+def _times_i(z: Output) -> Output:
+    """`1j * z`, but with the signs of zeros kept, since they choose the side of a branch cut."""
+    return complex(-imag(z), real(z))
+
+
+def _slope_of_tanh(x: Output, y: Output) -> Output:
+    # Far from 0, `y` has rounded to 1 and says nothing of the slope.
+    is_complex = x.dtype in COMPLEX
+    folded = where(real(x) < 0, -x, x) if is_complex else abs(x)
+    small = exp(-2 * folded)
+    in_tails = 4 * small / ((1 + small) * (1 + small))
+    return where((real(folded) if is_complex else folded) < 1, (1 - y) * (1 + y), in_tails)
+
+
+def _cosine_of_asin(x: Output) -> Output:
+    """`sqrt(1 - x*x)`. Only subtracting a real number keeps the sign of an imaginary zero."""
+    return sqrt(-(x - 1)) * sqrt(x - -1) if x.dtype in COMPLEX else sqrt((1 - x) * (1 + x))
 
 
 def _direction(x1: Output, x2: Output) -> tuple[Output, Output]:
@@ -69,8 +92,11 @@ class Atan2(FloatBinary):
         return chain(cosine, 1 / length), chain(-sine, 1 / length)
 
 
-class Asin(Formula, FloatUnary):
-    """The inverse sine of each float, in radians from -pi/2 to pi/2. Outside [-1, 1] it is NaN."""
+class Asin(Formula, InexactUnary):
+    """The inverse sine of each float or complex number, in radians from -pi/2 to pi/2.
+
+    A float outside [-1, 1] gives NaN.
+    """
 
     NUMPY = np.arcsin
 
@@ -78,11 +104,14 @@ class Asin(Formula, FloatUnary):
         return atan2(x, sqrt((1 - x) * (1 + x)))
 
     def slopes(self) -> Any:
-        return 1 / sqrt((1 - self.x) * (1 + self.x))
+        return 1 / _cosine_of_asin(self.x)
 
 
-class Acos(Formula, FloatUnary):
-    """The inverse cosine of each float, in radians from 0 to pi. Outside [-1, 1] it is NaN."""
+class Acos(Formula, InexactUnary):
+    """The inverse cosine of each float or complex number, in radians from 0 to pi.
+
+    A float outside [-1, 1] gives NaN.
+    """
 
     NUMPY = np.arccos
 
@@ -90,11 +119,11 @@ class Acos(Formula, FloatUnary):
         return atan2(sqrt((1 - x) * (1 + x)), x)
 
     def slopes(self) -> Any:
-        return -1 / sqrt((1 - self.x) * (1 + self.x))
+        return -1 / _cosine_of_asin(self.x)
 
 
-class Atan(Formula, FloatUnary):
-    """The inverse tangent of each float, in radians from -pi/2 to pi/2."""
+class Atan(Formula, InexactUnary):
+    """The inverse tangent of each float or complex number, in radians from -pi/2 to pi/2."""
 
     NUMPY = np.arctan
 
@@ -121,8 +150,8 @@ class Hypot(Formula, FloatBinary):
         return _direction(self.x1, self.x2)
 
 
-class Sinh(Formula, FloatUnary):
-    """The hyperbolic sine of each element of a float tensor."""
+class Sinh(Formula, InexactUnary):
+    """The hyperbolic sine of each float or complex number."""
 
     NUMPY = np.sinh
 
@@ -136,8 +165,8 @@ class Sinh(Formula, FloatUnary):
         return cosh(self.x)
 
 
-class Cosh(Formula, FloatUnary):
-    """The hyperbolic cosine of each element of a float tensor."""
+class Cosh(Formula, InexactUnary):
+    """The hyperbolic cosine of each float or complex number."""
 
     NUMPY = np.cosh
 
@@ -149,20 +178,17 @@ class Cosh(Formula, FloatUnary):
         return sinh(self.x)
 
 
-class Tanh(FloatUnary):
-    """The hyperbolic tangent of each element of a float tensor, from -1 to 1."""
+class Tanh(InexactUnary):
+    """The hyperbolic tangent of each float or complex number. A float gives -1 to 1."""
 
     NUMPY = np.tanh
 
     def slopes(self) -> Any:
-        # Far from 0, `y` has rounded to 1 and says nothing of the slope.
-        small = exp(-2 * abs(self.x))
-        in_tails = 4 * small / ((1 + small) * (1 + small))
-        return where(abs(self.x) < 1, (1 - self.y) * (1 + self.y), in_tails)
+        return _slope_of_tanh(self.x, self.y)
 
 
-class Asinh(Formula, FloatUnary):
-    """The inverse hyperbolic sine of each element of a float tensor."""
+class Asinh(Formula, InexactUnary):
+    """The inverse hyperbolic sine of each float or complex number."""
 
     NUMPY = np.arcsinh
 
@@ -172,11 +198,13 @@ class Asinh(Formula, FloatUnary):
         return copysign(where(size < _TOO_LARGE_TO_SQUARE, usual, log(size) + _LOG_2), x)
 
     def slopes(self) -> Any:
+        if self.x.dtype in COMPLEX:
+            return 1 / _cosine_of_asin(_times_i(self.x))
         return 1 / hypot(self.x, 1)
 
 
-class Acosh(Formula, FloatUnary):
-    """The inverse hyperbolic cosine of each element of a float tensor. Below 1 it is NaN."""
+class Acosh(Formula, InexactUnary):
+    """The inverse hyperbolic cosine of each float or complex number. A float below 1 gives NaN."""
 
     NUMPY = np.arccosh
 
@@ -185,11 +213,14 @@ class Acosh(Formula, FloatUnary):
         return where(x < _TOO_LARGE_TO_SQUARE, usual, log(x) + _LOG_2)
 
     def slopes(self) -> Any:
-        return 1 / (sqrt(self.x - 1) * sqrt(self.x + 1))
+        return 1 / (sqrt(self.x - 1) * sqrt(self.x - -1))  # as in `_cosine_of_asin`
 
 
-class Atanh(Formula, FloatUnary):
-    """The inverse hyperbolic tangent of each float: infinite at -1 and 1, and NaN beyond them."""
+class Atanh(Formula, InexactUnary):
+    """The inverse hyperbolic tangent of each float or complex number.
+
+    It is infinite at -1 and 1, and a float beyond them gives NaN.
+    """
 
     NUMPY = np.arctanh
 

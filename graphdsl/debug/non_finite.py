@@ -8,6 +8,7 @@ import numpy as np
 
 from graphdsl.array import reductions
 from graphdsl.array.arithmetic import Abs, Divide, Multiply, Negative, Square, Subtract
+from graphdsl.array.complex_numbers import Conj, imag, real
 from graphdsl.array.joins import stack
 from graphdsl.array.reshapes import reshape
 from graphdsl.debug import lowering
@@ -21,14 +22,15 @@ from graphdsl.ir.opdef.builtin import Const, Parameter
 from graphdsl.ir.opdef.signature import Spec, spec_of
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, Array
+from graphdsl.ir.types.conversion import as_parts
+from graphdsl.ir.types.dtypes import COMPLEX, INEXACT, Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.registry import lowers
 from graphdsl.runtime.session import Session, rehearsal
 from graphdsl.variables import ReadVariable, VariableOp
 
 _NAN, _HIGH, _LOW = range(3)
-_FLIP_SIGNS = (Abs, Divide, Multiply, Negative, Square, Subtract)
+_FLIP_SIGNS = (Abs, Conj, Divide, Multiply, Negative, Square, Subtract)
 
 
 class _FoundError(GraphError):
@@ -76,16 +78,21 @@ _hunt: ContextVar[_Hunt] = ContextVar("hunt")
 class _Health(Tap, family=True):  # a family stays out of the registry, and so out of files
     """A probe for whether a tensor holds a NaN, a positive infinity, and a negative infinity."""
 
-    ACCEPTS = FLOAT
+    ACCEPTS = INEXACT
 
     def infer(self) -> TensorType:
         return TensorType(dtypes.bool_, [3])
 
     def expand(self, scope: Scope) -> Output:
-        return reductions.any(stack(_tests(reshape(self.input, [-1]))), axis=1)
+        x = (
+            stack([real(self.input), imag(self.input)])
+            if self.input.dtype in COMPLEX
+            else self.input
+        )
+        return reductions.any(stack(_tests(reshape(x, [-1]))), axis=1)
 
     def reference(self, input: Array) -> Array:
-        return np.array([found.any() for found in _tests(input)])
+        return np.array([found.any() for found in _tests(as_parts(input))])
 
     def publish(self, run: RunContext, at: Operation, value: Array) -> None:
         _hunt.get().see(at.inputs[0], value)
@@ -99,7 +106,7 @@ lowers(_Health)(lowering.probe)
 
 
 def _every_float(x: Output) -> Iterable[Spec]:
-    return [spec_of(_Health, {})] if x.dtype in FLOAT else []
+    return [spec_of(_Health, {})] if x.dtype in INEXACT else []
 
 
 def first_non_finite(

@@ -24,7 +24,7 @@ from graphdsl.ir.opdef.op import Effects
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import DATA, NUMBER, NUMBER_OR_BOOL, Array, Family
+from graphdsl.ir.types.dtypes import DATA, NUMBER_OR_BOOL, NUMERIC, Array, Family
 from graphdsl.ir.types.shapes import TensorType
 
 _DEVICE = re.compile(r"(/[a-z]{1,20}(:[A-Za-z0-9]{1,20}){1,2}){1,4}")
@@ -142,7 +142,7 @@ class DebugIdentity(DebugOp):
 class DebugNanCount(DebugOp):
     """Gives the number of NaNs as `int64[1]`, and publishes it."""
 
-    ACCEPTS = NUMBER
+    ACCEPTS = NUMERIC
 
     def expand(self, scope: Scope) -> Output:
         return reshape(reductions.sum(astype(floats.isnan(self.input), dtypes.int64)), [1])

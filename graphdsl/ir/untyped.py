@@ -17,6 +17,7 @@ from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.constraints import Fault, ValueFault
 from graphdsl.ir.opdef.signature import Signature
 from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.conversion import as_parts
 from graphdsl.ir.types.dtypes import INEXACT, Array, DType
 
 _DEFAULTS = (dtypes.float32, dtypes.complex64)
@@ -40,7 +41,7 @@ def _exact(x: Output) -> Array:
     if values is UNKNOWN:
         return values
     if values.dtype.kind == "c" and x.dtype not in dtypes.COMPLEX:
-        values = np.stack([values.real, values.imag])  # the op has complex results too
+        values = as_parts(values)  # the op has complex results too
     return values.astype(dtypes.at_64_bits(x.dtype).dtype if x.dtype in INEXACT else float)
 
 
@@ -103,5 +104,5 @@ def _does_arithmetic(signature: Signature) -> bool:
 
 def _has_rounded(values: Array) -> bool:
     with np.errstate(all="ignore"):
-        parts = np.stack([values.real, values.imag])
+        parts = as_parts(values)
         return bool(np.any((parts.astype(np.float32) != parts) & ~np.isnan(parts)))

@@ -179,6 +179,11 @@ class Builder:
     def imag(self, x: Value) -> Value:
         return self.call("imag", [x], TensorType(dtypes.real_of(x.dtype), x.shape))
 
+    def is_finite(self, x: Value) -> Value:
+        if x.dtype in dtypes.COMPLEX:
+            return self.map("and", self.is_finite(self.real(x)), self.is_finite(self.imag(x)))
+        return self.call("is_finite", [x], TensorType(dtypes.bool_, x.shape))
+
     def sealed(self, x: Value) -> Value:
         """`x` behind an optimisation barrier, so XLA cannot merge its producer with its readers.
 

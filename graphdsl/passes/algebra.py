@@ -25,7 +25,7 @@ from graphdsl.array.slicing import Slice
 from graphdsl.array.sources import identity
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, DType
+from graphdsl.ir.types.dtypes import COMPLEX, FLOAT, INEXACT, DType
 from graphdsl.passes.rule import Rule
 
 
@@ -33,8 +33,12 @@ def _is_float(x: Output) -> bool:
     return x.dtype in FLOAT
 
 
-def _is_not_float(x: Output) -> bool:
-    return x.dtype not in FLOAT
+def _is_exact(x: Output) -> bool:
+    return x.dtype not in INEXACT
+
+
+def _is_real(x: Output) -> bool:
+    return x.dtype not in COMPLEX
 
 
 def _no_op(name: str, pattern: Callable[..., Output], where: Any = None, **more: bool) -> Rule:
@@ -64,17 +68,17 @@ def _holds_all(wide: DType, narrow: DType) -> bool:
     """Whether each value of `narrow` is one of `wide`."""
     if narrow is dtypes.bool_ or wide is dtypes.bool_:
         return narrow is dtypes.bool_
-    if narrow in FLOAT:
+    if narrow in INEXACT:
         return dtypes.promote(narrow, wide) is wide
     low, high = dtypes.limits(narrow)
-    if wide in FLOAT:
+    if wide in INEXACT:
         return bool(max(-low, high) <= 2 ** (ml_dtypes.finfo(wide.dtype).nmant + 1))
     return bool(dtypes.limits(wide)[0] <= low and high <= dtypes.limits(wide)[1])
 
 
 def _loses_nothing(x: Output, *, between: DType, last: DType) -> bool:
     # Out of range, an integer wraps around and a float stops at the end, so their casts differ.
-    is_alike = (x.dtype in FLOAT) == (between in FLOAT) or last in FLOAT or last is x.dtype
+    is_alike = (x.dtype in INEXACT) == (between in INEXACT) or last in INEXACT or last is x.dtype
     return _holds_all(between, x.dtype) and is_alike
 
 
@@ -114,10 +118,10 @@ def _in_a_row(first: Callable[..., Output], second: Callable[..., Output]) -> Ru
 _IDENTITIES = (
     _no_op("identity", lambda x: identity(x)),
     _no_op("+x", lambda x: +x),
-    _no_op("x * 1", lambda x: x * 1),
+    _no_op("x * 1", lambda x: x * 1, _is_real),  # a complex 1 makes NaN of an infinity
     _no_op("x / 1", lambda x: x / 1, _is_float),
     _no_op("x - 0", lambda x: x - 0),
-    _no_op("x + 0 on integers", lambda x: x + 0, _is_not_float),
+    _no_op("x + 0 on integers", lambda x: x + 0, _is_exact),
     _no_op("x + -0.0", lambda x: x + -0.0, _is_float),
     _no_op("--x", lambda x: operator.neg(-x)),
     _no_op("not not x", lambda x: logic.logical_not(logic.logical_not(x))),
@@ -189,6 +193,6 @@ FAST_MATH = (
     Rule(lambda x: x * 0, lambda x: zeros_like(x), approximate=True, name="x * 0"),
     Rule(lambda x: x - x, lambda x: zeros_like(x), approximate=True, name="x - x"),
     Rule(lambda x: 0 - x, lambda x: arithmetic.negative(x), approximate=True, name="0 - x"),
-    _nearly_no_op("log(exp(x))", lambda x: log(exp(x))),
+    _nearly_no_op("log(exp(x))", lambda x: log(exp(x)), _is_real),  # a complex angle wraps around
 )
 """Rules that hold for finite floats, but for rounding and the sign of a zero."""

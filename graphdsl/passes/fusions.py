@@ -68,7 +68,7 @@ def _softmax(name: str, shift: Step, quotient: Step) -> Rule:
     return Rule(
         pattern,
         lambda x, *, axis: softmax(x, axis[0]),
-        lambda x, *, axis: axis is not None and len(axis) == 1,
+        lambda x, *, axis: x.dtype in FLOAT and axis is not None and len(axis) == 1,
         approximate=True,
         name=f"softmax ({name})",
     )

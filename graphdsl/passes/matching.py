@@ -11,8 +11,8 @@ from graphdsl.array.logic import Where
 from graphdsl.array.sizes import Require
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Parameter, Source
-from graphdsl.ir.types.conversion import compact
-from graphdsl.ir.types.dtypes import FLOAT, Array
+from graphdsl.ir.types.conversion import as_parts, compact
+from graphdsl.ir.types.dtypes import INEXACT, Array
 from graphdsl.passes.patterns import Trace
 
 _SIX_DIGITS, _TEN_DIGITS = 1e-6, 1e-10  # people write sqrt(2 / pi) as 0.797885 or 0.7978845608
@@ -134,11 +134,11 @@ def _is_same(model: Operation, op: Operation, may_broadcast: bool, is_close: boo
 
 def _same_elements(wanted: Array, constant: Operation, is_close: bool) -> bool:
     found, dtype = compact(constant.attrs["value"]), constant.outputs[0].dtype
-    if dtype not in FLOAT:
+    if dtype not in INEXACT:
         return bool(np.all(wanted == found))
-    a, b = wanted.astype(np.float64), found.astype(np.float64)
+    a, b = (as_parts(each).astype(np.float64) for each in (wanted, found))
     if is_close:
-        tolerance = _TEN_DIGITS if dtype.bits == 64 else _SIX_DIGITS
+        tolerance = _TEN_DIGITS if dtype.needs_x64 else _SIX_DIGITS
         return np.allclose(a, b, rtol=tolerance, atol=0, equal_nan=True)
     is_equal = (a == b) & (np.signbit(a) == np.signbit(b))
     return bool(np.all(is_equal | (np.isnan(a) & np.isnan(b))))
@@ -160,4 +160,4 @@ def _same_value(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_same_value, a, b))
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return type(a) is type(b) and a.dtype == b.dtype and np.array_equal(a, b)
-    return repr(a) == repr(b) if isinstance(a, float) else bool(a == b)
+    return repr(a) == repr(b) if isinstance(a, float | complex) else bool(a == b)

@@ -23,7 +23,7 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Signature, spec_of
 from graphdsl.ir.traversal import needed
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
+from graphdsl.ir.types.dtypes import NUMERIC_OR_BOOL
 from graphdsl.ir.types.shapes import TensorType
 
 _DTYPES = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.bool_)
@@ -86,7 +86,7 @@ def number_in(operation: Operation) -> Any:
     """The size of a SizeValue, or the one number that fills a Const. Raises LookupError if none."""
     if operation.is_a(SizeValue):
         return operation.attrs["value"]
-    if operation.is_a(Const) and operation.outputs[0].dtype in NUMBER_OR_BOOL:
+    if operation.is_a(Const) and operation.outputs[0].dtype in NUMERIC_OR_BOOL:
         array = operation.attrs["value"]
         if array.size and (not any(array.strides) or np.all(array == array.flat[0])):
             return array.flat[0].item()

@@ -11,7 +11,7 @@ from graphdsl.ir.names import suggestion
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.signature import spec_of
-from graphdsl.ir.types.dtypes import FLOAT
+from graphdsl.ir.types.dtypes import INEXACT
 from graphdsl.passes import copies
 from graphdsl.variables import ReadVariable, VariableOp
 
@@ -19,9 +19,9 @@ from graphdsl.variables import ReadVariable, VariableOp
 def unfreeze(graph: Graph, constants: Sequence[Output | str] | Callable[[Output], bool]) -> Graph:
     """Returns a new graph in which some constants are trainable variables, with the same names.
 
-    `constants` lists tensors, names, or patterns such as "*.weight", which take the float constants
-    that they fit. Or it is a function that chooses among the float constants. Each variable starts
-    from its constant's value, and `Session.freeze` is the way back.
+    `constants` lists tensors, names, or patterns such as "*.weight", which take the float and
+    complex constants that they fit. Or it is a function that chooses among those. Each variable
+    starts from its constant's value, and `Session.freeze` is the way back.
 
     A name or a pattern that finds nothing is a NotFoundError. A tensor that is no constant, or
     whose value was built into other ops, is an InvalidArgumentError.
@@ -35,7 +35,7 @@ def unfreeze(graph: Graph, constants: Sequence[Output | str] | Callable[[Output]
     (None, array(1.5, dtype=float32))
     """
     fixed = (op for op in as_graph(graph, "unfreeze").operations if op.is_a(Const))
-    floats = [op.outputs[0] for op in fixed if op.outputs[0].dtype in FLOAT]
+    floats = [op.outputs[0] for op in fixed if op.outputs[0].dtype in INEXACT]
     floats = [x for x in floats if x.op not in graph.built_in]
     if callable(constants):
         chosen = list(filter(constants, floats))

@@ -99,7 +99,7 @@ class Feeder:
                 pairs = zip(known.flat, given.flat, strict=True)
                 values = [fed if n is None else _value_of(n, sizes) for n, fed in pairs]
                 wanted = np.array(values, object).reshape(known.shape)
-            if not np.array_equal(wanted, given, equal_nan=wanted.dtype.kind == "f"):
+            if not np.array_equal(wanted, given, equal_nan=wanted.dtype.kind in "fc"):
                 reason = f"is {reprlib.repr(given.tolist())}, but its own value, "
                 reason += f"{reprlib.repr(wanted.tolist())}, was built into other ops"
                 raise bad_feed(x, reason, f"hint: {how_to_vary(x)}")

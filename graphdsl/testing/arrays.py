@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.conversion import from_parts
 from graphdsl.ir.types.dtypes import COMPLEX, FLOAT, INTEGER, Array, DType
 
 Style: TypeAlias = Literal["counting", "small", "special", "wide"]
@@ -62,7 +63,7 @@ def _complex_array(
     if within is None:
         is_kept = ~(np.abs(parts) >= _INTEGER_ENDS[-2]) | (np.isinf(parts) & (style == "wide"))
         parts = np.where(is_kept, parts, np.sign(parts))
-    return parts.view(dtype.dtype).reshape(shape)
+    return from_parts(parts, dtype)
 
 
 def widest(array: Array) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Const, Placeholder
 from graphdsl.ir.traversal import declared_symbols, nested
-from graphdsl.ir.types.dtypes import FLOAT, NUMBER_OR_BOOL, Array
+from graphdsl.ir.types.conversion import as_parts
+from graphdsl.ir.types.dtypes import INEXACT, NUMERIC_OR_BOOL, Array
 from graphdsl.ir.types.sizes.dims import Size
 from graphdsl.testing.case import Case
 from graphdsl.testing.cuts import Cut, Source, spare
@@ -72,7 +73,7 @@ def _bypassable(case: Case) -> list[Operation]:
 
     def may_count(op: Operation) -> bool:
         is_inside = op.env is not case.graph
-        return is_inside and any(not x.rank and x.dtype not in FLOAT for x in op.outputs)
+        return is_inside and any(not x.rank and x.dtype not in INEXACT for x in op.outputs)
 
     return [op for op in nested(case.graph.operations) if op not in held and not may_count(op)]
 
@@ -152,13 +153,13 @@ def _shorter(source: Source, old: int, new: int, from_end: bool) -> Source:
 
 def plainer_feeds(case: Case) -> Iterator[Case]:
     for x, value in case.feeds.items():
-        if x.dtype in NUMBER_OR_BOOL:
+        if x.dtype in NUMERIC_OR_BOOL:
             yield from (with_feeds(case, case.feeds | {x: each}) for each in _plainer(value))
 
 
 def plainer_constants(case: Case) -> Iterator[Cut]:
     for x, source in _sources(case).items():
-        if source.shape is None and x.dtype in NUMBER_OR_BOOL:
+        if source.shape is None and x.dtype in NUMERIC_OR_BOOL:
             yield from (Cut(sources={x: Source(each, None)}) for each in _plainer(source.value))
 
 
@@ -183,7 +184,7 @@ def oddness(value: Array) -> int:
     if value.dtype.hasobject:
         return 0
     with np.errstate(invalid="ignore"):
-        wide = value.astype(np.float64)
+        wide = as_parts(value).astype(np.float64)
         is_zero = (wide == 0) & ~np.signbit(wide)
         levels = (~is_zero, ~is_zero & (wide != 1), wide != np.rint(wide))
     return sum(int(np.count_nonzero(level)) for level in levels)

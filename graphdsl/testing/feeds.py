@@ -9,8 +9,9 @@ from graphdsl.control.while_loop import While
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.traversal import needed, nested
-from graphdsl.ir.types.dtypes import FLOAT, INTEGER, NUMBER, Array
-from graphdsl.testing.arrays import Style, make_array
+from graphdsl.ir.types.conversion import from_parts
+from graphdsl.ir.types.dtypes import COMPLEX, INEXACT, INTEGER, NUMERIC, Array
+from graphdsl.testing.arrays import Style, make_array, widest
 from graphdsl.testing.case import Case
 
 _LARGEST, _SMALLEST = 64, 2.0**-10  # magnitudes that count as well scaled, beside zero
@@ -46,9 +47,9 @@ def well_scaled(case: Case) -> Case:
     """The case with a small number in place of each fed one that is huge, tiny or not finite."""
 
     def tamed(x: Output, value: Array) -> Array:
-        if x.dtype not in NUMBER:
+        if x.dtype not in NUMERIC:
             return value
-        size = np.abs(value.astype(np.float64))
+        size = np.abs(widest(value))
         is_fine = (size == 0) | ((size >= _SMALLEST) & (size <= _LARGEST))
         small = make_array(x.dtype, value.shape, "small", 0, None)
         return value if is_fine.all() else np.where(is_fine, value, small)
@@ -66,10 +67,11 @@ def variants(case: Case, approximate: bool) -> Iterator[Case]:
     rng, held = np.random.default_rng(len(case.graph)), steering(case.graph)
 
     def drawn(x: Output, shape: tuple[int, ...], style: Style, scale: float = 1.0) -> Array:
-        if x.op in held or (approximate and x.dtype not in FLOAT):  # which may be an index
+        if x.op in held or (approximate and x.dtype not in INEXACT):  # which may be an index
             return np.resize(case.feeds[x], shape)
-        if style == "small" and x.dtype in FLOAT:  # not eighths, on which arithmetic is exact
-            return np.asarray(rng.uniform(-2, 2, shape) * scale, x.dtype.dtype)
+        if style == "small" and x.dtype in INEXACT:  # not eighths, on which arithmetic is exact
+            parts = (*shape, 2) if x.dtype in COMPLEX else shape
+            return from_parts(rng.uniform(-2, 2, parts) * scale, x.dtype)
         return make_array(x.dtype, shape, style, int(rng.integers(2**16)), None)
 
     def redrawn(style: Style, scale: float = 1.0) -> Case:
@@ -81,14 +83,16 @@ def variants(case: Case, approximate: bool) -> Iterator[Case]:
     else:
         yield from (redrawn("special"), redrawn("wide"))
         for special in (-0.0, np.nan):  # which even a scalar then gets
-            floats = {x: v for x, v in case.feeds.items() if x.dtype in FLOAT and x.op not in held}
+            floats = {
+                x: v for x, v in case.feeds.items() if x.dtype in INEXACT and x.op not in held
+            }
             if filled := {x: np.full_like(value, special) for x, value in floats.items()}:
                 yield with_feeds(case, case.feeds | filled)
     for dims in _other_sizes(case.dims, rng):
         shapes = {x: shape_at(x, value, dims) for x, value in case.feeds.items()}
         if all(np.prod(shape) <= _MOST_ELEMENTS for shape in shapes.values()):
             feeds = {
-                x: drawn(x, shape, "small") if x.dtype in FLOAT else _resized(x, case, shape)
+                x: drawn(x, shape, "small") if x.dtype in INEXACT else _resized(x, case, shape)
                 for x, shape in shapes.items()
             }
             yield with_feeds(case, feeds, dims)

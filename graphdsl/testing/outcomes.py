@@ -17,9 +17,10 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.traversal import needed
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, Array
+from graphdsl.ir.types.conversion import as_parts
+from graphdsl.ir.types.dtypes import INEXACT, Array
 from graphdsl.runtime.session import Session
-from graphdsl.testing.arrays import TOLERANCES
+from graphdsl.testing.arrays import TOLERANCES, widest
 from graphdsl.variables import VariableOp
 
 Backend: TypeAlias = Literal["jax", "numpy"]
@@ -178,18 +179,20 @@ def mismatch(
         new, old = (f"{dtypes.as_dtype(x.dtype)}{list(x.shape)}" for x in (given, wanted))
         return Failure("type", f"is {new} in the new graph, but {old} in the original")
     dtype, note = dtypes.as_dtype(wanted.dtype), ""
-    if dtype not in FLOAT:
+    if dtype not in INEXACT:
         same = np.asarray(given == wanted)
     else:
         with np.errstate(all="ignore"):
-            x, y = given.astype(np.float64), wanted.astype(np.float64)
+            x, y = widest(given), widest(wanted)
             if approximate:
                 limit = TOLERANCES[dtype] * (1 + np.abs(y)) + noise
                 same = (x == y) | (np.isfinite(y) & (np.abs(x - y) <= limit))
                 note = f", where the tolerance is {TOLERANCES[dtype]:g}"
             else:
+                x, y = as_parts(x), as_parts(y)
                 same = (x == y) & (np.signbit(x) == np.signbit(y))
         same = np.asarray(same | (np.isnan(x) & np.isnan(y)))
+        same = same if same.ndim == wanted.ndim else np.asarray(same.all(axis=-1))
     if same.all():
         return None
     at = tuple(np.argwhere(~same)[0].tolist())

@@ -153,7 +153,7 @@ class _Builder(Grower):
         if op_class in _ACCESSES:
             return self._access(op_class, self._variable()).op
         if op_class in COMMON and issubclass(op_class, Binary):
-            only_floats = op_class.ACCEPTS is FLOAT or op_class is o.Pow  # which fails on 1 ** -1
+            only_floats = dtypes.int32 not in op_class.ACCEPTS or op_class is o.Pow  # 1 ** -1 fails
             x = self._operand(FLOAT if only_floats else NUMBER)
             operands = [x, self._partner(x)][:: self.choice([1, 1, 1, -1])]
             return current_scope().add(op_class(*operands))

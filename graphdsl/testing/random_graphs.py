@@ -12,9 +12,10 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.signature import Spec
 from graphdsl.ir.operands import prepare
 from graphdsl.ir.types import dtypes
-from graphdsl.ir.types.dtypes import FLOAT, Array, DType, Family
+from graphdsl.ir.types.conversion import as_parts, from_parts
+from graphdsl.ir.types.dtypes import INEXACT, Array, DType, Family
 from graphdsl.ir.types.sizes.dims import Size
-from graphdsl.testing.arrays import TOLERANCES
+from graphdsl.testing.arrays import TOLERANCES, widest
 from graphdsl.testing.draws import Drawer, by_reference
 
 _MOST_ELEMENTS = 1000  # in a result that is used again
@@ -51,7 +52,10 @@ class Grower(Drawer):
                 x.dtype is dtype if isinstance(dtype, DType) else x.dtype in dtype
             ):
                 return False
-            if within and not np.all((value >= within[0]) & (value <= within[1])):
+            parts = as_parts(value)
+            if within and not np.all((parts >= within[0]) & (parts <= within[1])):
+                return False
+            if x.dtype in dtypes.COMPLEX and not wide and np.isinf(parts).any():
                 return False
             if shape is not None:
                 return bool(value.shape == tuple(map(self.value_of, shape)))
@@ -81,7 +85,7 @@ class Grower(Drawer):
         """How far each result may be off, or None if the operands' errors could spoil it."""
         operands = [self.values[x] for x in inputs]
         results = by_reference(spec, operands, self.value_of)
-        inexact = any(x in self._errors and x.dtype in FLOAT for x in inputs)
+        inexact = any(x in self._errors and x.dtype in INEXACT for x in inputs)
         rng = np.random.default_rng(0)
         try:
             trials = [
@@ -100,13 +104,14 @@ class Grower(Drawer):
             bound = _bound(result, [trial[index] for trial in trials], scale)
             if bound is None and self._reuse:
                 return None
-            bounds.append(np.full(result.shape, np.inf) if bound is None else bound)
+            bounds.append(np.full(as_parts(result).shape, np.inf) if bound is None else bound)
         return bounds
 
     def _nudged(self, x: Output, trial: int, position: int, rng: np.random.Generator) -> Array:
         value = self.values[x]
-        if x not in self._errors or x.dtype not in FLOAT:
+        if x not in self._errors or x.dtype not in INEXACT:
             return value
+        value = as_parts(value)  # each part of a complex number is rounded by itself
         together, opposed = (-1) ** trial, (-1) ** (trial + position)
         signs = (
             together if trial < 2 else opposed if trial < 4 else rng.choice([-1, 1], value.shape)
@@ -114,15 +119,15 @@ class Grower(Drawer):
         with np.errstate(all="ignore"):
             moved = value.astype(np.float64) + signs * self._errors[x]
             either_nan = np.copysign(np.nan, signs)  # the sign of a NaN is up to the backend
-            return np.asarray(np.where(np.isnan(moved), either_nan, moved), value.dtype)
+            return from_parts(np.where(np.isnan(moved), either_nan, moved), x.dtype)
 
 
 def _is_float(array: Array) -> bool:
-    return dtypes.as_dtype(array.dtype) in FLOAT
+    return dtypes.as_dtype(array.dtype) in INEXACT
 
 
 def _finite(array: Array) -> Array:
-    return np.abs(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
+    return np.abs(np.nan_to_num(widest(array), posinf=0, neginf=0))
 
 
 def _bound(result: Array, trials: Sequence[Array], scale: float) -> Array | None:
@@ -130,11 +135,12 @@ def _bound(result: Array, trials: Sequence[Array], scale: float) -> Array | None
         return None
     if not _is_float(result):
         return np.zeros(result.shape) if all(np.array_equal(t, result) for t in trials) else None
-    wide, size = result.astype(np.float64), _finite(result)
+    wide, size = as_parts(widest(result)), _finite(result)
+    size = size[..., None] if result.dtype.kind == "c" else size
     epsilon = float(ml_dtypes.finfo(result.dtype).eps)
     sums = min(epsilon, float(np.finfo(np.float32).eps))  # 16-bit floats are summed in float32
-    moved = np.zeros(result.shape)
-    for trial in (trial.astype(np.float64) for trial in trials):
+    moved = np.zeros(wide.shape)
+    for trial in (as_parts(widest(trial)) for trial in trials):
         same = (trial == wide) | (np.isnan(trial) & np.isnan(wide))
         with np.errstate(invalid="ignore"):
             moved = np.maximum(moved, np.where(same, 0, np.abs(trial - wide)))

@@ -55,6 +55,8 @@ def array_text(array: Array) -> str:
         return f"np.full({array.shape}, {array_text(one)})"
     if array.size > _MOST_ELEMENTS:
         return json.dumps(f"{dtype}{list(array.shape)}, which is too large to print")
+    if dtype in dtypes.COMPLEX:  # Python's own literals lose the sign of a zero
+        return f"{array_text(conversion.as_parts(array))}.view({name})[..., 0]"
     if dtype not in FLOAT:
         return f"np.array({array.tolist()!r}, {name})"
     with np.errstate(all="ignore"):

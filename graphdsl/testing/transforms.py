@@ -15,6 +15,7 @@ from graphdsl.ir.graph import Graph
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.traversal import needed, nested
 from graphdsl.ir.types import dtypes
+from graphdsl.ir.types.conversion import as_parts, from_parts
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.passes.inliner import inline
 from graphdsl.runtime.session import Session
@@ -71,7 +72,7 @@ def _another(value: Array) -> Array:
         return value
     kind = value.dtype.kind
     if kind == "c":  # part by part, since a complex division makes NaN of an infinity
-        return (value.flatten().view(value.real.dtype) / 2).view(value.dtype).reshape(value.shape)
+        return from_parts(as_parts(value) / 2, dtypes.as_dtype(value.dtype))
     return np.asarray(
         ~value if kind == "b" else value // 2 if kind in "iu" else value / 2, value.dtype
     )

@@ -14,9 +14,8 @@ import graphdsl as gd
 
 NOT_IN_THE_MAIN_NAMESPACE = {"ArrayAPIStrictFlags", "Device", "__version__", "fft", "linalg"}
 NOT_IN_THE_MAIN_NAMESPACE |= {f"{verb}_array_api_strict_flags" for verb in ("get", "set", "reset")}
-COMPLEX = {"complex64", "complex128"}
 LATER_THAN_2024 = {"broadcast_shapes", "isin"}
-NAMES = sorted(set(strict.__all__) - NOT_IN_THE_MAIN_NAMESPACE - COMPLEX - LATER_THAN_2024)
+NAMES = sorted(set(strict.__all__) - NOT_IN_THE_MAIN_NAMESPACE - LATER_THAN_2024)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -59,11 +58,12 @@ def test_facts_of_dtypes_are_the_standards(a):
         "unsigned integer",
         "integral",
         "real floating",
+        "complex floating",
         "numeric",
     ):
         assert gd.isdtype(ours, kind) == strict.isdtype(theirs, kind)
     if a != "bool":
-        info = "finfo" if "float" in a else "iinfo"
+        info = "finfo" if gd.isdtype(ours, ("real floating", "complex floating")) else "iinfo"
         mine, standard = getattr(gd, info)(ours), getattr(strict, info)(theirs)
         assert (mine.bits, mine.min, mine.max) == (standard.bits, standard.min, standard.max)
     for b in DTYPES:

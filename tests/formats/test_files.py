@@ -31,7 +31,7 @@ def model(graph):
 
 
 def test_every_dtype_comes_back(graph, path):
-    for dtype in gd.extend.NUMBER_OR_BOOL.members:
+    for dtype in gd.extend.NUMERIC_OR_BOOL.members:
         gd.constant((np.arange(600).reshape(20, 30) % 7).astype(dtype.dtype))
     gd.constant([f"word {i}" for i in range(20)])
     gd.save(graph, path)

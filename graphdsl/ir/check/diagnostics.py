@@ -149,13 +149,16 @@ _Fix = tuple[dict[int, TensorType], str]
 
 
 def _casts(types: Sequence[TensorType], names: Sequence[str]) -> Iterator[_Fix]:
-    present = [type_.dtype for type_ in types if type_.dtype in dtypes.NUMBER]
-    present.sort(key=lambda dtype: (dtype not in dtypes.FLOAT, -dtype.bits))
+    present = [type_.dtype for type_ in types if type_.dtype in dtypes.NUMERIC]
+    present.sort(
+        key=lambda dtype: (dtype not in dtypes.COMPLEX, dtype not in dtypes.FLOAT, -dtype.bits)
+    )
     kinds = {type_.dtype for type_ in types}
     # A mask is not an index, nor a number a mask, so bool is cast only to match another operand.
     to_bool = [dtypes.bool_] if dtypes.bool_ in kinds else []
     for target in dict.fromkeys([*present, dtypes.float32, dtypes.int32, *to_bool]):
         sources = dtypes.NUMBER if target in dtypes.INTEGER else dtypes.NUMBER_OR_BOOL
+        sources = dtypes.NUMERIC_OR_BOOL if target in dtypes.COMPLEX else sources
         others = [i for i, t in enumerate(types) if t.dtype is not target and t.dtype in sources]
         for chosen in [*([i] for i in others), others] if others else ():
             which = " and ".join(dict.fromkeys(names[i] for i in chosen))

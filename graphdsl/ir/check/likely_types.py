@@ -30,7 +30,9 @@ def best_guess(signature: Signature) -> Signature:
             TensorType(t.dtype, [None] * len(t.shape)) if t.shape.rank else t for t in results
         ]
     kinds = [type_.dtype for type_ in operands]
-    likely = next((dtype for dtype in kinds if dtype in dtypes.FLOAT), [*kinds, dtypes.float32][0])
+    likely = next(
+        (dtype for dtype in kinds if dtype in dtypes.INEXACT), [*kinds, dtypes.float32][0]
+    )
     types = (TensorType(likely if t.dtype is dtypes.UNKNOWN else t.dtype, t.shape) for t in results)
     return Signature(spec, operands, tuple(types), unnamed=True)
 

@@ -166,6 +166,17 @@ def compact(array: Array) -> Array:
     return array[(slice(1),) * array.ndim].reshape(()) if repeats else array
 
 
+def as_parts(array: Array) -> Array:
+    """A complex array as floats, with a last axis for the two parts. Any other stays as it is."""
+    return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
+
+
+def from_parts(parts: Array, dtype: DType) -> Array:
+    """The array of `dtype` whose `as_parts` are these."""
+    rounded = np.asarray(parts, dtypes.real_of(dtype).dtype, order="C")
+    return rounded.view(dtype.dtype)[..., 0] if dtype in COMPLEX else rounded
+
+
 def aligned_copy(array: Array) -> Array:
     """A copy in row-major order. A large one starts where XLA's CPU device can use it in place."""
     if array.nbytes < _LEAST_ALIGNED or array.dtype.hasobject:

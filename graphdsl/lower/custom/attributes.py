@@ -78,8 +78,10 @@ def _listed(items: list[object]) -> str:
 def _numbers(value: object) -> str:
     array = np.asarray(value, np.int64 if isinstance(value, int) else None)
     dtype = dtypes.as_dtype(array.dtype.newbyteorder("="))
-    if dtype not in dtypes.NUMBER_OR_BOOL:
-        raise TypeError(f"an attribute cannot be an array of {dtype}")
+    allowed = dtypes.NUMERIC_OR_BOOL if isinstance(value, np.ndarray) else dtypes.NUMBER_OR_BOOL
+    if dtype not in allowed:
+        form = "an array" if isinstance(value, np.ndarray) else "a scalar"
+        raise TypeError(f"an attribute cannot be {form} of {dtype}")
     array = array.astype(dtype.dtype)
     if isinstance(value, np.ndarray):
         return f"{syntax.dense(array, dtype)} : {syntax.tensor(TensorType(dtype, array.shape))}"

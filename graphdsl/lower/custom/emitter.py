@@ -246,7 +246,7 @@ def _checked_types(types: Sequence[TensorType]) -> list[TensorType]:
     for type_ in types:
         if not isinstance(type_, TensorType):
             raise TypeError(f"expected a TensorType, not {type_!r}")
-        if not type_.is_static or type_.dtype not in dtypes.NUMBER_OR_BOOL:
+        if not type_.is_static or type_.dtype not in dtypes.NUMERIC_OR_BOOL:
             raise TypeError(f"a value holds numbers or bools and has integer sizes, unlike {type_}")
     return list(types)
 

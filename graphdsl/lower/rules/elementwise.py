@@ -115,7 +115,7 @@ def _atan2(b: Effects, op: Op, out: TensorType, *xs: Value) -> Value:
 
 @lowers(CheckNumerics)
 def _check_numerics(b: Effects, op: CheckNumerics, out: TensorType, x: Value) -> Value:
-    bad = b.map("not", b.call("is_finite", [x], TensorType(dtypes.bool_, x.shape)))
+    bad = b.map("not", b.is_finite(x))
     b.fail_where(bad, None, op.reason)
     return x
 

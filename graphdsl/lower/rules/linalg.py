@@ -67,8 +67,7 @@ def _masked_matmul(
         kept = b.select(b.broadcast(mask, x.shape), x, b.zeros(x.type))
         return [_matmul(b, op, out, kept, y)]
 
-    is_finite = b.call("is_finite", [y], TensorType(dtypes.bool_, y.shape))
-    all_finite = b.reduce("and", is_finite, True, range(len(y.shape)))
+    all_finite = b.reduce("and", b.is_finite(y), True, range(len(y.shape)))
     return b.branch(all_finite, with_zeros, lambda: b.expand(op.op.signature, [x, y, mask]))
 
 

@@ -14,6 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from graphdsl.array import reductions
 from graphdsl.array.casts import astype
+from graphdsl.array.complex_numbers import conjugated, real
 from graphdsl.array.sizes import ensure_shape
 from graphdsl.array.sources import placeholder
 from graphdsl.autodiff.gradients import gradients
@@ -62,7 +63,7 @@ def function_of(part: Standalone, precision: Precision | None) -> Function:
     def backward(kept: Any, given: Sequence[Any]) -> tuple[Any, ...]:
         arrays, wanted = kept[0], tuple(mark is not None for mark in kept[1])
         used = [
-            g if y.dtype in dtypes.FLOAT and not isinstance(g, SymbolicZero) else None
+            g if y.dtype.is_differentiable and not isinstance(g, SymbolicZero) else None
             for y, g in zip(part.outputs, given, strict=False)  # without the status
         ]
         function, places = gradient_of(_shapes(arrays), wanted, _shapes(used))
@@ -158,9 +159,8 @@ def _converted(x: Output, value: Any) -> Any:
             )  # JAX may read it later
         except conversion.ConversionError as error:
             raise bad_feed(x, f"cannot be {conversion.summary(value)}: {error}") from None
-    is_rounded = x.dtype in dtypes.FLOAT and jax.numpy.isdtype(
-        value.dtype, ("real floating", "integral")
-    )
+    kinds = "numeric" if x.dtype in dtypes.COMPLEX else ("real floating", "integral")
+    is_rounded = x.dtype in dtypes.INEXACT and jax.numpy.isdtype(value.dtype, kinds)
     if not is_rounded and not np.can_cast(value.dtype, x.dtype.dtype):
         raise bad_feed(x, f"cannot be an array of {value.dtype}")
     return value.astype(x.dtype.dtype)
@@ -182,15 +182,16 @@ def _gradient(
     is_static = all(None not in (shape or ()) for shape in shapes)
     part_of(part.graph, _input_types(part.inputs, shapes, is_static), part.outputs, copier)
     inputs, outputs = ([copier.values[x] for x in each] for each in (part.inputs, part.outputs))
-    places = [i for i, x in enumerate(inputs) if wanted[i] and x.dtype in dtypes.FLOAT]
+    places = [i for i, x in enumerate(inputs) if wanted[i] and x.dtype.is_differentiable]
     with copier.scope:
         total = astype(0.0, dtypes.float32)
         for y, shape in zip(outputs, given, strict=True):
             if shape is not None:
                 inputs.append(placeholder(y.dtype, shape if is_static or not y.rank else y.shape))
                 weighted = reductions.sum(ensure_shape(y, inputs[-1].shape) * inputs[-1])
-                total += astype(weighted, dtypes.float32)
-        found = gradients(total, [inputs[i] for i in places])
+                total += astype(real(weighted), dtypes.float32)
+        # JAX's cotangents are the conjugates of ours: it pairs one with `y` by the plain product.
+        found = list(map(conjugated, gradients(total, [inputs[i] for i in places])))
     # The outputs run too, so that a check which fails there spoils the gradients.
     ends: list[Output | Operation] = [*found, *(y.op for y in outputs)]
     return function_of(Standalone(inputs, ends, allows_feeds=False), precision), places
