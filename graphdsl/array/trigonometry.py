@@ -150,6 +150,12 @@ class Hypot(Formula, FloatBinary):
         return _direction(self.x1, self.x2)
 
 
+def _half_of_exp(x: Output) -> Output:
+    """`exp(x) / 2`, where `exp(x)` itself may overflow."""
+    root = exp(0.5 * x)
+    return 0.5 * root * root
+
+
 class Sinh(Formula, InexactUnary):
     """The hyperbolic sine of each float or complex number."""
 
@@ -159,7 +165,7 @@ class Sinh(Formula, InexactUnary):
         size = abs(x)
         grown = expm1(size)
         usual = 0.5 * (grown + grown / (grown + 1))
-        return copysign(where(size < _NEAR_OVERFLOW, usual, exp(size - _LOG_2)), x)
+        return copysign(where(size < _NEAR_OVERFLOW, usual, _half_of_exp(size)), x)
 
     def slopes(self) -> Any:
         return cosh(self.x)
@@ -172,7 +178,7 @@ class Cosh(Formula, InexactUnary):
 
     def formula(self, x: Output) -> Output:
         size = abs(x)
-        return where(size < _NEAR_OVERFLOW, 0.5 * (exp(x) + exp(-x)), exp(size - _LOG_2))
+        return where(size < _NEAR_OVERFLOW, 0.5 * (exp(x) + exp(-x)), _half_of_exp(size))
 
     def slopes(self) -> Any:
         return sinh(self.x)

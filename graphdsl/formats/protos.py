@@ -24,8 +24,6 @@ _MOST_REPEATED = 2**24
 _LISTS: dict[DType, tuple[str, Any]] = {
     dtypes.float32: ("float_val", np.float32),
     dtypes.float64: ("double_val", np.float64),
-    dtypes.complex64: ("scomplex_val", np.float32),
-    dtypes.complex128: ("dcomplex_val", np.float64),
     dtypes.float16: ("half_val", np.int64),
     dtypes.bfloat16: ("half_val", np.int64),
     dtypes.int64: ("int64_val", np.int64),
@@ -45,7 +43,14 @@ def declare(tensor: Any, array: Array) -> None:
 
 
 def dtype_of(number: int) -> DType:
-    """The dtype for one of TensorFlow's DataType numbers. Raises ValueError if there is none."""
+    """The dtype for a DataType number in a graph. Raises ValueError if it cannot be imported."""
+    # The converters leave out the conjugates that some of TensorFlow's ops take.
+    if (dtype := _any_dtype_of(number)) in dtypes.COMPLEX:
+        raise ValueError(f"the importer has no dtype for TensorFlow's {DataType.Name(number)}")
+    return dtype
+
+
+def _any_dtype_of(number: int) -> DType:
     if (dtype := BY_NUMBER.get(number % _REFERENCE)) is None:
         name = DataType.Name(number) if number in DataType.values() else number
         raise ValueError(f"graphdsl has no dtype for TensorFlow's {name}")
@@ -58,7 +63,7 @@ def shape_of(shape: Any) -> tuple[int | None, ...] | None:
 
 def array_of(tensor: Any) -> Array:
     """The array in a TensorProto that spells out every element. Raises ValueError if it is bad."""
-    return _whole(tensor, tensor.tensor_content).copy()
+    return _whole(tensor, _any_dtype_of(tensor.dtype), tensor.tensor_content).copy()
 
 
 def constant_of(tensor: Any) -> Array:
@@ -66,15 +71,11 @@ def constant_of(tensor: Any) -> Array:
 
     In a graph, the elements may also be a list whose last item stands for all that follow.
     """
-    if content := tensor.tensor_content:
-        return _whole(tensor, content)
     dtype, shape = dtype_of(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
+    if content := tensor.tensor_content:
+        return _whole(tensor, dtype, content)
     field, stored_as = _LISTS.get(dtype, ("int_val", np.int64))
     listed, size = np.array(list(getattr(tensor, field)), stored_as), math.prod(shape)
-    if dtype in dtypes.COMPLEX:  # the list has each real part, and then its imaginary part
-        if len(listed) % 2:
-            raise _misfit(dtype, shape)
-        listed = listed.view(dtype.dtype)
     if len(listed) > size or min(shape, default=0) < 0:
         raise _misfit(dtype, shape)
     listed = listed.astype(np.uint16).view(dtype.dtype) if dtype in dtypes.HALF else listed
@@ -90,8 +91,8 @@ def constant_of(tensor: Any) -> Array:
     return np.pad(listed, (0, size - len(listed)), "edge").reshape(shape)
 
 
-def _whole(tensor: Any, content: bytes) -> Array:
-    dtype, shape = dtype_of(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
+def _whole(tensor: Any, dtype: DType, content: bytes) -> Array:
+    shape = [dim.size for dim in tensor.tensor_shape.dim]
     held = tensor.string_val if dtype is dtypes.string else content
     size = math.prod(shape) * (1 if dtype is dtypes.string else dtype.bits // 8)
     if len(held) != size or min(shape, default=0) < 0:

@@ -75,23 +75,25 @@ def functions_of(dtype):
     return list(filter(takes, FUNCTIONS))
 
 
+def may_cancel(name, z):
+    """Where `expm1` and `log1p` need a formula that neither adds nor subtracts 1."""
+    return (abs(z.real if name == "expm1" else z) < 0.5) & (z != 0) & np.isfinite(z)
+
+
 def standard(name, *operands):
     """What array-api-strict gives, but for the complex cases in which NumPy misses the standard."""
     y, z = by_strict(name, *operands), operands[0]
     if z.dtype.kind != "c":
         return y
     with np.errstate(all="ignore"):
-        wide, is_small = z.astype(np.complex128), (abs(z) < 0.01) & (z != 0)
+        wide = z.astype(np.complex128)
         if name == "expm1":  # its special cases are those of exp, less 1
-            series = (
-                np.polyval([1 / np.prod(range(1, n + 1)) for n in range(9, 0, -1)], wide) * wide
-            )
-            y = by_strict("exp", wide) - 1
-            y[is_small] = series[is_small]
+            product = 2 * np.exp(wide / 2) * np.sinh(wide / 2)
+            y = np.where(may_cancel(name, z), product, by_strict("exp", wide) - 1)
         elif name == "log1p":  # NumPy adds the 1 first
-            series = np.polyval([(-1) ** (n + 1) / n for n in range(9, 0, -1)], wide) * wide
-            y = by_strict(name, wide)
-            y[is_small] = series[is_small]
+            y = np.where(
+                may_cancel(name, z), 2 * np.arctanh(wide / (2 + wide)), by_strict(name, wide)
+            )
         elif name == "sign":
             y = np.where(np.isnan(z), complex(nan, nan), by_strict(name, wide))
         elif name == "reciprocal":
@@ -122,8 +124,8 @@ def has_open_sign(name, *operands):
         return np.zeros(z.shape, bool)
     if name in ("pow", "sign"):
         return np.ones(z.shape, bool)
-    if name in ("expm1", "log1p"):  # the series in `standard` keeps no zero's sign
-        return ((abs(z) < 0.01) & (z != 0)) | (~np.isfinite(z.imag) & (name == "expm1"))
+    if name in ("expm1", "log1p"):  # the formulas in `standard` keep no zero's sign
+        return may_cancel(name, z) | (~np.isfinite(z.imag) & (name == "expm1"))
     if name in ("exp", "sinh", "cosh", "tanh"):
         return ~np.isfinite(z.imag) | np.isnan(z.real) & (name == "cosh")
     if name in ("sin", "cos", "tan"):
@@ -146,8 +148,8 @@ def misses(name, actual, operands):
                 size += abs(np.nan_to_num(np.maximum(*operands), posinf=0, neginf=0))
             growth = 1 + abs(operands[1] * np.log(operands[0] + 0j)) if name == "pow" else 1
             limit = ULPS * info.eps * size * np.nan_to_num(growth, nan=1, posinf=1) + 2 * info.tiny
-            for x, y in zip(parts(actual), parts(expected), strict=True):
-                x, y = (np.where(is_free & ~np.isfinite(operands[0]), abs(p), p) for p in (x, y))
+            for pair in zip(parts(actual), parts(expected), strict=True):
+                x, y = (np.where(is_free & ~np.isfinite(operands[0]), abs(p), p) for p in pair)
                 is_close = (x == y) | (abs(x - y) <= limit) | (np.isnan(x) & np.isnan(y))
                 is_flipped = (x == 0) & (y == 0) & (np.signbit(x) != np.signbit(y))
                 is_right &= is_close & (is_free | ~is_flipped)
@@ -189,7 +191,7 @@ def runner(dtype, backend):
     return run
 
 
-QUICK = {"numpy": ["float32", "complex64", "complex128", "int8", "bool"], "jax": ["float32"]}
+QUICK = {"numpy": ["float32", "complex64", "complex128", "int8", "bool"], "jax": ["complex64"]}
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ def test_create_gives_named_outputs_and_serves_as_an_operand(graph):
         (lambda s, x: gd.take(x, 0, mode="wrap"), "expected 'raise' or 'clip'"),
         (lambda s, x: gd.concat(x), "must be a list"),
         (lambda s, x: gd.reshape(x, x), "not known while building"),
-        (lambda s, x: gd.placeholder("complex64", ()), "not a dtype"),
+        (lambda s, x: gd.placeholder("datetime64", ()), "not a dtype"),
         (lambda s, x: gd.placeholder("float32", (-1, 2)), "give a name or None"),
         (lambda s, x: gd.placeholder("float32", (2**40, 2**40)), "too large"),
         (lambda s, x: gd.placeholder("float32", [1] * 33), "at most 32 axes"),

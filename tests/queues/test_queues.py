@@ -75,7 +75,7 @@ def test_the_bytes_of_the_worked_examples(graph):
 def test_random_layouts_order_the_bytes_and_come_back(data):
     shapes = data.draw(st.lists(st.lists(st.integers(0, 3), max_size=4), min_size=1, max_size=3))
     orders = [data.draw(st.permutations(range(len(shape)))) for shape in shapes]
-    kinds = [data.draw(st.sampled_from(gd.extend.NUMBER_OR_BOOL.members)) for _ in shapes]
+    kinds = [data.draw(st.sampled_from(gd.extend.NUMERIC_OR_BOOL.members)) for _ in shapes]
     arrays = [
         (np.arange(np.prod(s)) % 7).reshape(s).astype(d.dtype)
         for s, d in zip(shapes, kinds, strict=True)

@@ -15,7 +15,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array, DType
 
 _RENAMED = {"FLOAT": "float32", "DOUBLE": "float64"}
-_BY_NAME = {str(dtype): dtype for dtype in dtypes.DATA.members}
+_BY_NAME = {str(dtype): dtype for dtype in dtypes.DATA.members if dtype not in dtypes.COMPLEX}
 _NAMES = {number: name for name, number in onnx.TensorProto.DataType.items()}
 _DTYPES = {
     number: _BY_NAME[own]

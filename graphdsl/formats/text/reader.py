@@ -35,6 +35,7 @@ _TYPE = r"\w++\[[^\[\]\n]*+\]"
 _TYPES = re.compile(rf"{_TYPE}|\((?:{_TYPE}(?:, {_TYPE})*+)?\)")
 _KEYWORD = re.compile(r"(\w++)[ \t]*=")
 _NUMBER = re.compile(rf"(?:{literals.FRACTION}|-?{expressions.INTEGER})(?![\w./:-])")
+_COMPLEX = re.compile(rf"{literals.COMPLEX}(?![\w./:-])")
 _AFTER = re.compile(r"after[ \t]")
 _DEVICE = re.compile(r"on[ \t]+device[ \t]")
 _BUILT_IN = re.compile(r"built[ \t]+in\b")
@@ -280,15 +281,19 @@ class Reader:
             self._scan.listed("[]", self._operand) if field.annotation.IS_LIST else self._operand()
         )
 
-    def _operand(self) -> Output | float:
+    def _operand(self) -> Output | complex:
         scan, start = self._scan, self._scan.position
-        number = _NUMBER.match(scan.text, start)
-        if number:
+        pair = _COMPLEX.match(scan.text, start)
+        if pair and self._graph.scope.names.prefix + pair[0] in self._names:
+            pair = None  # an op may be called 1-2j
+        if number := pair or _NUMBER.match(scan.text, start):
             if self._graph not in self._with_literals:  # they must not take a later line's name
                 self._with_literals.add(self._graph)
                 for name in self._literal_like:
                     self._graph.scope.names.reserve(name)
             scan.move_to(number.end())
+            if pair:
+                return complex(float(pair["real"]), float(pair["imag"]))
             return int(number[0]) if number[0].lstrip("-").isdigit() else float(number[0])
         name = scan.need(_OUTPUT, "the name of a tensor")[0]
         if scan.is_at("("):
