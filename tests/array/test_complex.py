@@ -173,7 +173,7 @@ def test_loops_branches_and_python_carry_them(dtype, backend):
 
 def test_a_dataset_holds_them(graph):
     z = drawn(4, 2)
-    batches = gd.data.from_tensor_slices(z).map(gd.conj).batch(2).iterator()
+    batches = gd.data.from_tensor_slices(z).map(gd.conj).batch(2).make_iterator()
     item, session = batches.get_next(), gd.Session(graph, "numpy")
     assert_same(np.concatenate([session.run(item), session.run(item)]), z.conj(), np.complex64)
 

@@ -105,6 +105,7 @@ ELEMENTWISE = [
     and gd.float32 in op.ACCEPTS
     and op.GIVES is None
     and op.OP_NAME not in CHECKS
+    and op is not gd.ops.Complex  # whose result is no float
 ]
 TOLERANCES = {"float32": 3e-5, "float64": 1e-12}  # exp(-x*x) magnifies the rounding of x*x
 

@@ -29,6 +29,8 @@ ODD = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 0.1, 1e-7, 1 / 3]
     [
         *(np.array(ODD, dtype) for dtype in (gd.bfloat16, gd.float16, gd.float32, gd.float64)),
         np.array(-0.0, np.float32),
+        np.array(ODD, np.float32).view(np.complex64),
+        np.array(complex(-0.0, np.inf)),
         np.array([0x7FC00123, 1], np.uint32).view(np.float32),
         np.array([0, 2**64 - 1], np.uint64),
         np.array([[True], [False]]),
