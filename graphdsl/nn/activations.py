@@ -64,6 +64,28 @@ class Sigmoid(FloatUnary):
         return self.y * sigmoid(-self.x)
 
 
+class Silu(FloatUnary):
+    """`x * sigmoid(x)` for each float, which is also called swish. It is 0 at -inf.
+
+    >>> with gd.Eager():
+    ...     gd.nn.silu([-1.0, 0.0, 1.0]).as_tensor().round(3)
+    array([-0.269,  0.   ,  0.731], dtype=float32)
+    """
+
+    def expand(self, scope: Scope) -> Output:
+        x = widened(self.x)
+        return astype(where(x == -math.inf, 0, x) / (1 + exp(-x)), self.x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return wide_call(
+            lambda wide: np.where(wide == -np.inf, 0, wide) * np.exp(-np.logaddexp(0, -wide)), x
+        )
+
+    def slopes(self) -> Any:
+        gate = sigmoid(self.x)
+        return gate + chain(self.x, gate * sigmoid(-self.x))
+
+
 class Gelu(FloatUnary):
     """Each float times the standard normal CDF at it.
 
@@ -187,6 +209,7 @@ class LogSoftmax(_OverLogits):
 
 relu = unary(Relu, "relu")
 sigmoid = unary(Sigmoid, "sigmoid")
+silu = unary(Silu, "silu")
 
 
 def gelu(x: Operand, approximate: bool = False) -> Output:

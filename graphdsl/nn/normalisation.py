@@ -1,5 +1,6 @@
 """Normalisation layers."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -15,7 +16,7 @@ from graphdsl.array.reductions import mean, sum
 from graphdsl.array.reshapes import reshape
 from graphdsl.array.sources import constant, stop_gradient
 from graphdsl.ir.nodes import Operand, Output
-from graphdsl.ir.opdef.constraints import axes_of, broadcasts_to, same_dtype
+from graphdsl.ir.opdef.constraints import axes_of, broadcasts_to, require, same_dtype
 from graphdsl.ir.opdef.fields import Input, IntsAttr, OptionalInput, default, result
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.opdef.samples import Gen
@@ -44,6 +45,29 @@ def _scaled_array(y: Array, scale: Array | None, offset: Array | None) -> Array:
     if offset is not None:
         y += offset.astype(y.dtype)
     return y
+
+
+def _normalised(x: Output, axes: tuple[int, ...], epsilon: float) -> Output:
+    """`x / sqrt(mean(x * x) + epsilon)` along `axes`, at any magnitude."""
+    # A slice whose squares could overflow is first scaled down by a power of two.
+    large = 2.0 ** (400 if x.dtype.bits == 64 else 40)
+    size = sum(abs(x), axis=axes, keepdims=True)
+    factor = where(size > large, constant(large**-2, x.dtype), 1)
+    if epsilon < large**-2:  # too small to hide squares that underflow, so those are scaled up
+        factor = where(size < 1 / large, large**2, factor)
+    scaled = x * factor
+    squares = mean(scaled * scaled, axis=axes, keepdims=True)
+    return scaled * (1 / sqrt(squares + epsilon * factor * factor))
+
+
+def _normalised_array(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+    # In units of the largest element, no square that matters overflows or underflows.
+    size = np.abs(x).max(axes, keepdims=True, initial=math.sqrt(abs(epsilon)))
+    size = np.where(np.isfinite(size) & (size > 0), size, 1)
+    squares = np.square(x / size).sum(axes, keepdims=True) / np.ones_like(x).sum(
+        axes, keepdims=True
+    )
+    return np.asarray(x / size / np.sqrt(squares + epsilon / size / size))
 
 
 def _sample_parameter(g: Gen, x: Output) -> Output:
@@ -76,22 +100,14 @@ class LayerNorm(Op):
             first = sum(where(places == 0, first, 0), axis=axis, keepdims=True)
         x = x - stop_gradient(first)
         centred = x - mean(x, axis=self.axis, keepdims=True)
-        # A slice whose squares could overflow is first scaled down by a power of two.
-        large = 2.0 ** (400 if x.dtype.bits == 64 else 40)
-        is_large = sum(abs(centred), axis=self.axis, keepdims=True) > large
-        factor = where(is_large, constant(large**-2, x.dtype), 1)
-        scaled = centred * factor
-        variance = mean(scaled * scaled, axis=self.axis, keepdims=True)
-        unit = scaled * (1 / sqrt(variance + self.epsilon * factor * factor))
+        unit = _normalised(centred, self.axis, self.epsilon)
         return astype(_scaled(unit, self.scale, self.offset), self.x.dtype)
 
     def reference(self, x: Array, scale: Array | None, offset: Array | None) -> Array:
         wide = x.astype(np.float64)
         count = np.ones_like(wide).sum(self.axis, keepdims=True)
         centred = wide - wide.sum(self.axis, keepdims=True) / count
-        size = np.abs(centred).max(self.axis, keepdims=True, initial=1)  # or a square may overflow
-        variance = np.square(centred / size).sum(self.axis, keepdims=True) / count
-        unit = centred / size / np.sqrt(variance + self.epsilon / size / size)
+        unit = _normalised_array(centred, self.axis, self.epsilon)
         return _scaled_array(unit, scale, offset).astype(x.dtype)
 
     @classmethod
@@ -99,6 +115,36 @@ class LayerNorm(Op):
         x = g.tensor(FLOAT, min_rank=1)
         scale, offset = (_sample_parameter(g, x) if g.flag() else None for _ in range(2))
         return cls(x, scale, offset, g.axes(x) or -1, g.choice([0.1, 1.0]))
+
+
+class RmsNorm(Op):
+    """Divides each slice along `axis` by its root mean square, then multiplies by `scale`."""
+
+    x: Input
+    scale: OptionalInput = default(None)
+    axis: IntsAttr = default((-1,))
+    epsilon: float = 1e-6
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        axes_of(self.x, self.axis)
+        reason = f"epsilon must be finite and at least 0, not {self.epsilon}"
+        require(0 <= self.epsilon < math.inf, reason)
+        return _type_with(self.x, self.scale)
+
+    def expand(self, scope: Scope) -> Output:
+        unit = _normalised(widened(self.x), self.axis, self.epsilon)
+        return astype(_scaled(unit, self.scale, None), self.x.dtype)
+
+    def reference(self, x: Array, scale: Array | None) -> Array:
+        unit = _normalised_array(x.astype(np.float64), self.axis, self.epsilon)
+        return _scaled_array(unit, scale, None).astype(x.dtype)
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x = g.tensor(FLOAT, min_rank=1)
+        scale = _sample_parameter(g, x) if g.flag() else None
+        return cls(x, scale, g.axes(x) or -1, g.choice([0.1, 1.0]))
 
 
 class BatchNorm(Op):
@@ -179,3 +225,23 @@ def layer_norm(
     """
     x, scale, offset = common_or_none(LayerNorm, x, scale, offset)
     return build(LayerNorm, x, scale, offset, axis, epsilon)
+
+
+def rms_norm(
+    x: Operand,
+    scale: Operand | None = None,
+    *,
+    axis: int | Sequence[int] = -1,
+    epsilon: float = 1e-6,
+) -> Output:
+    """`x / sqrt(mean(x * x) + epsilon) * scale` for floats, with the mean along `axis`.
+
+    `axis` is one or several. `scale` must broadcast to the shape of `x`, and may be None. The
+    squares do not overflow, however large `x` is.
+
+    >>> with gd.Eager():
+    ...     gd.nn.rms_norm([[1.0, 7.0], [-1e30, 7e30]]).as_tensor().round(3)
+    array([[ 0.2,  1.4], [-0.2,  1.4]], dtype=float32)
+    """
+    x, scale = common_or_none(RmsNorm, x, scale)
+    return build(RmsNorm, x, scale, axis, epsilon)

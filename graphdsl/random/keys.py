@@ -64,18 +64,20 @@ class Draw(Op, family=True):
         scalars(self.key)
         not_negative(self.shape)
 
-    def bits(self, part: str = "") -> Output:
+    def bits(self, part: str = "", shape: Sequence[Size] | None = None) -> Output:
+        """Random uint64 values, in the op's own shape unless another is given."""
+        shape = self.shape if shape is None else shape
         start = _mixed(self.key ^ digest(self.stream + part))
-        positions = arange(1, product(*self.shape) + 1, dtype=dtypes.uint64)
-        return reshape(_mixed(start + positions * _STEP), self.shape)
+        positions = arange(1, product(*shape) + 1, dtype=dtypes.uint64)
+        return reshape(_mixed(start + positions * _STEP), shape)
 
-    def numpy_bits(self, key: Array, part: str = "") -> Array:
-        shape = np.empty(tuple(map(int, self.shape)), bool).shape
+    def numpy_bits(self, key: Array, part: str = "", shape: Sequence[Size] | None = None) -> Array:
+        sizes = np.empty(tuple(map(int, self.shape if shape is None else shape)), bool).shape
         if key.ndim:
             raise ValueError("a key is a scalar")
         start = _mixed(key[None] ^ digest(self.stream + part))
-        steps = np.full(shape, _STEP, np.uint64).cumsum()
-        return np.asarray(_mixed(start + steps)).reshape(shape)
+        steps = np.full(sizes, _STEP, np.uint64).cumsum()
+        return np.asarray(_mixed(start + steps)).reshape(sizes)
 
 
 class RandomBits(Draw):
