@@ -4,8 +4,6 @@ import functools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-
 from graphdsl.array.assertions import setting
 from graphdsl.array.casts import astype
 from graphdsl.array.indexing import Rows
@@ -16,7 +14,7 @@ from graphdsl.autodiff.gradients import ancestors, differentiate, float_tensor
 from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Operand, Operation, Output, SupportsOutput
 from graphdsl.ir.scope import Scope, current_scope, scope_for
-from graphdsl.ir.types.dtypes import HALF, Array, as_dtype, at_least_32_bits
+from graphdsl.ir.types.dtypes import HALF, Array, at_least_32_bits, real_of
 from graphdsl.optimizers.clipping import clipped
 from graphdsl.optimizers.schedules import Schedule
 from graphdsl.optimizers.settings import LARGEST, number
@@ -160,7 +158,7 @@ class Optimizer:
             rate = rate(update.steps_taken)
             if not isinstance(rate, numbers.Real | Output):
                 raise misuse(f"a schedule gives a number or a tensor, not {rate!r:.40}", name)
-        real = as_dtype(np.finfo(at_least_32_bits(update.variable.dtype).dtype).dtype)
+        real = real_of(at_least_32_bits(update.variable.dtype))
         return setting(rate, real, name, "learning rate", 0)
 
     def _slot(self, owner: Variable, name: str, initial: Array) -> Variable:

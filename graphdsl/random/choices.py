@@ -37,9 +37,7 @@ class RandomCategorical(Draw):
     def infer(self) -> TensorType:
         *batch, classes = expect(self.logits, FLOAT, min_rank=1).shape
         require(classes >= 1, "there is no class to choose", (self.logits, -1))
-        reason = (
-            f"the shape {Shape(self.shape)} must broadcast with the rows' {Shape(batch)}"
-        )
+        reason = f"the shape {Shape(self.shape)} must broadcast with the rows' {Shape(batch)}"
         sizes: list[Size] = []
         for asked, rows in itertools.zip_longest(self.shape[::-1], batch[::-1], fillvalue=1):
             require(equal(asked, rows) | equal(asked, 1) | equal(rows, 1), reason)
