@@ -59,6 +59,7 @@ def test_rotary_embeddings_at_long_positions(graph, backend, interleaved):
         np.testing.assert_allclose(y.astype(float), expected, rtol, atol=2e-6)
 
 
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow)])
 def test_grouped_attention_is_attention_on_repeated_keys(backend):
     def both(query, key, value, mask, bias):
         given = {"mask": mask, "bias": bias, "causal": "bottom_right"}

@@ -72,6 +72,15 @@ def test_rows_that_are_not_read_decay_in_the_float32_copy(graph):
     assert session.run(w)[1] == np.array(0.999**20, gd.bfloat16.dtype)
 
 
+@pytest.mark.parametrize("read", [lambda w: w, lambda w: w[gd.arange(2)]], ids=["dense", "rows"])
+def test_minimize_clips_a_gradient_that_float16_cannot_hold(graph, read):
+    w = gd.variable([1.0, 1.0], dtype=gd.float16)
+    step = SGD(1.0).minimize(gd.astype(read(w), gd.float32) * [3e6, 4e6], max_norm=1.25)
+    session = gd.Session(graph, "numpy")
+    session.run(step)
+    np.testing.assert_allclose(session.run(w), [0.25, 0], atol=1e-7)
+
+
 @pytest.mark.parametrize("given", [(0, 3e-4, 1000, 100_000), (1, 0.5, 0, 7, 0.1, 1.5)])
 def test_warmup_cosine(backend, given):
     steps = np.array([0, 1, 3, 7, 999, 1000, 1001, 50_000, 99_990, 100_000, 2**40])
