@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import EXPORTABLE
+from helpers import LOWERED
 from hypothesis import assume, given, settings, strategies as st
 from padding import MAY_FALL_BACK, Poison, difference
 
@@ -18,7 +18,7 @@ from graphdsl.passes.copies import Copier
 from graphdsl.testing import graphs, op_cases
 
 MOST_ELEMENTS = 2**14
-MOVING = [op for op in EXPORTABLE if op in RULES and not op.IS_ELEMENTWISE and op is not Const]
+MOVING = [op for op in LOWERED if op in RULES and not op.IS_ELEMENTWISE and op is not Const]
 """The primitives that may move elements. Random graphs have the other ops too."""
 
 
@@ -105,6 +105,6 @@ def test_every_op(op_class, data):
 
 
 @pytest.mark.slow
-@given(graphs(ops=EXPORTABLE), st.data())
+@given(graphs(ops=LOWERED), st.data())
 def test_random_graphs(case, data):
     check(case, data)

@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import given
 
 import graphdsl as gd
+from graphdsl.linalg.matrices import Factoring
 from graphdsl.lower.registry import RULES
 from graphdsl.testing import op_cases
 
@@ -43,7 +44,9 @@ STORABLE = [op for op in SAMPLED if op is not gd.ops.PyFunc]
 ON_DEVICE = {
     op for name in gd.ops.__all__ if (op := getattr(gd.ops, name)) in RULES or op.defines("expand")
 }
-EXPORTABLE = [op for op in SAMPLED if op in ON_DEVICE]
+LOWERED = [op for op in SAMPLED if op in ON_DEVICE]
+FACTORING = [op for op in LOWERED if issubclass(op, Factoring)]
+EXPORTABLE = [op for op in LOWERED if op not in FACTORING or op.IS_IN_STABLEHLO]
 
 
 def exported_cases(op_class):

@@ -13,7 +13,7 @@ from unittest import mock
 import attrs
 import hypothesis
 import numpy as np
-from helpers import SAMPLED
+from helpers import FACTORING, SAMPLED
 from hypothesis import strategies as st
 
 import graphdsl as gd
@@ -25,6 +25,7 @@ from graphdsl.testing.arrays import disagreement
 
 MAY_FALL_BACK = {"Conv", "MaxPool", "MaxPoolArgmax", "AvgPool", "ConvKernel", "ConvTranspose"}
 """The ops that have no padded form when their window or their channels vary."""
+MAY_FALL_BACK |= {"Fft", *(op.OP_NAME for op in FACTORING)}  # nor these, along their own axes
 
 
 class Poison:

@@ -21,7 +21,7 @@ from graphdsl.ir.types.shapes import TensorType
 from graphdsl.lower.custom.fragments import Fragment
 from graphdsl.lower.effects import HOST_CALL, NEWS, HostCall, on_the_wire
 from graphdsl.lower.module import Module
-from graphdsl.runtime.xla import polls, user_rules
+from graphdsl.runtime.xla import factorisations, polls, user_rules
 from graphdsl.runtime.xla.callbacks import callback_for
 from graphdsl.runtime.xla.devices import Grid, OneDevice
 
@@ -99,6 +99,10 @@ def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[
     # An export, or a lowering with no backend, is compiled elsewhere, and may find other targets.
     if linked.untried and outer.backend and not outer.lowering_parameters.for_export:
         user_rules.compile_each(linked.untried, outer.backend.local_devices()[0])
+    found = (
+        _called(module, *factorisations.STATEMENTS) if factorisations.are_in(linked.text) else []
+    )
+    routines = [(each, routine) for each in found if (routine := factorisations.routine_for(each))]
     others, is_one_cpu = set(), tuple(outer.platforms) == ("cpu",) and not linked.on_mesh
     for operation in _called(module, "custom_call") if linked.host_calls else ():
         if ir.StringAttr(operation.attributes["call_target_name"]).value == HOST_CALL:
@@ -111,7 +115,7 @@ def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[
         else:
             others.add(operation)
     for operation in _called(module, "custom_call", "send", "recv") if linked.on_mesh else ():
-        if operation in others:  # a user's call runs on every device
+        if operation in others:  # a user's call or a factorisation runs on every device
             continue
         first_device = ["<mesh<[], device_ids=[0]>, []>"] * len(operation.results)
         attribute = f"#sdy.sharding_per_value<[{', '.join(first_device)}]>"
@@ -119,6 +123,8 @@ def _splice(context: Any, operands: Sequence[Any], linked: _Linked) -> Sequence[
     main: Any = ir.SymbolTable(module.operation)["main"]
     types = main.type.results
     name = mlir.merge_mlir_modules(outer.module, linked.name, module, dst_symtab=outer.symbol_table)
+    for operation, routine in routines:  # only now, or the merge might rename what JAX's code calls
+        factorisations.replace(context, operation, routine)
     results = func.CallOp(types, ir.FlatSymbolRefAttr.get(name), operands).results
     # A size that is static to JAX may be a `?` in our text, or the other way round.
     wanted = [
