@@ -14,8 +14,11 @@ def test_the_fit_and_its_predictions_are_scikit_learns(request):
     example = runpy.run_path(str(request.config.rootpath / "examples" / "gaussian_process.py"))
     (x, y), queries = example["observations"](), np.linspace(-5, 5, 9)[:, None]
     ours = example["fit"](x, y, queries)
-    kernel = kernels.ConstantKernel() * kernels.RBF() + kernels.WhiteKernel()
-    theirs = GaussianProcessRegressor(kernel, alpha=0).fit(x, y)
+    ends = 0.01, 10
+    kernel = kernels.ConstantKernel(1, ends) * kernels.RBF(1, ends) + kernels.WhiteKernel(1, ends)
+    theirs = GaussianProcessRegressor(kernel, alpha=0, n_restarts_optimizer=8, random_state=0).fit(
+        x, y
+    )
 
     settings = np.log([ours.amplitude**2, ours.length, ours.noise**2])
     np.testing.assert_allclose(ours.log_likelihood, theirs.log_marginal_likelihood(settings), 1e-10)

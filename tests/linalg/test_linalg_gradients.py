@@ -23,7 +23,7 @@ SINGULAR = [
 
 
 def holds(function, value, order=1):
-    """Whether the gradient could be compared with finite differences. It asserts that they agree."""
+    """Asserts that the gradient agrees with finite differences, and says if any were taken."""
     with gd.Graph() as graph:
         x = gd.placeholder(value.dtype, [f"n{axis}" for axis in range(value.ndim)])
         return check_gradients(Case(graph, {x: value}, list(function(x)), {}, None), order)

@@ -84,7 +84,7 @@ def test_jax_has_code_for_a_tpu_at_static_sizes(graph):
     calls = set(re.findall(r'custom_call @"?([\w.]+)', text))
     assert {"LuDecomposition", "Qr", "Eigh"} <= calls
     assert not any("lapack" in name or "graphdsl" in name for name in calls)
-    with pytest.raises(gd.UnimplementedError, match="Inv: .* static sizes only"):
+    with pytest.raises(gd.UnimplementedError, match=r"Inv: .* static sizes only"):
         export(jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 3, 3"), "float32"))
 
 

@@ -17,8 +17,11 @@ BACKENDS = pytest.mark.parametrize(
     "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow)]
 )
 DTYPES = ["float32", "float64", "complex64", "complex128"]
-STANDARD = """cholesky cross det diagonal eigh eigvalsh inv matmul matrix_norm matrix_power matrix_rank
-matrix_transpose outer pinv qr slogdet solve svd svdvals tensordot trace vecdot vector_norm""".split()  # noqa: SIM905
+STANDARD = [
+    "cholesky", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv", "matmul", "matrix_norm",
+    "matrix_power", "matrix_rank", "matrix_transpose", "outer", "pinv", "qr", "slogdet", "solve",
+    "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+]  # fmt: skip
 
 
 def normal(rng, dtype, *shape):
