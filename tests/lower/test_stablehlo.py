@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import EXPORTABLE, exported_cases, floats, next_line
+from helpers import EXPORTABLE, FACTORING, exported_cases, floats, next_line
 from interpreter import interpret
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
@@ -11,9 +11,12 @@ from jax.interpreters import mlir
 import graphdsl as gd
 from graphdsl.testing.arrays import disagreement
 
+# The interpreter lacks cholesky, and aborts on a batch of triangular systems.
+INTERPRETED = [op for op in EXPORTABLE if op not in FACTORING]
+
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op_class", EXPORTABLE, ids=lambda op: op.OP_NAME)
+@pytest.mark.parametrize("op_class", INTERPRETED, ids=lambda op: op.OP_NAME)
 def test_every_op_on_the_reference_interpreter(op_class):
     for case, text in exported_cases(op_class):
         *results, status = interpret(text, *case.feeds.values())
@@ -30,6 +33,14 @@ def test_a_module_is_self_contained_and_pure_stablehlo(graph):
     assert "@main(%arg0: tensor<2x40xf32>) -> (tensor<2x30xf32>)" in text and "chlo" not in text
     expected = gd.Session(graph, "numpy").run(y, {x: value})
     np.testing.assert_allclose(interpret(text, value)[0], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_one_triangular_system_on_the_reference_interpreter(graph, adjoint):
+    a, value = floats(2, 2), np.float32([[2, 7], [1, 4]])
+    text = gd.to_stablehlo([a], [gd.linalg.solve_triangular(a, a, adjoint=adjoint)])
+    expected = np.linalg.solve(np.tril(value).T if adjoint else np.tril(value), value)
+    np.testing.assert_allclose(interpret(text, value)[0], expected, rtol=1e-6)
 
 
 def test_locations_give_each_ops_name_and_line(graph):

@@ -136,9 +136,11 @@ def _substituted(
         x = b.reshape(_substituted(b, op, a, flat, flat.shape), rows_first.shape)
         return b.transpose(x, [*range(1, rank - 1), 0, rank - 1])
     a, y = b.broadcast(a, (*batch, size, size)), b.broadcast(y, tuple(shape))
+    # StableHLO's interpreter crashes on the adjoint of a real matrix.
+    transpose = "ADJOINT" if a.dtype in dtypes.COMPLEX else "TRANSPOSE"
     properties = (
         f"left_side = true, lower = {str(not op.upper).lower()}, "
-        f"transpose_a = #stablehlo<transpose {'ADJOINT' if op.adjoint else 'NO_TRANSPOSE'}>, "
+        f"transpose_a = #stablehlo<transpose {transpose if op.adjoint else 'NO_TRANSPOSE'}>, "
         f"unit_diagonal = {str(op.unit_diagonal).lower()}"
     )
     return b.generic("triangular_solve", [a, y], [y.type], properties)[0]
