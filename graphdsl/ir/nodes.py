@@ -272,5 +272,5 @@ class _ArrayLike(Protocol):
 
 
 Operand: TypeAlias = (
-    SupportsOutput | Dim | Condition | float | str | bytes | Sequence[Any] | _ArrayLike
+    SupportsOutput | Dim | Condition | complex | str | bytes | Sequence[Any] | _ArrayLike
 )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Smooth(Drawer):
         return _drawn(functools.partial(rng.uniform, low, high), dtype, shape)
 
 
-def _drawn(draw: Callable[..., Array], dtype: DType, shape: Sequence[int]) -> Array:
+def _drawn(draw: Callable[..., Any], dtype: DType, shape: Sequence[int]) -> Array:
     """An array of `dtype` in which each float, and each part of a complex number, is a draw."""
     real = draw(size=shape)
     return np.asarray(real + 1j * draw(size=shape) if dtype in COMPLEX else real, dtype.dtype)

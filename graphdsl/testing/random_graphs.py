@@ -127,7 +127,7 @@ def _is_float(array: Array) -> bool:
 
 
 def _finite(array: Array) -> Array:
-    return np.abs(np.nan_to_num(widest(array), posinf=0, neginf=0))
+    return np.asarray(np.abs(np.nan_to_num(widest(array), posinf=0, neginf=0)))
 
 
 def _bound(result: Array, trials: Sequence[Array], scale: float) -> Array | None:
