@@ -92,6 +92,8 @@ def complex(real: Operand, imag: Operand, /) -> Output:
     ...     gd.complex([1.0, 2.0], 0.5).as_tensor()
     array([1.+0.5j, 2.+0.5j], dtype=complex64)
     """
+    if type(real) is int:  # so that `complex(1, 2)` is made of floats
+        real = float(real)
     with scope_for([real, imag]).unnamed:
         x1, x2 = map(widened, common(Complex, real, imag))
     return build(Complex, x1, x2)

@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Self, TypeVar
 
+from graphdsl.array.array_api import dtype_of
 from graphdsl.array.builders import unary
+from graphdsl.array.casts import Cast
 from graphdsl.ir import untyped
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output
@@ -100,7 +102,11 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None
     """
     scope = scope_for((), name)
     if isinstance(value, Dim):
-        return SizeValue.create(scope, value, dtypes.int32 if dtype is None else dtype).output
+        wanted = dtypes.int32 if dtype is None else dtype_of(dtype, SizeValue.OP_NAME)
+        if wanted not in dtypes.COMPLEX:
+            return SizeValue.create(scope, value, wanted).output
+        size = SizeValue.create(scope.unnamed, value, dtypes.real_of(wanted)).output
+        return Cast.create(scope, size, wanted).y
     if isinstance(value, Output | Op):
         raise misuse(
             f"{value!r} is already a tensor", Const.OP_NAME, "use gd.identity or gd.astype"

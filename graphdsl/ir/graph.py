@@ -51,6 +51,8 @@ class Graph(Environment):
     _repr_svg_: ClassVar[Callable[[Graph], str | None]]
     _repr_html_: ClassVar[Callable[[Graph], str | None]]
     """The picture and the page that a notebook shows. `graphdsl.analysis` supplies them."""
+    trainable_variables: list[Any]
+    """The variables that an optimiser can train. `graphdsl.optimizers` supplies the property."""
 
     def __init__(self, defer_errors: bool = False) -> None:
         super().__init__()

@@ -42,7 +42,7 @@ def has_open_sizes(case: Case) -> bool:
     if any(map(_has_only_a_users_rule, case.graph.operations)):
         return False
     try:
-        Standalone(list(case.feeds), case.fetches, allows_feeds=False)
+        Standalone(list(case.feeds), case.fetches, allows_feeds=False).refuse_factorisations()
     except UnimplementedError:
         return False
     return True

@@ -44,6 +44,7 @@ def test_dtypes_of_plain_values_and_of_parts(graph):
     half, wide = gd.placeholder(gd.bfloat16, ["n"]), gd.placeholder(gd.complex128, ["n"])
     narrow = [gd.constant(1j), gd.asarray([1, 2.0, 3j]), gd.full(2, 1j), gd.linspace(0, 1j, 3)]
     narrow += [half * 1j, gd.complex(half, 1), gd.add(1, 1j), gd.zeros(2, dtype=complex)]
+    narrow += [gd.complex(1, 2), gd.full(2, half.shape[0], dtype=gd.complex64)]
     assert {x.dtype for x in narrow} == {gd.complex64}
     assert {x.dtype for x in (wide / wide.shape[0], wide * half, gd.constant(np.array(1j)))} == {
         gd.complex128

@@ -84,6 +84,7 @@ SLOPES = {
     "Relu": lambda x: int(x > 0),
     "Remainder": remainder(mp.floor),
     "Sigmoid": lambda x: logistic(x) * logistic(-x),
+    "Silu": lambda x: logistic(x) * (1 + x * logistic(-x)),
     "Sin": periodic(mp.cos),
     "Sinh": lambda x: (exp(x) + exp(-x)) / 2,
     "Sqrt": lambda x: 1 / (2 * mp.sqrt(x)),
