@@ -164,6 +164,7 @@ from graphdsl.array.sources import (
     placeholder as placeholder,
     stop_gradient as stop_gradient,
 )
+from graphdsl.array.special import digamma as digamma, erfinv as erfinv, lgamma as lgamma
 from graphdsl.array.statistics import (
     count_nonzero as count_nonzero,
     logsumexp as logsumexp,

@@ -1,8 +1,13 @@
 """The errors that graphdsl raises."""
 
+import functools
 from collections.abc import Iterable
+from typing import Any, Self, TypeAlias
 
 import attrs
+
+Builtins: TypeAlias = tuple[type[Exception], ...]
+"""Some of Python's own error classes, such as ValueError."""
 
 
 @attrs.frozen
@@ -19,6 +24,8 @@ class Diagnostic:
     line: int
     column: int = 0
     """From 1 up in a file that was loaded. It is 0 where it is not known, as `line` may be."""
+    also: Builtins = attrs.field(default=(), eq=False, repr=False)
+    """What NumPy and the array API standard raise for such a fault."""
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)
@@ -51,7 +58,32 @@ class GraphError(Exception):
         super().__init__(text)
 
 
-class ValidationError(GraphError):
+class _Refusal(GraphError):
+    """An error that the caller's arguments cause, and that code for any array library can catch.
+
+    It is an instance of each of Python's classes that its diagnostics list in `also`.
+    """
+
+    def __new__(cls, problem: str | Iterable[Diagnostic] = "") -> Self:
+        # `__init__` reads the diagnostics next, so an iterator must not be used up here.
+        listed = problem if isinstance(problem, list | tuple) else ()
+        kinds = {kind for each in listed for kind in each.also if not issubclass(cls, kind)}
+        bases: list[Any] = [cls, *sorted(kinds, key=str)]
+        return super().__new__(_joined(*bases) if kinds else cls)
+
+
+@functools.cache
+def _joined(own: type[GraphError], *builtins: type[Exception]) -> Any:
+    """A subclass of them all. It keeps the name of `own`, so that a traceback reads the same."""
+
+    def reduce(error: GraphError) -> tuple[Any, ...]:
+        return own, (error.diagnostics,), vars(error)
+
+    members = {"__module__": own.__module__, "__doc__": own.__doc__, "__reduce__": reduce}
+    return type(own.__name__, (own, *builtins), members)
+
+
+class ValidationError(_Refusal):
     """A graph, or an op being added to one, can never be valid, whatever is fed.
 
     Shapes that cannot match and wrong dtypes are the usual causes. The error is raised as the op is
@@ -67,7 +99,7 @@ class MisuseError(ValidationError, TypeError):
     """
 
 
-class InvalidArgumentError(GraphError):
+class InvalidArgumentError(_Refusal):
     """An argument, a feed or a value met during a run is not acceptable.
 
     Examples are a missing feed, a feed of the wrong shape, and an index that is out of range.

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl.array.array_api import Device, dtype_of, scope_on
+from graphdsl.ir.eager import copied
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.constraints import Fault, expect, require
 from graphdsl.ir.opdef.fields import DTypeAttr, Input, result
@@ -46,7 +47,7 @@ class Cast(Op):
             raise Fault(f"a cast gives a number or bool, not {self.dtype}")
         if self.x.dtype in COMPLEX and self.dtype in NUMBER:
             reason = f"a cast from {self.x.dtype} to {self.dtype} would drop the imaginary part"
-            raise Fault(reason, hint="take gd.real, gd.imag or gd.abs first")
+            raise Fault(reason, hint="take gd.real, gd.imag or gd.abs first", also=(TypeError,))
         return TensorType(self.dtype, expect(self.x, NUMERIC_OR_BOOL).shape)
 
     def reference(self, x: Array) -> Array:
@@ -120,7 +121,7 @@ def astype(
     A float becomes an integer by dropping its fraction; out of range it becomes the nearest end of
     the range, and NaN becomes 0. An integer that is out of range wraps around. As a bool, anything
     but zero is true. A complex number is refused a real dtype: take `real` or `abs` first. `copy`
-    has no effect, since tensors never change.
+    matters only to item assignment in eager mode: without it, the result may be `x` itself.
 
     >>> with gd.Eager():
     ...     gd.astype([1.9, -1.9, 300.0], gd.int8).as_tensor()
@@ -131,7 +132,7 @@ def astype(
     tensor = lift(scope, x, target if target in INEXACT else None, Cast.OP_NAME, is_typed=True)
     unchanged = tensor.dtype is target and (device is None or device == tensor.device)
     is_needed = not (unchanged and scope.is_plain) or tensor.op.exact is not None
-    return Cast.create(scope, tensor, target).y if is_needed else tensor
+    return Cast.create(scope, tensor, target).y if is_needed else copied(tensor) if copy else tensor
 
 
 def bitcast(x: Operand, dtype: DTypeLike) -> Output:

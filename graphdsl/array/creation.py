@@ -11,6 +11,7 @@ from graphdsl.array.joins import stack
 from graphdsl.array.reshapes import Sizes, broadcast_to
 from graphdsl.array.sources import constant, identity, in_steps
 from graphdsl.errors import MisuseError
+from graphdsl.ir.eager import copied
 from graphdsl.ir.locations import misuse
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.batches import Batch
@@ -90,7 +91,7 @@ def asarray(
 
     Without `dtype`, a tensor or an array keeps its own, Python floats are float32, complex numbers
     complex64, and ints int32 if they fit. Unlike `constant`, it drops fractions to reach an integer
-    `dtype`. `copy` has no effect, since tensors never change.
+    `dtype`. An array is always copied, and an eager tensor if `copy` is true.
 
     >>> with gd.Eager():
     ...     gd.asarray([1.5, gd.constant(2.5)], dtype=gd.int32).as_tensor()
@@ -99,7 +100,7 @@ def asarray(
     leaves = _leaves(obj)
     with scope_on(device, *leaves):
         if isinstance(obj, Output | Op):
-            x = obj.as_output()
+            x = copied(obj.as_output()) if copy else obj.as_output()
             x = x if device in (None, x.device) else identity(x)
         elif leaves and isinstance(obj, list | tuple):
             plain = [dtype is None and not isinstance(item, list | tuple) for item in obj]
@@ -143,7 +144,7 @@ def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = 
         raise misuse(
             f"{conversion.summary(x)} does not support DLPack", "from_dlpack", "use gd.asarray"
         )
-    return asarray(x if isinstance(x, Output) else np.from_dlpack(x), device=device)
+    return asarray(x if isinstance(x, Output) else np.from_dlpack(x), device=device, copy=True)
 
 
 def full(

@@ -57,6 +57,8 @@ class DynamicSlice(Op):
     `mode` treats a start that is negative or too large as in `gd.dynamic_slice`.
     """
 
+    RAISES = (IndexError,)
+
     x: Input
     starts: SideInputs
     window: SizesAttr
@@ -94,6 +96,8 @@ class DynamicUpdateSlice(Op):
 
     `mode` treats a start that is negative or too large as in `gd.dynamic_slice`.
     """
+
+    RAISES = (IndexError,)
 
     x: Input
     update: Input

@@ -78,6 +78,7 @@ class Gather(Op):
     The broadcast shape of `indices` replaces those axes. `mode` is as in `gd.take`.
     """
 
+    RAISES = (IndexError,)
     MOVED_INPUTS = ("x",)
 
     x: Input
@@ -160,6 +161,8 @@ class Take(Op):
     negative index is an error too.
     """
 
+    RAISES = (IndexError,)
+
     x: Input
     indices: SideInput
     axis: int | None = None
@@ -197,6 +200,8 @@ class TakeAlongAxis(Op):
 
     The other axes broadcast. `mode` is as in `gd.take`.
     """
+
+    RAISES = (IndexError,)
 
     x: Input
     indices: SideInput

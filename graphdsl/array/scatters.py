@@ -54,6 +54,7 @@ def added_to_rows(x: Array, indices: Array, updates: Array, mode: Mode) -> Array
 class Scatter(Op):
     """`x` with `x[indices]` replaced by `updates`. Where an index repeats, the last update wins."""
 
+    RAISES = (IndexError,)
     ACCEPTS: ClassVar[Family] = DATA
 
     x: Input

@@ -92,6 +92,7 @@ def sliced_shape(x: Output, key: tuple[KeyItem, ...]) -> list[Size]:
 class Slice(Op):
     """`x[key]` by basic indexing: the key holds integers, Dims, slices, None and `...`."""
 
+    RAISES = (IndexError,)
     MOVED_INPUTS = ("x",)
 
     x: Input

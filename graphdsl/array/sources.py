@@ -8,7 +8,7 @@ from graphdsl.array.array_api import dtype_of
 from graphdsl.array.builders import unary
 from graphdsl.array.casts import Cast
 from graphdsl.ir import untyped
-from graphdsl.ir.locations import misuse
+from graphdsl.ir.locations import builtins_of, misuse
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.builtin import Const, Placeholder, SizeValue
 from graphdsl.ir.opdef.fields import Input, SideInputs, result
@@ -122,9 +122,8 @@ def constant_array(value: Any, dtype: DTypeLike | None, op_name: str) -> Array:
         wanted = None if dtype is None else dtypes.as_dtype(dtype)
         return conversion.to_array(value, wanted, exact_across_kinds=True)
     except (TypeError, conversion.ConversionError) as error:
-        raise misuse(
-            f"{conversion.summary(value)} cannot be a constant: {error}", op_name
-        ) from None
+        reason = f"{conversion.summary(value)} cannot be a constant: {error}"
+        raise misuse(reason, op_name, also=builtins_of(error)) from None
 
 
 def identity(x: Operand, name: str | None = None) -> Output:

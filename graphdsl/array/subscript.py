@@ -1,4 +1,4 @@
-"""`x[key]` in full: NumPy's indexing by integer tensors and boolean masks."""
+"""`x[key]` in full, with NumPy's integer tensors and boolean masks, to read or to assign to."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -11,12 +11,14 @@ from graphdsl.array.casts import astype
 from graphdsl.array.creation import asarray
 from graphdsl.array.indexing import Gather, can_index, in_range, sample_indices
 from graphdsl.array.logic import where
+from graphdsl.array.promotion import promoted
 from graphdsl.array.reshapes import expand_dims, moveaxis
 from graphdsl.array.search import Nonzero
 from graphdsl.array.shape_tensors import ShapeOf
 from graphdsl.array.slicing import Slice, check_position, key_item, sample_key_item, spelled_out
 from graphdsl.ir import size_tensors
-from graphdsl.ir.locations import validation_error
+from graphdsl.ir.eager import EagerOutput
+from graphdsl.ir.locations import misuse, validation_error
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.opdef.builtin import Const
 from graphdsl.ir.opdef.constraints import Fault, broadcast, expect, require
@@ -31,6 +33,7 @@ from graphdsl.ir.types.sizes.dims import Dim, equal
 
 TENSOR = "tensor"
 """Stands in a key for the next of the op's index tensors."""
+_ASSIGNMENT = "item assignment"
 
 
 class TensorKeyAttr(Field[Any, tuple[Any, ...]]):
@@ -59,6 +62,8 @@ class Index(Op):
     `key` has the string "tensor" in the place of each of `indices`, among the items that Slice
     takes.
     """
+
+    RAISES = (IndexError,)
 
     x: Input
     indices: SideInputs
@@ -113,8 +118,11 @@ class Index(Op):
 class BooleanMask(Nonzero):
     """The positions where the mask `x` is true, as int32 `[rank, count]`. It runs on the host.
 
-    The mask must have the shape `indexed`, that of the axes which it indexes.
+    The mask must have the shape `indexed`, that of the axes which it indexes. As in NumPy, an axis
+    of size 0 fits any.
     """
+
+    RAISES = (IndexError,)
 
     indexed: SizesAttr
 
@@ -123,10 +131,10 @@ class BooleanMask(Nonzero):
         reason = f"a mask of shape {shape} cannot index axes of shape {Shape(self.indexed)}"
         require(len(shape) == len(self.indexed), reason)
         for axis, (size, wanted) in enumerate(zip(shape, self.indexed, strict=True)):
-            require(equal(size, wanted), reason, (self.x, axis))
+            require(equal(size, wanted) | equal(size, 0), reason, (self.x, axis))
 
     def reference(self, x: Array) -> Array:
-        if x.shape != self.indexed:
+        if any(size not in (wanted, 0) for size, wanted in zip(x.shape, self.indexed, strict=True)):
             raise ValueError("the mask does not match")
         return super().reference(x)
 
@@ -212,9 +220,8 @@ def _without_masks(
 
     skipped = len(x.shape) - sum(map(width, items))
     if skipped < 0:
-        raise validation_error(
-            f"the mask and the other indices have more axes than {x.type}", Index.OP_NAME
-        )
+        reason = f"the mask and the other indices have more axes than {x.type}"
+        raise validation_error(reason, Index.OP_NAME, also=Index.RAISES)
     axis, result_items = 0, []
     for item, original in zip(items, written, strict=True):
         span = skipped if item is ... else width(item)
@@ -234,3 +241,40 @@ def _positions(mask: Output, indexed: Sequence[Any], original: Any) -> Iterator[
         return iter(build(BooleanMask, mask, indexed))
     # A plain mask on static axes needs no trip to the host, and gives a static size.
     return (asarray(each.astype(np.int32)) for each in np.nonzero(mask.op.attrs["value"]))
+
+
+def assign(x: Output, key: Any, value: Any) -> None:
+    """Gives `x` a changed copy of its value, since other tensors and arrays may share the old."""
+    if not isinstance(x, EagerOutput):
+        hint = "make a new one with gd.scatter, gd.dynamic_update_slice or gd.where"
+        raise misuse("a tensor cannot be changed in place", x.op.name, hint)
+    with x.op.env.scope.with_device(x.device.ordinal) as scope:
+        place = subscript(x, key)  # which refuses a bad key in the same words as reading does
+        like, given = promoted(scope, _ASSIGNMENT, x, value)
+        if like is not x or given.dtype is not x.dtype:
+            reason = f"{x.type} cannot hold a value of {given.dtype}"
+            raise misuse(reason, _ASSIGNMENT, f"cast it with gd.astype(..., gd.{x.dtype})")
+        update = _spread(scope.own(given, _ASSIGNMENT), place)
+        changed = x.as_tensor().copy()
+        changed[_plain(key)] = update
+        x.become(Const.create(scope, changed).output)
+
+
+def _spread(value: Output, place: Output) -> Array:
+    """The elements to write, in the shape of `place`."""
+    array, shape = value.as_tensor(), place.as_tensor().shape
+    extra = tuple(range(array.ndim - len(shape)))  # as in NumPy, these may have a size of 1
+    try:
+        return np.broadcast_to(array.squeeze(extra), shape)[()]
+    except ValueError:
+        reason = f"a value of shape {value.shape} does not broadcast to {place.shape}"
+        raise validation_error(reason, _ASSIGNMENT) from None
+
+
+def _plain(key: Any) -> Any:
+    """A valid key, as NumPy takes it."""
+    if isinstance(key, tuple | list):
+        return (tuple if isinstance(key, tuple) else list)(map(_plain, key))
+    if isinstance(key, slice):
+        return slice(*map(_plain, (key.start, key.stop, key.step)))
+    return key.as_tensor() if isinstance(key, Output | Op) else key

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdsl.errors import UnimplementedError, ValidationError
 from graphdsl.ir.check import diagnostics
-from graphdsl.ir.locations import misuse
+from graphdsl.ir.locations import builtins_of, misuse
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.opdef.builtin import Source
 from graphdsl.ir.opdef.signature import Signature, spec_of
@@ -24,8 +24,9 @@ def _of_value(method: str) -> Callable[..., Any]:
     def convert(self: EagerOutput, *args: Any, **kwargs: Any) -> Any:
         try:
             return getattr(self.op.values[self.index], method)(*args, **kwargs)
-        except (TypeError, ValueError) as error:
-            raise misuse(f"{self.type} cannot be converted by {method}", self.op.name) from error
+        except (TypeError, ValueError, OverflowError) as error:
+            reason = f"{self.type} cannot be converted by {method}: {error}"
+            raise misuse(reason, self.op.name, also=builtins_of(error)) from error
 
     return convert
 
@@ -43,13 +44,48 @@ class EagerOutput(Output):
     __bool__, __int__ = _of_value("__bool__"), _of_value("__int__")
     __float__, __complex__ = _of_value("__float__"), _of_value("__complex__")
     __index__, __array__ = _of_value("__index__"), _of_value("__array__")
-    __dlpack__, __dlpack_device__ = _of_value("__dlpack__"), _of_value("__dlpack_device__")
+    __dlpack_device__ = _of_value("__dlpack_device__")
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Gives a copy, unless `copy` is False.
+
+        Tensors share memory, and some libraries write even to what is marked as read-only.
+        """
+        value = self.as_tensor() if copy is False else self.as_tensor().copy()
+        try:
+            return value.__dlpack__(
+                stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+            )
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            reason = f"{self.type} cannot be exported by DLPack: {error}"
+            raise misuse(reason, self.op.name, also=builtins_of(error)) from error
+
+    def become(self, new: Output) -> None:
+        """Takes the place of a tensor that nothing else holds. No value is written to."""
+        assert isinstance(new, EagerOutput)
+        if self.op._made.get(self.index) is self:
+            del self.op._made[self.index]
+        self.op, self.index = new.op, new.index
+        self.op._made[self.index] = self
 
     def __format__(self, spec: str) -> str:
         return format(self.as_tensor(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]} = {np.array2string(self.as_tensor(), threshold=20)}>"
+
+
+def copied(x: Output) -> Output:
+    """`x` as a tensor that item assignment can change by itself. A graph's never changes."""
+    return EagerOutput(x.op, x.index, x.type) if isinstance(x, EagerOutput) else x
 
 
 class EagerOperation(Operation):
@@ -67,9 +103,12 @@ class EagerOperation(Operation):
 
     @property
     def inputs(self) -> tuple[Output, ...]:
-        """The operands. One that has been freed is replaced by an output with no value."""
+        """The operands. One that has been freed or assigned to is replaced by one with no value."""
         pairs = ((reference(), remains) for reference, remains in self._given)
-        return tuple(remains if x is None else x for x, remains in pairs)
+        return tuple(
+            remains if x is None or x.op.position != remains.op.position else x
+            for x, remains in pairs
+        )
 
     @inputs.setter
     def inputs(self, operands: tuple[Output, ...]) -> None:

@@ -15,7 +15,7 @@ import attrs
 import numpy as np
 
 from graphdsl import errors
-from graphdsl.errors import Diagnostic, MisuseError, ValidationError
+from graphdsl.errors import Builtins, Diagnostic, MisuseError, ValidationError
 
 # NumPy's frames are skipped too, since it calls graphdsl from np.ones(x.shape) and the like.
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (errors.__file__, np.__file__))
@@ -38,12 +38,14 @@ class Location:
     def __init__(self, file: str, line: int = 0, column: int = 0, source: str = "") -> None:
         self.file, self.line, self.column, self.source = file, line, column, source
 
-    def diagnostic(self, op_name: str, reason: str, notes: Iterable[str] = ()) -> Diagnostic:
+    def diagnostic(
+        self, op_name: str, reason: str, notes: Iterable[str] = (), also: Builtins = ()
+    ) -> Diagnostic:
         """A diagnostic for this location: the reason, the source line, then the notes."""
         lines = [f"{op_name}: {reason}" if op_name else reason]
         lines += [f"    {source}"] if (source := printable(self.source.strip())) else []
         lines += [f"  {note}" for note in notes]
-        return Diagnostic(op_name, "\n".join(lines), self.file, self.line, self.column)
+        return Diagnostic(op_name, "\n".join(lines), self.file, self.line, self.column, also)
 
     @property
     def brief(self) -> str:
@@ -152,17 +154,25 @@ def caller(skip: int = 1) -> Location:
     return location
 
 
-def here(reason: str, op_name: str = "", hint: str = "") -> list[Diagnostic]:
+def here(reason: str, op_name: str = "", hint: str = "", also: Builtins = ()) -> list[Diagnostic]:
     """The diagnostics for an error at the user's current call into graphdsl."""
-    return [caller().diagnostic(op_name, reason, [f"hint: {hint}"] if hint else [])]
+    return [caller().diagnostic(op_name, reason, [f"hint: {hint}"] if hint else [], also)]
 
 
-def validation_error(reason: str, op_name: str = "", hint: str = "") -> ValidationError:
-    return ValidationError(here(reason, op_name, hint))
+def validation_error(
+    reason: str, op_name: str = "", hint: str = "", also: Builtins = (ValueError,)
+) -> ValidationError:
+    return ValidationError(here(reason, op_name, hint, also))
 
 
-def misuse(reason: str, op_name: str = "", hint: str = "") -> MisuseError:
-    return MisuseError(here(reason, op_name, hint))
+def misuse(reason: str, op_name: str = "", hint: str = "", also: Builtins = ()) -> MisuseError:
+    return MisuseError(here(reason, op_name, hint, also))
+
+
+def builtins_of(error: BaseException) -> Builtins:
+    """The classes by which callers know `error`, for a graphdsl error that takes its place."""
+    known = BufferError, IndexError, OverflowError, TypeError, ValueError
+    return tuple(kind for kind in known if isinstance(error, kind))
 
 
 def run_location() -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphdsl.errors import MisuseError
 from graphdsl.ir import size_tensors, untyped
 from graphdsl.ir.check.inference import infer
-from graphdsl.ir.locations import misuse
+from graphdsl.ir.locations import builtins_of, misuse
 from graphdsl.ir.nodes import Operand, Output, label
 from graphdsl.ir.opdef.builtin import ArrayAttr, Const, SizeValue
 from graphdsl.ir.opdef.fields import OpField, Wildcard
@@ -63,7 +63,7 @@ def _unconverted(scope: Scope, op: Op, field: OpField, error: Exception) -> Any:
             error = second
             subject += f", given {' and '.join(f'{label(x)}: {x.type}' for x in tensors[:4])}"
     reason = error.diagnostics[0].headline if isinstance(error, MisuseError) else error
-    raise misuse(f"{subject}: {reason}", op.OP_NAME) from None
+    raise misuse(f"{subject}: {reason}", op.OP_NAME, also=builtins_of(error) + op.RAISES) from None
 
 
 def lift(
@@ -89,7 +89,7 @@ def lift(
             spec = make(value, beside)
         except conversion.ConversionError as error:
             reason = f"{conversion.summary(value)} cannot be an operand: {error}"
-            raise misuse(reason, op_name) from None
+            raise misuse(reason, op_name, also=builtins_of(error)) from None
         if not is_typed and (cached or conversion.is_untyped(value)):
             exact = untyped.exact_literal(value, infer(spec, ()).results[0].dtype)
     return scope.unnamed.apply(spec, (), None, None, exact).outputs[0]

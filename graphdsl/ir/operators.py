@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import graphdsl
+from graphdsl.errors import Builtins
 from graphdsl.ir.locations import misuse
 
 if TYPE_CHECKING:
@@ -88,9 +89,8 @@ class Operators:
     def __getitem__(self, key: Any) -> Output:
         return graphdsl.array.subscript.subscript(self._output, key)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        hint = "make a new one with gd.scatter, gd.dynamic_update_slice or gd.where"
-        raise misuse("a tensor cannot be changed in place", self._output.op.name, hint)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        graphdsl.array.subscript.assign(self._output, key, value)
 
     def __len__(self) -> int:
         x = self._output
@@ -104,7 +104,8 @@ class Operators:
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
-            raise misuse(f"the array API is supported up to 2024.12, not {api_version}")
+            reason = f"the array API is supported up to 2024.12, not {api_version}"
+            raise misuse(reason, also=(ValueError,))
         return graphdsl
 
     @property
@@ -117,16 +118,30 @@ class Operators:
 
     def to_device(self, device: Device, /, *, stream: None = None) -> Output:
         """Returns the tensor on `device`, which is the `.device` of some tensor."""
+        if stream is not None:
+            raise misuse("there are no streams", "to_device", also=(ValueError,))
         return graphdsl.asarray(self._output, device=device)
 
-    def _no_value(self, *_: Any, **__: Any) -> NoReturn:
+    def _no_value(self, *_: Any, also: Builtins = (), **__: Any) -> NoReturn:
         raise misuse(
             "a tensor in a graph has no value until a session runs it, so Python and NumPy "
             "cannot read it",
             self._output.op.name,
             "choose with gd.where, combine conditions with & and |, compare objects with `is`, "
             "or fetch the value with Session.run",
+            also,
         )
 
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        self._no_value(also=(BufferError,))
+
     __bool__ = __int__ = __float__ = __complex__ = __index__ = _no_value
-    __array__ = __dlpack__ = __dlpack_device__ = _no_value
+    __array__ = __dlpack_device__ = _no_value

@@ -33,6 +33,7 @@ class Target:
     """The constants that a standalone module takes as its last arguments."""
     mesh: Mesh | None = None
     is_tpu: bool = False
+    is_cpu: bool = False
     largest_inline: int = 4096
     """Bytes. XLA compiles a larger constant far faster as an argument."""
     unroll_depthwise: bool = False
@@ -42,4 +43,5 @@ class Target:
     @staticmethod
     def for_session(platform: str, precision: str, mesh: Mesh | None, fast_math: bool) -> "Target":
         work = 2 * 10**8 if platform == "cpu" else 2 * 10**11  # some tens of milliseconds at most
-        return Target(False, precision, fast_math, work, mesh=mesh, is_tpu=platform == "tpu")
+        is_tpu, is_cpu = platform == "tpu", platform == "cpu"
+        return Target(False, precision, fast_math, work, mesh=mesh, is_tpu=is_tpu, is_cpu=is_cpu)

@@ -1,6 +1,8 @@
 """The Python array API standard, 2024.12, and libraries that are written against it."""
 
 import inspect
+import operator
+import pickle
 
 import array_api_extra as xpx
 import array_api_strict as strict
@@ -8,19 +10,41 @@ import einops
 import einops.array_api
 import numpy as np
 import pytest
-from helpers import floats, run
+from helpers import assert_same, floats, run
 
 import graphdsl as gd
 
-NOT_IN_THE_MAIN_NAMESPACE = {"ArrayAPIStrictFlags", "Device", "__version__", "fft", "linalg"}
-NOT_IN_THE_MAIN_NAMESPACE |= {f"{verb}_array_api_strict_flags" for verb in ("get", "set", "reset")}
+NOT_IN_THE_STANDARD = {"ArrayAPIStrictFlags", "Device", "__version__"}
+NOT_IN_THE_STANDARD |= {f"{verb}_array_api_strict_flags" for verb in ("get", "set", "reset")}
 LATER_THAN_2024 = {"broadcast_shapes", "isin"}
-NAMES = sorted(set(strict.__all__) - NOT_IN_THE_MAIN_NAMESPACE - LATER_THAN_2024)
+NAMES = sorted(set(strict.__all__) - NOT_IN_THE_STANDARD - LATER_THAN_2024)
+NAMES += [f"fft.{name}" for name in strict.fft.__all__]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_we_take_every_call_that_the_standard_allows(name):
-    theirs, ours = getattr(strict, name), getattr(gd, name)
+    assert_takes_the_same(*map(operator.attrgetter(name), (strict, gd)))
+
+
+@pytest.mark.parametrize(
+    "name", ["capabilities", "default_device", "default_dtypes", "devices", "dtypes"]
+)
+def test_the_inspection_object_takes_them_too(name):
+    assert_takes_the_same(
+        *(getattr(type(xp.__array_namespace_info__()), name) for xp in (strict, gd))
+    )
+
+
+@pytest.mark.parametrize("name", ["__array_namespace__", "__dlpack__", "to_device"])
+def test_methods_with_options_take_them_too(name):
+    with gd.Eager():
+        ours = [gd.Output, type(gd.ones(1))]
+    wanted = [*inspect.signature(getattr(strict.ones(1), name)).parameters]
+    for kind in ours:
+        assert [*inspect.signature(getattr(kind, name)).parameters] == ["self", *wanted]
+
+
+def assert_takes_the_same(theirs, ours):
     if not inspect.isfunction(theirs):
         assert not isinstance(theirs, float) or repr(ours) == repr(theirs)
         return
@@ -37,6 +61,57 @@ def test_outputs_have_the_standards_attributes(graph):
     public = {name for name in dir(strict.ones(1)) if not name.startswith("_")}
     assert public <= set(dir(x)) and x.__array_namespace__() is gd
     assert x.device == gd.__array_namespace_info__().default_device() and x.to_device(x.device) is x
+
+
+def test_outputs_have_the_standards_operators():
+    """Python makes `x += y` of `x = x + y`."""
+    theirs = {name for name, f in vars(type(strict.ones(1))).items() if inspect.isfunction(f)}
+    special = {name for name in theirs if name.startswith("__")}
+    in_place = {name for name in special if name.replace("__i", "__r") in special - {name}}
+    assert special - in_place - {"__buffer__", "__release_buffer__"} <= set(dir(gd.Output))
+
+
+def test_a_graphs_tensor_cannot_be_changed_or_exported(graph):
+    x = floats(2)
+    with pytest.raises(gd.ValidationError, match="cannot be changed in place"):
+        x[0] = 1
+    with pytest.raises(BufferError, match="no value until a session runs it"):
+        np.from_dlpack(x)
+
+
+@pytest.mark.parametrize("shape", [(0,), (2, 0), (0, 4), (0, 0, 0)])
+def test_an_empty_mask_fits_any_axis(backend, shape):
+    mask = np.zeros(shape, bool)
+    for found in run(backend, lambda x, fed: [x[fed], x[mask]], X, mask):
+        assert_same(found, X[mask])
+
+
+@pytest.mark.parametrize(
+    ("function", "kinds"),
+    [
+        (lambda x: x + x[..., :2], {ValueError}),
+        (lambda x: gd.sin(x > 0), {TypeError}),
+        (lambda x: gd.sum(x, axis=3), {IndexError, ValueError}),
+        (lambda x: x[2], {IndexError, ValueError}),
+        (lambda x: x[gd.argmax(x) + 2], {IndexError, ValueError}),
+        (lambda x: x[x[0] > 0], {IndexError, ValueError}),
+        (lambda x: gd.scatter_add(x, [2], x[:1]), {IndexError, ValueError}),
+    ],
+)
+def test_errors_are_pythons_own_too_while_building_and_in_a_run(backend, function, kinds):
+    with pytest.raises((gd.ValidationError, gd.InvalidArgumentError)) as caught:
+        run(backend, function, X)
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), str(copy)) == (caught.type, str(caught.value))
+    assert {k for k in (IndexError, TypeError, ValueError) if isinstance(copy, k)} == kinds
+
+
+def test_deferred_faults_keep_their_kinds():
+    with gd.Graph(defer_errors=True) as graph:
+        gd.sin(floats(2) > 0), floats(2) + floats(3)
+    with pytest.raises(gd.ValidationError, match="2 faults") as caught:
+        gd.validate(graph)
+    assert isinstance(caught.value, TypeError) and isinstance(caught.value, ValueError)
 
 
 def test_a_device_leads_back_to_its_graph():
@@ -115,3 +190,20 @@ def test_array_api_extra_builds_graphs(graph, function):
     np.testing.assert_allclose(
         gd.Session(graph).run(function(x), {x: X}), expected, rtol=1e-4, atol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: xpx.at(x)[0, ..., 1:].add(2, copy=True),
+        lambda x: xpx.isclose(x, x[::-1, ...], atol=0.5),
+        lambda x: xpx.pad(x, 1),
+        lambda x: xpx.create_diagonal(x[0, ...]),
+        lambda x: xpx.apply_where(x > 0, x, lambda x: 1 / x, fill_value=0.0),
+    ],
+)
+def test_its_helpers_that_assign_work_in_eager_mode(function):
+    with gd.Eager():
+        x = gd.asarray(X)
+        assert_same(function(x).as_tensor(), function(X))
+    assert_same(x.as_tensor(), X)

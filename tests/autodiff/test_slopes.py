@@ -50,6 +50,17 @@ def remainder(whole):
     return lambda x, y: (1, -whole(x / y)) if abs(x) < HUGE else None
 
 
+def polygamma(order):
+    """Every large negative float is a pole."""
+
+    def slope(x):
+        if x >= HUGE:
+            return mp.mpf(0) if order else HUGE
+        return None if x <= 0 and (x < -1e20 or mp.isint(x)) else mp.psi(order, x)
+
+    return slope
+
+
 # Closed forms. None, or a complex number, stands for a point that has no slope.
 SLOPES = {
     "Abs": mp.sign,
@@ -64,11 +75,14 @@ SLOPES = {
     "Copysign": lambda x, y: (mp.sign(x * y), 0),
     "Cos": periodic(lambda x: -mp.sin(x)),
     "Cosh": lambda x: mp.sinh(max(min(x, 1000), -1000)),
+    "Digamma": polygamma(1),
     "Divide": lambda x, y: (1 / y, -x / y**2) if abs(x) < HUGE else None,
     "Erf": lambda x: 2 / mp.sqrt(mp.pi) * exp(-x * x),
     "Erfc": lambda x: -2 / mp.sqrt(mp.pi) * exp(-x * x),
+    "Erfinv": lambda x: mp.sqrt(mp.pi) / 2 * exp(mp.erfinv(x) ** 2) if abs(x) < 1 else None,
     "Gelu": gelu,
     "Hypot": lambda x, y: (x / mp.hypot(x, y), y / mp.hypot(x, y)),
+    "Lgamma": polygamma(0),
     "Log10": lambda x: 1 / (x * mp.log(10)) if x > 0 else None,
     "Log1p": lambda x: 1 / (1 + x) if x > -1 else None,
     "Log2": lambda x: 1 / (x * mp.log(2)) if x > 0 else None,
@@ -78,6 +92,7 @@ SLOPES = {
     "Minimum": lambda x, y: ((1 - mp.sign(x - y)) / 2, (1 + mp.sign(x - y)) / 2),
     "Negative": lambda x: -1,
     "Nextafter": lambda x, y: (1, 0),
+    "Polygamma": polygamma(2),
     "Positive": lambda x: 1,
     "Pow": power,
     "Reciprocal": lambda x: -1 / x**2,
@@ -209,10 +224,10 @@ def test_the_tails_of_erfc_and_gelu(backend, dtype):
         assert_relatively_close(actual, [exact(exactly(each)) for each in x])
 
 
-# Matrix products stay IEEE, and the others hold ops that are drawn at random.
+# Matrix products and transforms stay IEEE, and the others hold ops that are drawn at random.
 MULTIPLY_MATRICES = {
-    "Attention", "Conv", "ConvKernel", "ConvTranspose", "Einsum", "MaskedMatMul", "MatMul",
-    "Tensordot", "Vecdot",
+    "Attention", "Conv", "ConvKernel", "ConvTranspose", "Einsum", "Fft", "MaskedMatMul",
+    "MatMul", "Tensordot", "Vecdot",
 }  # fmt: skip
 BACKENDS = st.sampled_from(["numpy", "numpy", "numpy", "jax"])
 ABSORBING = [

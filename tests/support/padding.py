@@ -62,7 +62,7 @@ class Poisoning(Poison, CapacityLowering):
 
 def difference(found, expected):
     if isinstance(found, Exception) or isinstance(expected, Exception):
-        return "" if type(found) is type(expected) else f"{found}, not {expected}"
+        return "" if type(found).__name__ == type(expected).__name__ else f"{found}, not {expected}"
     arrays = (
         [np.array(x, object) if type(x) is bytes else x for x in r] for r in (found, expected)
     )

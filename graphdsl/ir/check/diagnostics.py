@@ -40,12 +40,14 @@ def of_fault(
     fixes = [fault.hint] if fault.hint else _fixes(operation, signature)
     if hint := "; or ".join(fixes):
         notes.append(f"hint: {hint}")
-    return operation.location.diagnostic(operation.name, fault.reason, notes)
+    also = fault.also + operation.op_class.RAISES
+    return operation.location.diagnostic(operation.name, fault.reason, notes, also)
 
 
 def of_values(operation: Operation, signature: Signature, reason: str) -> Diagnostic:
     """The diagnostic for a fault that is not in the types, such as an index out of range."""
-    return operation.location.diagnostic(operation.name, reason, [typed_call(operation, signature)])
+    notes, also = [typed_call(operation, signature)], operation.op_class.RAISES
+    return operation.location.diagnostic(operation.name, reason, notes, (ValueError, *also))
 
 
 def typed_call(operation: Operation, signature: Signature, blamed: Sequence[Axis] = ()) -> str:

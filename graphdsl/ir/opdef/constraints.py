@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
-from graphdsl.errors import GraphError, InvalidArgumentError
+from graphdsl.errors import Builtins, GraphError, InvalidArgumentError
 from graphdsl.ir.nodes import Output
 from graphdsl.ir.types.dtypes import DType, Family
 from graphdsl.ir.types.shapes import TensorType
@@ -20,12 +20,14 @@ class Fault(Exception):
 
     The user sees a ValidationError with `reason`, the op's source line and any `hint`. Each of
     `sizes` is an `(operand, axis)` pair that is to blame; the message traces where its size came
-    from.
+    from. The error is also an instance of each class in `also`.
     """
 
-    def __init__(self, reason: str, *sizes: Axis, hint: str = "") -> None:
+    def __init__(
+        self, reason: str, *sizes: Axis, hint: str = "", also: Builtins = (ValueError,)
+    ) -> None:
         super().__init__(reason)
-        self.reason, self.sizes, self.hint = reason, sizes, hint
+        self.reason, self.sizes, self.hint, self.also = reason, sizes, hint, also
 
 
 class ValueFault(Exception):
@@ -70,7 +72,7 @@ def expect(x: Output, family: Family | None = None, *, min_rank: int = 0) -> Ten
     A dtype outside `family`, such as `FLOAT`, or fewer than `min_rank` axes raises Fault.
     """
     if family and x.dtype not in family:
-        raise Fault(f"{x.op.name} must be {family.description}, not {x.dtype}")
+        raise Fault(f"{x.op.name} must be {family.description}, not {x.dtype}", also=(TypeError,))
     if len(x.shape) < min_rank:
         axes = "1 axis" if min_rank == 1 else f"{min_rank} axes"
         raise Fault(f"{x.op.name} must have at least {axes}, but it is {x.type}")
@@ -79,7 +81,10 @@ def expect(x: Output, family: Family | None = None, *, min_rank: int = 0) -> Ten
 
 def check_dtype(dtype: DType, family: Family) -> None:
     """Checks a `dtype` attribute."""
-    require(dtype in family, f"the dtype must be {family.description}, not {dtype}")
+    if dtype not in family:
+        raise Fault(
+            f"the dtype must be {family.description}, not {dtype}", also=(TypeError, ValueError)
+        )
 
 
 def scalars(*operands: Output | None) -> None:
@@ -105,7 +110,8 @@ def same_dtype(family: Family, first: Output, *others: Output | None) -> DType:
         if other is not None and other.dtype is not first.dtype:
             raise Fault(
                 f"{first.op.name} and {other.op.name} must have the same dtype, "
-                f"not {first.dtype} and {other.dtype}"
+                f"not {first.dtype} and {other.dtype}",
+                also=(TypeError,),
             )
     return expect(first, family).dtype
 
@@ -174,7 +180,7 @@ def axis_of(x: Output, axis: int, *, added: int = 0) -> int:
     """
     rank = len(x.shape) + added
     if not -rank <= axis < rank:
-        raise Fault(f"axis {axis} is out of range for {x.type}")
+        raise Fault(f"axis {axis} is out of range for {x.type}", also=(IndexError, ValueError))
     return axis % rank
 
 

@@ -106,6 +106,8 @@ class Op:
     """Whether its effects are on state that is kept between runs, such as a queue."""
     IS_SHARDED: ClassVar[bool] = False
     """Whether its attribute `sharding` says how its result is split over a mesh."""
+    RAISES: ClassVar[tuple[type[Exception], ...]] = ()
+    """Python's classes that all of its errors also belong to, as IndexError for indexing."""
     IS_FAMILY: ClassVar[bool]
     KINDS: ClassVar[frozenset[type]]
     """The class itself and the families that it belongs to, which `is_a` looks in."""

@@ -16,7 +16,7 @@ class ConversionError(ValueError):
     """Says why a value cannot become a tensor of some dtype."""
 
 
-class OutOfBoundsError(ConversionError):
+class OutOfBoundsError(ConversionError, OverflowError):
     """The value is an integer too large or too small for the dtype."""
 
 
