@@ -21,7 +21,13 @@ from graphdsl.lower.registry import RULES
 
 PAGE = Path(__file__).with_name("ops.md")
 STUB = Path(gd.__file__).with_name("ops.pyi")
-_PREFIXES = {"data": "Datasets: ", "debug": "Debugging: ", "embedding": "Embeddings: "}
+_PREFIXES = {
+    "data": "Datasets: ",
+    "debug": "Debugging: ",
+    "embedding": "Embeddings: ",
+    "fft": "FFT: ",
+    "linalg": "Linear algebra: ",
+}
 _SUBJECTS = ("array", "nn", "linalg", "fft", "control", "dependencies", "random", "variables")
 _PACKAGES = tuple(f"graphdsl.{name}" for name in _SUBJECTS)
 INTRODUCTION = """\

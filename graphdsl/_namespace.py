@@ -94,7 +94,6 @@ from graphdsl.array.joins import (
     stack as stack,
     unstack as unstack,
 )
-from graphdsl.array.linalg import matmul as matmul
 from graphdsl.array.logic import (
     bitwise_and as bitwise_and,
     bitwise_invert as bitwise_invert,
@@ -114,6 +113,7 @@ from graphdsl.array.logic import (
     not_equal as not_equal,
     where as where,
 )
+from graphdsl.array.matrix_products import matmul as matmul
 from graphdsl.array.padding import pad as pad
 from graphdsl.array.permutations import flip as flip, roll as roll
 from graphdsl.array.ranges import arange as arange, linspace as linspace

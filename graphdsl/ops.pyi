@@ -47,8 +47,8 @@ from graphdsl.array.gradient_ops import ChainProduct as ChainProduct
 from graphdsl.array.floats import CheckNumerics as CheckNumerics
 from graphdsl.array.assertions import CheckSetting as CheckSetting
 from graphdsl.control.checkpoint import Checkpoint as Checkpoint
-from graphdsl.linalg.definite import Cholesky as Cholesky
-from graphdsl.linalg.definite import CholeskySolve as CholeskySolve
+from graphdsl.linalg.cholesky_factors import Cholesky as Cholesky
+from graphdsl.linalg.cholesky_factors import CholeskySolve as CholeskySolve
 from graphdsl.array.arithmetic import Clip as Clip
 from graphdsl.embedding.setup_ops import CollateTPUEmbeddingMemory as CollateTPUEmbeddingMemory
 from graphdsl.array.complex_numbers import Complex as Complex
@@ -121,7 +121,7 @@ from graphdsl.nn.activations import Gelu as Gelu
 from graphdsl.data.python_sources import GeneratorDataset as GeneratorDataset
 from graphdsl.array.logic import Greater as Greater
 from graphdsl.array.logic import GreaterEqual as GreaterEqual
-from graphdsl.linalg.reflections import Householder as Householder
+from graphdsl.linalg.qr_factors import Householder as Householder
 from graphdsl.array.trigonometry import Hypot as Hypot
 from graphdsl.array.sources import Identity as Identity
 from graphdsl.array.sources import IdentityN as IdentityN
@@ -159,11 +159,11 @@ from graphdsl.array.logic import LogicalNot as LogicalNot
 from graphdsl.array.logic import LogicalOr as LogicalOr
 from graphdsl.array.logic import LogicalXor as LogicalXor
 from graphdsl.array.statistics import Logsumexp as Logsumexp
-from graphdsl.linalg.elimination import Lu as Lu
+from graphdsl.linalg.lu_factors import Lu as Lu
 from graphdsl.data.iterators import MakeIterator as MakeIterator
 from graphdsl.data.maps import MapDataset as MapDataset
 from graphdsl.nn.masks import MaskedMatMul as MaskedMatMul
-from graphdsl.array.linalg import MatMul as MatMul
+from graphdsl.array.matrix_products import MatMul as MatMul
 from graphdsl.linalg.norms import MatrixNorm as MatrixNorm
 from graphdsl.linalg.systems import MatrixPower as MatrixPower
 from graphdsl.linalg.ranks import MatrixRank as MatrixRank
@@ -207,7 +207,7 @@ from graphdsl.queues.infeed import Prelinearize as Prelinearize
 from graphdsl.queues.infeed import PrelinearizeTuple as PrelinearizeTuple
 from graphdsl.array.reductions import Prod as Prod
 from graphdsl.array.callback import PyFunc as PyFunc
-from graphdsl.linalg.reflections import Qr as Qr
+from graphdsl.linalg.qr_factors import Qr as Qr
 from graphdsl.random.keys import RandomBits as RandomBits
 from graphdsl.random.choices import RandomCategorical as RandomCategorical
 from graphdsl.random.distributions import RandomIntegers as RandomIntegers

@@ -134,7 +134,9 @@ class AssignAdd(_Access):
 
     def check_update(self, held: TensorType) -> None:
         if self.update.dtype is not held.dtype:
-            raise Fault(f"{self.update.type} cannot be added to a variable of {held}")
+            raise Fault(
+                f"{self.update.type} cannot be added to a variable of {held}", also=(TypeError,)
+            )
         broadcasts_to(self.update, held.shape, like=self.variable)
 
     def reference(self, variable: Cell, update: Array) -> Array:
@@ -145,6 +147,7 @@ class AssignAdd(_Access):
 class RowWrite(_Access, family=True):
     """The base of the ops that write some rows of a variable."""
 
+    RAISES = (IndexError,)
     ACCEPTS = NUMERIC
 
     indices: SideInput
@@ -153,7 +156,9 @@ class RowWrite(_Access, family=True):
 
     def check_update(self, held: TensorType) -> None:
         if self.updates.dtype is not held.dtype:
-            raise Fault(f"{self.updates.type} cannot update a variable of {held}")
+            raise Fault(
+                f"{self.updates.type} cannot update a variable of {held}", also=(TypeError,)
+            )
         check_rows(self.variable, self.indices, self.updates)
 
     def flops(self) -> Size:

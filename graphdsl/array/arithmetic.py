@@ -357,7 +357,7 @@ class Sign(Unary):
             return super().vjp(scope, dy)
         # It moves only around the unit circle, so only that part of `dy` counts.
         around, length = self.y * 1j, abs(self.x)
-        along = real(chain(dy, conj(around))) / where(length == 0, 1, length)
+        along = chain(real(chain(dy, conj(around))), 1 / where(length == 0, 1, length))
         return chain(astype(along, dy.dtype), around)
 
     def expand(self, scope: Scope) -> Output:

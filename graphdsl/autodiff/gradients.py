@@ -76,7 +76,9 @@ def float_tensor(x: Any, scope: Scope, role: str, name: str = "gradients") -> Ou
     if node.op.env is not scope.env and not scope.env.sees(node.op.env):
         raise validation_error(f"the tensor {foreign(node.op)}", name)
     if not is_differentiable(node):
-        raise validation_error(f"{role} must be a float, but {node.name} is {node.type}", name)
+        raise validation_error(
+            f"{role} must be a float, but {node.name} is {node.type}", name, also=(TypeError,)
+        )
     return node
 
 

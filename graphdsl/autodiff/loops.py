@@ -29,7 +29,7 @@ _SLOTS = 32  # an int32 has at most 31 bits set
 def pull_back(op: While, given: Sequence[Cotangents], wanted: Sequence[bool]) -> list[Cotangents]:
     count = len(op.state)
     if any(map(changing_axes, op.body.parameters[:count])) or any(x.rank is None for x in op.state):
-        reason = "a loop whose state changes its size has no gradient, since it cannot keep those"
+        reason = "a loop whose state changes its size has no gradient"
         hint = "keep its shape, with gd.ensure_shape or a buffer for gd.dynamic_update_slice"
         raise no_gradient(op.op, reason, hint)
     places = [*range(count), *range(count + len(op.keep_going_inputs), len(wanted))]

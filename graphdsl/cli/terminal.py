@@ -73,7 +73,8 @@ def reporting(subject: object, as_json: bool = False) -> Iterator[None]:
     except GraphError as error:
         found = error.diagnostics or [location.diagnostic("", str(error))]
         if as_json:
-            say_json({"ok": False, "diagnostics": list(map(attrs.asdict, found))})
+            listed = [attrs.asdict(each, filter=attrs.filters.exclude("also")) for each in found]
+            say_json({"ok": False, "diagnostics": listed})
         else:
             say("\n\n".join(map(str, found)), _ERROR, sys.stderr)
         codes = {

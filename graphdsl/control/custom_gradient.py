@@ -10,6 +10,8 @@ import numpy as np
 
 from graphdsl._util import trees
 from graphdsl.array.creation import zeros, zeros_like
+from graphdsl.array.reshapes import broadcast_to
+from graphdsl.array.sources import constant
 from graphdsl.control import tracing
 from graphdsl.errors import UnimplementedError
 from graphdsl.ir.eager import Eager
@@ -235,4 +237,6 @@ def _flat(nest: Any) -> list[Any]:
 
 
 def _zeros(x: Output) -> Output:
+    if x.dtype.kind == "string":  # it has no zero, and nothing reads its gradient
+        return broadcast_to(constant(""), x.shape)
     return zeros_like(x) if x.rank is None else zeros(x.shape, dtype=x.dtype.referent or x.dtype)

@@ -172,6 +172,8 @@ class Fft(Op):
         axes = g.axes(x) or (-1,)
         has_own = [g.value_of(x.shape[axis]) > traits.gives_real for axis in axes]
         lengths = [None if each and g.flag() else g.size(1, 6) for each in has_own]
+        if g.flag():  # only fixed lengths can be exported for all sizes, or padded
+            lengths = [g.choice(range(1, 7)) for _ in axes]
         return cls(x, kind, lengths, axes, g.choice(get_args(Norm)))
 
 

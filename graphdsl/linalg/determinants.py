@@ -23,7 +23,7 @@ from graphdsl.ir.types.dtypes import COMPLEX, Array, real_of
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.linalg import references, samples
 from graphdsl.linalg.diagonals import diagonal
-from graphdsl.linalg.elimination import Lu, eliminated, has_lost_pivot
+from graphdsl.linalg.lu_factors import Lu, eliminated, has_lost_pivot
 from graphdsl.linalg.matrices import (
     Factoring,
     adjoint,

@@ -1,7 +1,6 @@
 """The type rules and the small formulas that the ops on matrices share."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import numpy as np
 
@@ -23,8 +22,6 @@ class Factoring(Op, family=True):
     """An op that may factorise a matrix or solve with one, and so must know its true size."""
 
     BROADCASTS = True
-    IS_IN_STABLEHLO: ClassVar[bool] = False
-    """Whether StableHLO's own ops always suffice for it. A primitive is JAX's to write if not."""
 
 
 def square_size(x: Output) -> Size:

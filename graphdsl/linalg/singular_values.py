@@ -29,7 +29,7 @@ from graphdsl.linalg.matrices import (
     with_sides,
 )
 from graphdsl.linalg.phases import held_in_phase, phases, turning
-from graphdsl.linalg.reflections import Householder, reflected
+from graphdsl.linalg.qr_factors import Householder, reflected
 
 
 def _values_type(x: Output) -> TensorType:

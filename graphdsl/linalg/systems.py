@@ -20,7 +20,7 @@ from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.linalg import references, samples
-from graphdsl.linalg.elimination import Lu, eliminated, has_lost_pivot, in_order
+from graphdsl.linalg.lu_factors import Lu, eliminated, has_lost_pivot, in_order
 from graphdsl.linalg.matrices import (
     Factoring,
     adjoint,

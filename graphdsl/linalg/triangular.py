@@ -28,8 +28,6 @@ class TriangularSolve(Factoring):
     not finite, or whose triangle is not, is NaN throughout.
     """
 
-    IS_IN_STABLEHLO = True
-
     a: Input
     b: Input
     upper: bool = False

@@ -1,6 +1,5 @@
 """A part of a graph as a module that needs no session."""
 
-import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias, get_args
@@ -13,28 +12,24 @@ from graphdsl.ir.lookup import distinct_inputs, fetches_of, graph_of, refuse_ass
 from graphdsl.ir.mesh import Mesh
 from graphdsl.ir.nodes import Operation, Output, SupportsOutput
 from graphdsl.ir.opdef.builtin import Const
-from graphdsl.ir.opdef.signature import Body, Signature
+from graphdsl.ir.opdef.signature import Body
 from graphdsl.ir.traversal import Block, declared_symbols, nested, running
 from graphdsl.ir.types.conversion import compact
 from graphdsl.ir.types.dtypes import NUMERIC_OR_BOOL
 from graphdsl.ir.types.shapes import TensorType, read_sizes
 from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.ir.types.sizes.dims import Dim, Size, within_limits
-from graphdsl.linalg.matrices import Factoring
-from graphdsl.lower.module import OP_LOCATION, Module, lower
-from graphdsl.lower.registry import USER_RULES, USES_TOKEN, runs_on_device
-from graphdsl.lower.rules.factorisations import FACTORISATION
+from graphdsl.lower.module import Module, lower
+from graphdsl.lower.registry import USES_TOKEN, runs_on_device
 from graphdsl.lower.symbolic.inputs import Inputs, axis_size
 from graphdsl.lower.symbolic.module import lower_for_all_sizes
 from graphdsl.lower.target import Target
 from graphdsl.passes import copies
-from graphdsl.passes.expansion import body_of
 from graphdsl.passes.extraction import part_of
 
 Weights: TypeAlias = Literal["inline", "arguments", "omitted"]
 
 _ON_HOST = "runs on the host, so it has no StableHLO"
-_NEEDS_JAX = "needs a factorisation that StableHLO lacks: use gd.to_jax, which has JAX's"
 _DECIDED_BY_THE_RUN = (
     "gives a size that only the run decides, and a module's follow from its inputs'"
 )
@@ -50,13 +45,14 @@ class Standalone:
         allows_feeds: bool,
         gives_status: bool = False,
         weights: Weights = "inline",
+        is_for_jax: bool = False,
     ) -> None:
         if weights not in get_args(Weights):
             reason = f"weights is one of {list(get_args(Weights))}, not {weights!r}"
             raise InvalidArgumentError(here(reason))
         if not isinstance(gives_status, bool):
             raise InvalidArgumentError(here(f"status is a bool, not {gives_status!r}"))
-        self._gives_status, self._weights_are = gives_status, weights
+        self._gives_status, self._weights_are, self._is_for_jax = gives_status, weights, is_for_jax
         self.graph = graph = graph_of(inputs, outputs)
         self.inputs, fetches = distinct_inputs(graph, inputs), fetches_of(graph, outputs)
         self.outputs = [x for x in fetches if isinstance(x, Output)]
@@ -85,28 +81,11 @@ class Standalone:
             }
         if refused:
             raise _refusal(refused)
-        self._running = everything
         self._undecided = undecided
         """The branches and loops whose sizes the run decides, unless the inputs' sizes do."""
 
-    def refuse_factorisations(self) -> None:
-        """Refuses the ops whose code only JAX has, as a module that leaves without JAX must."""
-        needs = functools.cache(_needs_jax)
-        if refused := {op: _NEEDS_JAX for op in self._running if needs(op.signature)}:
-            raise _refusal(refused)
-
     def lowered(self, dims: Mapping[str, int] | None, precision: str) -> Module:
-        """The pure module for the sizes in `dims`, and for all values of the other names."""
-        self.refuse_factorisations()
-        module = self._lowered(dims, precision)
-        if FACTORISATION in module.text:  # an unknown rank has hidden it until now
-            calls = (line for line in module.text.splitlines() if f'= "{FACTORISATION}"' in line)
-            names = {name for line in calls for name in OP_LOCATION.findall(line)}
-            if refused := {op: _NEEDS_JAX for op in self._running if op.name in names}:
-                raise _refusal(refused)
-        return module
-
-    def _lowered(self, dims: Mapping[str, int] | None, precision: str) -> Module:
+        """The module for the sizes in `dims`, and for all values of the other names."""
         sizes = read_sizes(dims or {})
         for name, symbol in self.graph.size_names.declared.items():
             for fits, bound in within_limits(sizes[name], symbol) if name in sizes else ():
@@ -125,10 +104,11 @@ class Standalone:
     ) -> Module:
         """The module for arguments of `types`, in which a size is an integer or an `axis_size`."""
         if self._undecided:
-            return self._at(types, dims or {})._lowered(None, precision)
+            return self._at(types, dims or {}).lowered(None, precision)
         target = Target(
             True,
             precision,
+            is_pure=not self._is_for_jax,
             has_token=bool(self._feeds),
             gives_status=self._gives_status,
             asserts_sizes=asserts_sizes,
@@ -151,7 +131,7 @@ class Standalone:
                 for x in self._fetches
             ]
             inputs = [copier.values[x] for x in self.inputs]
-            options = self._allows_feeds, self._gives_status, self._weights_are
+            options = self._allows_feeds, self._gives_status, self._weights_are, self._is_for_jax
             part = Standalone(inputs, ends, *options)
         if part._undecided:
             raise _refusal(dict.fromkeys(part._undecided[:1], _DECIDED_BY_THE_RUN))
@@ -183,17 +163,6 @@ def _refusal(reasons: Mapping[Operation, str]) -> UnimplementedError:
     return UnimplementedError(
         op.location.diagnostic(op.name, f"this op {reason}") for op, reason in reasons.items()
     )
-
-
-def _needs_jax(signature: Signature) -> bool:
-    """Whether the op is, or expands into, a factorisation that StableHLO lacks."""
-    op = signature.op
-    if isinstance(op, Factoring) and not op.defines("expand"):
-        return not op.IS_IN_STABLEHLO
-    # Of our own composites, only this family's expand into factorisations.
-    may_factor = isinstance(op, Factoring) or not (op.is_builtin() or type(op) in USER_RULES)
-    body = body_of(signature) if may_factor else None
-    return body is not None and any(_needs_jax(each.signature) for each in body.operations)
 
 
 def obstacle(operation: Operation) -> str:

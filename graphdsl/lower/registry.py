@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
-from graphdsl.errors import InternalError
+from graphdsl.errors import InternalError, UnimplementedError
 from graphdsl.host.op import runs_programs
 from graphdsl.ir.check.inference import expansion
 from graphdsl.ir.check.unknown_rank import is_incomplete
@@ -28,6 +28,15 @@ USER_RULES: dict[type[Op], UserRule] = {}
 CHECKS_WHEN_EMPTY: set[type[Op]] = set()
 USES_TOKEN: set[type[Op]] = set()
 _devices: WeakKeyDictionary[Region, set[int | None] | None] = WeakKeyDictionary()
+
+
+class StableHloLimitError(NotImplementedError):
+    """A rule's refusal of what StableHLO itself cannot express."""
+
+
+def is_beyond_stablehlo(error: UnimplementedError) -> bool:
+    """Whether an export was refused for a limit of StableHLO's, and not for one of ours."""
+    return isinstance(error.__context__, StableHloLimitError)
 
 
 def lowers(

@@ -21,6 +21,8 @@ class Target:
     """The arithmetic after which a loop asks the host whether its run was cancelled."""
     has_ledger: bool = False
     """Whether the run may wait, so that the host must be told of the program's writes."""
+    is_pure: bool = False
+    """Whether a standalone module leaves without JAX, and so can have none of its code."""
     has_token: bool = False
     """Whether a standalone module needs a token, to order its infeeds and outfeeds."""
     gives_status: bool = False

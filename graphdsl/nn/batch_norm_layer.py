@@ -103,7 +103,9 @@ class BatchNormLayer:
     def _checked(self, x: Output) -> Output:
         """`x`, with a channel axis that is known to have the layer's size."""
         if x.dtype not in FLOAT:
-            raise validation_error(f"x must be a float, but it is {x.type}", _NAME)
+            raise validation_error(
+                f"x must be a float, but it is {x.type}", _NAME, also=(TypeError,)
+            )
         if x.rank is None:
             hint = "give it a shape with gd.ensure_shape"
             raise validation_error(f"the rank of x must be known, but it is {x.type}", _NAME, hint)
@@ -171,7 +173,7 @@ def _float_dtype(dtype: DTypeLike) -> DType:
     except TypeError as error:
         raise misuse(str(error), _NAME) from None
     if found not in FLOAT:
-        raise validation_error(f"dtype must be a float, not {found}", _NAME)
+        raise validation_error(f"dtype must be a float, not {found}", _NAME, also=(TypeError,))
     return found
 
 

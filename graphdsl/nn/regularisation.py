@@ -28,7 +28,9 @@ def dropout(x: Operand, rate: Operand) -> Output:
     with scope_for([x, rate]):
         (x,) = common(Where, x)
         if x.dtype not in FLOAT:
-            raise validation_error(f"x must be a float, but it is {x.type}", "dropout")
+            raise validation_error(
+                f"x must be a float, but it is {x.type}", "dropout", also=(TypeError,)
+            )
         share = setting(rate, at_least_32_bits(x.dtype), "dropout", "rate", 0, 1)
         kept = uniform(drawn_shape(list(x.shape), share)) >= share
         return astype(where(kept, widened(x) * (1 / (1 - share)), 0), x.dtype)

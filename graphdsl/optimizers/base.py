@@ -106,7 +106,9 @@ class Optimizer:
             raise misuse("variables are given as a list of what gd.variable makes", name)
         if (whole := next((v for v in variables if not is_differentiable(v)), None)) is not None:
             raise validation_error(
-                f"{whole.op.name!r} is {whole.type}, and only floats can be trained", name
+                f"{whole.op.name!r} is {whole.type}, and only floats can be trained",
+                name,
+                also=(TypeError,),
             )
         if not variables:
             raise validation_error("there is no trainable variable to change", name)

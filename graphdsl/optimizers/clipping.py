@@ -65,7 +65,9 @@ def _tensors(gradients: Sequence[Output], owner: str) -> list[Output]:
     tensors = [x.as_output() for x in gradients]
     for x in tensors:
         if not is_differentiable(x):
-            raise validation_error(f"a gradient has floats, but {x.name} is {x.type}", owner)
+            raise validation_error(
+                f"a gradient has floats, but {x.name} is {x.type}", owner, also=(TypeError,)
+            )
     return tensors
 
 

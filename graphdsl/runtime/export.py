@@ -103,5 +103,5 @@ def to_jax(
 
     resolved(precision)  # a bad one is refused now, and JAX's setting is read at each trace
     tensors = outputs_of(graph_of(inputs, outputs), outputs)
-    part = Standalone(inputs, tensors, allows_feeds=False, gives_status=status)
+    part = Standalone(inputs, tensors, allows_feeds=False, gives_status=status, is_for_jax=True)
     return function_of(part, precision)

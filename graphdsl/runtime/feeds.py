@@ -13,7 +13,7 @@ from graphdsl.ir.check import validation
 from graphdsl.ir.check.inference import infer, on_mesh
 from graphdsl.ir.check.specialiser import Specialiser, bad_feed
 from graphdsl.ir.known_values import Knowledge, is_plain
-from graphdsl.ir.locations import here
+from graphdsl.ir.locations import builtins_of, here
 from graphdsl.ir.lookup import assumed_among, how_to_vary, refuse_assumed
 from graphdsl.ir.nodes import Operation, Output, label
 from graphdsl.ir.types import conversion
@@ -37,7 +37,11 @@ def _converted(x: Output, value: Any) -> Array:
     try:
         return conversion.to_array(value, x.dtype)
     except conversion.ConversionError as error:
-        raise bad_feed(x, f"cannot be {conversion.summary(value)}: {error}") from None
+        raise bad_feed(
+            x,
+            f"cannot be {conversion.summary(value)}: {error}",
+            also=(TypeError, *builtins_of(error)),
+        ) from None
     except MemoryError:
         reason = f"there is not enough memory to convert its feed to {x.dtype}"
         raise ResourceExhaustedError(here(reason, x.op.name)) from None

@@ -6,11 +6,10 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from graphdsl.errors import InvalidArgumentError, UnimplementedError
-from graphdsl.fft.transform import Fft
 from graphdsl.ir.nodes import Operation, Output
-from graphdsl.ir.traversal import nested
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.lower.export import Standalone
+from graphdsl.lower.registry import is_beyond_stablehlo
 from graphdsl.passes.expansion import body_of
 from graphdsl.runtime.export import to_stablehlo
 from graphdsl.runtime.session import Session
@@ -38,17 +37,19 @@ def hold(cases: st.SearchStrategy[Case], count: int) -> None:
 
 
 def has_open_sizes(case: Case) -> bool:
-    """Whether the case has a symbolic size, and can be exported at static ones."""
+    """Whether the case has a symbolic size, and no known reason why a module cannot have one."""
     if all(x.type.is_static for x in case.feeds):
         return False
     if any(map(_has_only_a_users_rule, case.graph.operations)):
         return False
-    if any(map(_transforms_an_open_length, nested(case.graph.operations))):
-        return False
     try:
-        Standalone(list(case.feeds), case.fetches, allows_feeds=False).refuse_factorisations()
+        Standalone(list(case.feeds), case.fetches, allows_feeds=False)
     except UnimplementedError:
         return False
+    try:
+        to_stablehlo(list(case.feeds), case.fetches, status=True)
+    except UnimplementedError as error:
+        return not is_beyond_stablehlo(error)
     return True
 
 
@@ -59,14 +60,6 @@ def _has_only_a_users_rule(operation: Operation) -> bool:
     body = body_of(operation.signature)
     is_primitive = not operation.op_class.defines("expand")
     return is_primitive or any(map(_has_only_a_users_rule, body.operations if body else ()))
-
-
-def _transforms_an_open_length(operation: Operation) -> bool:
-    """Whether it is, or expands into, an Fft that only a module for static sizes can hold."""
-    if isinstance(op := operation.signature.op, Fft):
-        return op.x.rank is None or not all(isinstance(n, int) for n in op.signal.values())
-    body = None if operation.op_class.is_builtin() else body_of(operation.signature)
-    return any(map(_transforms_an_open_length, body.operations if body else ()))
 
 
 def other_sizes(case: Case) -> st.SearchStrategy[dict[str, int]]:

@@ -142,7 +142,9 @@ class Batcher(Copier):
         made = Operands(self.count, signature, operands).by_rule()
         is_pure = signature.spec.effects == "none"  # a debug op's expansion would not publish
         if made is NotImplemented and is_pure and (body := body_of(signature)):
-            if not op_class.defines("vjp"):
+            if not op_class.defines("vjp") or not any(
+                is_differentiable(v.tensor) for v in operands
+            ):
                 return self.block(body, operands, old)
             if self._order < _MOST_ORDER:
                 made = self._with_its_vjp(old, signature, body, operands)

@@ -207,3 +207,30 @@ def test_its_helpers_that_assign_work_in_eager_mode(function):
         x = gd.asarray(X)
         assert_same(function(x).as_tensor(), function(X))
     assert_same(x.as_tensor(), X)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda i: gd.nn.dropout(i, 0.5),
+        lambda i: gd.nn.BatchNormLayer(2)(i[None], training=True),
+        lambda i: gd.variable([1.0, 2.0]).assign(i),
+        lambda i: gd.variable([1.0, 2.0]).assign_add(i),
+        lambda i: gd.optimizers.global_norm([i]),
+        lambda i: gd.optimizers.Adam(beta1="a"),
+        lambda i: gd.gradients(i, [i]),
+    ],
+)
+def test_a_wrong_dtype_is_a_type_error_outside_the_standard_too(graph, call):
+    with pytest.raises(TypeError) as caught:
+        call(gd.placeholder(gd.int32, [2]))
+    assert isinstance(caught.value, gd.ValidationError)
+
+
+def test_bad_feeds_and_rows_are_pythons_own_errors_too(graph, backend):
+    i, session = gd.placeholder(gd.int32, [1]), gd.Session(graph, backend)
+    added = gd.variable([1.0, 2.0]).scatter_add(i, [1.0])
+    for value, kind in [([2], IndexError), ([0, 0], ValueError), (["a"], TypeError)]:
+        with pytest.raises(kind) as caught:
+            session.run(added, {i: value})
+        assert isinstance(caught.value, gd.InvalidArgumentError)

@@ -176,6 +176,7 @@ def test_a_dataset_holds_them(graph):
     z = drawn(4, 2)
     batches = gd.data.from_tensor_slices(z).map(gd.conj).batch(2).make_iterator()
     item, session = batches.get_next(), gd.Session(graph, "numpy")
+    session.run(batches.initializer)
     assert_same(np.concatenate([session.run(item), session.run(item)]), z.conj(), np.complex64)
 
 
@@ -202,6 +203,17 @@ def test_the_frozen_samples_open(name):
     y, odd = gd.Session(gd.load(SAMPLES / name), "numpy").run(["y", "odd"], {"z": z})
     assert_close(y, np.real(np.conj(z) * np.complex64(np.arange(10) * (1 - 0.5j)) + 2j))
     assert odd.tobytes() == ODD.tobytes()
+
+
+def test_the_frozen_checkpoint_opens(graph):
+    narrow, wide = (
+        gd.variable(np.zeros(2, "c8"), "narrow"),
+        gd.variable(np.zeros((), "c16"), "wide"),
+    )
+    session = gd.Session(graph, "numpy")
+    session.restore(SAMPLES / "v2-complex-checkpoint.safetensors")
+    assert_same(session.run(narrow), [1 - 2j, 0.5j], np.complex64)
+    assert_same(session.run(wide), 0.1 + 0.2j, np.complex128)
 
 
 def test_a_number_written_by_hand_may_be_complex():

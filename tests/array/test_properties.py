@@ -2,10 +2,10 @@
 
 import pytest
 from helpers import SAMPLED
-from hypothesis import given, settings
+from hypothesis import given, settings, strategies as st
 
 from graphdsl import ops
-from graphdsl.testing import check_case, check_op, graphs
+from graphdsl.testing import check_case, check_op, graphs, op_cases
 
 
 def test_only_ops_on_a_sessions_state_have_no_sample():
@@ -25,10 +25,18 @@ def test_only_ops_on_a_sessions_state_have_no_sample():
     }  # fmt: skip
 
 
-@pytest.mark.parametrize("share", [0.3, pytest.param(1.5, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize("op_class", SAMPLED, ids=lambda each: each.OP_NAME)
-def test_op(op_class, share):
-    check_op(op_class, round(share * settings().max_examples))
+def test_op(op_class):
+    check_op(op_class, round(1.5 * settings().max_examples))
+
+
+@pytest.mark.parametrize("op_class", SAMPLED, ids=lambda each: each.OP_NAME)
+@settings(max_examples=settings().max_examples // 3)
+@given(data=st.data())
+def test_an_op_gives_its_reference(op_class, data):
+    """The first of the properties that `check_op` holds it to."""
+    check_case(data.draw(op_cases(op_class)))
 
 
 @pytest.mark.slow

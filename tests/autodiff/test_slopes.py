@@ -245,12 +245,19 @@ ABSORBING = [
 @given(data=st.data())
 def test_a_zero_gradient_stays_zero_whatever_the_operands(op_class, data):
     case = data.draw(op_cases(op_class))
-    xs = [x for x in case.feeds if x.dtype.kind == "float"]
-    for y in (y for y in case.fetches if xs and y.dtype.kind == "float"):
+    xs = [x for x in case.feeds if x.dtype.is_differentiable]
+    for y in (y for y in case.fetches if xs and y.dtype.is_differentiable):
         with case.graph:
-            found = gd.gradients(gd.where(False, y, 0), xs)
+            found = gd.gradients(gd.real(gd.where(False, y, 0)), xs)
         for gradient in gd.Session(case.graph, data.draw(BACKENDS)).run(found, case.feeds):
             assert not gradient.any()
+
+
+def test_an_unused_complex_sign_of_nan_has_no_gradient(backend):
+    def slope(z):
+        return gd.gradients(gd.real(gd.where([False, True], gd.sign(z), 0)), [z])[0]
+
+    assert run(backend, slope, np.complex64([nan, 1j])).tolist() == [0, 1]
 
 
 @pytest.mark.slow

@@ -174,8 +174,8 @@ def test_all_that_is_not_supported_is_reported_at_once(write):
         (4, "c: the op 'FFT' is not supported (1 node)"),
         (5, "d: Cast (1 node) cannot be converted: Truncate=True is not supported"),
         (6, "e: Tanh (1 node) cannot be converted: its attribute from_the_future is not supported"),
-        (7, "f: Cast (1 node) cannot be converted: its DstT cannot be read: graphdsl has no dtype "
-            "for TensorFlow's DT_COMPLEX64"),
+        (7, "f: Cast (1 node) cannot be converted: its DstT cannot be read: the importer has no "
+            "dtype for TensorFlow's DT_COMPLEX64"),
     ]  # fmt: skip
 
 

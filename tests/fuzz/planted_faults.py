@@ -139,7 +139,7 @@ FAULTS = [
         "at(op(ops.ConvTranspose, x(1, 101, 1), x(1, 1, 1), [1], 'SAME')) == (1, 101, 1)",
     ),
     Planted(
-        "matmul-swaps-two-long-axes", "array/linalg.py",
+        "matmul-swaps-two-long-axes", "array/matrix_products.py",
         "[*batch, *left[-2:-1], *right[1:][-1:]])",
         "[*batch, *(m if len(m := [*left[-2:-1], *right[1:][-1:]]) < 2"
         " or any((n > 16) is not True for n in m) else m[::-1])])",
@@ -171,7 +171,7 @@ FAULTS = [
         "check_op(ops.Sort)", "at(gd.sort(x(1025))) == (1025,)",
     ),
     Planted(
-        "matmul-unchecked-past-16", "array/linalg.py",
+        "matmul-unchecked-past-16", "array/matrix_products.py",
         "same_size((self.x1, -1),", "(left[-1] > 16) is True or same_size((self.x1, -1),",
         "check_op(ops.MatMul)", "refuses(lambda: x(17) @ x(18))",
     ),
@@ -234,13 +234,13 @@ FAULTS = [
     # In rewrite rules
     Planted(
         "times-one-is-times-zero", "passes/algebra.py",
-        'lambda x: x * 1)',
-        'lambda x: x * 0)',
+        'lambda x: x * 1, _is_real)',
+        'lambda x: x * 0, _is_real)',
         "check_rule(rules('x * 1'), seed=seed)",
     ),
     Planted(
         "zero-added-to-floats", "passes/algebra.py",
-        'lambda x: x + 0, _is_not_float)',
+        'lambda x: x + 0, _is_exact)',
         'lambda x: x + 0)',
         "check_rule(rules('x + 0 on integers'), seed=seed)",
     ),

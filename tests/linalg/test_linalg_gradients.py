@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from helpers import FACTORING, run
-from hypothesis import given, settings, strategies as st
+from hypothesis import given, settings
 
 import graphdsl as gd
 from graphdsl import linalg
@@ -113,7 +113,24 @@ def test_slogdet_has_no_gradient_at_a_singular_matrix_unless_it_is_left_out():
 @pytest.mark.parametrize(
     "op_class", [op for op in FACTORING if op.defines("expand")], ids=lambda op: op.OP_NAME
 )
-@settings(max_examples=settings().max_examples // 3)
-@given(data=st.data())
-def test_second_derivatives_of_composites(op_class, data):
-    check_gradients(data.draw(op_cases(op_class, smooth=True)), order=2)
+def test_second_derivatives_of_composites(op_class):
+    compared = []
+
+    @settings(max_examples=settings().max_examples // 2)
+    @given(op_cases(op_class, smooth=True))
+    def holds(case):
+        compared.append(check_gradients(case, order=2))
+
+    holds()
+    assert any(compared) or op_class is gd.ops.MatrixRank  # whose result is an integer
+
+
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+def test_a_matrix_of_zeros_whose_factors_are_unused_does_not_stop_qr(mode):
+    def first(x):
+        return sum(gd.sum(each[0] ** 3) for each in linalg.qr(x, mode=mode))
+
+    a = np.float32([[[2, 1], [1, 4], [0, 3]], np.zeros((3, 2))])
+    found = run("numpy", slope(first), a)
+    np.testing.assert_allclose(found[:1], run("numpy", slope(first), a[:1]), rtol=1e-6)
+    assert not found[1].any()

@@ -7,13 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import FACTORING, floats, next_line
+from helpers import EXPORTABLE, FACTORING, floats, next_line, pure_module
+from hypothesis import given, settings, strategies as st
 from padding import Poisoning
 from plain_client import on_plain_client
 
 import graphdsl as gd
 from graphdsl import linalg
 from graphdsl.runtime.xla.link import run_refined
+from graphdsl.testing import op_cases
+from graphdsl.testing.arrays import disagreement
 
 
 def definite(*shape):
@@ -44,6 +47,21 @@ def test_a_pure_module_refuses_what_stablehlo_lacks_at_the_users_line(graph, dim
         gd.to_stablehlo([a], [y], dims)
     text = gd.to_stablehlo([a], [linalg.matrix_norm(a), linalg.matrix_power(a, 3)], {"n": 3})
     assert "custom_call" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "op_class", [op for op in FACTORING if op not in EXPORTABLE], ids=lambda op: op.OP_NAME
+)
+@settings(max_examples=settings().max_examples // 3)
+@given(data=st.data())
+def test_each_op_that_a_pure_module_refuses_runs_through_to_jax(op_class, data):
+    case = data.draw(op_cases(op_class))
+    assert pure_module(case) is None or any(not each.size for each in case.feeds.values())
+    with jax.enable_x64(True):
+        found = gd.to_jax(list(case.feeds), case.fetches)(*case.feeds.values())
+    for y, result in zip(case.fetches, found, strict=True):
+        assert not disagreement(np.asarray(result), case.expected[y]), case
 
 
 def test_an_exported_cholesky_solve_is_stablehlos_own_and_shows_failures(graph):

@@ -1,7 +1,7 @@
 """Each op gives its exact results and errors at a capacity, whatever the padding holds."""
 
 import pytest
-from helpers import EXPORTABLE, SAMPLED
+from helpers import LOWERED, SAMPLED
 from hypothesis import given, settings, strategies as st
 from padding import check_at_capacities
 
@@ -11,7 +11,7 @@ from graphdsl.testing import graphs, op_cases
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "op_class", [op for op in EXPORTABLE if op is not ops.Const], ids=lambda op: op.OP_NAME
+    "op_class", [op for op in LOWERED if op is not ops.Const], ids=lambda op: op.OP_NAME
 )
 @settings(max_examples=settings().max_examples // 3)
 @given(data=st.data())

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from helpers import EXPORTABLE, assert_same, exported_cases, floats
+from helpers import EXPORTABLE, assert_same, exported_cases, floats, pure_module
 from hypothesis import assume, given, settings, strategies as st
 from interpreter import interpret
 from lengthening import long_cases
@@ -52,7 +52,7 @@ def test_every_op_on_long_axes_and_under_a_reduction(op_class, data):
             reduce(y) if y.dtype == gd.float32 and case.expected[y].size else y
             for y in case.fetches
         ]
-    text = gd.to_stablehlo(list(case.feeds), case.fetches, case.dims, status=True)
+    assume(text := pure_module(case))
     assert_as_the_session(case, text)
 
 

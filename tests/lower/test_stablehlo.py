@@ -12,7 +12,7 @@ import graphdsl as gd
 from graphdsl.testing.arrays import disagreement
 
 # The interpreter lacks cholesky, and aborts on a batch of triangular systems.
-INTERPRETED = [op for op in EXPORTABLE if op not in FACTORING]
+INTERPRETED = [op for op in EXPORTABLE if op not in FACTORING or "Matrix" in op.OP_NAME]
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import EXPORTABLE, SAMPLED, assert_same, floats
+from helpers import LOWERED, SAMPLED, assert_same, floats
 
 import graphdsl as gd
 from graphdsl.ir.check.specialiser import Specialiser
@@ -314,7 +314,7 @@ def test_an_exception_in_a_rule_names_the_op(graph):
 def test_each_check_that_is_lowered_is_declared():
     """A rewrite goes by `checks_values`, and a compiled program by its rule."""
     checked = set()
-    for op_class in EXPORTABLE:
+    for op_class in LOWERED:
         for seed in range(10 if "mode" in op_class.schema.fields else 2):
             g = Dice(random.Random(seed))
             op = g.graph.scope.add(op_class.sample(g))

@@ -46,9 +46,12 @@ def test_gradients_of_first_and_second_order_leave_the_graph_alone(pair, graph):
 def test_the_gradient_is_ours_and_only_where_it_is_wanted(graph):
     x, n = floats(), floats()
     (grown,) = gd.while_loop(lambda a: a < 10, lambda a: a * 2, (n,))
+    halves = gd.bitcast(gd.bitcast(n, gd.float16), gd.float32)
     function = gd.to_jax([x, n], [gd.stop_gradient(x) * x * grown])
+    assert jax.grad(lambda n: function(3.0, n)[0])(1.0) == 9 * 16
+    function = gd.to_jax([x, n], [gd.stop_gradient(x) * x * grown * halves])
     assert jax.grad(lambda x: function(x, 1.0)[0])(3.0) == 3 * 16
-    with pytest.raises(gd.UnimplementedError, match="While"):
+    with pytest.raises(gd.UnimplementedError, match="Bitcast"):
         jax.grad(lambda n: function(3.0, n)[0])(1.0)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 
 import graphdsl as gd
 from graphdsl.linalg.matrices import Factoring
-from graphdsl.lower.registry import RULES
+from graphdsl.lower.registry import RULES, is_beyond_stablehlo
 from graphdsl.testing import op_cases
 
 
@@ -46,7 +46,24 @@ ON_DEVICE = {
 }
 LOWERED = [op for op in SAMPLED if op in ON_DEVICE]
 FACTORING = [op for op in LOWERED if issubclass(op, Factoring)]
-EXPORTABLE = [op for op in LOWERED if op not in FACTORING or op.IS_IN_STABLEHLO]
+EXPORTABLE = [
+    op
+    for op in LOWERED
+    if op not in FACTORING
+    or op.OP_NAME in {"Cholesky", "CholeskySolve", "TriangularSolve", "MatrixNorm", "MatrixPower"}
+]
+"""The ops of which some uses, or all, need nothing that StableHLO lacks."""
+
+
+def pure_module(case):
+    """The text of the case's module, or None if it needs what StableHLO lacks."""
+    try:
+        return gd.to_stablehlo(list(case.feeds), case.fetches, case.dims, status=True)
+    except gd.UnimplementedError as error:
+        assert is_beyond_stablehlo(error) and any(
+            op.is_a(Factoring) for op in case.graph.operations
+        )
+        return None
 
 
 def exported_cases(op_class):
@@ -55,8 +72,8 @@ def exported_cases(op_class):
 
     @given(op_cases(op_class))
     def collect(case):
-        if all(x.dtype != gd.string for op in case.graph.operations for x in op.outputs):
-            text = gd.to_stablehlo(list(case.feeds), case.fetches, case.dims, status=True)
+        has_strings = any(x.dtype == gd.string for op in case.graph.operations for x in op.outputs)
+        if not has_strings and (text := pure_module(case)):
             found.append((case, text))
 
     collect()

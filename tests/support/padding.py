@@ -13,7 +13,7 @@ from unittest import mock
 import attrs
 import hypothesis
 import numpy as np
-from helpers import FACTORING, SAMPLED
+from helpers import SAMPLED
 from hypothesis import strategies as st
 
 import graphdsl as gd
@@ -25,7 +25,7 @@ from graphdsl.testing.arrays import disagreement
 
 MAY_FALL_BACK = {"Conv", "MaxPool", "MaxPoolArgmax", "AvgPool", "ConvKernel", "ConvTranspose"}
 """The ops that have no padded form when their window or their channels vary."""
-MAY_FALL_BACK |= {"Fft", *(op.OP_NAME for op in FACTORING)}  # nor these, along their own axes
+STATED_LIMITS = ("the size of a matrix varies", "a program transforms one fixed length")
 
 
 class Poison:
@@ -62,7 +62,7 @@ class Poisoning(Poison, CapacityLowering):
 
 def difference(found, expected):
     if isinstance(found, Exception) or isinstance(expected, Exception):
-        return "" if type(found).__name__ == type(expected).__name__ else f"{found}, not {expected}"
+        return "" if type(found) is type(expected) else f"{found}, not {expected}"
     arrays = (
         [np.array(x, object) if type(x) is bytes else x for x in r] for r in (found, expected)
     )
@@ -116,7 +116,7 @@ def check_at_capacities(case, data):
             assert not difference(found, expected), f"at {sizes} within {steps}"
     kinds = {op.type for op in case.graph.operations}
     for obstacle in filter(None, Poisoning.outcomes):
-        assert kinds & MAY_FALL_BACK, obstacle
+        assert kinds & MAY_FALL_BACK or any(x in str(obstacle) for x in STATED_LIMITS), obstacle
     return Poisoning.outcomes
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphdsl as gd
-from graphdsl.ir.types.dtypes import NUMBER
+from graphdsl.ir.types.dtypes import NUMERIC
 from graphdsl.testing import assert_same_results, check_rule
 
 WRONG = {
@@ -74,7 +74,7 @@ def test_it_reaches_every_dtype_and_rank_that_a_rule_takes():
 
     check_rule(gd.Rule(lambda x: abs(abs(x)), replacement, lambda x: x.rank != 1), 80, seed=0)
     assert {kind for kind in tried if kind[1] <= 5} == {
-        (dtype, rank) for dtype in NUMBER.members for rank in (0, 2, 3, 4, 5)
+        (dtype, rank) for dtype in NUMERIC.members for rank in (0, 2, 3, 4, 5)
     }
 
 

@@ -5,6 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 from faulty_passes import pasted
+from helpers import STORABLE
 from hypothesis import given
 
 import graphdsl as gd
@@ -58,7 +59,7 @@ def test_a_large_feed_of_one_value_is_brief(value):
     assert bits(again[:2, :2]) == bits(value[:2, :2])
 
 
-@given(graphs(max_ops=4))
+@given(graphs(max_ops=4, ops=STORABLE))
 def test_a_drawn_case_comes_back(case):
     names = pasted("if True:\n" + textwrap.indent(repr(case), "    "))  # as inside a test
     assert gd.dumps(names["graph"]) == gd.dumps(case.graph)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import train_sharded
 from embedding_model import OPTIMIZERS
-from helpers import EXPORTABLE, ON_DEVICE, SAMPLED, floats, next_line
+from helpers import LOWERED, ON_DEVICE, SAMPLED, floats, next_line
 from hypothesis import given, settings
 from programs import loop_of_unsampled_ops
 from typer.testing import CliRunner
@@ -52,7 +52,7 @@ def modules_of(op_class):
 
 @pytest.mark.parametrize("part", range(4))
 def test_every_op_that_has_samples(part):
-    op_classes = EXPORTABLE[part::4]
+    op_classes = LOWERED[part::4]
     modules = [(op.OP_NAME, module) for op in op_classes for module in modules_of(op)]
     assert {name for name, _ in modules} == {op.OP_NAME for op in op_classes}
     results = child.ask(V5E, None, [module for _, module in modules])["results"]

@@ -12,7 +12,7 @@ import pytest
 import train_sharded
 from embedding_model import OPTIMIZERS
 from graphdefs import PUBLISHED, compare, load_case
-from helpers import EXPORTABLE, ON_DEVICE, SAMPLED, floats
+from helpers import LOWERED, ON_DEVICE, SAMPLED, floats
 from hypothesis import given
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
@@ -26,6 +26,8 @@ from graphdsl.runtime.xla import devices, link
 from graphdsl.testing import op_cases
 from graphdsl.testing.arrays import disagreement
 
+FACTORISATIONS = {"Eigh", "LuDecomposition", "ProductOfElementaryHouseholderReflectors", "Qr"}
+"""The calls that JAX writes for a TPU."""
 MESH = gd.Mesh(data=2, model=2)
 
 
@@ -62,7 +64,9 @@ def programs(monkeypatch):
     class Checked:
         def __init__(self, module, found):
             seen.append(text := exported_for_tpu(module, found))
-            assert custom_calls(text) == ({HOST_CALL} if module.host_calls else set())
+            assert custom_calls(text) - FACTORISATIONS == (
+                {HOST_CALL} if module.host_calls else set()
+            )
             self.lowered = lowered(module, found)
 
         def compile(self, options):
@@ -81,7 +85,7 @@ def test_a_call_that_only_a_cpu_has_would_be_seen():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op_class", EXPORTABLE, ids=lambda op: op.OP_NAME)
+@pytest.mark.parametrize("op_class", LOWERED, ids=lambda op: op.OP_NAME)
 def test_every_op_that_has_samples(op_class, programs):
     @given(op_cases(op_class))
     def lowers(case):

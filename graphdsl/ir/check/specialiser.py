@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
-from graphdsl.errors import InvalidArgumentError
+from graphdsl.errors import Builtins, InvalidArgumentError
 from graphdsl.ir.check import diagnostics
 from graphdsl.ir.check.inference import infer, on_mesh, set_results
 from graphdsl.ir.check.refinement import borrowed_requirements
@@ -23,10 +23,14 @@ from graphdsl.ir.types.sizes.notation import clause_text
 from graphdsl.ir.types.sizes.solver import Clause
 
 
-def bad_feed(output: Output, reason: str, *notes: str) -> InvalidArgumentError:
+def bad_feed(
+    output: Output, reason: str, *notes: str, also: Builtins = (ValueError,)
+) -> InvalidArgumentError:
     """The error for a feed that does not fit `output`."""
     text = f"the feed for {output.type} {reason}"
-    diagnostic = output.op.location.diagnostic(output.op.name, text, [*notes, *run_location()])
+    diagnostic = output.op.location.diagnostic(
+        output.op.name, text, [*notes, *run_location()], also
+    )
     return InvalidArgumentError([diagnostic])
 
 

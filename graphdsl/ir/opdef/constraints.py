@@ -129,7 +129,8 @@ def same_size(a: Axis, b: Axis, rule: str) -> Size:
 
 def same_type(a: TensorType, b: TensorType, reason: str, hint: str = "") -> None:
     """Requires equal dtypes and, where both ranks are known, equal shapes."""
-    require(a.dtype is b.dtype, reason, hint=hint and "cast one with gd.astype")
+    if a.dtype is not b.dtype:
+        raise Fault(reason, hint=hint and "cast one with gd.astype", also=(TypeError,))
     if a.shape.rank is not None and b.shape.rank is not None:
         require(a.shape.rank == b.shape.rank, reason, hint=hint)
         for left, right in zip(a.shape, b.shape, strict=True):

@@ -91,7 +91,8 @@ class PaddedLowering(SymbolicLowering):
         ) as error:
             if not is_outermost:
                 raise
-            reason = error.diagnostics[0].headline if isinstance(error, GraphError) else error
+            reason = error.diagnostics[0].headline if isinstance(error, GraphError) else str(error)
+            reason = reason.removeprefix(f"{operation.name}: ")
             raise NoPaddedFormError(f"at {operation.name}, {reason}") from error
 
     def is_known(self, size: Size) -> bool:

@@ -9,7 +9,7 @@ from graphdsl.lower.rules import (  # noqa: F401
     fourier,
     gamma,
     indexing,
-    linalg,
+    matrix_products,
     reductions,
     special,
     structure,

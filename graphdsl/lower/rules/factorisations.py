@@ -4,7 +4,6 @@ StableHLO has Cholesky's factorisation and triangular solving. Each of the other
 which `runtime/xla/factorisations.py` replaces by JAX's code for the platform.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -12,18 +11,18 @@ from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Dim, Size, max_size, min_size, product
-from graphdsl.linalg.definite import NOT_DEFINITE, Cholesky
+from graphdsl.linalg.cholesky_factors import NOT_DEFINITE, Cholesky
 from graphdsl.linalg.eigenvalues import Eigh
-from graphdsl.linalg.elimination import Lu
+from graphdsl.linalg.lu_factors import Lu
 from graphdsl.linalg.matrices import least_pivot
-from graphdsl.linalg.reflections import Householder
+from graphdsl.linalg.qr_factors import Householder
 from graphdsl.linalg.singular_values import Svd, Svdvals
 from graphdsl.linalg.triangular import ZERO_ON_DIAGONAL, TriangularSolve
 from graphdsl.lower.bounds import capacity
 from graphdsl.lower.builder import Builder
 from graphdsl.lower.lowering import Lowering
 from graphdsl.lower.padded.storage import NoPaddedFormError
-from graphdsl.lower.registry import lowers
+from graphdsl.lower.registry import StableHloLimitError, lowers
 from graphdsl.lower.spans import Span
 from graphdsl.lower.values import Value
 
@@ -40,10 +39,7 @@ def _matrices(b: Builder, x: Value, sides: Sequence[Size]) -> Value:
 
 def _is_finite(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     """Whether all the elements along some of the last axes are finite."""
-    parts = [b.real(x), b.imag(x)] if x.dtype in dtypes.COMPLEX else [x]
-    each = [b.call("is_finite", [part], TensorType(dtypes.bool_, x.shape)) for part in parts]
-    both = functools.reduce(functools.partial(b.map, "and"), each)
-    return b.reduce("and", both, True, [axis % len(x.shape) for axis in axes])
+    return b.reduce("and", b.is_finite(x), True, [axis % len(x.shape) for axis in axes])
 
 
 def _where_batch(b: Builder, condition: Value, x: Value, otherwise: float) -> Value:
@@ -148,6 +144,10 @@ def _substituted(
 
 def _by_jax(b: Lowering, op: Op, x: Value) -> list[Value]:
     """Factorises each matrix. One that is not finite, on which LAPACK may hang, gives NaN."""
+    if b.target.is_pure:
+        raise StableHloLimitError(
+            "this op needs a factorisation that StableHLO lacks: use gd.to_jax, which has JAX's"
+        )
     if b.target.standalone and not x.type.is_static:
         raise NotImplementedError("JAX writes this factorisation, and is given static sizes only")
     types = [y.type for y in op.op.outputs]

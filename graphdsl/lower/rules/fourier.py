@@ -9,7 +9,7 @@ from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Dim
 from graphdsl.lower import syntax
 from graphdsl.lower.lowering import Lowering
-from graphdsl.lower.registry import lowers
+from graphdsl.lower.registry import StableHloLimitError, lowers
 from graphdsl.lower.values import Value
 
 _MOST_AXES = 3
@@ -45,7 +45,7 @@ def _static_lengths(b: Lowering, op: Fft) -> dict[int, int]:
             name = (
                 declared.signal[axis] if isinstance(declared, Fft) and declared.x.rank else length
             )
-            raise NotImplementedError(
+            raise StableHloLimitError(
                 f"a program transforms one fixed length, but that of axis {axis} is {name}"
             )
     return {axis: int(length) for axis, length in op.signal.items()}

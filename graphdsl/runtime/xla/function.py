@@ -20,7 +20,7 @@ from graphdsl.array.sources import placeholder
 from graphdsl.autodiff.gradients import gradients
 from graphdsl.errors import InvalidArgumentError
 from graphdsl.ir.check.specialiser import bad_feed
-from graphdsl.ir.locations import here
+from graphdsl.ir.locations import builtins_of, here
 from graphdsl.ir.nodes import Operation, Output
 from graphdsl.ir.traversal import declared_symbols
 from graphdsl.ir.types import conversion, dtypes
@@ -158,11 +158,15 @@ def _converted(x: Output, value: Any) -> Any:
                 conversion.to_array(value, x.dtype)
             )  # JAX may read it later
         except conversion.ConversionError as error:
-            raise bad_feed(x, f"cannot be {conversion.summary(value)}: {error}") from None
+            raise bad_feed(
+                x,
+                f"cannot be {conversion.summary(value)}: {error}",
+                also=(TypeError, *builtins_of(error)),
+            ) from None
     kinds = "numeric" if x.dtype in dtypes.COMPLEX else ("real floating", "integral")
     is_rounded = x.dtype in dtypes.INEXACT and jax.numpy.isdtype(value.dtype, kinds)
     if not is_rounded and not np.can_cast(value.dtype, x.dtype.dtype):
-        raise bad_feed(x, f"cannot be an array of {value.dtype}")
+        raise bad_feed(x, f"cannot be an array of {value.dtype}", also=(TypeError,))
     return value.astype(x.dtype.dtype)
 
 
@@ -194,7 +198,9 @@ def _gradient(
         found = list(map(conjugated, gradients(total, [inputs[i] for i in places])))
     # The outputs run too, so that a check which fails there spoils the gradients.
     ends: list[Output | Operation] = [*found, *(y.op for y in outputs)]
-    return function_of(Standalone(inputs, ends, allows_feeds=False), precision), places
+    return function_of(
+        Standalone(inputs, ends, allows_feeds=False, is_for_jax=True), precision
+    ), places
 
 
 def _input_types(inputs: Sequence[Output], shapes: _Shapes, is_static: bool) -> dict[Output, Any]:

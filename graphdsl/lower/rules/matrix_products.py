@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphdsl.array.linalg import MatMul
+from graphdsl.array.matrix_products import MatMul
 from graphdsl.ir.opdef.op import Op
 from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.shapes import TensorType

@@ -20,7 +20,8 @@ from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.ir.types.sizes.dims import Size, product
 from graphdsl.linalg import references, samples
-from graphdsl.linalg.elimination import Lu, has_lost_pivot
+from graphdsl.linalg.diagonals import diagonal
+from graphdsl.linalg.lu_factors import Lu, has_lost_pivot
 from graphdsl.linalg.matrices import (
     Factoring,
     adjoint,
@@ -81,6 +82,11 @@ def _cut(x: Output, count: Size) -> tuple[Output, Output]:
 def _of_tall(q: Output, r: Output, dq: Output, dr: Output) -> Output:
     """The gradient of `q @ r`, for a square `r`."""
     half = lower_half(r @ adjoint(dr) - adjoint(dq) @ q)
+    # A matrix of low rank has no gradient, which is no failure if its factors were left unused.
+    is_unused = reductions.any(diagonal(r) == 0, axis=-1)[..., None, None]
+    for each in (dq, dr):
+        is_unused &= reductions.all(each == 0, axis=(-2, -1), keepdims=True)
+    r = where(is_unused, eye(r.shape[-1], dtype=r.dtype), r)
     return adjoint(solve_triangular(r, adjoint(dq + q @ (half + adjoint(half))), upper=True))
 
 

@@ -39,8 +39,6 @@ class Cholesky(Factoring):
     and one that is not finite gives NaN.
     """
 
-    IS_IN_STABLEHLO = True
-
     x: Input
     upper: bool = False
     y: Output = result()
@@ -81,8 +79,6 @@ class Cholesky(Factoring):
 
 class CholeskySolve(Factoring):
     """Solves `a @ x = b`, given the lower or `upper` Cholesky factor of `a`."""
-
-    IS_IN_STABLEHLO = True
 
     factor: Input
     b: Input
