@@ -130,3 +130,10 @@ def conj(x: Operand, /) -> Output:
 def conjugated(x: Output) -> Output:
     """`conj`, but with no op for a real `x`. A vjp multiplies by the conjugate of a slope."""
     return conj(x) if x.dtype in COMPLEX else x
+
+
+def squared_abs(x: Output, unit: Output) -> Output:
+    """`(abs(x) / unit) ** 2`, with its second derivative at 0, which `abs` would lose."""
+    if x.dtype not in COMPLEX:
+        return (ratio := x / unit) * ratio
+    return squared_abs(real(x), unit) + squared_abs(imag(x), unit)

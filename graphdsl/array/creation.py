@@ -144,7 +144,12 @@ def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = 
         raise misuse(
             f"{conversion.summary(x)} does not support DLPack", "from_dlpack", "use gd.asarray"
         )
-    return asarray(x if isinstance(x, Output) else np.from_dlpack(x), device=device, copy=True)
+    try:
+        given = x if isinstance(x, Output) else np.from_dlpack(x)
+    except (BufferError, RuntimeError) as error:
+        reason = f"NumPy cannot take {conversion.summary(x)} by DLPack: {error}"
+        raise misuse(reason, "from_dlpack", also=(BufferError,)) from None
+    return asarray(given, device=device, copy=True)
 
 
 def full(

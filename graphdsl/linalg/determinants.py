@@ -10,7 +10,6 @@ from graphdsl.array.builders import build, build_all
 from graphdsl.array.casts import astype
 from graphdsl.array.complex_numbers import complex, conj, conjugated, imag
 from graphdsl.array.exponential import exp, log
-from graphdsl.array.floats import isfinite
 from graphdsl.array.gradient_ops import chain
 from graphdsl.array.grids import eye
 from graphdsl.array.logic import where
@@ -18,7 +17,7 @@ from graphdsl.array.promotion import widened
 from graphdsl.ir.nodes import Operand, Output
 from graphdsl.ir.opdef.fields import Input, result
 from graphdsl.ir.opdef.samples import Gen
-from graphdsl.ir.scope import Scope
+from graphdsl.ir.scope import Scope, current_scope
 from graphdsl.ir.types.dtypes import COMPLEX, Array, real_of
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.linalg import references, samples
@@ -32,6 +31,7 @@ from graphdsl.linalg.matrices import (
     square_type,
     with_sides,
 )
+from graphdsl.linalg.scaling import scaled, scaled_array, shifted, shifted_array
 from graphdsl.linalg.singular_values import Svd, decomposed
 from graphdsl.linalg.systems import inv
 
@@ -51,26 +51,54 @@ class _OfSquare(Factoring, family=True):
         return cls(samples.square(g))
 
 
-def _sign_and_log(lu: Lu) -> tuple[Output, Output]:
-    pivots = diagonal(lu.factors)
-    sizes = abs(pivots)
-    sign = reductions.prod(pivots / where(sizes == 0, 1, sizes), axis=-1)
-    return where(sign == 0, 0, where(lu.is_odd, -sign, sign)), reductions.sum(log(sizes), axis=-1)
+class _Pivots(NamedTuple):
+    """The factors of a determinant: each pivot of `lu`, times 2 to one of `exponents`."""
+
+    lu: Lu
+    exponents: Output
+
+    @classmethod
+    def of(cls, x: Output) -> Self:
+        matrices, rows, columns = scaled(x)
+        return cls(Lu.create(current_scope(), matrices), rows + columns)
+
+    def sign_and_log(self) -> tuple[Output, Output]:
+        pivots = diagonal(self.lu.factors)
+        sizes = abs(pivots)
+        sign = reductions.prod(pivots / where(sizes == 0, 1, sizes), axis=-1)
+        # The power of two is rounded into the logarithm only where the pivot cannot hold it.
+        whole = shifted(sizes, self.exponents)
+        apart = log(sizes) + astype(self.exponents, sizes.dtype) * math.log(2)
+        logs = where(_is_normal(whole), log(whole), apart)
+        return where(sign == 0, 0, where(self.lu.is_odd, -sign, sign)), reductions.sum(
+            logs, axis=-1
+        )
+
+    def product(self) -> Output:
+        pivots = shifted(diagonal(self.lu.factors), self.exponents)
+        direct, (sign, logarithm) = reductions.prod(pivots, axis=-1), self.sign_and_log()
+        # The product is more exact, but may leave the range on the way to a result within it.
+        is_in_range = _is_normal(abs(direct)) & reductions.all(_is_normal(abs(pivots)), axis=-1)
+        return where(is_in_range, where(self.lu.is_odd, -direct, direct), sign * exp(logarithm))
 
 
-def _determinant(lu: Lu) -> Output:
-    direct = reductions.prod(diagonal(lu.factors), axis=-1)
-    sign, logarithm = _sign_and_log(lu)
-    # The product is more exact, but may leave the dtype's range on the way to a result within it.
-    is_in_range = isfinite(direct) & (direct != 0)
-    return where(is_in_range, where(lu.is_odd, -direct, direct), sign * exp(logarithm))
+def _is_normal(sizes: Output) -> Output:
+    return (sizes >= float(np.finfo(sizes.dtype.dtype).tiny)) & (sizes < math.inf)
 
 
-def _sign_and_log_of(x: Array) -> tuple[Array, Array]:
-    factors, _, is_odd = eliminated(references.wide(x))
+def _determinant_of(x: Array) -> tuple[Array, Array, Array]:
+    """The determinant, its sign and its logarithm, in 64 bits."""
+    matrices, rows, columns = scaled_array(references.wide(x))
+    factors, _, is_odd = eliminated(matrices)
     pivots = np.linalg.diagonal(factors).astype(np.result_type(factors, np.float64))
-    sign = np.where(is_odd, -1, 1) * np.sign(pivots).prod(-1)
-    return np.where(sign == 0, 0, sign), np.log(abs(pivots)).sum(-1)
+    parity, whole = np.where(is_odd, -1, 1), shifted_array(pivots, rows + columns)
+    is_normal = (abs(whole) >= np.finfo(np.float64).tiny) & np.isfinite(whole)
+    apart = np.log(abs(pivots)) + (rows + columns) * math.log(2)
+    logarithm = np.where(is_normal, np.log(abs(whole)), apart).sum(-1)
+    sign, direct = parity * np.sign(pivots).prod(-1), parity * whole.prod(-1)
+    sign = np.where(sign == 0, 0, sign)
+    is_in_range = np.isfinite(direct) & (direct != 0) & is_normal.all(-1)
+    return np.where(is_in_range, direct, sign * np.exp(logarithm)), sign, logarithm
 
 
 class Slogdet(_OfSquare):
@@ -84,11 +112,11 @@ class Slogdet(_OfSquare):
         return [TensorType(self.x.dtype, batch), TensorType(real_of(self.x.dtype), batch)]
 
     def expand(self, scope: Scope) -> list[Output]:
-        sign, logarithm = _sign_and_log(Lu.create(scope, self.matrices))
+        sign, logarithm = _Pivots.of(self.matrices).sign_and_log()
         return [astype(sign, self.x.dtype), astype(logarithm, real_of(self.x.dtype))]
 
     def reference(self, x: Array) -> list[Array]:
-        sign, logarithm = _sign_and_log_of(x)
+        _, sign, logarithm = _determinant_of(x)
         return [sign.astype(x.dtype), logarithm.astype(references.real_dtype(x))]
 
     def vjp(self, scope: Scope, d_sign: Output, d_log: Output) -> Any:
@@ -110,14 +138,10 @@ class Det(_OfSquare):
         return TensorType(self.x.dtype, square_type(self.x).shape[:-2])
 
     def expand(self, scope: Scope) -> Output:
-        return astype(_determinant(Lu.create(scope, self.matrices)), self.x.dtype)
+        return astype(_Pivots.of(self.matrices).product(), self.x.dtype)
 
     def reference(self, x: Array) -> Array:
-        factors, _, is_odd = eliminated(references.wide(x))
-        pivots = np.linalg.diagonal(factors).astype(np.result_type(factors, np.float64))
-        direct, (sign, logarithm) = np.where(is_odd, -1, 1) * pivots.prod(-1), _sign_and_log_of(x)
-        is_in_range = np.isfinite(direct) & (direct != 0)
-        return np.where(is_in_range, direct, sign * np.exp(logarithm)).astype(x.dtype)
+        return _determinant_of(x)[0].astype(x.dtype)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         return chain(dy[..., None, None], adjoint(build(Adjugate, self.x)))
@@ -133,33 +157,52 @@ class Adjugate(_OfSquare):
 
     def expand(self, scope: Scope) -> Output:
         x = self.matrices
-        lu = Lu.create(scope, x)
-        determinant = _determinant(lu)[..., None, None]
+        pivots = _Pivots.of(x)
+        determinant = pivots.product()[..., None, None]
         # Elimination is the more exact where it works, if the rows or columns differ in scale.
-        is_regular = ~has_lost_pivot(lu.factors)[..., None, None]
+        is_regular = ~has_lost_pivot(pivots.lu.factors)[..., None, None]
         is_regular &= (determinant != 0) & (abs(determinant) < math.inf)
         regular = determinant * inv(where(is_regular, x, eye(x.shape[-1], dtype=x.dtype)))
-        u, s, vh = build_all(Svd, where(is_regular, 0, x))
+        units = _units(x)
+        u, s, vh = build_all(Svd, where(is_regular, 0, x / units))
         others = _products_of_others(s)[..., None, :]
-        singular = det(u @ vh)[..., None, None] * adjoint(u * others @ vh)
+        singular = det(u @ vh)[..., None, None] * adjoint(u * others @ vh) / units.mT
         return astype(where(is_regular, regular, singular), self.x.dtype)
 
     def reference(self, x: Array) -> Array:
         size, finer = references.side(x), np.result_type(references.wide(x), np.float64)
-        u, s, vh = decomposed(x.astype(finer))
+        _, rows, columns = scaled_array(references.wide(x))
+        rows, columns = (
+            each - each.sum(-1, keepdims=True) / max(size, 1) for each in (rows, columns)
+        )
+        units = np.exp2(rows[..., None] + columns[..., None, :])
+        u, s, vh = decomposed(x.astype(finer) / units)
         others = np.where(np.eye(size, dtype=bool), 1, s[..., None, :]).prod(-1)[..., None, :]
-        phase = _sign_and_log_of(u @ vh)[0][..., None, None]
-        return np.asarray(phase * (u * others @ vh).conj().mT, x.dtype)
+        phase = _determinant_of(u @ vh)[1][..., None, None]
+        return np.asarray(phase * (u * others @ vh).conj().mT / units.mT, x.dtype)
 
     def vjp(self, scope: Scope, dy: Output) -> Any:
         # In the singular vectors' bases the matrix is diagonal, and each element of the adjugate
         # changes by a product of all the values but two.
-        u, s, vh = build_all(Svd, self.matrices)
+        units = _units(x := self.matrices)
+        u, s, vh = build_all(Svd, x / units)
         is_own = on_diagonal(s.shape[-1])
         pairs = where(is_own, 0, _products_of_others(where(is_own, 1, s[..., None, :])))
-        inner = conjugated(det(u @ vh))[..., None, None] * (vh @ dy @ u)
+        inner = conjugated(det(u @ vh))[..., None, None] * (vh @ (dy / units.mT) @ u)
         own = reductions.sum(pairs * diagonal(inner)[..., None, :], axis=-1)
-        return u @ (diagonal_matrix(own) - pairs * inner) @ vh
+        return u @ (diagonal_matrix(own) - pairs * inner) @ vh / units
+
+
+def _units(x: Output) -> Output:
+    """A divisor for each element, which evens out the rows and columns and keeps the determinant.
+
+    An SVD is only exact beside its largest element, so it would lose a row in small units.
+    """
+    rows, columns = (astype(each, real_of(x.dtype)) for each in scaled(x)[1:])
+    rows, columns = (
+        each - reductions.mean(each, axis=-1, keepdims=True) for each in (rows, columns)
+    )
+    return 2.0 ** (rows[..., None] + columns[..., None, :])
 
 
 def _products_of_others(x: Output) -> Output:

@@ -93,3 +93,9 @@ def has_lost_pivot(factors: Output) -> Output:
     sizes = abs(factors)
     terms = reductions.sum(tril(sizes * sizes.mT, k=-1), axis=-1)
     return reductions.any(diagonal(sizes) <= least_pivot(factors.dtype) * terms, axis=-1)
+
+
+def has_lost_pivot_array(factors: Array) -> Array:
+    terms = np.tril(abs(factors) * abs(factors.mT), -1).sum(-1)
+    least = least_pivot(dtypes.as_dtype(factors.dtype)) * terms
+    return np.asarray(np.any(abs(np.linalg.diagonal(factors)) <= least, axis=-1))

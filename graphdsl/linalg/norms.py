@@ -9,6 +9,7 @@ from graphdsl.array import reductions
 from graphdsl.array.arithmetic import sqrt
 from graphdsl.array.builders import build
 from graphdsl.array.casts import astype
+from graphdsl.array.complex_numbers import squared_abs
 from graphdsl.array.exponential import log2
 from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
@@ -48,9 +49,10 @@ class VectorNorm(Reduction):
         return TensorType(real_of(self.x.dtype), super().infer().shape)
 
     def expand(self, scope: Scope) -> Output:
-        return astype(self._of_sizes(abs(widened(self.x))), real_of(self.x.dtype))
+        return astype(self._of(widened(self.x)), real_of(self.x.dtype))
 
-    def _of_sizes(self, sizes: Output) -> Output:
+    def _of(self, x: Output) -> Output:
+        sizes = abs(x)
         if self.ord in (0, 1):
             terms = sizes if self.ord else astype(sizes != 0, sizes.dtype)
             return reductions.sum(terms, **self.options)
@@ -61,9 +63,9 @@ class VectorNorm(Reduction):
         exponent = abs(log2(stop_gradient(extreme)) * self.ord)
         is_scaled = (exponent > _SAFE_EXPONENT) & (exponent < math.inf)
         scale = where(is_scaled, stop_gradient(extreme), 1)
-        ratios = sizes / self.spread(scale)
         if self.ord == 2:
-            return scale * sqrt(reductions.sum(ratios * ratios, **self.options))
+            return scale * sqrt(reductions.sum(squared_abs(x, self.spread(scale)), **self.options))
+        ratios = sizes / self.spread(scale)
         return scale * reductions.sum(ratios**self.ord, **self.options) ** (1 / self.ord)
 
     def reference(self, x: Array) -> Array:

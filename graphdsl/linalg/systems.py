@@ -1,13 +1,17 @@
 """Square systems of equations, inverses and powers."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
 
+from graphdsl.array import reductions
 from graphdsl.array.assertions import Assert
 from graphdsl.array.builders import build
 from graphdsl.array.casts import astype
+from graphdsl.array.floats import isfinite
 from graphdsl.array.grids import eye
+from graphdsl.array.logic import where
 from graphdsl.array.promotion import widened
 from graphdsl.array.reshapes import broadcast_to
 from graphdsl.array.sorting import argsort
@@ -16,21 +20,26 @@ from graphdsl.ir.opdef.constraints import ValueFault
 from graphdsl.ir.opdef.fields import Input, result
 from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
-from graphdsl.ir.types import dtypes
 from graphdsl.ir.types.dtypes import Array
 from graphdsl.ir.types.shapes import TensorType
 from graphdsl.linalg import references, samples
-from graphdsl.linalg.lu_factors import Lu, eliminated, has_lost_pivot, in_order
+from graphdsl.linalg.lu_factors import (
+    Lu,
+    eliminated,
+    has_lost_pivot,
+    has_lost_pivot_array,
+    in_order,
+)
 from graphdsl.linalg.matrices import (
     Factoring,
     adjoint,
-    least_pivot,
     solution_type,
     solved,
     square_size,
     square_type,
     with_sides,
 )
+from graphdsl.linalg.scaling import scaled, scaled_array, shifted, shifted_array
 from graphdsl.linalg.triangular import solve_triangular, substituted
 
 _SINGULAR = "the matrix is singular, or is within rounding of one that is"
@@ -50,9 +59,11 @@ class Solve(Factoring):
     def expand(self, scope: Scope) -> Output:
         type_ = self.infer()
         size, columns = type_.shape[-2:]
-        lu = Lu.create(scope, with_sides(widened(self.a), size, size))
+        a, *units = scaled(with_sides(widened(self.a), size, size))
+        before, after = reversed(units) if self.adjoint else units
+        lu = Lu.create(scope, a)
         Assert.create(scope, ~has_lost_pivot(lu.factors), _SINGULAR)
-        x = with_sides(widened(self.b), size, columns)
+        x = shifted(with_sides(widened(self.b), size, columns), -before[..., None])
         if self.adjoint:
             x = solve_triangular(lu.factors, x, upper=True, adjoint=True)
             x = solve_triangular(lu.factors, x, adjoint=True, unit_diagonal=True)
@@ -60,7 +71,9 @@ class Solve(Factoring):
         else:
             x = solve_triangular(lu.factors, in_order(x, lu.order), unit_diagonal=True)
             x = solve_triangular(lu.factors, x, upper=True)
-        return astype(x, type_.dtype)
+        x = shifted(x, -after[..., None])
+        is_finite = reductions.all(isfinite(x), axis=-2, keepdims=True)
+        return astype(where(is_finite, x, math.nan), type_.dtype)
 
     def reference(self, a: Array, b: Array) -> Array:
         return _solution(a, b, self.adjoint).astype(a.dtype)
@@ -77,16 +90,21 @@ class Solve(Factoring):
 
 def _solution(a: Array, b: Array, is_adjoint: bool = False) -> Array:
     shape = references.solution_shape(a, b)
-    factors, order, _ = eliminated(references.wide(a))
-    terms = np.tril(abs(factors) * abs(factors.mT), -1).sum(-1)
-    if np.any(abs(np.linalg.diagonal(factors)) <= least_pivot(dtypes.as_dtype(a.dtype)) * terms):
+    matrices, *units = scaled_array(references.wide(a))
+    before, after = reversed(units) if is_adjoint else units
+    factors, order, _ = eliminated(matrices)
+    if has_lost_pivot_array(factors).any():
         raise ValueFault(_SINGULAR)
-    x, order = np.broadcast_to(b, shape), np.broadcast_to(order[..., None], shape)
+    x = shifted_array(references.wide(b), -before[..., None])
+    x, order = np.broadcast_to(x, shape), np.broadcast_to(order[..., None], shape)
     if is_adjoint:
         x = substituted(factors, substituted(factors, x, True, True), False, True, True)
-        return np.take_along_axis(x, np.argsort(order, -2), -2)
-    x = substituted(factors, np.take_along_axis(x, order, -2), False, unit_diagonal=True)
-    return substituted(factors, x, True)
+        x = np.take_along_axis(x, np.argsort(order, -2), -2)
+    else:
+        x = substituted(factors, np.take_along_axis(x, order, -2), False, unit_diagonal=True)
+        x = substituted(factors, x, True)
+    x = shifted_array(x, -after[..., None])
+    return np.where(np.isfinite(x).all(-2, keepdims=True), x, np.nan)
 
 
 def _inverse(x: Array) -> Array:

@@ -6,6 +6,7 @@ from graphdsl.array import reductions
 from graphdsl.array.arithmetic import sqrt
 from graphdsl.array.assertions import setting
 from graphdsl.array.casts import astype
+from graphdsl.array.complex_numbers import squared_abs
 from graphdsl.array.floats import isfinite
 from graphdsl.array.indexing import take
 from graphdsl.array.joins import stack
@@ -22,25 +23,26 @@ from graphdsl.ir.scope import current_scope, scope_for
 from graphdsl.optimizers.updates import Gradient
 
 
-def _magnitudes(gradient: Gradient) -> Output:
-    """The sizes of the gradient's elements, in any order, and perhaps some zeros."""
+def _elements(gradient: Gradient) -> Output:
+    """The gradient's elements, in any order, and perhaps some zeros."""
     if gradient.indices is None:
-        return abs(gradient.values)
+        return gradient.values
     # Each repeat of an index holds the whole sum of its rows, so only the first counts.
     indices, rows = summed(gradient.indices, gradient.values)
     places = arange(indices.shape[0])
     is_first = (places == 0) | (indices != take(indices, places - 1, axis=0, mode="clip"))
-    return where(is_first[(..., *[None] * (len(rows.shape) - 1))], abs(rows), 0)
+    return where(is_first[(..., *[None] * (len(rows.shape) - 1))], rows, 0)
 
 
 def _norm(gradients: Sequence[Gradient]) -> tuple[Output, Output]:
     """The largest magnitude, and the norm in units of that, so that no square overflows."""
-    sizes, scope = list(map(_magnitudes, gradients)), current_scope()
-    peaks = [reductions.Max.create(scope, x, None, allow_empty=True).y for x in sizes]
+    elements, scope = list(map(_elements, gradients)), current_scope()
+    peaks = [reductions.Max.create(scope, abs(x), None, allow_empty=True).y for x in elements]
     peak = stop_gradient(reductions.max(stack(peaks)))
     unit = where(isfinite(peak) & (peak > 0), peak, 1)
-    shares = [x / unit for x in sizes]
-    return unit, sqrt(reductions.sum(stack([reductions.sum(x * x) for x in shares])))
+    return unit, sqrt(
+        reductions.sum(stack([reductions.sum(squared_abs(x, unit)) for x in elements]))
+    )
 
 
 def clipped(gradients: Sequence[Gradient], max_norm: Operand, owner: str) -> list[Gradient]:

@@ -4,6 +4,7 @@ import gc
 import inspect
 import weakref
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import assert_same, floats, next_line
@@ -179,3 +180,8 @@ def test_what_dlpack_gives_may_be_written_to():
         for unfit in (gd.constant("a"), gd.constant(1, gd.bfloat16)):
             with pytest.raises(BufferError, match="cannot be exported by DLPack"):
                 np.from_dlpack(unfit)
+
+
+def test_an_array_that_numpy_cannot_take_by_dlpack_is_refused_in_our_words():
+    with gd.Eager(), pytest.raises(gd.ValidationError, match="from_dlpack: NumPy cannot take"):
+        gd.from_dlpack(jnp.ones(2, jnp.bfloat16))

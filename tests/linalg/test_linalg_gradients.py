@@ -134,3 +134,27 @@ def test_a_matrix_of_zeros_whose_factors_are_unused_does_not_stop_qr(mode):
     found = run("numpy", slope(first), a)
     np.testing.assert_allclose(found[:1], run("numpy", slope(first), a[:1]), rtol=1e-6)
     assert not found[1].any()
+
+
+@pytest.mark.parametrize("norm", [linalg.vector_norm, lambda x: gd.optimizers.global_norm([x])])
+def test_a_norm_has_its_curvature_where_an_element_is_zero(norm):
+    x = np.array([0.0, 3, 4])
+    found = run("numpy", lambda x: gd.jacobian(slope(norm)(x), x), x)
+    np.testing.assert_allclose(found, (np.eye(3) - np.outer(x, x) / 25) / 5, atol=1e-15)
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("last", [[2, 7, 1], [4, 3, 8]], ids=["regular", "singular"])
+def test_the_derivatives_of_det_do_not_depend_on_units(backend, last):
+    a = np.array([[1, 2, 3], [3, 1, 5], last])
+    units = np.outer([1e-8, 1, 1e8], [1e5, 1e-5, 1])
+
+    def both(x):
+        first = slope(linalg.det)(x)
+        return first, gd.gradients(first[2, 2], [x])[0]
+
+    first, second = run(backend, both, np.float32(a * units))
+    cofactors = np.cross(np.roll(a, -1, 0), np.roll(a, -2, 0))
+    np.testing.assert_allclose(first * units, cofactors, atol=2e-4)
+    of_minor = [[1, -3, 0], [-2, 1, 0], [0, 0, 0]]
+    np.testing.assert_allclose(second * units * units[2, 2], of_minor, atol=2e-4)

@@ -3,6 +3,7 @@
 import inspect
 
 import array_api_strict as xp
+import mpmath as mp
 import numpy as np
 import pytest
 import scipy.linalg
@@ -336,3 +337,28 @@ def test_symbolic_sizes_stay_simple(graph):
     y = linalg.cholesky(a)
     with pytest.raises(gd.InvalidArgumentError, match=f"(?s):{line}: Cholesky: .*rows and columns"):
         gd.Session(graph, "numpy").run(y, {a: np.ones((1, 2, 3))})
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        [[2, 1e8, 1e8], [1, 1, 0], [1, 0, 2]],
+        [[1e20, 2e20], [3e-20, 1e-20]],
+        [[1e30, 2e30], [3e-30, 1e-30]],
+        [[1e30, 3e-30], [2e30, 1e-30]],
+    ],
+)
+def test_the_units_of_rows_and_columns_do_not_matter(backend, matrix):
+    a = np.float32(matrix)
+    found = run(backend, lambda a: [linalg.inv(a), linalg.det(a), *linalg.slogdet(a)], a)
+    with mp.workdps(100):
+        exact = mp.matrix(a.tolist())
+        inverse, det = np.array((exact**-1).tolist(), float), float(mp.det(exact))
+    for pair in zip(found, [inverse, det, np.sign(det)], strict=False):
+        np.testing.assert_allclose(*pair, rtol=1e-5)
+    np.testing.assert_allclose(found[3], np.log(abs(det)), atol=2e-5)
+
+
+def test_slogdet_at_the_end_of_the_range(backend):
+    found = run(backend, lambda a: linalg.slogdet(a)[1], np.float32([[1, 1], [-1, 1]]) * 3e38)
+    np.testing.assert_allclose(found, np.log(2 * 3e38**2), rtol=1e-6)
