@@ -90,7 +90,9 @@ def _frequencies(
     name, scope = FftFrequencies.OP_NAME, scope_on(device, d, n)
     wanted = None if dtype is None else dtype_of(dtype, name)
     if wanted and wanted not in FLOAT:
-        raise validation_error(f"the dtype must be a float, not {wanted}", name, also=(TypeError,))
+        raise validation_error(
+            f"the dtype must be a float, not {wanted}", name, also=(TypeError, ValueError)
+        )
     with scope.unnamed:
         # A spacing such as 1 / 44100 would lose most of its digits in 16 bits.
         wide = wanted and at_least_32_bits(wanted)

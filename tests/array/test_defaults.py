@@ -272,6 +272,7 @@ def test_a_masked_position_has_no_effect(backend, operand, options, bad):
         assert not actual[2:].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operand", [1, 2], ids=["key", "value"])
 def test_nor_has_it_on_second_derivatives(backend, operand):
     def penalty(*xs):

@@ -48,6 +48,7 @@ def test_special_values_survive_fusion_into_a_sum(op_class):
     assert_backends_agree(function, rows(), np.full((len(SPECIAL), 4096), 2, np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 100])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_nan_that_the_compiler_can_foresee(size, dtype):

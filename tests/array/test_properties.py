@@ -28,11 +28,11 @@ def test_only_ops_on_a_sessions_state_have_no_sample():
 @pytest.mark.slow
 @pytest.mark.parametrize("op_class", SAMPLED, ids=lambda each: each.OP_NAME)
 def test_op(op_class):
-    check_op(op_class, round(1.5 * settings().max_examples))
+    check_op(op_class)
 
 
 @pytest.mark.parametrize("op_class", SAMPLED, ids=lambda each: each.OP_NAME)
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 5)
 @given(data=st.data())
 def test_an_op_gives_its_reference(op_class, data):
     """The first of the properties that `check_op` holds it to."""

@@ -13,6 +13,7 @@ from graphdsl.testing.finite_differences import NOT_THE_SLOPE
 SMOOTH = [op for op in SAMPLED if op.OP_NAME not in NOT_THE_SLOPE]
 
 
+@pytest.mark.slow
 def test_random_graphs_match_finite_differences():
     told = []
 

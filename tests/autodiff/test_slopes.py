@@ -5,7 +5,7 @@ import itertools
 import mpmath as mp
 import numpy as np
 import pytest
-from helpers import SAMPLED, run
+from helpers import FACTORING, SAMPLED, run
 from hypothesis import given, settings, strategies as st
 from numpy import inf, nan
 
@@ -234,6 +234,7 @@ ABSORBING = [
     op
     for op in SAMPLED
     if op.OP_NAME not in {*MULTIPLY_MATRICES, *NOT_THE_SLOPE}
+    and op not in FACTORING  # whose gradients are matrix products
     and op.schema.inputs
     and not op.schema.regions
 ]

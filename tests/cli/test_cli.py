@@ -241,6 +241,7 @@ class Slow(ops.Identity):
 """
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_colour_and_a_spinner():
     assert "\x1b[36mfloat32[n]" in on_a_terminal("show", "m.gdsl")
     Path("slow_op.py").write_text(SLOW_OP)

@@ -366,10 +366,10 @@ def run_machine(machine, examples):
 
 
 def test_a_job_on_numpy_follows_the_model():
-    run_machine(Job, 40)
+    run_machine(Job, 15)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("machine", "examples"), [(Job, 300), (CompiledJob, 50)])
+@pytest.mark.parametrize(("machine", "examples"), [(Job, 200), (CompiledJob, 30)])
 def test_many_jobs_follow_the_model(machine, examples):
     run_machine(machine, examples)

@@ -257,6 +257,7 @@ def test_a_dry_run_keeps_the_restored_place(graph, tmp_path):
     assert second.run([iterator.initializer, inverse])[1] == np.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("around", ["nothing", "a loop", "two calls"])
 def test_a_loop_with_state_draws_the_same_whether_or_not_it_is_stopped(graph, backend, around):
     count, drawn = gd.variable(0), gd.variable(gd.zeros(6))

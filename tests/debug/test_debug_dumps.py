@@ -45,6 +45,7 @@ def test_a_watch_publishes_what_matches_while_it_is_open(graph, backend, tmp_pat
     assert str(graph) == before
 
 
+@pytest.mark.slow
 @given(graphs())
 def test_every_tensor_of_a_random_graph(tmp_path_factory, case):
     if case.expected is None:

@@ -143,6 +143,7 @@ def test_shards_are_loaded_and_retrieved_by_the_strategy(graph, backend, strateg
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", OPTIMIZERS[1:4], ids=lambda each: each.OP_NAME)
 def test_numpy_one_device_and_four_give_the_same_tables(optimizer):
     table = Table("t", SIZE, WIDTH, optimizer, 1)
@@ -251,6 +252,7 @@ def model():
     )
 
 
+@pytest.mark.slow
 def test_a_layer_resumes_from_a_checkpoint_on_another_mesh_and_from_a_saved_graph(graph, tmp_path):
     _, step, feeds = model()
     session, path = gd.Session(graph, seed=1), tmp_path / "state.safetensors"

@@ -55,6 +55,7 @@ def tables_in(graph):
     return [value for value in values if value.ndim == 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weighted", ["no", "scalar", "each"])
 @pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
 def test_every_form_gives_the_same_values(layer, session, backend, combiner, weighted):
@@ -71,6 +72,7 @@ def test_every_form_gives_the_same_values(layer, session, backend, combiner, wei
         close(actual, wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_rank", [True, False])
 def test_empty_batches_narrow_ids_and_unknown_ranks(layer, session, backend, has_rank):
     ids = gd.placeholder(gd.uint8, (None, None) if has_rank else None, name="ids")

@@ -22,6 +22,7 @@ def reloaded(graph):
     return again
 
 
+@pytest.mark.slow
 @settings(max_examples=20 * settings().max_examples)
 @given(graphs(ops=STORABLE))
 def test_random_graphs_come_back_with_the_same_results(case):

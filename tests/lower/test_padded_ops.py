@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import LOWERED
 from hypothesis import assume, given, settings, strategies as st
-from padding import MAY_FALL_BACK, Poison, difference
+from padding import Poison, assert_documented, difference
 
 import graphdsl as gd
 from graphdsl.errors import InvalidArgumentError
@@ -85,8 +85,7 @@ def check(case, data):
             found = loop.outcome(padded, sizes)
         (obstacle,) = Poisoning.outcomes
         if obstacle:
-            kinds = {op.type for op in case.graph.operations}
-            assert kinds & MAY_FALL_BACK, obstacle
+            assert_documented(obstacle, case)
             return
         if difference(found, loop.outcome(reference, sizes)):
             # Other sizes may make feeds on which backends are free to differ, such as an unsorted

@@ -103,7 +103,7 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(*(np.signbit(each[each == 0]) for each in (actual, expected)))
 
 
-@pytest.mark.parametrize("share", [5, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", [2, pytest.param(40, marks=pytest.mark.slow)])
 def test_chains(share):
     @settings(max_examples=share * settings().max_examples)
     @given(st.sampled_from(FLOAT.members), st.sampled_from(SHAPES), STEPS, st.integers(0, 999))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import EXPORTABLE, FACTORING, exported_cases, floats, next_line
+from helpers import EXPORTABLE, exported_cases, floats, next_line
 from interpreter import interpret
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
@@ -11,8 +11,9 @@ from jax.interpreters import mlir
 import graphdsl as gd
 from graphdsl.testing.arrays import disagreement
 
-# The interpreter lacks cholesky, and aborts on a batch of triangular systems.
-INTERPRETED = [op for op in EXPORTABLE if op not in FACTORING or "Matrix" in op.OP_NAME]
+# The interpreter lacks cholesky, and aborts on a batch of triangular systems and on a 32-bit FFT.
+BEYOND_THE_INTERPRETER = {"Cholesky", "CholeskySolve", "TriangularSolve", "Fft"}
+INTERPRETED = [op for op in EXPORTABLE if op.OP_NAME not in BEYOND_THE_INTERPRETER]
 
 
 @pytest.mark.slow
@@ -23,6 +24,16 @@ def test_every_op_on_the_reference_interpreter(op_class):
         assert status == 0
         for x, result in zip(case.fetches, results, strict=True):
             assert not disagreement(result, case.expected[x]), case
+
+
+@pytest.mark.parametrize("kind", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
+def test_a_64_bit_fft_on_the_reference_interpreter(graph, kind):
+    real, imag = np.random.default_rng(0).normal(size=(2, 6, 2))
+    value = real if kind in ("rfft", "ihfft") else real + 1j * imag
+    x = gd.placeholder(value.dtype, value.shape)
+    text = gd.to_stablehlo([x], [getattr(gd.fft, kind)(x, axis=0)])
+    expected = getattr(np.fft, kind)(value, axis=0)
+    np.testing.assert_allclose(interpret(text, value)[0], expected, atol=1e-12)
 
 
 def test_a_module_is_self_contained_and_pure_stablehlo(graph):

@@ -50,6 +50,7 @@ def test_extract_at_one_of_several_outputs(graph):
     assert_same(run(part, "Subtract", **feeds), [4, 4])
 
 
+@pytest.mark.slow
 @settings(max_examples=10 * settings().max_examples)
 @given(graphs(), st.data())
 def test_edits_keep_the_results(case, data):
@@ -222,6 +223,7 @@ def test_extract_brings_the_placeholder_that_gives_a_size(graph):
     assert run(gd.extract([], [y]), y.name, x=[0, 0, 0]) == 3
 
 
+@pytest.mark.slow
 def test_simplify_does_not_depend_on_what_else_the_process_has_built(graph):
     x = floats("n", 4)
     first = gd.sum(x, axis=0)

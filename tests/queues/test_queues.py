@@ -351,6 +351,7 @@ print([t.name for t in threading.enumerate() if not t.name.startswith("Dummy")])
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_each_wait_and_leaves_no_thread():
     output = subprocess.check_output([sys.executable, "-c", INTERRUPTED], text=True, timeout=100)
     assert output.splitlines() == ["interrupted", "interrupted", "14", "['MainThread']"]

@@ -56,6 +56,7 @@ def test_eigen_convolutions(case):
     assert_agrees(case.graph, only("eigen_convolutions"), case.fetches, case.feeds)
 
 
+@pytest.mark.slow
 @settings(max_examples=2 * settings().max_examples)
 @given(data=st.data())
 def test_unroll_depthwise(data):
@@ -81,6 +82,7 @@ def test_unroll_depthwise(data):
     assert "stablehlo.convolution" in compiled_by(graph, {name: False}, y, feeds)[1][0]
 
 
+@pytest.mark.slow
 @settings(max_examples=2 * settings().max_examples)
 @given(
     name=st.sampled_from(["max", "min"]),
@@ -139,6 +141,7 @@ STEPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_blocks")
 @given(st.sampled_from(list(STEPS)), st.integers(8, 12), st.sets(st.integers(0, 7), max_size=2))
 def test_blocks_that_only_look_alike(step, count, also_fetched):

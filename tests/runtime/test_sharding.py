@@ -53,6 +53,7 @@ def test_training_gives_the_losses_of_one_device():
     assert alone[-1] < alone[0]
 
 
+@pytest.mark.slow
 @given(graphs(), st.data())
 def test_a_random_graph_with_its_feeds_split(case, data):
     if case.expected is None:

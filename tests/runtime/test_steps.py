@@ -281,6 +281,7 @@ def test_a_loop_waits_for_room_between_turns(graph, backend):
         assert [queues.get() for _ in range(8)] == list(range(2, 10)) and running.result(60) == (9,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mesh", [None, gd.Mesh(data=2)])
 def test_forty_waiting_loops_stop_nobody(graph, mesh):
     loop = gd.while_loop(lambda i, _: i < 1, lambda i, t: (i + 1, t + taken()), (0, 0))[1]

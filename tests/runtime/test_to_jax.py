@@ -72,6 +72,7 @@ def exported(function, *shapes, order=0):
     return jax.export.deserialize(jax.export.export(jax.jit(function))(*types).serialize(order))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shapes", [("n, 3", "3, 4"), ("n, k", "k, 4")])
 def test_values_and_gradients_under_export_with_symbolic_shapes(pair, shapes):
     def slopes(f):

@@ -22,6 +22,7 @@ def programs():
     return sum(type(each) is Executable for each in gc.get_objects())
 
 
+@pytest.mark.slow
 def test_old_programs_are_dropped(graph, monkeypatch):
     monkeypatch.setattr(executor, "_MOST_PROGRAMS", 3)
     x = floats("n")

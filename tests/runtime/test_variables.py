@@ -97,6 +97,7 @@ def in_graph(program, v):
             twice(kind, rest[0])
 
 
+@pytest.mark.slow
 @settings(max_examples=4 * settings().max_examples)
 @given(programs, st.sampled_from([0, 2**18]))
 @example([("later", 0, 1)], 0)

@@ -114,10 +114,14 @@ def check_at_capacities(case, data):
             # vector to search. So the exact program has the last word.
             expected = outcome(gd.Session(case.graph, buckets=False, **options), case, sizes)
             assert not difference(found, expected), f"at {sizes} within {steps}"
-    kinds = {op.type for op in case.graph.operations}
     for obstacle in filter(None, Poisoning.outcomes):
-        assert kinds & MAY_FALL_BACK or any(x in str(obstacle) for x in STATED_LIMITS), obstacle
+        assert_documented(obstacle, case)
     return Poisoning.outcomes
+
+
+def assert_documented(obstacle, case):
+    kinds = {op.type for op in case.graph.operations}
+    assert kinds & MAY_FALL_BACK or any(x in str(obstacle) for x in STATED_LIMITS), obstacle
 
 
 def main(count, seed=0):

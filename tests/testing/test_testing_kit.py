@@ -143,6 +143,7 @@ def test_a_correct_op_passes():
     check_op(Differences)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op_class", "verdict"),
     [

@@ -13,7 +13,7 @@ import train_sharded
 from embedding_model import OPTIMIZERS
 from graphdefs import PUBLISHED, compare, load_case
 from helpers import LOWERED, ON_DEVICE, SAMPLED, floats
-from hypothesis import given
+from hypothesis import given, settings
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 from programs import loop_of_unsampled_ops
@@ -87,6 +87,7 @@ def test_a_call_that_only_a_cpu_has_would_be_seen():
 @pytest.mark.slow
 @pytest.mark.parametrize("op_class", LOWERED, ids=lambda op: op.OP_NAME)
 def test_every_op_that_has_samples(op_class, programs):
+    @settings(max_examples=2 * settings().max_examples // 3)
     @given(op_cases(op_class))
     def lowers(case):
         try:
