@@ -7,17 +7,16 @@ import numpy as np
 
 from graphdsl.array import reductions
 from graphdsl.array.builders import build, build_all, common
-from graphdsl.array.creation import full
 from graphdsl.array.floats import isnan
 from graphdsl.array.indexing import in_range, take
 from graphdsl.array.logic import where
-from graphdsl.array.padding import pad
 from graphdsl.array.ranges import arange
 from graphdsl.array.reshapes import reshape
 from graphdsl.array.scatters import segment_sum
 from graphdsl.array.sorting import sort_keys
 from graphdsl.array.sources import in_steps
 from graphdsl.ir.nodes import Operand, Output
+from graphdsl.ir.opdef.batches import Batch
 from graphdsl.ir.opdef.constraints import Fault, axes_of, expect, require, same_dtype, same_size
 from graphdsl.ir.opdef.fields import Input, OptionalSideInput, default, result
 from graphdsl.ir.opdef.op import Op
@@ -25,7 +24,7 @@ from graphdsl.ir.opdef.samples import Gen
 from graphdsl.ir.scope import Scope
 from graphdsl.ir.types.dtypes import DATA, INTEGER, NUMBER_OR_BOOL, NUMERIC_OR_BOOL, Array, int32
 from graphdsl.ir.types.shapes import TensorType
-from graphdsl.ir.types.sizes.dims import Dim, min_size, product, unknown_size
+from graphdsl.ir.types.sizes.dims import min_size, product, unknown_size
 
 
 class _ArgExtreme(Op, family=True):
@@ -79,6 +78,40 @@ class Argmin(_ArgExtreme):
     LARGEST = False
 
 
+class BinarySearch(Op):
+    """`Searchsorted` in a vector that is ascending as it stands."""
+
+    x1: Input
+    x2: Input
+    side: Literal["left", "right"] = "left"
+    y: Output = result()
+
+    def infer(self) -> TensorType:
+        _check_vector(self.x1)
+        same_dtype(NUMBER_OR_BOOL, self.x1, values := self.x2)
+        return TensorType(int32, values.shape)
+
+    def reference(self, x1: Array, x2: Array) -> Array:
+        return np.asarray(np.searchsorted(sort_keys(x1[:]), sort_keys(x2), self.side), np.int32)
+
+    def vmap(self, batch: Batch) -> Any:
+        return (
+            NotImplemented if batch.varies(self.x1) else batch.again(x1=batch.aligned(self.x1, 1))
+        )
+
+    @classmethod
+    def sample(cls, g: Gen) -> Self:
+        x2 = g.tensor(NUMBER_OR_BOOL)
+        values = g.array(x2.dtype, [g.integer(0, 9)])
+        x1 = g.holding(values[np.argsort(sort_keys(values))])
+        return cls(x1, x2, "right" if g.flag() else "left")
+
+
+def _check_vector(x: Output) -> None:
+    if len(x.shape) != 1:
+        raise Fault(f"{x.op.name} must have 1 axis, but it is {x.type}")
+
+
 class Searchsorted(Op):
     """The int32 position at which to insert each of `x2` to keep the vector `x1` ascending.
 
@@ -94,29 +127,16 @@ class Searchsorted(Op):
 
     def infer(self) -> TensorType:
         same_dtype(NUMBER_OR_BOOL, self.x1, self.x2)
-        for vector in (self.x1, self.sorter):
-            if vector is not None and len(vector.shape) != 1:
-                raise Fault(f"{vector.op.name} must have 1 axis, but it is {vector.type}")
+        _check_vector(self.x1)
         if self.sorter is not None:
+            _check_vector(self.sorter)
             expect(self.sorter, INTEGER)
             same_size((self.x1, 0), (self.sorter, 0), "the lengths of x1 and sorter")
         return TensorType(int32, self.x2.shape)
 
     def expand(self, scope: Scope) -> Output:
-        def less(a: Output, b: Output) -> Output:
-            return (a < b) | (isnan(b) & ~isnan(a))
-
-        # A binary search, one bit of the answer at a time.
-        size, passed = self.x1.shape[0], full(self.x2.shape, 0)
         ordered = self.x1 if self.sorter is None else take(self.x1, self.sorter, axis=0)
-        if isinstance(size, Dim):  # it may be 0, and nothing can be taken from an empty vector
-            ordered = pad(ordered, (0, 1))
-        for bit in reversed(range(size.bit_length() if isinstance(size, int) else 31)):
-            further = passed + (1 << bit)
-            last = take(ordered, further - 1, axis=0, mode="clip")
-            before = less(last, self.x2) if self.side == "left" else ~less(self.x2, last)
-            passed = where(before & (further <= size), further, passed)
-        return passed
+        return build(BinarySearch, ordered, self.x2, self.side)
 
     def reference(self, x1: Array, x2: Array, sorter: Array | None) -> Array:
         order = None if sorter is None else in_range(sorter[:], len(x1), "raise")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
-from graphdsl.errors import InternalError, UnimplementedError
+from graphdsl.errors import GraphError, InternalError
 from graphdsl.host.op import runs_programs
 from graphdsl.ir.check.inference import expansion
 from graphdsl.ir.check.unknown_rank import is_incomplete
@@ -34,7 +34,7 @@ class StableHloLimitError(NotImplementedError):
     """A rule's refusal of what StableHLO itself cannot express."""
 
 
-def is_beyond_stablehlo(error: UnimplementedError) -> bool:
+def is_beyond_stablehlo(error: GraphError) -> bool:
     """Whether an export was refused for a limit of StableHLO's, and not for one of ours."""
     return isinstance(error.__context__, StableHloLimitError)
 

@@ -83,3 +83,11 @@ def test_long_scans_sorts_and_searches():
 
     rng = np.random.default_rng(0)
     assert_backends_agree(function, rng.random(50_000, np.float32), rng.integers(-999, 999, 50_000))
+
+
+@pytest.mark.parametrize("size", [None, 2**27])
+def test_a_search_for_a_column_of_integers_is_one_short_loop(graph, size):
+    """With its turns written out, XLA ran out of memory on this."""
+    ordered, values = gd.placeholder(gd.int32, [size]), gd.placeholder(gd.int32, [7, 1])
+    text = gd.to_stablehlo([ordered, values], [gd.searchsorted(ordered, values)])
+    assert text.count("gather") == text.count("stablehlo.while") * 2 == 2

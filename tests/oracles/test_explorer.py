@@ -210,3 +210,10 @@ def test_any_graph_has_a_page_with_stablehlo(case):
     data = data_of(gd.draw(case.graph))
     assert {op.name for op in case.graph.operations} <= {op["name"] for op in data["ops"]}
     assert not [line for line, *_ in data["panes"]["stablehlo"] if "no module" in line]
+
+
+def test_ops_that_need_static_sizes_leave_the_others_their_stablehlo(graph):
+    x = gd.placeholder(gd.float32, ("n", "n"))
+    gd.cond(gd.linalg.det(gd.tanh(x)) > 0, lambda: gd.fft.rfft(gd.sin(x)), lambda: gd.fft.rfft(x))
+    text = "\n".join(line for line, *_ in data_of(gd.draw(graph))["panes"]["stablehlo"])
+    assert "stablehlo.tanh" in text and "stablehlo.sine" in text and "no module" not in text

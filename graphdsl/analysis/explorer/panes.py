@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from graphdsl.analysis.parts import Part
@@ -18,7 +18,7 @@ from graphdsl.ir.traversal import nested, running, size_sources
 from graphdsl.ir.types.dtypes import NUMBER_OR_BOOL
 from graphdsl.lower.export import lowered_block, obstacle, types_at
 from graphdsl.lower.module import OP_LOCATION
-from graphdsl.lower.registry import USES_TOKEN, runs_on_device
+from graphdsl.lower.registry import USES_TOKEN, is_beyond_stablehlo, runs_on_device
 from graphdsl.lower.target import Target
 
 Line: TypeAlias = tuple[str, Sequence[Operation]]
@@ -56,11 +56,11 @@ def stablehlo(part: Part) -> Iterator[Line]:
     while pending:
         operations = pending.pop(0)
         wanted = (op for op in operations if shown.intersection(nested([op])))
-        kept = {op: None for op in wanted if _can_be_lowered(op)}
+        kept, module = _most_of([op for op in wanted if _can_be_lowered(op)], operations, by_name)
         for region in (r for op in operations if op not in kept for r in op.spec.regions):
             pending += [] if region in seen else [region.operations]
             seen.add(region)
-        for line in _module(list(kept), operations).splitlines() if kept else ():
+        for line in module.splitlines():
             if not line.startswith("#site"):
                 named = [by_name.get(name) for name in OP_LOCATION.findall(line)]
                 text = OP_LOCATION.sub("", line).removesuffix(" loc(unknown)")
@@ -80,6 +80,22 @@ def _can_be_lowered(operation: Operation) -> bool:
     return not any(obstacle(op) or op.op_class in USES_TOKEN for op in running([operation]))
 
 
+def _most_of(
+    operations: Sequence[Operation], block: Sequence[Operation], by_name: Mapping[str, Operation]
+) -> tuple[set[Operation], str]:
+    """The ops that are kept, and their module. A kind of op that needs static sizes is left out."""
+    while operations:
+        try:
+            return set(operations), _module(operations, block)
+        except GraphError as error:
+            if not is_beyond_stablehlo(error):
+                found = "; ".join(each.headline for each in error.diagnostics[:3]) or str(error)
+                return set(operations), f"// There is no module for all sizes: {found}"
+            kind = by_name[error.diagnostics[0].op_name].op_class
+            operations = [op for op in operations if not any(x.is_a(kind) for x in running([op]))]
+    return set(), ""
+
+
 def _module(operations: Sequence[Operation], block: Sequence[Operation]) -> str:
     """The module takes what other ops give, and returns what none of these ops reads."""
     inside = set(operations)
@@ -93,12 +109,8 @@ def _module(operations: Sequence[Operation], block: Sequence[Operation]) -> str:
         for x in itertools.chain.from_iterable(op.outputs for op in operations)
         if x not in read or not (x.op.is_a(Const) or inside.issuperset(x.consumers))
     ]
-    try:
-        body, types = Body(arguments, operations, ends), types_at(arguments, {})
-        return lowered_block(body, types, {}, _TARGET).text
-    except GraphError as error:
-        found = "; ".join(each.headline for each in error.diagnostics[:3]) or str(error)
-        return f"// There is no module for all sizes: {found}"
+    body, types = Body(arguments, operations, ends), types_at(arguments, {})
+    return lowered_block(body, types, {}, _TARGET).text
 
 
 def _shortened(line: str) -> str:

@@ -11,6 +11,7 @@ from graphdsl.lower.rules import (  # noqa: F401
     indexing,
     matrix_products,
     reductions,
+    search,
     special,
     structure,
     windows,

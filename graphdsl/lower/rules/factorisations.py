@@ -149,7 +149,7 @@ def _by_jax(b: Lowering, op: Op, x: Value) -> list[Value]:
             "this op needs a factorisation that StableHLO lacks: use gd.to_jax, which has JAX's"
         )
     if b.target.standalone and not x.type.is_static:
-        raise NotImplementedError("JAX writes this factorisation, and is given static sizes only")
+        raise StableHloLimitError("JAX writes this factorisation, and is given static sizes only")
     types = [y.type for y in op.op.outputs]
     is_finite = _is_finite(b, x, [-2, -1])
     results = b.generic(
