@@ -3,7 +3,8 @@
 import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import ref
 
 V = TypeVar("V")
 
@@ -38,3 +39,21 @@ class Cache(Generic[V]):
         """Drops every entry, and any that is still being made."""
         self._is_closed = True
         self.entry.cache_clear()
+
+
+class ProgramCache(Cache[V]):
+    """A cache of compiled programs, whose code counts against a limit of the whole process."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(capacity)
+        _program_caches.add(ref(self, _program_caches.discard))
+
+
+_program_caches: set[ref[ProgramCache[Any]]] = set()
+
+
+def drop_all_programs() -> None:
+    """Empties every session's cache. A run in progress keeps the program that it is using."""
+    for each in _program_caches.copy():
+        if cache := each():
+            cache.entry.cache_clear()

@@ -18,7 +18,7 @@ from graphdsl.lower.padded.storage import NoPaddedFormError
 from graphdsl.lower.registry import runs_on_device
 from graphdsl.runtime.background import Background, Program
 from graphdsl.runtime.buckets import Buckets, first_write, sizes_of
-from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.cache import Cache, ProgramCache
 from graphdsl.runtime.partition import Segment
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
@@ -64,7 +64,7 @@ class Compiler:
     placement: Placement
     buckets: Buckets
     background: Background = attrs.field(factory=Background)
-    _padded: Cache[Executable | str] = attrs.field(factory=lambda: Cache(_MOST_PADDED))
+    _padded: Cache[Executable | str] = attrs.field(factory=lambda: ProgramCache(_MOST_PADDED))
     """For a segment and some ranges, the program, or else what stands in its way."""
     _recompiles: Recompiles = attrs.field(factory=Recompiles)
 

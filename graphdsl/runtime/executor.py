@@ -25,7 +25,7 @@ from graphdsl.ir.types.sizes.bindings import Bindings
 from graphdsl.lower.padded.storage import NoPaddedFormError
 from graphdsl.runtime import initial_values, loops
 from graphdsl.runtime.background import Program, Provisional
-from graphdsl.runtime.cache import Cache
+from graphdsl.runtime.cache import Cache, ProgramCache
 from graphdsl.runtime.compiler import Compiler
 from graphdsl.runtime.interpreter import HostProgram
 from graphdsl.runtime.locks import exclusively
@@ -59,7 +59,7 @@ class Executor:
     placement: Placement
     variables: Variables
     compiler: Compiler
-    programs: Cache[Any] = attrs.field(factory=lambda: Cache(_MOST_PROGRAMS))
+    programs: Cache[Any] = attrs.field(factory=lambda: ProgramCache(_MOST_PROGRAMS))
     """Keyed by a plan and input shapes. The segments of one plan share an entry if they can."""
 
     def run(

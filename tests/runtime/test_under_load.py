@@ -14,6 +14,7 @@ from helpers import floats, next_line
 
 import graphdsl as gd
 from graphdsl.runtime import executor, recompiles
+from graphdsl.runtime.xla import code_space
 from graphdsl.runtime.xla.executable import Executable
 
 
@@ -32,6 +33,27 @@ def test_old_programs_are_dropped(graph, monkeypatch):
     assert programs() == before + 3
     session.close()
     assert programs() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory maps")
+def test_programs_are_dropped_before_their_code_reaches_the_limit_on_maps(
+    graph, tmp_path, monkeypatch
+):
+    def maps():
+        return code_space._MAPS.read_bytes().count(b"\n")
+
+    x = floats("n")
+    y, session = x + 1, gd.Session(graph, buckets=False)
+    for size in range(1, 6):
+        session.run(y, {x: np.ones(size)})
+    monkeypatch.setattr(code_space, "_LIMIT", limit := tmp_path / "limit")
+    before = programs()
+    limit.write_text(str(round(maps() / 0.85)))
+    assert session.run(y, {x: np.ones(6)}).tolist() == [2] * 6
+    assert programs() <= before - 4
+    limit.write_text("10")
+    with pytest.raises(gd.ResourceExhaustedError, match="max_map_count"):
+        session.run(y, {x: np.ones(7)})
 
 
 def test_a_program_in_constant_use_is_never_dropped(graph, modules, monkeypatch):

@@ -30,7 +30,7 @@ from graphdsl.runtime.partition import Segment
 from graphdsl.runtime.placement import Placement
 from graphdsl.runtime.plan import Plan
 from graphdsl.runtime.transfers import from_xla_error
-from graphdsl.runtime.xla import compile_options, devices, link, memory, user_rules
+from graphdsl.runtime.xla import code_space, compile_options, devices, link, memory, user_rules
 from graphdsl.runtime.xla.executable import Build, Executable, PaddedExecutable, Weight
 from graphdsl.variables import Cell
 
@@ -88,6 +88,7 @@ class XlaBackend:
             stages.write("4-stablehlo.mlir", module.text)
         user_rules.verify(module.fragments)
         arguments = [x for x in positions if not is_host_handle(x)]
+        code_space.make_room()
         try:
             shardings = module.convention.shardings[len(module.convention.arguments) :]
             weights = list(map(self._weight, module.weights, shardings))
