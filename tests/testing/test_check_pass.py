@@ -40,7 +40,8 @@ ROWS = np.arange(12, dtype=np.float32).reshape(3, 4)
 def test_a_faulty_pass_is_caught_with_a_small_case(name):
     with pytest.raises(AssertionError, match="The smallest case") as caught:
         check_pass(FAULTY[name])
-    assert caught.value.__cause__ is None  # the pass is wrong, and did not merely raise
+    # The pass did not merely raise: its graph gives other results, or fails to run.
+    assert caught.value.__cause__ is None or "the new graph fails" in str(caught.value)
     names = pasted(caught.value)
     graph, feeds, outputs = names["graph"], names["feeds"], names["outputs"]
     assert op_count(graph) <= 4 and all(value.size <= 4 for value in feeds.values())
