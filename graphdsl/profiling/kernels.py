@@ -24,6 +24,7 @@ class Kernel:
     """The part of its time that goes to each op."""
     is_container: bool
     """Whether it may run other kernels, as a loop does."""
+    has_product: bool = False
 
 
 @attrs.frozen
@@ -54,6 +55,7 @@ def kernels_of(hlo: str, op_names: Sequence[str]) -> dict[str, Kernel]:
         name: Kernel(
             {op: weight / weights[name].total() for op, weight in weights[name].items()},
             each.opcode in _CONTAINERS,
+            any(part.opcode in _PRODUCTS for part in _inside(each, computations)),
         )
         for name, each in everything.items()
     }

@@ -9,7 +9,7 @@ from graphdsl.runtime.xla.profiler import Span
 
 
 def seconds_by_op(spans: Iterable[Span], kernels: Mapping[str, Kernel]) -> dict[str, float]:
-    """Kernels that run at once share that time equally. A loop gets what its kernels leave."""
+    """Kernels that run at once share that time. A loop gets what its kernels leave."""
     events = [
         (time, change, span.name)
         for span in spans
@@ -20,6 +20,8 @@ def seconds_by_op(spans: Iterable[Span], kernels: Mapping[str, Kernel]) -> dict[
     by_kernel, before = defaultdict[str, float](float), 0.0
     for time, change, name in sorted(events, key=operator.itemgetter(0)):
         working = [each for each in active if not kernels[each].is_container] or active[-1:]
+        # A product takes every thread, so a small kernel beside it is only waiting for one.
+        working = [each for each in working if kernels[each].has_product] or working
         for each in working:
             by_kernel[each] += (time - before) / len(working)
         active.append(name) if change > 0 else active.remove(name)

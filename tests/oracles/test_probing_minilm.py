@@ -27,8 +27,7 @@ def test_a_product_ten_times_larger_comes_first():
     }
     found = gd.profile(session(**changes), "sentences", FEEDS)
     products = {f"layer2/feed_forward/{each}/MatMul" for each in ("dense", "dense_1")}
-    first, *next_two = list(found.ops)[:3]  # the GELU between them has grown as much
-    assert first in products <= {first, *next_two} and next(iter(found.scopes)) == "layer2"
+    assert set(list(found.ops)[:2]) == products and next(iter(found.scopes)) == "layer2"
     assert {found.flops[name] for name in products} == {2 * 128 * 384 * 15360}
 
 

@@ -35,6 +35,12 @@ def test_time_is_counted_once():
     assert seconds_by_op(spans, kernels) == {"loop": 4, "a": 3, "b": 3}
 
 
+def test_a_kernel_that_waits_beside_a_product_takes_none_of_its_time():
+    kernels = {name: Kernel({name: 1.0}, False, name == "dot") for name in ("dot", "small")}
+    spans = [Span("dot", 0, 10), Span("small", 1, 11)]
+    assert seconds_by_op(spans, kernels) == {"dot": 10, "small": 1}
+
+
 def test_ops_scopes_and_flops(graph, backend):
     x = gd.placeholder(gd.float32, ["n", 64])
     with gd.name_scope("outer"), gd.name_scope("inner"):
